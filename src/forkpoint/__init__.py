@@ -1,0 +1,1 @@
+"""Durable state graphs with time travel."""

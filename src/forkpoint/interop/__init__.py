@@ -1,0 +1,1 @@
+"""Internal: everything that knows langchain-core. Import these modules only on use."""

@@ -1,0 +1,1 @@
+"""Internal: records, values, leases and the stores that hold them."""

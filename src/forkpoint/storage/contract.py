@@ -1,0 +1,149 @@
+"""The storage contract: what a database must do to hold threads.
+
+A store knows nothing of graphs or checkpoints. For each thread it keeps one row, which
+carries the lease, and opaque records addressed by two signed 64-bit integers: a lane and
+a position in that lane.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+Status = Literal["running", "paused", "failed", "done"]
+
+LAST_POSITION = 2**63 - 1
+
+
+class Record(NamedTuple):
+    """Bytes at an address. An address is written once; positions are never negative."""
+
+    lane: int
+    position: int
+    data: bytes
+
+
+class Span(NamedTuple):
+    """The records of a lane from `first` to `last`, inclusive; with `limit`, the highest ones."""
+
+    lane: int
+    first: int = 0
+    last: int = LAST_POSITION
+    limit: int | None = None
+
+
+class Summary(NamedTuple):
+    """What a list of threads shows. The text has no NUL and no lone surrogate."""
+
+    status: Status
+    node: str | None = None
+    error: str | None = None
+
+
+class ThreadRow(NamedTuple):
+    thread_id: str
+    root: bytes | None
+    """None until the thread's first commit."""
+    summary: Summary
+    updated_at: float
+    """When the summary was last written, in Unix seconds by the store's clock."""
+    lease: str | None
+    """The holder, or None when the lease is free or has run out."""
+
+
+class Commit(NamedTuple):
+    """One all-or-nothing write to a thread."""
+
+    thread_id: str
+    lease: str
+    number: int
+    """Counts this lease's commits from 1, so that a store that retries can spot a repeat."""
+    root: bytes
+    records: Sequence[Record] = ()
+    summary: Summary | None = None
+    """None leaves the summary and `updated_at` as they are."""
+    erase: Sequence[Span] = ()
+    """Records to remove. These spans have no limit."""
+    release: bool = False
+
+
+class ThreadQuery(NamedTuple):
+    """A page of threads, ordered by (`updated_at`, `thread_id`), both descending."""
+
+    status: Status | None = None
+    prefix: str = ""
+    older_than: float | None = None
+    """Seconds since `updated_at`, by the store's clock."""
+    after: tuple[float, str] | None = None
+    """`updated_at` and `thread_id` of the previous page's last row."""
+    limit: int = 100
+
+
+class Store(ABC):
+    """Subclass this to keep threads in a database of your own.
+
+    Methods may block and are called from several threads. They report a failure of the
+    database as StorageError.
+    """
+
+    blocking: bool = True
+    """False if no call waits for I/O: async runs then call the store on the event loop."""
+    shared: bool = True
+    """False if no other process can reach the data: leases then never run out."""
+    connections: int = 1
+    """How many calls can usefully be in progress at once."""
+
+    @abstractmethod
+    def acquire(
+        self, thread_id: str, lease: str, seconds: float, replacing: str | None = None
+    ) -> ThreadRow:
+        """Try to take the lease for `seconds`, without waiting, and return the row as it now is.
+
+        It succeeds if the lease is free, has run out, or is held by `lease` or `replacing`.
+        A missing row is created with no root and the status "done".
+        """
+
+    @abstractmethod
+    def renew(self, leases: Sequence[tuple[str, str]], seconds: float) -> list[str]:
+        """Extend each (thread id, lease) that is still the holder; return the other leases."""
+
+    @abstractmethod
+    def commit(self, commit: Commit) -> bool:
+        """Apply `commit` durably. Change nothing and return False if its lease is not the holder.
+
+        A lease that has run out stays the holder until another one is acquired.
+        """
+
+    @abstractmethod
+    def delete(self, thread_id: str, lease: str) -> bool:
+        """Remove the row and every record, under the same condition as `commit`."""
+
+    @abstractmethod
+    def read(self, thread_id: str, spans: Sequence[Span]) -> list[list[Record]]:
+        """The records of each span, by rising position."""
+
+    @abstractmethod
+    def lanes(self, thread_id: str) -> list[int]:
+        """Every lane that has a record, in rising order."""
+
+    @abstractmethod
+    def thread(self, thread_id: str) -> ThreadRow | None:
+        """The thread's row, if it has one."""
+
+    @abstractmethod
+    def threads(self, query: ThreadQuery) -> list[ThreadRow]:
+        """One page of the threads that have a root."""
+
+    def commit_many(self, commits: Sequence[Commit]) -> list[bool]:
+        """Commit to several different threads. Override it to let them share one disk flush."""
+        return [self.commit(commit) for commit in commits]
+
+    def setup(self) -> None:  # noqa: B027
+        """Create what the store needs. Safe to repeat, and never required before use."""
+
+    def reclaim(self) -> None:  # noqa: B027
+        """Give back the space of removed records."""
+
+    def close(self) -> None:  # noqa: B027
+        """Close whatever the store opened itself."""

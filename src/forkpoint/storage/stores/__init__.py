@@ -1,0 +1,1 @@
+"""Internal: the built-in implementations of the storage contract."""
