@@ -1,1 +1,1 @@
-"""Internal: the built-in implementations of the storage contract."""
+"""The stores that ship with forkpoint: memory, and one SQL store in two dialects."""

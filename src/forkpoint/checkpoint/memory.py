@@ -1,0 +1,25 @@
+"""The saver that keeps threads in this process's memory."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Unpack
+
+from forkpoint.checkpoint.base import BaseCheckpointSaver, SaverSettings
+from forkpoint.storage.stores.memory import MemoryStore
+from forkpoint.storage.stores.refusals import refuse_unsupported
+
+__all__ = ["InMemorySaver", "MemorySaver", "MemoryStore"]
+
+
+class InMemorySaver(BaseCheckpointSaver):
+    """Keeps threads until the process ends. For tests, notebooks and short scripts."""
+
+    def __init__(
+        self, *, serde: None = None, factory: object = None, **settings: Unpack[SaverSettings]
+    ) -> None:
+        refuse_unsupported(self, serde=serde, factory=None if factory is defaultdict else factory)
+        super().__init__(MemoryStore(), **settings)
+
+
+MemorySaver = InMemorySaver

@@ -1,0 +1,263 @@
+"""The SQL store: set-up, format checks, leases and listing, for any dialect.
+
+A dialect supplies connections and errors, and the calls whose best shape depends on whether the
+database is a library or a server: a loop of statements in SQLite, one statement in PostgreSQL.
+"""
+
+from __future__ import annotations
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, get_args
+
+from forkpoint.storage.contract import (
+    Commit,
+    Record,
+    Span,
+    Status,
+    Store,
+    Summary,
+    ThreadQuery,
+    ThreadRow,
+)
+from forkpoint.storage.faults import DamagedRecordError, FormatVersionError, StorageError
+from forkpoint.storage.stores import refusals
+from forkpoint.storage.stores.schema import FORMAT_VERSION
+
+Row = tuple[Any, ...]
+Values = Mapping[str, object]
+
+_STATUSES: tuple[Status, ...] = get_args(Status)
+
+THREAD_COLUMNS = (
+    "thread_id, root, status, node, error, updated_at, CASE WHEN expires_at > {now} THEN lease END"
+)
+THREAD = f"SELECT {THREAD_COLUMNS} FROM {{schema}}forkpoint_threads WHERE thread_id = :thread_id"
+
+# A refused attempt rewrites the row unchanged, where a WHERE clause would return no row at all.
+_TAKES = "t.lease IS NULL OR t.expires_at <= {now} OR t.lease IN (:lease, :replacing)"
+_ACQUIRE = f"""
+INSERT INTO {{schema}}forkpoint_threads AS t
+    (thread_id, lease, expires_at, number, status, updated_at)
+VALUES (:thread_id, :lease, {{now}} + :seconds, 0, 'done', {{now}})
+ON CONFLICT (thread_id) DO UPDATE SET
+    lease = CASE WHEN {_TAKES} THEN :lease ELSE t.lease END,
+    expires_at = CASE WHEN {_TAKES} THEN excluded.expires_at ELSE t.expires_at END,
+    number = CASE WHEN t.lease = :lease OR NOT coalesce({_TAKES}, FALSE) THEN t.number ELSE 0 END,
+    ousted = CASE WHEN t.lease <> :lease AND ({_TAKES})
+        THEN CAST(t.number AS TEXT) || ' ' || t.lease ELSE t.ousted END
+"""
+
+# Hops from lane to lane through the index, where DISTINCT would visit every record.
+_LANES = """
+WITH RECURSIVE found (thread, lane) AS (
+    SELECT id, (SELECT min(r.lane) FROM {schema}forkpoint_records r WHERE r.thread = t.id)
+    FROM {schema}forkpoint_threads t WHERE thread_id = :thread_id
+    UNION ALL
+    SELECT thread, (SELECT min(r.lane) FROM {schema}forkpoint_records r
+                    WHERE r.thread = found.thread AND r.lane > found.lane)
+    FROM found WHERE lane IS NOT NULL
+)
+SELECT lane FROM found WHERE lane IS NOT NULL ORDER BY lane
+"""
+
+_PAGE = "ORDER BY updated_at DESC, thread_id DESC LIMIT :limit"
+
+
+class Dialect(ABC):
+    """One database. Statements reach it with {words} to fill in and :named values."""
+
+    name: str
+    """For messages: it holds no secret."""
+    blocking = True
+    shared = True
+    connections = 1
+
+    @abstractmethod
+    def version(self) -> int:
+        """The stored format version, or 0 without tables. Creates nothing."""
+
+    @abstractmethod
+    def migrate(self) -> None:
+        """Apply the missing migrations in one transaction that excludes other processes."""
+
+    @abstractmethod
+    def select(self, statement: str, values: Values) -> list[Row]: ...
+
+    @abstractmethod
+    def change_thread(self, statement: str, values: Values) -> Row:
+        """Run a statement on the row of :thread_id and return its THREAD_COLUMNS."""
+
+    @abstractmethod
+    def renew(self, leases: Sequence[tuple[str, str]], seconds: float) -> list[str]: ...
+
+    @abstractmethod
+    def commit(self, commits: Sequence[Commit]) -> list[bool]: ...
+
+    @abstractmethod
+    def delete(self, thread_id: str, lease: str) -> bool: ...
+
+    @abstractmethod
+    def read(self, thread_id: str, spans: Sequence[Span]) -> list[list[Record]]: ...
+
+    @abstractmethod
+    def reclaim(self) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class SqlStore(Store):
+    """Threads in the `forkpoint_` tables of a SQL database."""
+
+    def __init__(self, dialect: Dialect, *, read_only: bool = False) -> None:
+        self.blocking = dialect.blocking
+        self.shared = dialect.shared
+        self.connections = dialect.connections
+        self.read_only = read_only
+        self._dialect = dialect
+        self._current = False  # The tables were seen, at this code's format version.
+        self._closed = False
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self._dialect.name}>"
+
+    def acquire(
+        self, thread_id: str, lease: str, seconds: float, replacing: str | None = None
+    ) -> ThreadRow:
+        self.setup()
+        values = {
+            "thread_id": thread_id,
+            "lease": lease,
+            "seconds": self._lifetime(seconds),
+            "replacing": replacing,
+        }
+        return self._thread_row(self._dialect.change_thread(_ACQUIRE, values))
+
+    def renew(self, leases: Sequence[tuple[str, str]], seconds: float) -> list[str]:
+        self.setup()
+        return self._dialect.renew(leases, self._lifetime(seconds)) if leases else []
+
+    def commit(self, commit: Commit) -> bool:
+        self.setup()
+        return self._dialect.commit((commit,))[0]
+
+    def commit_many(self, commits: Sequence[Commit]) -> list[bool]:
+        self.setup()
+        return self._dialect.commit(commits) if commits else []
+
+    def delete(self, thread_id: str, lease: str) -> bool:
+        self.setup()
+        return self._dialect.delete(thread_id, lease)
+
+    def read(self, thread_id: str, spans: Sequence[Span]) -> list[list[Record]]:
+        if self._has_tables() and spans:
+            return self._dialect.read(thread_id, spans)
+        return [[] for _ in spans]
+
+    def lanes(self, thread_id: str) -> list[int]:
+        return [lane for (lane,) in self._select(_LANES, {"thread_id": thread_id})]
+
+    def thread(self, thread_id: str) -> ThreadRow | None:
+        rows = self._select(THREAD, {"thread_id": thread_id})
+        return self._thread_row(rows[0]) if rows else None
+
+    def threads(self, query: ThreadQuery) -> list[ThreadRow]:
+        if any(char == "\0" or "\ud800" <= char <= "\udfff" for char in query.prefix):
+            query = ThreadQuery(limit=0)  # No id holds these, and no driver can send them.
+        return [self._thread_row(row) for row in self._select(*listing(query))]
+
+    def setup(self) -> None:
+        if self._current and not self.read_only:
+            return
+        if self.read_only:
+            self._has_tables()
+            raise self._read_only_error()
+        if self._stored_version() < FORMAT_VERSION:
+            self._dialect.migrate()
+            self._stored_version()  # A newer forkpoint may have got there first.
+
+    def reclaim(self) -> None:
+        if self._has_tables():
+            self.setup()
+            self._dialect.reclaim()
+
+    def close(self) -> None:
+        self._closed, self._current = True, False
+        self._dialect.close()
+
+    def _lifetime(self, seconds: float) -> float:
+        return float(seconds) if self.shared else sys.float_info.max
+
+    def _select(self, statement: str, values: Values) -> list[Row]:
+        return self._dialect.select(statement, values) if self._has_tables() else []
+
+    def _has_tables(self) -> bool:
+        return self._current or self._stored_version() > 0
+
+    def _stored_version(self) -> int:
+        if self._closed:
+            raise refusals.closed()
+        version = self._dialect.version()
+        if version > FORMAT_VERSION:
+            raise FormatVersionError(
+                f"{self._dialect.name} has format version {version}, and this forkpoint knows "
+                f"only up to {FORMAT_VERSION}. It was left untouched. Upgrade forkpoint to use it."
+            )
+        self._current = version == FORMAT_VERSION
+        return version
+
+    def _read_only_error(self) -> StorageError:
+        return StorageError(
+            f"{self._dialect.name} was opened read-only. Open it without read_only to write."
+        )
+
+    def _thread_row(self, row: Row) -> ThreadRow:
+        thread_id, root, status, node, error, updated_at, lease = row
+        if status not in _STATUSES or not (root is None or isinstance(root, bytes)):
+            raise DamagedRecordError(
+                f"The row of thread {thread_id!r} in {self._dialect.name} is damaged. "
+                "Restore the database from a backup."
+            )
+        return ThreadRow(thread_id, root, Summary(status, node, error), updated_at, lease)
+
+
+def listing(query: ThreadQuery) -> tuple[str, Values]:
+    """The statement and values for a page of threads."""
+    conditions = ["root IS NOT NULL"]
+    values: dict[str, object] = {"limit": query.limit}
+
+    def require(condition: str, **named: object) -> None:
+        conditions.append(condition)
+        values.update(named)
+
+    if query.status is not None:
+        require("status = :status", status=query.status)
+    if query.prefix:
+        require("thread_id >= :prefix", prefix=query.prefix)
+        if beyond := _beyond(query.prefix):
+            require("thread_id < :beyond", beyond=beyond)
+    if query.older_than is not None:
+        require("updated_at <= {now} - :age", age=float(query.older_than))
+    if query.after is not None:
+        condition = "updated_at <= :at AND (updated_at < :at OR thread_id < :id)"
+        require(condition, at=float(query.after[0]), id=query.after[1])
+    select = (
+        f"SELECT {THREAD_COLUMNS} FROM {{schema}}forkpoint_threads WHERE {' AND '.join(conditions)}"
+    )
+    if query.status is not None or query.prefix:
+        return f"{select} {_PAGE}", values
+    # Merging a page of each status saves a second index, by time alone.
+    pages = " UNION ALL ".join(
+        f"SELECT * FROM ({select} AND status = '{status}' {_PAGE}) AS page" for status in _STATUSES
+    )
+    return f"{pages} {_PAGE}", values
+
+
+def _beyond(prefix: str) -> str:
+    """The least text above all that starts with `prefix`, or "" if there is none."""
+    stem = prefix.rstrip(chr(sys.maxunicode))
+    if not stem:
+        return ""
+    return stem[:-1] + ("\ue000" if stem[-1] == "\ud7ff" else chr(ord(stem[-1]) + 1))
