@@ -1,0 +1,62 @@
+"""A conversation as state: the `add_messages` reducer and `MessagesState`."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict, overload
+
+from forkpoint.storage.faults import MissingExtraError
+
+if TYPE_CHECKING:
+    from forkpoint.interop.messages import AnyMessage
+else:
+    # Schemas are inspected at run time, which must not load langchain-core.
+    AnyMessage = Any
+
+__all__ = ["REMOVE_ALL_MESSAGES", "MessagesState", "add_messages"]
+
+REMOVE_ALL_MESSAGES = "__remove_all__"
+"""As the id of a `RemoveMessage`, drops every message before it."""
+
+_Format = Literal["langchain-openai"]
+
+
+@overload
+def add_messages(*, format: _Format | None = None) -> Callable[[Any, Any], list[AnyMessage]]: ...
+@overload
+def add_messages(left: Any, right: Any, *, format: _Format | None = None) -> list[AnyMessage]: ...
+def add_messages(left: Any = None, right: Any = None, *, format: _Format | None = None) -> Any:
+    """Merge the messages `right` into `left` by id, and return a new list.
+
+    Each side is a list or a single item: a message, a string, a `(role, content)` tuple or a
+    dict. A message without an id is given one. A known id replaces that message where it stands,
+    a new id is appended, and a `RemoveMessage` deletes its id.
+
+    `format="langchain-openai"` rewrites the result's content as OpenAI's API expects it. Called
+    with `format` alone, this returns a reducer that applies it.
+    """
+    if left is None and right is None:
+        return partial(add_messages, format=format)
+    if left is None or right is None:
+        side = "left" if left is None else "right"
+        raise ValueError(f"add_messages got None as {side!r}. Pass [] for no messages.")
+    try:
+        from forkpoint.interop import messages
+    except ImportError as error:
+        raise MissingExtraError.of("add_messages", "langchain") from error
+
+    updates = messages.normalized(right)
+    restart = messages.after_removal_of(REMOVE_ALL_MESSAGES, updates)
+    if restart is not None:
+        return restart
+    merged = messages.merged(left, updates)
+    if not format:
+        return merged
+    if format != "langchain-openai":
+        raise ValueError(f"add_messages has no format {format!r}. Use 'langchain-openai' or None.")
+    return messages.in_openai_format(merged)
+
+
+class MessagesState(TypedDict):
+    """A state that holds a conversation. Subclass it to add keys."""
+
+    messages: Annotated[list[AnyMessage], add_messages]
