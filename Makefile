@@ -1,0 +1,25 @@
+# Each target sets up what it needs in .venv. To pick the interpreter: make test PYTHON=python3.13
+BIN := .venv/bin
+
+.PHONY: demo test lint
+
+demo: .venv/installed-core
+	@$(BIN)/forkpoint demo $(ARGS)
+
+test: .venv/installed-dev
+	@sh scripts/install-postgres.sh
+	@$(BIN)/python -m pytest -q $(ARGS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict src
+	$(BIN)/lint-imports
+
+.venv/installed-core: pyproject.toml constraints.txt
+	@PYTHON="$(PYTHON)" sh scripts/install-venv.sh .
+	@touch $@
+
+.venv/installed-dev: pyproject.toml constraints.txt
+	@PYTHON="$(PYTHON)" sh scripts/install-venv.sh '.[dev]'
+	@touch .venv/installed-core $@
