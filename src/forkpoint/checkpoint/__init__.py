@@ -1,0 +1,1 @@
+"""The savers: where threads are kept."""

@@ -1,0 +1,12 @@
+"""Names with a fixed meaning in every graph."""
+
+from typing import Final
+
+__all__ = ["END", "START", "TAG_HIDDEN", "TAG_NOSTREAM"]
+
+START: Final = "__start__"
+END: Final = "__end__"
+TAG_NOSTREAM: Final = "nostream"
+"""Keeps a chat model's tokens out of the `messages` stream."""
+TAG_HIDDEN: Final = "langsmith:hidden"
+"""Keeps a runnable's output out of streams."""

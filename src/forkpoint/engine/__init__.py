@@ -1,0 +1,1 @@
+"""Internal: plans steps, runs their tasks and records them."""

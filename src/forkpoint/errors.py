@@ -1,0 +1,165 @@
+"""Every error and warning that forkpoint raises."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from forkpoint.storage.faults import (
+    DamagedRecordError,
+    ForkpointError,
+    FormatVersionError,
+    LeaseLostError,
+    MissingExtraError,
+    StorageError,
+    StoredClassError,
+    ThreadBusyError,
+    UnknownCheckpointError,
+    UnknownThreadError,
+    UnstorableValueError,
+)
+
+if TYPE_CHECKING:
+    from forkpoint.types import Command, Interrupt
+
+__all__ = [
+    "DamagedRecordError",
+    "EmptyInputError",
+    "ForkpointError",
+    "ForkpointWarning",
+    "FormatVersionError",
+    "GraphBubbleUp",
+    "GraphDrained",
+    "GraphInterrupt",
+    "GraphRecursionError",
+    "InvalidUpdateError",
+    "LeaseLostError",
+    "MissingExtraError",
+    "NodeCancelledError",
+    "NodeError",
+    "NodeTimeoutError",
+    "ParentCommand",
+    "StorageError",
+    "StoredClassError",
+    "ThreadBusyError",
+    "UnknownCheckpointError",
+    "UnknownInterruptError",
+    "UnknownNodeError",
+    "UnknownThreadError",
+    "UnstorableValueError",
+    "is_invalid_resume",
+]
+
+
+class ForkpointWarning(UserWarning):
+    """Something was dropped, discarded or noticed late."""
+
+
+class GraphRecursionError(RecursionError):
+    """The run used up its `recursion_limit`."""
+
+
+class InvalidUpdateError(Exception):
+    """A write cannot be applied to the state."""
+
+
+class UnknownNodeError(ForkpointError, InvalidUpdateError, ValueError):
+    """A route, a goto or a stored task names a node that the graph does not have."""
+
+
+class EmptyInputError(Exception):
+    """There is neither an input nor a checkpoint to continue from."""
+
+
+class GraphBubbleUp(Exception):
+    """Control flow, not a failure: it is never retried or handled. Let it pass."""
+
+
+class GraphInterrupt(GraphBubbleUp):
+    """Raised by `interrupt()` to pause the run."""
+
+    def __init__(self, interrupts: Sequence[Interrupt] = ()) -> None:
+        super().__init__(interrupts)
+
+
+class ParentCommand(GraphBubbleUp):
+    """Carries a Command from a subgraph to the graph that it is meant for."""
+
+    def __init__(self, command: Command[Any]) -> None:
+        super().__init__(command)
+
+
+class GraphDrained(GraphBubbleUp):
+    """The run stopped between two steps because its RunControl asked it to."""
+
+    def __init__(self, reason: str = "shutdown") -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"The run was drained ({self.reason}). Continue it with invoke(None, config)."
+
+
+@dataclass(frozen=True)
+class NodeError:
+    """What an error handler receives in a parameter with this annotation."""
+
+    node: str
+    error: BaseException
+
+
+class _Picklable(Exception):
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The default calls __init__ with the message, which these signatures do not take.
+        return Exception.__new__, (type(self), *self.args), vars(self)
+
+
+class NodeTimeoutError(_Picklable):
+    """An attempt of a node ran, or stayed idle, for longer than its TimeoutPolicy allows."""
+
+    def __init__(
+        self,
+        node: str,
+        elapsed: float,
+        *,
+        kind: Literal["run", "idle"],
+        idle_timeout: float | None = None,
+        run_timeout: float | None = None,
+    ) -> None:
+        self.node, self.elapsed, self.kind = node, elapsed, kind
+        self.idle_timeout, self.run_timeout = idle_timeout, run_timeout
+        self.timeout = run_timeout if kind == "run" else idle_timeout
+        super().__init__(
+            f"Node {node!r} passed its {kind} timeout of {self.timeout} s, {elapsed:.3f} s after "
+            "it began. Raise the timeout, or add a retry_policy."
+        )
+
+
+class NodeCancelledError(_Picklable):
+    """A node raised CancelledError although nobody had cancelled the run."""
+
+    def __init__(self, node: str, message: str | None = None) -> None:
+        self.node = node
+        super().__init__(message or f"Node {node!r} was cancelled from within; the run was not.")
+
+
+class UnknownInterruptError(_Picklable):
+    """An answer is for a question that is not open. Nothing was written."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        reason: str,
+        interrupt_ids: Sequence[str] = (),
+        pending_ids: Sequence[str] = (),
+    ) -> None:
+        super().__init__(message)
+        self.reason = reason
+        self.interrupt_ids, self.pending_ids = tuple(interrupt_ids), tuple(pending_ids)
+
+
+def is_invalid_resume(error: BaseException) -> bool:
+    """Whether `error` is the refusal of an answer that does not fit its `response_schema`."""
+    return hasattr(error, "_refused_answer")

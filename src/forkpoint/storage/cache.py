@@ -1,0 +1,44 @@
+"""The images of the states at which recent runs ended, so that the next turn skips decoding."""
+
+from __future__ import annotations
+
+import threading
+
+from forkpoint.storage.reading import StateImages
+from forkpoint.storage.records import Checkpoint
+
+_MOST_BYTES = 32 << 20
+_ENTRY_BYTES = 4096
+
+
+class StateCache:
+    """Images are immutable, and an entry is used only for the checkpoint that was just read."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._entries: dict[str, tuple[tuple[int, int, int], StateImages, int]] = {}
+        self._bytes = 0
+
+    def get(self, thread_id: str, checkpoint: Checkpoint) -> StateImages | None:
+        entry = self._entries.get(thread_id)
+        return entry[1] if entry and entry[0] == _identity(checkpoint) else None
+
+    def put(self, thread_id: str, checkpoint: Checkpoint, state: StateImages) -> None:
+        costs = (v[2] if isinstance(v, list) else len(v) for v in state.manifest.values())
+        size = _ENTRY_BYTES + sum(costs)
+        self.forget(thread_id)
+        with self._lock:
+            self._entries[thread_id] = (_identity(checkpoint), state, size)
+            self._bytes += size
+            while self._entries and self._bytes > _MOST_BYTES:
+                self._bytes -= self._entries.pop(next(iter(self._entries)))[2]
+
+    def forget(self, thread_id: str) -> None:
+        with self._lock:
+            if entry := self._entries.pop(thread_id, None):
+                self._bytes -= entry[2]
+
+
+def _identity(checkpoint: Checkpoint) -> tuple[int, int, int]:
+    # With the time, so that a database restored from a backup cannot repeat an identity.
+    return checkpoint.tick, checkpoint.nonce, checkpoint.created_at

@@ -1,0 +1,198 @@
+"""A checkpoint's log: what happened to its tasks, in order. Entries are only ever added.
+
+`task` is an index into the checkpoint's tasks. A `path` names a place inside a task of the
+root graph (a question, a subgraph call or an @task call), and stays the same on a fork.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from forkpoint.storage.contract import Record
+from forkpoint.storage.framing import seal, unseal
+from forkpoint.storage.records import Checkpoint, Stored, StoredTask, checkpoint_lane, log_position
+
+WHOLE_STEP = -1
+"""The `task` of a failure that belongs to no one task."""
+
+
+class Finished(NamedTuple):
+    task: int
+    started: int
+    """Microseconds after the checkpoint was created."""
+    duration: int
+    """Microseconds."""
+    attempts: int
+    writes: Sequence[Sequence[Any]]
+    """(key, Stored) pairs."""
+    routes: Sequence[StoredTask] = ()
+    """Left out when the next checkpoint, which has them, is committed together with this."""
+    arguments: Stored | None = None
+    routed: bool = True
+    handler: str | None = None
+    """The error handler that produced this result."""
+    edits: Mapping[str, Stored] | None = None
+    """The keys that the task edited in place, as it left them."""
+    links: Mapping[str, int] | None = None
+
+
+class Failed(NamedTuple):
+    task: int
+    started: int
+    duration: int
+    attempts: int
+    type: str
+    message: str
+    text: str
+    """The exception's repr."""
+    traceback: str
+    stage: Literal["node", "handled", "apply", "route"] = "node"
+
+
+class Question(NamedTuple):
+    id: str
+    path: str
+    value: Stored
+    schema: Stored | None
+    tick: int
+    """When it was first asked."""
+
+
+class Asked(NamedTuple):
+    """The task paused: on these questions, or on a subgraph's breakpoint if there are none."""
+
+    task: int
+    questions: Sequence[Question]
+    inherited: bool = False
+    """Asked before the state was updated. It can be answered, but snapshots leave it out."""
+
+
+class Answered(NamedTuple):
+    """Logged at the root graph's checkpoint, however deep the question is."""
+
+    task: int
+    path: str
+    value: Stored | None
+    """None withdraws an answer that failed validation."""
+    inherited: bool = False
+    """Given before the state was updated: it holds only while the question reads the same."""
+
+
+class Entered(NamedTuple):
+    """The task called a subgraph, which stands at the last checkpoint that `owner` wrote."""
+
+    task: int
+    path: str
+    namespace: str
+    owner: int
+    start: int = 0
+    """Where the subgraph stands until `owner` has written one."""
+    remembers: bool = False
+
+
+class Returned(NamedTuple):
+    """An @task call finished."""
+
+    task: int
+    path: str
+    name: str
+    value: Stored
+    links: Mapping[str, int] | None = None
+
+
+class Started(NamedTuple):
+    """A run began at this manual checkpoint, so running it again takes a fork."""
+
+    task: int = WHOLE_STEP
+
+
+Event: TypeAlias = Started | Finished | Failed | Asked | Answered | Entered | Returned
+
+_TYPES: tuple[type[Event], ...] = (Finished, Failed, Asked, Answered, Entered, Returned, Started)
+_CODES = {kind: code for code, kind in enumerate(_TYPES)}
+
+
+def log_record(checkpoint: Checkpoint, tick: int, events: Iterable[Event]) -> Record:
+    lane = checkpoint_lane(checkpoint.namespace) + 1
+    fields = [(_CODES[type(event)], *event) for event in events]
+    return seal(lane, log_position(checkpoint.tick, tick), fields)
+
+
+def stored_values(event: Event) -> Iterator[Stored | None]:
+    """Every value that reading `event` needs."""
+    if isinstance(event, Finished):
+        yield from (stored for _, stored in event.writes)
+        yield from (event.edits or {}).values()
+        yield event.arguments
+    elif isinstance(event, Asked):
+        for question in event.questions:
+            yield from (question.value, question.schema)
+    elif isinstance(event, Answered | Returned):
+        yield event.value
+
+
+class Log:
+    """The entries of one checkpoint's log, and where they leave each task."""
+
+    def __init__(self) -> None:
+        self.entries: list[tuple[int, Event]] = []
+        self.last_tick = 0
+        self.has_run = False
+        self.finished: dict[int, Finished] = {}
+        self.failed: dict[int, Failed] = {}
+        self.asked: dict[int, Asked] = {}
+        self.answers: dict[tuple[int, str], Answered] = {}
+        self.unsettled: set[int] = set()
+        """Finished tasks whose writes could not be applied or whose router failed."""
+
+    def read(self, record: Record, thread_id: str) -> None:
+        events: list[Event] = []
+        for code, *fields in unseal(record, thread_id):
+            event = _TYPES[code](*fields)
+            if isinstance(event, Asked):
+                event = event._replace(questions=[Question(*q) for q in event.questions])
+            events.append(event)
+        self.add(record.position & 0xFFFF_FFFF, events)
+
+    def add(self, tick: int, events: Iterable[Event]) -> None:
+        self.last_tick = tick
+        for event in events:
+            self.entries.append((tick, event))
+            task = event.task
+            if isinstance(event, Started):
+                self.has_run = True
+            elif isinstance(event, Finished):
+                self.finished[task] = event
+                self.unsettled.discard(task)
+            elif isinstance(event, Failed):
+                self.failed[task] = event
+                if event.stage in ("apply", "route"):
+                    self.unsettled.add(task)
+                else:
+                    self.finished.pop(task, None)
+            elif isinstance(event, Asked):
+                self.asked[task] = event
+            elif isinstance(event, Answered) and event.value is None:
+                self.answers.pop((task, event.path), None)
+            elif isinstance(event, Answered):
+                self.answers[task, event.path] = event
+
+    def is_done(self, task: int) -> bool:
+        return task in self.finished and task not in self.unsettled
+
+    def questions(self) -> dict[tuple[int, str], Question]:
+        """Everything that was ever asked here, by task and path."""
+        asked = (event for _, event in self.entries if isinstance(event, Asked))
+        return {(event.task, q.path): q for event in asked for q in event.questions}
+
+    def open_questions(self) -> dict[tuple[int, str], Question]:
+        return {
+            (task, question.path): question
+            for task, asked in sorted(self.asked.items())
+            for question in asked.questions
+            if not self.is_done(task) and (task, question.path) not in self.answers
+        }
+
+    def calls(self) -> list[Entered]:
+        return [event for _, event in self.entries if isinstance(event, Entered)]

@@ -1,0 +1,99 @@
+"""Bytes on the way in and out of a store: packing, compression and checksums."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from typing import Any
+from zlib import crc32
+
+import msgpack
+import zstandard
+
+from forkpoint.storage.contract import Record
+from forkpoint.storage.faults import DamagedRecordError
+
+_WORTH_COMPRESSING = 256
+_PLAIN, _COMPRESSED = b"p", b"z"
+
+
+class _Codecs(threading.local):
+    """These objects are costly to make and not thread-safe."""
+
+    def __init__(self) -> None:
+        self.packer = msgpack.Packer(unicode_errors="surrogatepass", buf_size=1024)
+        self.compressor = zstandard.ZstdCompressor(level=3)
+        self.decompressor = zstandard.ZstdDecompressor()
+
+
+_codecs = _Codecs()
+
+
+def _checksum(lane: int, position: int, body: bytes) -> bytes:
+    # The address seeds the sum, so an intact record in the wrong place is damage too.
+    return crc32(body, (lane * 1_000_003 + position) % 0xFFFF_FFFB).to_bytes(4)
+
+
+def seal(lane: int, position: int, fields: Sequence[Any], *, squeeze: bool = True) -> Record:
+    """Turn plain data into a checksummed record."""
+    body = _codecs.packer.pack(fields)
+    if len(body) > 1 << 20:
+        _codecs.__init__()  # type: ignore[misc]  # A packer never shrinks its buffer.
+    smaller = compress(body) if squeeze else None
+    body = _PLAIN + body if smaller is None else _COMPRESSED + smaller
+    return Record(lane, position, body + _checksum(lane, position, body))
+
+
+def unseal(record: Record, thread_id: str) -> list[Any]:
+    lane, position, data = record
+    body = data[:-4]
+    if data[-4:] != _checksum(lane, position, body):
+        raise damaged(thread_id, f"record {position} of lane {lane} fails its checksum")
+    try:
+        packed = body[1:] if body[:1] == _PLAIN else decompress(body[1:])
+        fields: list[Any] = msgpack.unpackb(packed, unicode_errors="surrogatepass")
+    except (ValueError, TypeError, zstandard.ZstdError) as error:
+        raise damaged(thread_id, f"record {position} of lane {lane} cannot be decoded") from error
+    return fields
+
+
+def compress(data: bytes, known: bytes = b"") -> bytes | None:
+    """Compress `data`, or return None where that does not pay.
+
+    Whatever also occurs in `known` shrinks to a reference, and `known` is then needed to read it.
+    """
+    if known:
+        # The default tables forget the start of a large dictionary.
+        settings = zstandard.ZstdCompressionParameters.from_level(
+            3,
+            source_size=len(data),
+            dict_size=len(known),
+            hash_log=min(24, max(10, len(known).bit_length())),
+            window_log=min(27, max(10, (len(known) + len(data)).bit_length())),
+        )
+        compressor = zstandard.ZstdCompressor(
+            compression_params=settings, dict_data=_dictionary(known)
+        )
+    elif len(data) < _WORTH_COMPRESSING:
+        return None
+    else:
+        compressor = _codecs.compressor
+    smaller = compressor.compress(data)
+    return smaller if len(smaller) < 0.9 * len(data) else None
+
+
+def decompress(data: bytes, known: bytes = b"") -> bytes:
+    if known:
+        return zstandard.ZstdDecompressor(dict_data=_dictionary(known)).decompress(data)
+    return _codecs.decompressor.decompress(data)
+
+
+def _dictionary(known: bytes) -> zstandard.ZstdCompressionDict:
+    return zstandard.ZstdCompressionDict(known, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
+
+
+def damaged(thread_id: str, problem: str) -> DamagedRecordError:
+    return DamagedRecordError(
+        f"Thread {thread_id!r} is damaged: {problem}. Restore the database from a backup, "
+        "fork from a checkpoint that still reads, or delete the thread."
+    )

@@ -1,0 +1,161 @@
+"""Reading a thread. Nothing here waits for a writer or needs the application's code."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any, NamedTuple, cast
+
+from forkpoint.storage.contract import LAST_POSITION, Span, Store
+from forkpoint.storage.events import Entered, Log, stored_values
+from forkpoint.storage.faults import UnknownCheckpointError
+from forkpoint.storage.framing import damaged, unseal
+from forkpoint.storage.records import (
+    SHAPES_LANE,
+    Checkpoint,
+    Root,
+    Stored,
+    checkpoint_lane,
+    log_span,
+    tick_of,
+)
+from forkpoint.storage.revisions import ValueReader
+from forkpoint.storage.values import Image
+
+Manifest = dict[str, Stored]
+
+
+class Point(NamedTuple):
+    """A checkpoint with its log."""
+
+    checkpoint: Checkpoint
+    log: Log
+
+
+class StateImages(NamedTuple):
+    manifest: Manifest
+    images: dict[str, Image]
+
+
+class ThreadReader:
+    """One look at a thread. It keeps the bytes that it fetches, so make a new one for each use."""
+
+    def __init__(self, store: Store, thread_id: str) -> None:
+        self.store = store
+        self.thread_id = thread_id
+        self.values = ValueReader(thread_id, store.read)
+
+    @cached_property
+    def root(self) -> Root:
+        row = self.store.thread(self.thread_id)
+        return Root.unpack(row.root if row else None, self.thread_id)
+
+    def at(self, namespace: str, tick: int) -> Point | None:
+        spans = [Span(checkpoint_lane(namespace), tick, tick), log_span(namespace, tick, tick)]
+        found, entries = self.store.read(self.thread_id, spans)
+        if not found:
+            return None
+        log = Log()
+        for record in entries:
+            log.read(record, self.thread_id)
+        return Point(Checkpoint.read(found[0], self.thread_id), log)
+
+    def linked(self, namespace: str, tick: int) -> Point:
+        """A checkpoint that another record relies on."""
+        point = self.at(namespace, tick)
+        if point is None:
+            raise damaged(self.thread_id, f"checkpoint record {tick} is missing")
+        return point
+
+    def find(self, namespace: str, checkpoint_id: str | None) -> Point | None:
+        """The checkpoint with this id, or else the head of the namespace."""
+        if checkpoint_id is None:
+            if namespace:
+                newest = next(self.visible(namespace), None)
+                return self.at(namespace, newest.tick) if newest else None
+            return self.linked("", self.root.head) if self.root.head else None
+        tick = tick_of(checkpoint_id)
+        point = None if tick is None else self.at(namespace, tick)
+        return point if point and point.checkpoint.id == checkpoint_id else None
+
+    def require(self, namespace: str, checkpoint_id: str | None) -> Point:
+        point = self.find(namespace, checkpoint_id)
+        if point is None:
+            what = "checkpoints" if checkpoint_id is None else f"checkpoint {checkpoint_id!r}"
+            where = f" in namespace {namespace!r}" if namespace else ""
+            raise UnknownCheckpointError(
+                f"Thread {self.thread_id!r} has no {what}{where}. It may have been pruned, or "
+                "belong to another thread; use a config from get_state_history()."
+            )
+        return point
+
+    def pages(self, namespace: str, first: int = 0, last: int = LAST_POSITION, size: int = 8
+              ) -> Iterator[list[Checkpoint]]:
+        """Checkpoints, newest first, in pages that grow as the caller keeps reading."""
+        lane = checkpoint_lane(namespace)
+        while last >= first:
+            (records,) = self.store.read(self.thread_id, [Span(lane, first, last, size)])
+            if records:
+                yield [Checkpoint.read(record, self.thread_id) for record in reversed(records)]
+            if len(records) < size:
+                return
+            last, size = records[0].position - 1, min(4 * size, 1024)
+
+    def is_visible(self, checkpoint: Checkpoint) -> bool:
+        return not checkpoint.branch or any(
+            branch.id == checkpoint.branch and branch.visible
+            for branch in self.root.branches.values()
+        )
+
+    def visible(self, namespace: str) -> Iterator[Checkpoint]:
+        return (c for page in self.pages(namespace) for c in page if self.is_visible(c))
+
+    def with_logs(self, page: list[Checkpoint]) -> list[Point]:
+        """Add their logs to checkpoints of one namespace, given newest first."""
+        if not page:
+            return []
+        span = log_span(page[0].namespace, page[-1].tick, page[0].tick)
+        logs: defaultdict[int, Log] = defaultdict(Log)
+        for record in self.store.read(self.thread_id, [span])[0]:
+            logs[record.position >> 32].read(record, self.thread_id)
+        return [Point(checkpoint, logs[checkpoint.tick]) for checkpoint in page]
+
+    def position(self, call: Entered, before: int = LAST_POSITION) -> Point | None:
+        """Where a subgraph call stands, or stood before a tick."""
+        for page in self.pages(call.namespace, call.owner, before - 1):
+            for checkpoint in page:
+                if checkpoint.nesting and checkpoint.nesting.owner == call.owner:
+                    return self.at(call.namespace, checkpoint.tick)
+        return self.at(call.namespace, call.start) if call.start else None
+
+    def fetch(self, points: Iterable[Point], *, states: bool = True) -> None:
+        """Bring in every value of these checkpoints, so that decoding needs no store."""
+        wanted: list[Stored | None] = []
+        checkpoints = []
+        for checkpoint, log in points:
+            checkpoints.append(checkpoint)
+            wanted += (checkpoint.metadata, checkpoint.arguments)
+            wanted += [stored for _, stored in checkpoint.input or ()]
+            for _, event in log.entries:
+                wanted += stored_values(event)
+        if states:
+            self.values.fetch([checkpoint.state for checkpoint in checkpoints])
+            for checkpoint in checkpoints:
+                wanted += self.manifest(checkpoint).values()
+        self.values.fetch(wanted)
+
+    def manifest(self, checkpoint: Checkpoint) -> Manifest:
+        return cast(Manifest, self.values.image(checkpoint.state))
+
+    def state(self, checkpoint: Checkpoint) -> StateImages:
+        manifest = self.manifest(checkpoint)
+        return StateImages(manifest, {k: self.values.image(v) for k, v in manifest.items()})
+
+    def shape(self, checkpoint: Checkpoint) -> dict[str, Any]:
+        position = self.root.shapes[checkpoint.shape]
+        (records,) = self.store.read(self.thread_id, [Span(SHAPES_LANE, position, position)])
+        if not records:
+            raise damaged(self.thread_id, "the record of its graph's shape is missing")
+        shape: dict[str, Any] = unseal(records[0], self.thread_id)[0]
+        return shape

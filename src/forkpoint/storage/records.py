@@ -1,0 +1,227 @@
+"""A thread's root and checkpoints, and where they sit in a store.
+
+Each thread has one clock. Every checkpoint, log entry and value takes its next tick, so all
+order in a thread comes from that clock and never from the time of day.
+
+Records are packed by position. A new field goes at the end, with a default.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from hashlib import blake2b
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from forkpoint.storage.contract import Record, Span, Status
+from forkpoint.storage.framing import seal, unseal
+
+Stored: TypeAlias = bytes | list[int]
+"""A value: its packed image if small, otherwise [lane, position, cost of reading]."""
+
+Source = Literal["input", "loop", "update", "fork"]
+
+# Lanes 0 and 1 are the root graph's checkpoints and logs, and negative pairs are subgraphs'.
+# A lane of values is named after a tick, so the clock starts above the lanes kept here.
+SHAPES_LANE = 2
+FIRST_TICK = 16
+_ROOT_ADDRESS = (3, 0)
+
+_ID_BASE = 0xC000_0000  # An id starts with a letter, so its prefix never reads as a step number.
+_ID = re.compile(r"[c-f][0-9a-f]{7}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+
+class Kind:
+    """Why a task is pending."""
+
+    EDGE = 0
+    GOTO = 1
+    JOIN = 2
+    DEFERRED = 3
+    INPUT = 4
+    SEND = 5
+    GOTO_SEND = 6
+    HELD = 7
+    """It has finished and its writes are in the state; only its routes are still to be taken."""
+
+    SENT = frozenset({SEND, GOTO_SEND})
+    WITH_ARGUMENT = frozenset({INPUT, SEND, GOTO_SEND, HELD})
+
+
+StoredTask: TypeAlias = str | list[Any]
+"""The node's name for a plain edge, otherwise [name, kind, detail]."""
+
+
+def task_node(task: StoredTask) -> str:
+    return task if isinstance(task, str) else str(task[0])
+
+
+def task_kind(task: StoredTask) -> int:
+    return Kind.EDGE if isinstance(task, str) else int(task[1])
+
+
+class Checkpoint(NamedTuple):
+    """The state between two steps, and the tasks that run next. It never changes."""
+
+    tick: int
+    nonce: int
+    """Random for each input, fork and update; the steps that follow inherit it."""
+    step: int
+    source: Source
+    created_at: int
+    """Microseconds since 1970, for display only."""
+    state: Stored
+    """A dict from each state key to its Stored value."""
+    tasks: Sequence[StoredTask]
+    last: Sequence[str]
+    """The nodes that ran last."""
+    shape: int
+    """An index into Root.shapes."""
+    line: int = 0
+    """Lanes of values opened before this tick belong to another branch: never extend them."""
+    parent: int = 0
+    parent_nonce: int | None = None
+    """None if it equals `nonce`."""
+    metadata: Stored | None = None
+    arguments: Stored | None = None
+    """A list with one entry for each task whose kind has an argument."""
+    input: Sequence[Sequence[Any]] | None = None
+    """The (key, Stored) writes of a pending START task."""
+    joins: Mapping[str, Sequence[str]] | None = None
+    """For each half-finished join, the nodes that have arrived."""
+    deferred: Sequence[str] | None = None
+    links: Mapping[str, int] | None = None
+    """The checkpoint at which each subgraph with a memory of its own stands, by namespace."""
+    author: str | None = None
+    """The node that a manual update acted as."""
+    branch: int = 0
+    """The id of the named branch that it was written on."""
+    nesting: Nesting | None = None
+    """None in the root graph."""
+
+    @property
+    def id(self) -> str:
+        return checkpoint_id(self.tick, self.nonce)
+
+    @property
+    def parent_id(self) -> str | None:
+        nonce = self.nonce if self.parent_nonce is None else self.parent_nonce
+        return checkpoint_id(self.parent, nonce) if self.parent else None
+
+    @property
+    def namespace(self) -> str:
+        return self.nesting.namespace if self.nesting else ""
+
+    def child(self, tick: int, nonce: int, source: Source, step: int, now: int) -> Checkpoint:
+        """A copy that descends from this checkpoint."""
+        return self._replace(
+            tick=tick,
+            nonce=nonce,
+            step=step,
+            source=source,
+            created_at=now,
+            parent=self.tick,
+            parent_nonce=None if nonce == self.nonce else self.nonce,
+            author=None,
+        )
+
+    def record(self) -> Record:
+        return seal(checkpoint_lane(self.namespace), self.tick, self[1:])
+
+    @classmethod
+    def read(cls, record: Record, thread_id: str) -> Checkpoint:
+        found = cls(record.position, *unseal(record, thread_id))
+        return found._replace(nesting=Nesting(*found.nesting)) if found.nesting else found
+
+
+class Nesting(NamedTuple):
+    """Where a subgraph's checkpoint hangs."""
+
+    namespace: str
+    parents: Mapping[str, str]
+    """The id of the current checkpoint of each enclosing graph, outermost first."""
+    owner: int
+    """Names the call that wrote it; see events.Entered."""
+    slot: int
+    """Counts the call's steps. Forks and updates keep it, so that answers find their questions."""
+    as_of: int = 0
+    """For an update of a past checkpoint: the tick that it went back to."""
+
+
+class Branch(NamedTuple):
+    id: int
+    tip: int
+    status: Status
+    visible: bool
+    """Whether it has been checked out, which puts its checkpoints in the thread's history."""
+
+
+class Root(NamedTuple):
+    """The one mutable record of a thread."""
+
+    clock: int = FIRST_TICK
+    head: int = 0
+    shapes: Sequence[int] = ()
+    """Positions in SHAPES_LANE."""
+    answered: int = 0
+    """The checkpoint that last took an answer."""
+    branches: Mapping[str, Branch] = {}
+
+    def pack(self) -> bytes:
+        return seal(*_ROOT_ADDRESS, self).data
+
+    @classmethod
+    def unpack(cls, data: bytes | None, thread_id: str) -> Root:
+        if data is None:
+            return cls()
+        root = cls(*unseal(Record(*_ROOT_ADDRESS, data), thread_id))
+        if not root.branches:
+            return root
+        return root._replace(branches={name: Branch(*b) for name, b in root.branches.items()})
+
+
+def digest(text: str, size: int) -> bytes:
+    return blake2b(text.encode(errors="surrogatepass"), digest_size=size).digest()
+
+
+def checkpoint_lane(namespace: str) -> int:
+    return -2 - 2 * (int.from_bytes(digest(namespace, 8)) >> 4) if namespace else 0
+
+
+def log_position(checkpoint: int, tick: int) -> int:
+    return checkpoint << 32 | tick
+
+
+def log_span(namespace: str, first: int, last: int) -> Span:
+    """The logs of the checkpoints from tick `first` to tick `last`."""
+    return Span(checkpoint_lane(namespace) + 1, first << 32, (last + 1 << 32) - 1)
+
+
+def checkpoint_id(tick: int, nonce: int) -> str:
+    """A UUID that sorts by age within its thread, and says where its record is."""
+    text = f"{nonce:016x}"
+    return f"{_ID_BASE + tick:08x}-{text[:4]}-8000-8000-{text[4:]}"
+
+
+def tick_of(checkpoint_id: str) -> int | None:
+    return int(checkpoint_id[:8], 16) - _ID_BASE if _ID.fullmatch(checkpoint_id) else None
+
+
+def task_id(nonce: int, step: int, index: int) -> str:
+    """The same on every run of a step, even if a crash lost its checkpoint; new on a fork."""
+    return as_uuid(f"{nonce} {step} {index}")
+
+
+def as_uuid(name: str) -> str:
+    text = digest(name, 15).hex()
+    return f"{text[:8]}-{text[8:12]}-8{text[12:15]}-8{text[15:18]}-{text[18:]}"
+
+
+def interrupt_id(root_task_id: str, path: str, checkpoint: int) -> str:
+    """32 hex digits, from which `asked_at` recovers the root graph's checkpoint."""
+    text = digest(f"{root_task_id} {path}", 12).hex()
+    return f"{text}{int(text[:8], 16) ^ checkpoint:08x}"
+
+
+def asked_at(interrupt_id: str) -> int:
+    return (int(interrupt_id[:8], 16) ^ int(interrupt_id[24:], 16)) & 0x3FFF_FFFF

@@ -1,0 +1,142 @@
+"""Listing, copying and pruning threads."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Literal, NamedTuple
+
+from forkpoint.storage import owners
+from forkpoint.storage.contract import Record, Span, Store, ThreadQuery, ThreadRow
+from forkpoint.storage.reading import Point, ThreadReader
+from forkpoint.storage.records import FIRST_TICK, SHAPES_LANE, checkpoint_lane
+
+ThreadStatus = Literal["running", "stalled", "paused", "failed", "done"]
+
+_PAGE = 500
+
+
+class ThreadInfo(NamedTuple):
+    """One line of a list of threads."""
+
+    thread_id: str
+    status: ThreadStatus
+    node: str | None
+    """The node that failed, is waiting, or ran last."""
+    error: str | None
+    updated_at: datetime
+    """When the last run began or ended."""
+
+
+class PruneReport(NamedTuple):
+    """What a prune removed or, in a dry run, would remove."""
+
+    threads: int = 0
+    checkpoints: int = 0
+    bytes: int = 0
+
+
+def describe(row: ThreadRow) -> ThreadInfo:
+    status: ThreadStatus = row.summary.status
+    if status == "running" and (row.lease is None or owners.owner_has_died(row.lease)):
+        status = "stalled"
+    updated_at = datetime.fromtimestamp(row.updated_at, UTC)
+    return ThreadInfo(row.thread_id, status, row.summary.node, row.summary.error, updated_at)
+
+
+def matching_threads(
+    store: Store, status: ThreadStatus | None, prefix: str, older_than: float | None
+) -> Iterator[ThreadInfo]:
+    query = ThreadQuery("running" if status == "stalled" else status, prefix, older_than)
+    while True:
+        rows = store.threads(query)
+        yield from (info for info in map(describe, rows) if status in (None, info.status))
+        if len(rows) < query.limit:
+            return
+        query = query._replace(after=(rows[-1].updated_at, rows[-1].thread_id))
+
+
+def all_records(store: Store, thread_id: str) -> Iterator[Record]:
+    """Lane by lane, each from its end."""
+    lanes = store.lanes(thread_id)
+    for start in range(0, len(lanes), _PAGE):
+        spans = [Span(lane, limit=16) for lane in lanes[start : start + _PAGE]]
+        for span, records in zip(spans, store.read(thread_id, spans), strict=True):
+            yield from reversed(records)
+            while len(records) == span.limit and records[0].position > 0:
+                span = Span(span.lane, 0, records[0].position - 1, _PAGE)  # noqa: PLW2901
+                (records,) = store.read(thread_id, [span])  # noqa: PLW2901
+                yield from reversed(records)
+
+
+class Pruning:
+    """Marks what the kept checkpoints need, and sweeps the rest."""
+
+    def __init__(self, reader: ThreadReader) -> None:
+        self._reader = reader
+        self._kept: set[tuple[int, int]] = set()
+
+    def keep(self, newest: int, older_than: float | None) -> None:
+        reader = self._reader
+        cutoff = None if older_than is None else (time.time() - older_than) * 1e6
+        root = reader.root
+        tips = {root.head, *(branch.tip for branch in root.branches.values())}
+        named = {branch.id for branch in root.branches.values()}
+        for page in reader.pages(""):
+            chosen = []
+            for checkpoint in page:
+                on_branch = checkpoint.branch in named
+                recent = cutoff is not None and checkpoint.created_at >= cutoff
+                if newest > 0 or recent or on_branch or checkpoint.tick in tips:
+                    chosen.append(checkpoint)
+                newest -= reader.is_visible(checkpoint)
+            self._mark(reader.with_logs(chosen))
+
+    def _mark(self, points: list[Point]) -> None:
+        reader = self._reader
+        while points:
+            points = [point for point in points if self._is_new(point)]
+            reader.fetch(points)
+            needed: list[Point | None] = []
+            for checkpoint, log in points:
+                for call in log.calls():
+                    for page in reader.pages(call.namespace, call.owner):
+                        own = [c for c in page if c.nesting and c.nesting.owner == call.owner]
+                        needed += reader.with_logs(own)
+                    needed.append(reader.at(call.namespace, call.start) if call.start else None)
+                for links in (checkpoint.links, *(done.links for done in log.finished.values())):
+                    for namespace, tick in (links or {}).items():
+                        if (checkpoint_lane(namespace), tick) not in self._kept:
+                            needed.append(reader.at(namespace, tick))
+            points = [point for point in needed if point]
+
+    def _is_new(self, point: Point) -> bool:
+        address = (checkpoint_lane(point.checkpoint.namespace), point.checkpoint.tick)
+        new = address not in self._kept
+        self._kept.add(address)
+        return new
+
+    def _is_needed(self, lane: int, position: int) -> bool:
+        if lane >= FIRST_TICK:
+            return position in self._reader.values.revisions
+        if lane >= SHAPES_LANE:
+            return True
+        return ((lane - 1, position >> 32) if lane % 2 else (lane, position)) in self._kept
+
+    def sweep(self) -> tuple[list[Span], PruneReport]:
+        spans: list[Span] = []
+        checkpoints = size = 0
+        extending = False
+        for lane, position, data in all_records(self._reader.store, self._reader.thread_id):
+            if self._is_needed(lane, position):
+                extending = False
+                continue
+            if extending and spans[-1].lane == lane:
+                spans[-1] = Span(lane, position, spans[-1].last)
+            else:
+                spans.append(Span(lane, position, position))
+            extending = True
+            checkpoints += lane <= 0 and lane % 2 == 0
+            size += len(data)
+        return spans, PruneReport(int(bool(spans)), checkpoints, size)

@@ -1,0 +1,209 @@
+"""Values that change over time, stored as chains of revisions.
+
+A revision is a full image, or the edits that turn its parent into it. A chain is kept in one
+lane, so one span fetches it, and starts over with a full image once it costs more than twice
+the value to read. A revision is compressed against the task results that caused it, which is
+how the two share their bytes whatever the reducer did in between.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from forkpoint.storage.contract import Record, Span
+from forkpoint.storage.framing import compress, damaged, decompress, seal, unseal
+from forkpoint.storage.records import Stored
+from forkpoint.storage.values import Image, diff, pack, patch, unpack
+
+INLINE_BYTES = 192
+# Costs, in bytes that could be read instead: one more record, and one more query.
+_RECORD_COST = 48
+_LANE_COST = 1024
+_FREE_COST = 4096
+_MOST_KNOWN_BYTES = 64 << 20
+_DIFFABLE = (list, dict, str, bytes)
+
+Address = Sequence[int]
+
+
+class Staging(Protocol):
+    def tick(self) -> int: ...
+    def stage(self, record: Record) -> None: ...
+
+
+class Revision(NamedTuple):
+    parent: Address | None
+    known: Sequence[Address]
+    """The records whose contents `body` was compressed against."""
+    compressed: bool
+    body: bytes
+
+
+class Chain:
+    """Writes the successive values of one key."""
+
+    __slots__ = ("_budget", "_known", "_lane", "_waste", "image", "stored")
+
+    def __init__(self, image: Image = None, stored: Stored | None = None, line: int = 0) -> None:
+        self.image = image
+        self.stored = stored
+        # Appending to another branch's lane would make each branch read the other's records.
+        self._lane = stored[0] if isinstance(stored, list) and stored[0] > line else 0
+        self._budget = _FREE_COST
+        self._waste = 0
+        self._known: list[tuple[Address, bytes]] = []
+
+    def advance(self, image: Image, staging: Staging) -> Stored:
+        """Make `image` the current value."""
+        if image is not self.image or self.stored is None:
+            self.stored = self._revise(image, staging) or self._restart(image, staging)
+            self.image, self._waste = image, 0
+        if self._known:
+            self._known = []
+        return self.stored
+
+    def add_write(self, image: Image, staging: Staging) -> Stored:
+        """Store a task's write to this key, for the next `advance` to share."""
+        base, edits = self.stored, None
+        if isinstance(base, list) and _is_whole_value(image, self.image):
+            edits = diff(self.image, image)
+            if edits == []:
+                return base
+        payload = pack(image if edits is None else edits)
+        if edits is None and len(payload) <= INLINE_BYTES:
+            return payload
+        parent = base[:2] if edits is not None and isinstance(base, list) else None
+        address = self._append(staging, parent, payload, [])
+        self.share(address, payload)
+        self._waste += len(payload) + _RECORD_COST
+        return [*address, 0 if parent is None else len(payload)]
+
+    def share(self, address: Address, payload: bytes) -> None:
+        self._known.append((address, payload))
+
+    def _revise(self, image: Image, staging: Staging) -> Stored | None:
+        base = self.stored
+        if not isinstance(base, list) or (edits := diff(self.image, image)) is None:
+            return None
+        if not edits:
+            return base
+        payload = pack(edits)
+        cost = base[2] + max(len(payload), self._waste) + _RECORD_COST
+        if self._lane != base[0]:
+            cost += _LANE_COST
+        if cost > self._budget:
+            # Measuring is linear, so it happens only each time the cost has grown by a share.
+            allowed = 2 * len(pack(image)) + _FREE_COST
+            if cost > allowed:
+                return None
+            self._budget = max(allowed, cost + cost // 8)
+        return [*self._append(staging, base[:2], payload, self._known), cost]
+
+    def _restart(self, image: Image, staging: Staging) -> Stored:
+        payload = pack(image)
+        self._lane = 0
+        if len(payload) <= INLINE_BYTES:
+            return payload
+        self._budget = 2 * len(payload) + _FREE_COST
+        return [*self._append(staging, None, payload, self._known), len(payload)]
+
+    def _append(
+        self,
+        staging: Staging,
+        parent: Address | None,
+        payload: bytes,
+        known: list[tuple[Address, bytes]],
+    ) -> Address:
+        position = staging.tick()
+        self._lane = self._lane or position
+        text = b"".join([data for _, data in known])
+        if not len(text) <= min(_MOST_KNOWN_BYTES, 8 * len(payload)):
+            known, text = [], b""  # Reading would fetch far more than sharing saves.
+        body = compress(payload, text)
+        addresses = [] if body is None else [address for address, _ in known]
+        fields = (parent, addresses, body is not None, body or payload)
+        staging.stage(seal(self._lane, position, fields, squeeze=False))
+        return self._lane, position
+
+
+def store_alone(image: Image, staging: Staging) -> Stored:
+    return Chain().advance(image, staging)
+
+
+def _is_whole_value(write: Any, current: Any) -> bool:
+    """Whether a write looks like a new version of the value, and not like a few items for it."""
+    kind = type(write)
+    return kind is type(current) and kind in _DIFFABLE and 2 * len(write) >= len(current)
+
+
+class ValueReader:
+    """Fetches revisions once, and then decodes them on demand without the store."""
+
+    def __init__(
+        self, thread_id: str, read: Callable[[str, Sequence[Span]], list[list[Record]]]
+    ) -> None:
+        self._thread_id = thread_id
+        self._read = read
+        self._records: dict[int, Record] = {}
+        self._decoded: dict[int, Any] = {}
+        self.revisions: dict[int, Revision] = {}
+        """By position: every revision that the fetched values are made of."""
+
+    def fetch(self, values: Iterable[Stored | None]) -> None:
+        # A write that stands alone has no cost, and needs nothing before it in its lane.
+        wanted = [(v[0], v[1], v[2] > 0) for v in values if isinstance(v, list)]
+        while missing := self._follow(wanted):
+            spans: dict[int, Span] = {}
+            for lane, position, chained in missing:
+                old = spans.get(lane) or Span(lane, position, position)
+                first = 0 if chained else min(old.first, position)
+                spans[lane] = Span(lane, first, max(old.last, position))
+            for records in self._read(self._thread_id, list(spans.values())):
+                self._records.update({record.position: record for record in records})
+            for lane, position, _ in missing:
+                if position not in self._records:
+                    raise damaged(self._thread_id, f"record {position} of lane {lane} is missing")
+            wanted = missing
+
+    def _follow(self, wanted: list[tuple[int, int, bool]]) -> list[tuple[int, int, bool]]:
+        """Walk from `wanted` through the records at hand, and return those that are not."""
+        missing = []
+        while wanted:
+            item = wanted.pop()
+            position = item[1]
+            if position in self.revisions:
+                continue
+            if position not in self._records:
+                missing.append(item)
+                continue
+            revision = Revision(*unseal(self._records.pop(position), self._thread_id))
+            self.revisions[position] = revision
+            wanted += [(lane, known, False) for lane, known in revision.known]
+            if revision.parent:
+                wanted.append((revision.parent[0], revision.parent[1], True))
+        return missing
+
+    def image(self, stored: Stored) -> Image:
+        if isinstance(stored, bytes):
+            return unpack(stored)
+        position, edit_lists = stored[1], []
+        while parent := self.revisions[position].parent:
+            if parent[1] >= position:
+                raise damaged(self._thread_id, f"record {position} descends from a later one")
+            edit_lists.append(self._decode(position))
+            position = parent[1]
+        base = self._decode(position)
+        return patch(base, edit_lists[::-1]) if edit_lists else base
+
+    def payload(self, position: int) -> bytes:
+        revision = self.revisions[position]
+        if not revision.compressed:
+            return revision.body
+        known = b"".join([self.payload(address[1]) for address in revision.known])
+        return decompress(revision.body, known)
+
+    def _decode(self, position: int) -> Any:
+        if position not in self._decoded:
+            self._decoded[position] = unpack(self.payload(position))
+        return self._decoded[position]

@@ -1,0 +1,288 @@
+"""The saver: a store, its settings, and the operations on whole threads."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from datetime import timedelta
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, TypeVar, get_args
+
+from forkpoint.storage.cache import StateCache
+from forkpoint.storage.contract import Store
+from forkpoint.storage.faults import ForkpointError, UnknownThreadError
+from forkpoint.storage.leases import Lease, LeaseKeeper, current_caller
+from forkpoint.storage.reading import ThreadReader
+from forkpoint.storage.retention import (
+    PruneReport,
+    Pruning,
+    ThreadInfo,
+    ThreadStatus,
+    all_records,
+    matching_threads,
+)
+from forkpoint.storage.session import Session
+from forkpoint.storage.values import DEFAULT_WATCH_LIMIT
+
+if TYPE_CHECKING:
+    from uuid import UUID
+
+    from forkpoint.storage.background import Background
+
+    ThreadId = str | int | UUID
+
+T = TypeVar("T")
+
+LONGEST_THREAD_ID = 255
+
+_awaiting_task: ContextVar[Any] = ContextVar("forkpoint_awaiting_task", default=None)
+
+
+class SaverSettings(TypedDict, total=False):
+    lease_seconds: float
+    wait_seconds: float
+    watch_limit: int | None
+
+
+def thread_key(thread_id: object) -> str:
+    """The text by which every store knows a thread."""
+    uuid = sys.modules.get("uuid")
+    if isinstance(thread_id, str):
+        text = str.__str__(thread_id)
+    elif type(thread_id) is int or (uuid and isinstance(thread_id, uuid.UUID)):
+        text = str(thread_id)
+    else:
+        raise ValueError(f"A thread_id is a str, an int or a UUID, not {type(thread_id).__name__}.")
+    if not text:
+        problem = "is empty"
+    elif len(text) > LONGEST_THREAD_ID:
+        problem = f"has {len(text):,} characters"
+    elif "\0" in text:
+        problem = "contains a NUL character"
+    elif text != storable_text(text):
+        problem = "contains a lone surrogate"
+    else:
+        return text
+    raise ValueError(
+        f"The thread_id {text[:40]!r} {problem}. "
+        f"Use 1 to {LONGEST_THREAD_ID} characters of valid text, without NUL."
+    )
+
+
+def storable_text(text: str) -> str:
+    """Text that every database accepts in a text column."""
+    return text.replace("\0", "\\0").encode(errors="backslashreplace").decode()
+
+
+class BaseCheckpointSaver:
+    """Keeps threads in a store. Every saver serves both sync and async runs.
+
+    A writer holds a thread for `lease_seconds` at a time, and a second writer waits up to
+    `wait_seconds`. Up to `watch_limit` containers in each state key are checked for in-place
+    edits after every step; None lifts the limit.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        *,
+        lease_seconds: float = 10,
+        wait_seconds: float = 30,
+        watch_limit: int | None = DEFAULT_WATCH_LIMIT,
+    ) -> None:
+        if not lease_seconds > 0 or not wait_seconds >= 0:
+            raise ValueError("lease_seconds must be above 0, and wait_seconds at least 0.")
+        self.store = store
+        self._watch_limit = watch_limit
+        self._leases = LeaseKeeper(store, lease_seconds, wait_seconds)
+        self._cache = StateCache()
+        self._workers: Background | None = None
+
+    def __class_getitem__(cls, version_type: object) -> type[Self]:
+        return cls  # Programs annotate with BaseCheckpointSaver[str].
+
+    def setup(self) -> Any:
+        """Create the tables now. The first write does so too."""
+        self.store.setup()
+
+    def close(self) -> None:
+        if self._workers is not None:
+            self._workers.close()
+            self._workers = None
+        self.store.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await _in_thread(self.close)
+
+    def list_threads(
+        self,
+        *,
+        status: ThreadStatus | None = None,
+        prefix: str = "",
+        older_than: timedelta | None = None,
+        limit: int | None = None,
+    ) -> Iterator[ThreadInfo]:
+        """Threads, most recently run first. Pages are fetched as the iterator advances."""
+        if status is not None and status not in get_args(ThreadStatus):
+            choices = ", ".join(get_args(ThreadStatus))
+            raise ValueError(f"There is no status {status!r}. Use one of: {choices}.")
+        found = matching_threads(self.store, status, storable_text(prefix), _seconds(older_than))
+        return islice(found, limit)
+
+    def delete_thread(self, thread_id: ThreadId) -> None:
+        """Remove a thread and all its history. A missing thread is no error."""
+        key = thread_key(thread_id)
+        # No session: a thread whose root is damaged must still be deletable.
+        with self._leased(key) as lease:
+            lease.lost = not self.store.delete(key, lease.id)
+            lease.check()
+        self._cache.forget(key)
+        self.store.reclaim()
+
+    def copy_thread(self, source_thread_id: ThreadId, target_thread_id: ThreadId) -> None:
+        """Copy a thread, with all its branches, to an id that is not in use."""
+        source_key, target_key = thread_key(source_thread_id), thread_key(target_thread_id)
+        taken = ValueError(
+            f"Thread {target_key!r} already exists. Delete it first, or choose another id."
+        )
+        if source_key == target_key:
+            raise taken
+        # A fixed order, so that two opposite copies do not wait for each other.
+        first_key, second_key = sorted((source_key, target_key))
+        with self._session(first_key) as first, self._session(second_key) as second:
+            source, target = (first, second) if first_key == source_key else (second, first)
+            if not source.head:
+                raise UnknownThreadError(f"There is no thread {source_key!r} to copy.")
+            if target.head:
+                raise taken
+            assert source.lease.row is not None
+            target.adopt(source.root(), all_records(self.store, source_key))
+            target.report(source.lease.row.summary)
+
+    def prune(
+        self,
+        thread_ids: Iterable[ThreadId] | None = None,
+        *,
+        strategy: Literal["keep_latest", "delete"] = "keep_latest",
+        keep: int | None = None,
+        older_than: timedelta | None = None,
+        dry_run: bool = False,
+    ) -> PruneReport:
+        """Remove old checkpoints of these threads, or of all threads.
+
+        The newest `keep` checkpoints stay, and so do those younger than `older_than`. The head,
+        named branches and whatever they need always stay. `strategy="delete"` removes the
+        threads altogether.
+        """
+        if strategy not in ("keep_latest", "delete"):
+            raise ValueError(f"There is no strategy {strategy!r}. Use 'keep_latest' or 'delete'.")
+        if keep is not None and keep < 1:
+            raise ValueError("keep must be at least 1: a thread's head is always kept.")
+        if strategy == "delete" and (thread_ids is None or keep or older_than):
+            raise ValueError("strategy='delete' takes thread ids, and neither keep nor older_than.")
+        if thread_ids is None:
+            thread_ids = [info.thread_id for info in self.list_threads()]
+        keys = map(thread_key, [thread_ids] if isinstance(thread_ids, str) else thread_ids)
+        reports = [PruneReport()]
+        for key in dict.fromkeys(keys):
+            reports.append(self._prune(key, strategy, keep or 0, _seconds(older_than), dry_run))
+        total = PruneReport(*map(sum, zip(*reports, strict=True)))
+        if total.threads and not dry_run:
+            self.store.reclaim()
+        return total
+
+    def _prune(
+        self, key: str, strategy: str, keep: int, older_than: float | None, dry_run: bool
+    ) -> PruneReport:
+        def plan(reader: ThreadReader) -> Pruning:
+            pruning = Pruning(reader)
+            if strategy != "delete":
+                pruning.keep(keep, older_than)
+            return pruning
+
+        if dry_run:
+            return plan(ThreadReader(self.store, key)).sweep()[1]
+        with self._session(key) as session:
+            spans, report = plan(session.reader()).sweep()
+            session.erase(spans)
+            if strategy == "delete":
+                session.head = 0  # Closing a session with no head removes the thread.
+                self._cache.forget(key)
+        return report
+
+    async def alist_threads(self, **filters: Any) -> AsyncIterator[ThreadInfo]:
+        threads = self.list_threads(**filters)
+        while page := await _in_thread(lambda: list(islice(threads, 100))):
+            for info in page:
+                yield info
+
+    async def adelete_thread(self, thread_id: ThreadId) -> None:
+        await _in_thread(lambda: self.delete_thread(thread_id))
+
+    async def acopy_thread(self, source_thread_id: ThreadId, target_thread_id: ThreadId) -> None:
+        await _in_thread(lambda: self.copy_thread(source_thread_id, target_thread_id))
+
+    async def aprune(
+        self, thread_ids: Iterable[ThreadId] | None = None, **options: Any
+    ) -> PruneReport:
+        return await _in_thread(lambda: self.prune(thread_ids, **options))
+
+    def _background(self) -> Background:
+        if self._workers is None or self._workers.pid != os.getpid():
+            from forkpoint.storage.background import Background
+
+            self._workers = Background(self.store)
+        return self._workers
+
+    @contextmanager
+    def _leased(self, key: str) -> Iterator[Lease]:
+        lease = Lease(self._leases, key, _awaiting_task.get() or current_caller())
+        try:
+            while (delay := lease.attempt()) is not None:
+                time.sleep(delay)
+            yield lease
+        finally:
+            lease.end()
+
+    @contextmanager
+    def _session(self, key: str) -> Iterator[Session]:
+        """Hold a thread, and commit what was staged unless the block raises."""
+        with self._leased(key) as lease:
+            session = Session(self.store, lease)
+            try:
+                yield session
+            except BaseException:
+                with suppress(ForkpointError):
+                    session.discard()
+                    session.close()
+                raise
+            session.close()
+
+
+def _seconds(age: timedelta | None) -> float | None:
+    if age is not None and (not isinstance(age, timedelta) or age < timedelta(0)):
+        raise ValueError("older_than is a timedelta that is not negative, such as timedelta(days=30).")
+    return None if age is None else age.total_seconds()
+
+
+async def _in_thread(function: Callable[[], T]) -> T:
+    import asyncio
+
+    token = _awaiting_task.set(asyncio.current_task())
+    try:
+        return await asyncio.to_thread(function)
+    finally:
+        _awaiting_task.reset(token)

@@ -1,0 +1,207 @@
+"""A writer's hold on a thread: it stages records and commits them under its lease."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from forkpoint.storage.contract import Commit, Record, Span, Store, Summary
+from forkpoint.storage.events import Event, log_record
+from forkpoint.storage.faults import StorageError
+from forkpoint.storage.framing import seal
+from forkpoint.storage.leases import Lease
+from forkpoint.storage.reading import ThreadReader
+from forkpoint.storage.records import SHAPES_LANE, Branch, Checkpoint, Root
+
+_LAST_TICK = 2**30 - 1
+
+
+class Session:
+    """Shared by a run and its subgraphs. Hold `lock` to stage records that belong together."""
+
+    def __init__(self, store: Store, lease: Lease) -> None:
+        assert lease.row is not None
+        self.store = store
+        self.lease = lease
+        self.thread_id = lease.thread_id
+        self.status = lease.row.summary.status
+        self._first_root = Root.unpack(lease.row.root, self.thread_id)
+        self.branch: str | None = None
+        """The named branch that this session moves instead of the head."""
+        self.lock = threading.RLock()
+        self._commit_lock = threading.Lock()
+        self._records: list[Record] = []
+        self._erased: list[Span] = []
+        self._summary: Summary | None = None
+        self._commits = 0
+        self._releasing = False
+        self._failure: BaseException | None = None
+        self.closed = False
+        self.adopt(self._first_root, ())
+
+    def adopt(self, root: Root, records: Iterable[Record]) -> None:
+        """Replace the root and all that is staged."""
+        self.clock, self.head, self.answered = root.clock, root.head, root.answered
+        self.shapes, self.branches = list(root.shapes), dict(root.branches)
+        self._records, self._erased, self._summary = list(records), [], None
+
+    def root(self) -> Root:
+        return Root(self.clock, self.head, self.shapes, self.answered, self.branches)
+
+    def reader(self) -> ThreadReader:
+        reader = ThreadReader(self.store, self.thread_id)
+        reader.root = self.root()
+        return reader
+
+    @property
+    def tip(self) -> int:
+        return self.head if self.branch is None else self.branches[self.branch].tip
+
+    @property
+    def branch_id(self) -> int:
+        return 0 if self.branch is None else self.branches[self.branch].id
+
+    def move_tip(self, tick: int) -> None:
+        if self.branch is None:
+            self.head = tick
+        else:
+            self.branches[self.branch] = self.branches[self.branch]._replace(tip=tick)
+
+    def start_branch(self, name: str, tip: int) -> None:
+        self.branches[name] = Branch(self.tick(), tip, "paused", visible=False)
+        self.branch = name
+
+    def report(self, summary: Summary) -> None:
+        """Set the status of the head or of the named branch, with the next commit."""
+        if self.branch is None:
+            self._summary = summary
+        else:
+            self.branches[self.branch] = self.branches[self.branch]._replace(status=summary.status)
+
+    def tick(self) -> int:
+        if self.clock >= _LAST_TICK:
+            raise StorageError(
+                f"Thread {self.thread_id!r} has reached the limit of {_LAST_TICK:,} records. "
+                "Start a new thread with its state as the input."
+            )
+        self.clock += 1
+        return self.clock
+
+    def stage(self, record: Record) -> None:
+        self._records.append(record)
+
+    def stage_checkpoint(self, checkpoint: Checkpoint) -> None:
+        self._records.append(checkpoint.record())
+        if checkpoint.nesting is None:
+            self.move_tip(checkpoint.tick)
+
+    def stage_log(self, checkpoint: Checkpoint, events: Sequence[Event], tick: int = 0) -> int:
+        tick = tick or self.tick()
+        self._records.append(log_record(checkpoint, tick, events))
+        return tick
+
+    def stage_shape(self, fingerprint: int, shape: dict[str, Any]) -> int:
+        if fingerprint not in self.shapes:
+            self.shapes.append(fingerprint)
+            self.stage(seal(SHAPES_LANE, fingerprint, [shape]))
+        return self.shapes.index(fingerprint)
+
+    def erase(self, spans: Sequence[Span]) -> None:
+        self._erased += spans
+
+    def discard(self) -> None:
+        """Forget all that is staged, for a writer that fails before its first commit."""
+        if not self._commits:
+            self.adopt(self._first_root, ())
+
+    def release_with_next_commit(self) -> None:
+        self._releasing = True
+
+    def commit(self) -> None:
+        with self._commit_lock:
+            if commit := self._take():
+                try:
+                    held = self._send(commit)
+                except BaseException as error:
+                    self._break(error)
+                    raise
+                self._sent(commit, held)
+            self.check()
+
+    def close(self) -> None:
+        self._releasing = True
+        self.commit()
+
+    def check(self) -> None:
+        """Raise if a commit has failed or the thread was taken over."""
+        if self._failure is not None:
+            raise self._failure
+
+    def _take(self) -> Commit | None:
+        with self.lock:
+            if self.closed or not (self._records or self._summary or self._erased or self._releasing):
+                return None
+            self._commits += 1
+            commit = Commit(
+                self.thread_id,
+                self.lease.id,
+                self._commits,
+                self.root().pack(),
+                self._records,
+                self._summary,
+                self._erased,
+                self._releasing,
+            )
+            self._records, self._erased, self._summary = [], [], None
+            return commit
+
+    def _is_void(self, commit: Commit) -> bool:
+        """Whether it ends a session that has left the thread without a checkpoint."""
+        return commit.release and not self.head
+
+    def _send(self, commit: Commit) -> bool:
+        if self._is_void(commit):
+            return self.store.delete(self.thread_id, self.lease.id)
+        return self.store.commit(commit)
+
+    def _sent(self, commit: Commit, held: bool) -> None:
+        if not held:
+            self.lease.lost = True
+            try:
+                self.lease.check()
+            except Exception as error:
+                self._break(error)
+        elif commit.release:
+            self.closed = True
+            self.lease.end()
+
+    def _break(self, error: BaseException) -> None:
+        # Whether a failed commit took effect is unknown, so nothing may be built on it. The
+        # lease is left to run out; this process can take it again at once.
+        self._failure = error
+        self.closed = True
+        self.lease.end()
+
+
+def commit_together(store: Store, sessions: Sequence[Session]) -> None:
+    """Commit several sessions with one flush. Each then reports its own fate in `check`."""
+    with ExitStack() as locks:
+        taken: list[tuple[Session, Commit]] = []
+        for session in sorted(set(sessions), key=id):  # A fixed order cannot deadlock.
+            locks.enter_context(session._commit_lock)
+            if commit := session._take():
+                taken.append((session, commit))
+        batch = [pair for pair in taken if not pair[0]._is_void(pair[1])]
+        try:
+            held = store.commit_many([commit for _, commit in batch]) if batch else []
+            for (session, commit), kept in zip(batch, held, strict=True):
+                session._sent(commit, kept)
+            for session, commit in taken:
+                if session._is_void(commit):
+                    session._sent(commit, session._send(commit))
+        except Exception as error:
+            for session, _ in taken:
+                if not session.closed:
+                    session._break(error)

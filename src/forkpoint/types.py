@@ -1,0 +1,206 @@
+"""The values that programs pass to a graph and get back from it."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, TypeAlias, TypeVar
+
+from forkpoint.engine.current import current_task
+from forkpoint.engine.retrying import default_retry_on
+
+if TYPE_CHECKING:
+    from forkpoint.storage.saver import BaseCheckpointSaver
+
+__all__ = [
+    "All",
+    "Checkpointer",
+    "Command",
+    "Durability",
+    "GraphOutput",
+    "Interrupt",
+    "Overwrite",
+    "PregelTask",
+    "RetryPolicy",
+    "Send",
+    "StateSnapshot",
+    "StreamMode",
+    "StreamWriter",
+    "TimeoutPolicy",
+    "interrupt",
+]
+
+N = TypeVar("N")
+T = TypeVar("T")
+
+All: TypeAlias = Literal["*"]
+Checkpointer: TypeAlias = "BaseCheckpointSaver | bool | None"
+Durability: TypeAlias = Literal["sync", "async", "exit"]
+StreamMode: TypeAlias = Literal[
+    "values", "updates", "messages", "custom", "tasks", "checkpoints", "debug"
+]
+StreamWriter: TypeAlias = Callable[[Any], None]
+
+_NO_ANSWER: Any = object()
+
+
+class RetryPolicy(NamedTuple):
+    """How often, and after what, a failed node runs again. Intervals are in seconds."""
+
+    initial_interval: float = 0.5
+    backoff_factor: float = 2.0
+    max_interval: float = 128.0
+    max_attempts: int = 3
+    jitter: bool = True
+    retry_on: type[Exception] | Sequence[type[Exception]] | Callable[[Exception], bool] = (
+        default_retry_on
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TimeoutPolicy:
+    """Limits on one attempt of an async node: in all, and without a sign of progress."""
+
+    run_timeout: float | timedelta | None = None
+    idle_timeout: float | timedelta | None = None
+    refresh_on: Literal["auto", "heartbeat"] = "auto"
+    """Whether streamed output and model calls count as progress, or only runtime.heartbeat()."""
+
+    @classmethod
+    def coerce(cls, value: float | timedelta | TimeoutPolicy | None) -> TimeoutPolicy | None:
+        """A checked policy with its limits in seconds. A bare duration is a run timeout."""
+        if value is None:
+            return None
+        policy = value if isinstance(value, TimeoutPolicy) else cls(run_timeout=value)
+        if policy.refresh_on not in ("auto", "heartbeat"):
+            raise ValueError(f"refresh_on is 'auto' or 'heartbeat', not {policy.refresh_on!r}.")
+        limits = {}
+        for name in ("run_timeout", "idle_timeout"):
+            if (limit := getattr(policy, name)) is not None:
+                limits[name] = limit.total_seconds() if isinstance(limit, timedelta) else float(limit)
+                if not limits[name] > 0:
+                    raise ValueError(f"{name} must be above 0 seconds; use None for no limit.")
+        return cls(**limits, refresh_on=policy.refresh_on) if limits else None
+
+
+@dataclass(init=False, repr=False, unsafe_hash=True)
+class Send:
+    """Runs `node` in the next step, with `arg` as its input instead of the state."""
+
+    node: str
+    arg: Any
+    timeout: TimeoutPolicy | None
+
+    def __init__(
+        self, node: str, arg: Any, *, timeout: float | timedelta | TimeoutPolicy | None = None
+    ) -> None:
+        self.node, self.arg = node, arg
+        self.timeout = None if timeout is None else TimeoutPolicy.coerce(timeout)
+
+    def __repr__(self) -> str:
+        timeout = f", timeout={self.timeout!r}" if self.timeout else ""
+        return f"Send(node={self.node!r}, arg={self.arg!r}{timeout})"
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Command(Generic[N]):
+    """Updates the state and chooses the next nodes or, as an input, answers an interrupt."""
+
+    PARENT: ClassVar[Literal["__parent__"]] = "__parent__"
+
+    graph: str | None
+    update: Any
+    resume: Any
+    goto: Send | N | Sequence[Send | N]
+
+    def __init__(
+        self,
+        *,
+        graph: str | None = None,
+        update: Any = None,
+        resume: Any = _NO_ANSWER,
+        goto: Send | N | Sequence[Send | N] = (),
+    ) -> None:
+        answers = resume is not _NO_ANSWER
+        vars(self).update(graph=graph, update=update, resume=resume if answers else None, goto=goto)
+        if answers:
+            vars(self)["_answers"] = True  # None is an answer too.
+        if len(Command.__bases__) == 1 and (tools := sys.modules.get("langchain_core.messages.tool")):
+            # A LangChain tool passes its result through only if it has this base class, and
+            # importing it up front would slow down every program that has no tools.
+            Command.__bases__ = (*Command.__bases__[:1], tools.ToolOutputMixin)
+
+    def __repr__(self) -> str:
+        given = [f"{name}={value!r}" for name, value in vars(self).items() if value and name[0] != "_"]
+        return f"Command({', '.join(given)})"
+
+
+@dataclass
+class Overwrite:
+    """A write that replaces a key's value without going through its reducer."""
+
+    value: Any
+
+
+@dataclass
+class Interrupt:
+    """A question that a paused run has for its caller."""
+
+    value: Any
+    id: str = "placeholder-id"
+    response_schema: dict[str, Any] | None = None
+
+
+class PregelTask(NamedTuple):
+    """One task of a checkpoint, with what became of it."""
+
+    id: str
+    name: str
+    path: tuple[Any, ...]
+    error: str | None = None
+    """The exception's repr, with `type`, `message` and `traceback` attributes."""
+    interrupts: tuple[Interrupt, ...] = ()
+    state: dict[str, Any] | StateSnapshot | None = None
+    result: Any = None
+
+
+class StateSnapshot(NamedTuple):
+    """A thread at one checkpoint."""
+
+    values: Any
+    next: tuple[str, ...]
+    config: dict[str, Any]
+    metadata: dict[str, Any] | None
+    created_at: str | None
+    parent_config: dict[str, Any] | None
+    tasks: tuple[PregelTask, ...]
+    interrupts: tuple[Interrupt, ...]
+
+
+@dataclass(frozen=True)
+class GraphOutput(Generic[T]):
+    """The result of `invoke(..., version="v2")`."""
+
+    value: T
+    interrupts: tuple[Interrupt, ...] = ()
+
+    def _as_v1(self) -> dict[str, Any]:
+        fields = self.value if isinstance(self.value, dict) else getattr(self.value, "__dict__", {})
+        return {**fields, "__interrupt__": self.interrupts} if self.interrupts else fields
+
+    def __getitem__(self, key: str) -> Any:
+        return self._as_v1()[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._as_v1()
+
+
+def interrupt(value: Any, *, response_schema: Any = None) -> Any:
+    """Pause the run and show `value` to the caller; return the answer once there is one.
+
+    The node starts again from its first line when the run resumes. `response_schema` is a type
+    that validates the answer, or a JSON Schema that is only shown.
+    """
+    return current_task("interrupt()").ask(value, response_schema)
