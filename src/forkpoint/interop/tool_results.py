@@ -1,0 +1,130 @@
+"""From what tools return to what their node returns."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any
+
+from langchain_core.messages import RemoveMessage, ToolCall, ToolMessage, convert_to_messages
+from langchain_core.messages.tool import ToolOutputMixin
+from langchain_core.tools import BaseTool
+
+from forkpoint.graph.message import REMOVE_ALL_MESSAGES
+from forkpoint.types import Command, Send
+
+
+@dataclass
+class Commands(ToolOutputMixin):
+    """A tool's commands, and any messages beside them, on their way out of langchain-core."""
+
+    items: list[Any]
+
+
+def keeping_commands(tool: BaseTool) -> BaseTool:
+    """A stand-in for the tool that does not turn a returned `Command` into text.
+
+    langchain-core spares only subclasses of its `ToolOutputMixin`, and `Command` cannot be one
+    while that package is optional. The user's tool is unchanged, and still does the work.
+    """
+
+    @wraps(tool._run)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        return _protected(tool._run(*args, **kwargs))
+
+    @wraps(tool._arun)
+    async def arun(*args: Any, **kwargs: Any) -> Any:
+        return _protected(await tool._arun(*args, **kwargs))
+
+    stand_in = tool.model_copy()
+    vars(stand_in).update(_run=run, _arun=arun)
+    return stand_in
+
+
+def _protected(output: Any) -> Any:
+    items = output if isinstance(output, list) else [output]
+    return Commands(items) if any(isinstance(item, Command) for item in items) else output
+
+
+def checked(output: Any, call: ToolCall, key: str | None) -> list[Any]:
+    """One call's messages and commands. `key` is None when the state is a bare message list."""
+    if isinstance(output, ToolMessage):
+        return [output]
+    items = output.items if isinstance(output, Commands) else output
+    if not isinstance(items, list) or not all(isinstance(i, ToolMessage | Command) for i in items):
+        raise TypeError(
+            f"Tool {call['name']!r} returned a {type(items).__name__} that is not made of "
+            "ToolMessage and Command objects. Return those, or plain content."
+        )
+    messages = [message for item in items for message in _messages_in(item, call, key)]
+    answers = [m for m in messages if isinstance(m, ToolMessage) and m.tool_call_id == call["id"]]
+    for answer in answers:
+        answer.name = call["name"]
+    # Model providers reject a conversation in which a call has no answer, or two.
+    if len(answers) != 1 and _needs_an_answer(items, messages):
+        raise ValueError(
+            f"Tool {call['name']!r} returned {len(answers)} ToolMessages with the id of its call, "
+            "and must return one. Put ToolMessage(..., tool_call_id=...) in the Command's update; "
+            "a parameter annotated with InjectedToolCallId gets the id."
+        )
+    return items
+
+
+def _messages_in(item: Any, call: ToolCall, key: str | None) -> list[Any]:
+    if isinstance(item, ToolMessage):
+        return [item]
+    if item.update is None:
+        return []
+    if isinstance(item.update, Mapping) and key is not None:
+        messages = item.update.get(key, [])
+    elif isinstance(item.update, list) and key is None:
+        messages = item.update
+    elif isinstance(item.update, Mapping | list):
+        raise ValueError(
+            f"Tool {call['name']!r} returned a Command whose update does not fit the state. "
+            f"Use {'a list of messages' if key is None else 'a dict'}."
+        )
+    else:
+        messages = getattr(item.update, key or "messages", [])
+    return convert_to_messages(messages if isinstance(messages, list | tuple) else [messages])
+
+
+def _needs_an_answer(items: list[Any], messages: list[Any]) -> bool:
+    if any(isinstance(m, RemoveMessage) and m.id == REMOVE_ALL_MESSAGES for m in messages):
+        return False
+    return any(
+        isinstance(item, ToolMessage) or (item.graph is None and item.update is not None)
+        for item in items
+    )
+
+
+def node_output(items: list[Any], key: str | None) -> Any:
+    """One update if there are only messages, and otherwise a list of updates and commands."""
+    if all(isinstance(item, ToolMessage) for item in items):
+        return items if key is None else {key: items}
+    output: list[Any] = []
+    sends: list[Send] = []
+    for item in items:
+        if isinstance(item, ToolMessage):
+            output.append([item] if key is None else {key: [item]})
+        elif _sends_to_parent(item):
+            # Only one command can leave a subgraph, so parallel hand-offs travel together.
+            sends += item.goto
+            if item.update:
+                warnings.warn(
+                    "A tool's Command sends to the parent graph, so its update is dropped. "
+                    "Put the values in the Send's argument.",
+                    stacklevel=2,
+                )
+        else:
+            output.append(item)
+    return [*output, Command(graph=Command.PARENT, goto=sends)] if sends else output
+
+
+def _sends_to_parent(command: Any) -> bool:
+    return (
+        command.graph == Command.PARENT
+        and isinstance(command.goto, list)
+        and bool(command.goto)
+        and all(isinstance(target, Send) for target in command.goto)
+    )

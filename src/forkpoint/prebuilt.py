@@ -1,0 +1,11 @@
+"""Ready-made nodes and routers for agents that call tools. Needs the `langchain` extra."""
+
+from forkpoint.storage.faults import MissingExtraError
+
+try:
+    from forkpoint.interop.tool_arguments import InjectedState, InjectedStore
+    from forkpoint.interop.tools import ToolNode, tools_condition
+except ModuleNotFoundError as error:
+    raise MissingExtraError.of("forkpoint.prebuilt", "langchain") from error
+
+__all__ = ["InjectedState", "InjectedStore", "ToolNode", "tools_condition"]
