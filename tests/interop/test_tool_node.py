@@ -232,6 +232,17 @@ def test_injection_works_beside_an_explicit_schema(run):
     assert contents(run(ToolNode([search]), asking(call("search", text="x"), user="a"))) == ["a x"]
 
 
+def test_the_runs_store_is_injected_even_when_empty(run, monkeypatch):
+    def remember(fact: str, store: Annotated[Any, InjectedStore()]):
+        """Write to the store."""
+        store.append(fact)
+
+    store = []
+    monkeypatch.setattr("forkpoint.interop.tool_arguments.get_store", lambda: store)
+    run(ToolNode([remember]), asking(call("remember", fact="tea")))
+    assert store == ["tea"]
+
+
 def test_what_cannot_be_injected_is_raised_and_not_blamed_on_the_model(run):
     def recall(store: Annotated[Any, InjectedStore()]):
         """Read the store."""

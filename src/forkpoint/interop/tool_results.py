@@ -2,58 +2,22 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import wraps
 from typing import Any
 
 from langchain_core.messages import RemoveMessage, ToolCall, ToolMessage, convert_to_messages
-from langchain_core.messages.tool import ToolOutputMixin
-from langchain_core.tools import BaseTool
 
 from forkpoint.graph.message import REMOVE_ALL_MESSAGES
 from forkpoint.types import Command, Send
-
-
-@dataclass
-class Commands(ToolOutputMixin):
-    """A tool's commands, and any messages beside them, on their way out of langchain-core."""
-
-    items: list[Any]
-
-
-def keeping_commands(tool: BaseTool) -> BaseTool:
-    """A stand-in for the tool that does not turn a returned `Command` into text.
-
-    langchain-core spares only subclasses of its `ToolOutputMixin`, and `Command` cannot be one
-    while that package is optional. The user's tool is unchanged, and still does the work.
-    """
-
-    @wraps(tool._run)
-    def run(*args: Any, **kwargs: Any) -> Any:
-        return _protected(tool._run(*args, **kwargs))
-
-    @wraps(tool._arun)
-    async def arun(*args: Any, **kwargs: Any) -> Any:
-        return _protected(await tool._arun(*args, **kwargs))
-
-    stand_in = tool.model_copy()
-    vars(stand_in).update(_run=run, _arun=arun)
-    return stand_in
-
-
-def _protected(output: Any) -> Any:
-    items = output if isinstance(output, list) else [output]
-    return Commands(items) if any(isinstance(item, Command) for item in items) else output
 
 
 def checked(output: Any, call: ToolCall, key: str | None) -> list[Any]:
     """One call's messages and commands. `key` is None when the state is a bare message list."""
     if isinstance(output, ToolMessage):
         return [output]
-    items = output.items if isinstance(output, Commands) else output
-    if not isinstance(items, list) or not all(isinstance(i, ToolMessage | Command) for i in items):
+    items = output if isinstance(output, list) else [output]
+    if not all(isinstance(i, ToolMessage | Command) for i in items):
         raise TypeError(
-            f"Tool {call['name']!r} returned a {type(items).__name__} that is not made of "
+            f"Tool {call['name']!r} returned a {type(output).__name__} that is not made of "
             "ToolMessage and Command objects. Return those, or plain content."
         )
     messages = [message for item in items for message in _messages_in(item, call, key)]

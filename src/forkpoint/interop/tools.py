@@ -19,7 +19,7 @@ from forkpoint.interop.tool_errors import (
     policy_for,
     report_bad_arguments,
 )
-from forkpoint.interop.tool_results import checked, keeping_commands, node_output
+from forkpoint.interop.tool_results import checked, node_output
 
 
 class _Job(NamedTuple):
@@ -117,7 +117,7 @@ class ToolNode(Runnable[Any, Any]):
         if call["name"] not in self._arguments:  # It was added to tools_by_name later.
             self._arguments[call["name"]] = ToolArguments(tool)
         call = self._arguments[call["name"]].completed(call, state)
-        return _Job(call, keeping_commands(tool), config)
+        return _Job(call, tool, config)
 
     def _refuse(self, call: ToolCall) -> ToolMessage:
         known = ", ".join(self.tools_by_name) or "none"
