@@ -1,0 +1,32 @@
+"""Turn live values into immutable images, and images into bytes and small edits.
+
+`freeze` and `thaw` are the only steps that know types. `pack`, `diff` and `patch` see plain data,
+so a database can be read and compared without the application's classes. A `Mirror` freezes one
+state key again and again at the cost of what changed.
+"""
+
+from forkpoint.storage.values.classes import Classes
+from forkpoint.storage.values.diffing import diff
+from forkpoint.storage.values.freezing import freeze
+from forkpoint.storage.values.image import Image, equal, pack, unpack
+from forkpoint.storage.values.mirror import DEFAULT_WATCH_LIMIT, Mirror
+from forkpoint.storage.values.patching import patch
+from forkpoint.storage.values.placeholder import Placeholder
+from forkpoint.storage.values.registry import register_type
+from forkpoint.storage.values.thawing import thaw
+
+__all__ = [
+    "DEFAULT_WATCH_LIMIT",
+    "Classes",
+    "Image",
+    "Mirror",
+    "Placeholder",
+    "diff",
+    "equal",
+    "freeze",
+    "pack",
+    "patch",
+    "register_type",
+    "thaw",
+    "unpack",
+]

@@ -1,0 +1,207 @@
+"""Live value to image, reusing whatever an earlier pass made that is still true."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from forkpoint.storage.faults import UnstorableValueError
+from forkpoint.storage.values.cell import Cell, Refusal, next_serial
+from forkpoint.storage.values.containers import split_mapping
+from forkpoint.storage.values.format import MAPPING_KINDS, Kind, Mark
+from forkpoint.storage.values.identity import differing, identical
+from forkpoint.storage.values.image import ATOMS, Image, pack
+from forkpoint.storage.values.placeholder import Placeholder
+from forkpoint.storage.values.registry import splitters
+from forkpoint.storage.values.shapes import splitter_for
+
+MAX_DEPTH = 200
+_STEPS_SHOWN = 24
+_STRINGS = frozenset({str})
+_TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep, or too deep for the stack. Flatten it."
+
+
+def freeze(value: Any, label: str) -> Image:
+    """The image of a value. `label` names the value in the error, should a part be refused."""
+    if type(value) in ATOMS:
+        return value
+    return Freezer({}).run(value, label).image
+
+
+class Freezer:
+    """One pass over a value. `known` holds, by object id, the cells of earlier passes."""
+
+    __slots__ = ("_fresh", "_known", "_open", "_reach", "made")
+
+    def __init__(self, known: Mapping[int, Cell]) -> None:
+        self._known = known
+        self._fresh: dict[int, Cell] = {}
+        self._open: set[int] = set()
+        self._reach = 0  # The deepest level met below the object being frozen.
+        self.made: list[Cell] = []
+        """The new cells below the root, kids before parents."""
+
+    def run(self, value: Any, label: str, prior: Cell | None = None) -> Cell:
+        """Freeze anything but an atom. `prior` is the cell of a value that it may resemble."""
+        try:
+            return self._visit(value, prior, 0)
+        except Refusal as refusal:
+            steps = refusal.steps[::-1]
+            path = "".join(steps[:_STEPS_SHOWN]) + ("..." if len(steps) > _STEPS_SHOWN else "")
+            raise UnstorableValueError(f"{label}{path} {refusal.reason}") from refusal.__cause__
+        except RecursionError:
+            raise UnstorableValueError(f"{label} {_TOO_DEEP}") from None
+
+    def _visit(self, value: Any, prior: Cell | None, depth: int) -> Cell:
+        kind, address = type(value), id(value)
+        if address in self._open:
+            raise Refusal(f"is a {kind.__name__} that contains itself. Refer to it by a key or id.")
+        if depth >= MAX_DEPTH:
+            raise Refusal(_TOO_DEEP)
+        if kind is list:
+            cell = Cell(value)
+            cell.parts, cell.plain, cell.weight = tuple(value), True, 1
+        elif kind is dict:
+            cell = _split_dict(value, prior)
+        elif kind is Placeholder:
+            cell = Cell(value)
+            cell.image = value.image
+            return cell
+        else:
+            cell = (splitters.get(kind) or splitter_for(kind))(value)
+        if prior is not None and not _can_follow(cell, prior, depth):
+            prior = None
+        outer, self._reach = self._reach, depth + (1 if prior is None else prior.height)
+        self._open.add(address)
+        if cell.opaque:
+            self._fill_opaque(cell, depth + 1)
+        else:
+            self._fill(cell, prior, depth + 1)
+        self._open.remove(address)
+        cell.height, cell.serial = self._reach - depth, next_serial()
+        if outer > self._reach:
+            self._reach = outer
+        if cell.size and depth:
+            self._fresh[address] = cell
+            self.made.append(cell)
+        return cell
+
+    def _fill(self, cell: Cell, prior: Cell | None, depth: int) -> None:
+        parts = cell.parts
+        images, kids, size, todo = _start(parts, prior)
+        for at in todo:
+            part, kid = parts[at], kids[at]
+            if kid is not None:
+                size -= kid.size
+                kids[at] = None
+            if type(part) in ATOMS:
+                images[at] = part
+                continue
+            found = self._fresh.get(id(part)) or self._known.get(id(part))
+            if found is None or found.stale or depth + found.height > MAX_DEPTH:
+                try:
+                    found = self._visit(part, found or kid, depth)
+                except Refusal as refusal:
+                    refusal.steps.append(_step(cell, at))
+                    raise
+            elif depth + found.height > self._reach:
+                self._reach = depth + found.height
+            images[at] = found.image
+            if found.size:
+                kids[at] = found
+                size += found.size
+        cell.kids, cell.size = kids, size + cell.weight
+        cell.images = None if cell.unordered else images
+        cell.image = _assemble(cell, images, prior, todo)
+
+    def _fill_opaque(self, cell: Cell, depth: int) -> None:
+        # Its parts are copies made for the occasion, so none of them is worth remembering.
+        aside = Freezer({})
+        aside._open, aside._reach = self._open, self._reach
+        aside._fill(cell, None, depth)
+        self._reach = aside._reach
+        cell.parts, cell.kids, cell.images = (), (), None
+        cell.weight = cell.size = 1
+
+
+def _split_dict(value: dict[Any, Any], prior: Cell | None) -> Cell:
+    copy = value.copy()
+    keys = tuple(copy)
+    if prior is not None and prior.keys is not None and identical(keys, prior.keys):
+        keys = prior.keys
+    elif not _STRINGS.issuperset(map(type, keys)):
+        return split_mapping(value)
+    cell = Cell(value)
+    cell.keys, cell.parts, cell.plain, cell.weight = keys, tuple(copy.values()), True, 1
+    return cell
+
+
+def _can_follow(cell: Cell, prior: Cell, depth: int) -> bool:
+    return (
+        prior.images is not None
+        and not cell.unordered
+        and 2 * len(cell.parts) >= len(prior.parts)
+        and depth + prior.height <= MAX_DEPTH
+    )
+
+
+def _start(
+    parts: tuple[Any, ...], prior: Cell | None
+) -> tuple[list[Image], list[Cell | None], int, list[int]]:
+    """The images, kids and size that can be carried over, and the positions left to freeze."""
+    count = len(parts)
+    if prior is None or prior.images is None:
+        todo = [at for at, part in enumerate(parts) if type(part) not in ATOMS]
+        return list(parts), [None] * count, 0, todo
+    images, kids = prior.images[:count], list(prior.kids)
+    size = prior.size - prior.weight
+    if len(kids) > count:
+        size -= sum(kid.size for kid in kids[count:] if kid)
+        del kids[count:]
+    todo = differing(parts, prior.parts)
+    if prior.stale:
+        todo = sorted({*todo, *[at for at, kid in enumerate(kids) if kid and kid.stale]})
+    if added := count - len(kids):
+        todo += range(len(kids), count)
+        images += [None] * added
+        kids += [None] * added
+    return images, kids, size, todo
+
+
+def _assemble(cell: Cell, images: list[Image], prior: Cell | None, todo: Iterable[int]) -> Image:
+    tag, keys = cell.tag, cell.keys
+    if prior is not None and prior.tag is tag and len(prior.parts) == len(images):
+        if not todo and (keys is prior.keys or keys == prior.keys):
+            return prior.image
+        if tag is None and keys is not None and keys is prior.keys:
+            image = prior.image.copy()
+            for at in todo:
+                image[keys[at]] = images[at]
+            return image
+    if keys is not None:
+        fields = dict(zip(keys, images))  # noqa: B905 - the keyword is slow, and they line up
+        return fields if tag is None else [tag, fields]
+    if cell.unordered:  # Hash order differs between processes, and would spoil diffs.
+        natural = set(map(type, images)) in ({str}, {int})
+        images = sorted(images) if natural else sorted(images, key=pack)
+    return images if tag is None else [tag, *images]
+
+
+def _step(cell: Cell, at: int) -> str:
+    """How Python would spell the way from an object to one of its parts."""
+    if cell.tag is None:
+        return f"[{at}]" if cell.keys is None else _subscript(cell.keys[at])
+    if cell.keys is not None:
+        key = cell.keys[at]
+        if key == Mark.CONTENT:
+            return ".args" if cell.tag.code == Kind.EXCEPTION else ""
+        return "." + (key[1:] if key.startswith(Mark.PREFIXES) else key)
+    if cell.tag.code in MAPPING_KINDS:
+        return _subscript(cell.parts[at - 1]) if at % 2 else "<a key>"
+    if cell.tag.code in (Kind.CUSTOM, Kind.LIBRARY):
+        return "<encoded>" if cell.tag.code == Kind.CUSTOM else "<a part>"
+    return "<an item>" if cell.unordered else f"[{at}]"
+
+
+def _subscript(key: object) -> str:
+    if (type(key) is str and len(key) <= 80) or (type(key) is int and key.bit_length() <= 64):
+        return f"[{key!r}]"
+    return f"[<a {type(key).__name__} key>]"

@@ -1,0 +1,135 @@
+"""Notice an in-place edit to any of many objects, with a few calls that run at C speed.
+
+`gc.get_referents` lists what a batch of containers hold. While that list has the same addresses,
+none of them was edited. Only on a mismatch is each cell asked in turn.
+"""
+
+from collections.abc import Iterable
+from gc import get_referents
+from operator import attrgetter
+from typing import Any
+
+from forkpoint.storage.faults import UnstorableValueError
+from forkpoint.storage.values.cell import Cell, keys_differ
+from forkpoint.storage.values.freezing import freeze
+from forkpoint.storage.values.identity import addresses
+from forkpoint.storage.values.image import equal
+
+_serial, _size, _stale = attrgetter("serial"), attrgetter("size"), attrgetter("stale")
+_FAIR_SHARE = 8  # With fewer containers than this to spend on each kid, favour the newest.
+
+
+class Watch:
+    """A batch of cells, kids before parents. The cells keep every noted address alive."""
+
+    def __init__(self, cells: Iterable[Cell] = ()) -> None:
+        self.cells: list[Cell] = []
+        self.weight = 0
+        self._holders: list[Any] = []
+        self._addresses = bytearray()
+        self._mappings: list[Any] = []
+        self._names: list[Any] = []
+        self._empties: list[Any] = []
+        self._opaque: list[Cell] = []
+        self.add(cells)
+
+    @property
+    def cost(self) -> int:
+        """Roughly the work of one check."""
+        return len(self._addresses) // 8 + len(self._empties) + 64 * len(self._opaque)
+
+    def add(self, cells: Iterable[Cell]) -> None:
+        seen: list[Any] = []
+        holders, empties = self._holders, self._empties
+        for cell in cells:
+            if cell.plain and not cell.holders:
+                cell.prepare_watch()
+            elif cell.opaque:
+                self._opaque.append(cell)
+            self.cells.append(cell)
+            self.weight += cell.weight
+            holders += cell.holders
+            seen += cell.seen
+            empties += cell.empties
+            if cell.mappings:
+                self._mappings += cell.mappings
+                self._names += cell.names
+        if seen:
+            self._addresses += addresses(seen)
+
+    def alarmed(self) -> bool:
+        """Whether any cell may have been edited."""
+        return (
+            any(self._empties)
+            or self._addresses != addresses(get_referents(*self._holders))
+            or keys_differ(self._mappings, self._names)
+            or any(map(was_edited, self._opaque))
+        )
+
+
+def was_edited(cell: Cell) -> bool:
+    """Whether the cell's own object has changed, whatever became of its kids."""
+    if not cell.opaque:
+        return cell.moved()
+    try:
+        return not equal(freeze(cell.obj, ""), cell.image)
+    except UnstorableValueError:
+        return True  # The next capture reports it, with the path.
+
+
+def has_stale_kid(cell: Cell) -> bool:
+    return any(map(_stale, filter(None, cell.kids)))
+
+
+def sweep(cells: Iterable[Cell]) -> bool:
+    """Mark the edited cells and those above them. Kids must come first. True if any is new."""
+    found = False
+    for cell in cells:
+        if not cell.stale and (was_edited(cell) or (cell.kids and has_stale_kid(cell))):
+            cell.stale = found = True
+    return found
+
+
+def below(root: Cell, limit: int | None = None) -> list[Cell] | None:
+    """Each cell under the root once, kids first. None if they weigh more than `limit`."""
+    found: set[Cell] = set()
+    weight = root.weight
+    pending = list(filter(None, root.kids))
+    while pending:
+        cell = pending.pop()
+        if cell not in found:
+            found.add(cell)
+            weight += cell.weight
+            if limit is not None and weight > limit:
+                return None
+            if cell.kids:
+                pending += filter(None, cell.kids)
+    return sorted(found, key=_serial)
+
+
+def likeliest_edited(root: Cell, budget: int) -> list[Cell]:
+    """About `budget` containers from under the root: the shallow, the small and the newest.
+
+    Each comes with the cells that lead to it, so that an edit can be passed up to the root.
+    """
+    chosen: set[Cell] = set()
+    _choose(root, budget, chosen)
+    return sorted(chosen, key=_serial)
+
+
+def _choose(cell: Cell, budget: int, chosen: set[Cell]) -> int:
+    kids = list(dict.fromkeys(filter(None, cell.kids)))
+    fair = len(kids) * _FAIR_SHARE <= budget
+    kids.sort(key=_size if fair else _serial, reverse=not fair)
+    left = budget
+    for rank, kid in enumerate(kids):
+        if left <= 0:
+            break
+        if kid in chosen:
+            continue
+        share = left // (len(kids) - rank) if fair else left if kid.size <= left else left // 2
+        chosen.add(kid)
+        left -= kid.weight
+        if kid.size > kid.weight:
+            left -= _choose(kid, share - kid.weight, chosen)
+    return budget - left
