@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from forkpoint.storage.values.names import loaded_classes, same_module
+from forkpoint.storage.values.names import home, loaded_classes, same_module
 from forkpoint.storage.values.registry import registered_class, registrations
 
 written: dict[str, type] = {}
@@ -28,13 +28,13 @@ class Classes:
         if self._mentioned is None:  # Late, so that forward references can be resolved.
             self._mentioned = _mentioned_classes(self._annotations)
         for cls in self._mentioned.get(qualname, ()):
-            if same_module(module, cls.__module__):
+            if same_module(module, home(cls)):
                 yield cls
         if name in written:
             yield written[name]
         yield from loaded_classes(name)
         for cls in list(registrations):
-            if cls.__qualname__ == qualname and same_module(module, cls.__module__):
+            if cls.__qualname__ == qualname and same_module(module, home(cls)):
                 yield cls
 
 

@@ -5,7 +5,7 @@ were never set, and has a short way back.
 """
 
 import sys
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module
 from typing import Any
 
@@ -23,7 +23,10 @@ _MODULES = {"RemoveMessage": "modifier"} | {
     for chunk in ("", "Chunk")
 }
 
-_new, _set = object.__new__, object.__setattr__
+_new = object.__new__
+
+_Plan = tuple[set[str], list[tuple[str, Any]]]
+"""For messages stored with the same keys: their fields_set, and the empty containers to make."""
 
 
 def is_message_class(cls: type) -> bool:
@@ -48,6 +51,11 @@ class MessageShape(ModelShape):
         self.template = {name: self.constants.get(name) for name in fields}
         self.needed = frozenset(fields.keys() - self.constants.keys() - self.blanks.keys())
         self.ordinary = cls.model_config.get("extra") == "allow" and not self.private
+        self._plan = lru_cache(maxsize=64)(self._make_plan)
+        self._setters = tuple(
+            next(vars(base)[slot] for base in cls.__mro__ if slot in vars(base)).__set__
+            for slot in ("__dict__", FIELDS_SET, EXTRA, PRIVATE)
+        )
 
     def split(self, obj: Any) -> Cell:
         cell, record, given = self.read(obj)
@@ -70,23 +78,31 @@ class MessageShape(ModelShape):
 
     def build_watched(self, stored: dict[str, Any]) -> Cell | None:
         """A new message in a cell that lists its own containers. None if it is an unusual one."""
-        state: dict[str, Any] = self.template | stored
-        given = set(stored)
-        if Mark.UNSET in given:
-            given.difference_update(state.pop(Mark.UNSET).split("\n"), (Mark.UNSET,))
-        if len(state) != len(self.template) or not (self.ordinary and stored.keys() >= self.needed):
+        unset = stored.get(Mark.UNSET)
+        plan = self._plan(unset, *stored)
+        if plan is None:
             return None
+        given, state = plan[0].copy(), self.template | stored
+        if unset is not None:
+            del state[Mark.UNSET]
         extra: dict[str, Any] = {}
-        empties: list[Any] = [extra]
-        for name, factory in self.blanks.items():
-            if name not in stored:
-                state[name] = blank = factory()
-                empties.append(blank)
+        empties = [extra]
+        for name, factory in plan[1]:
+            state[name] = blank = factory()
+            empties.append(blank)
         obj = _new(self.cls)
-        _set(obj, "__dict__", state)
-        _set(obj, FIELDS_SET, given)
-        _set(obj, EXTRA, extra)
-        _set(obj, PRIVATE, None)
+        set_state, set_given, set_extra, set_private = self._setters
+        set_state(obj, state)
+        set_given(obj, given)
+        set_extra(obj, extra)
+        set_private(obj, None)
         cell = Cell(obj)
         cell.holders, cell.empties = (state, obj, given, FENCE), empties
         return cell
+
+    def _make_plan(self, unset: str | None, *keys: str) -> _Plan | None:
+        names = set(keys) if unset is None else set(keys) - {Mark.UNSET}
+        if not (self.ordinary and self.needed <= names <= self.template.keys()):
+            return None
+        blanks = [(name, factory) for name, factory in self.blanks.items() if name not in names]
+        return names.difference((unset or "").split("\n")), blanks

@@ -155,14 +155,20 @@ class Mirror:
             self._drop_stale()
 
     def _sweep_all(self) -> bool:
-        found = self._root is not None and sweep(below(self._root) or ())
-        if found:
-            sweep(self._watch.cells)  # Objects that left the value may hold the same ones.
-        if self._root is not None and not self._root.stale and has_stale_kid(self._root):
-            found = True
-        if found:
-            self._drop_stale()
-        return found
+        """Check every cell of the value, watched or not. True if the root is now stale."""
+        root = self._root
+        if root is None:
+            return False
+        cells = below(root) or []
+        if not sweep(cells) and not has_stale_kid(root):
+            return False
+        self._keep_only(cells)  # Those of dropped objects were not checked.
+        self._drop_stale()
+        return True
+
+    def _keep_only(self, cells: list[Cell]) -> None:
+        self._known = {id(cell.obj): cell for cell in cells}
+        self._litter = 0
 
     def _drop_stale(self) -> None:
         self._watch = Watch(cell for cell in self._watch.cells if not cell.stale)
@@ -205,12 +211,12 @@ class Mirror:
         """Choose afresh what to watch. Unless all the `cells` are given, forget dropped ones."""
         limit = self.limit
         if cells is None and (cells := below(root, limit)) is not None:
-            self._known, self._litter = {id(cell.obj): cell for cell in cells}, 0
+            self._keep_only(cells)
         self._partial = cells is None
         if cells is None:
             cells = likeliest_edited(root, (limit or 0) * 3 // 4)
             if self._litter >= _LITTER_STEPS:
-                self._known, self._litter = {id(cell.obj): cell for cell in below(root) or ()}, 0
+                self._keep_only(below(root) or [])
         self._watch = watch = Watch(cell for cell in cells if not cell.stale)
         self._max_cost = 3 * watch.cost + 512
         if limit is not None:

@@ -39,8 +39,14 @@ def _stored_module(module: str) -> str:
     return _SCRIPT + stem if stem else "__main__"
 
 
+def home(cls: type) -> str:
+    """The module that defines a class. RootModel[int] claims the module that first used it."""
+    origin: type = vars(cls).get("__pydantic_generic_metadata__", {}).get("origin") or cls
+    return origin.__module__
+
+
 def natural_name(cls: type) -> str:
-    return f"{_stored_module(cls.__module__)}:{cls.__qualname__}"
+    return f"{_stored_module(home(cls))}:{cls.__qualname__}"
 
 
 def same_module(stored: str, module: str) -> bool:
@@ -66,7 +72,7 @@ def _attribute(module: str, qualname: str) -> type | None:
 
 def is_reachable(cls: type) -> bool:
     """Whether the class is its module's attribute, under its own name."""
-    return _attribute(cls.__module__, cls.__qualname__) is cls
+    return _attribute(home(cls), cls.__qualname__) is cls
 
 
 def _modules(stored: str) -> Iterator[str]:

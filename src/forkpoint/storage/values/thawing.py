@@ -78,8 +78,8 @@ class Thawer:
         if type(image) is not list:
             raise damaged("it has a tag out of place")
         tag = image[0] if image and type(image[0]) is TAG_TYPE else None
-        if tag in self._shapes:
-            return self._message(image, self._shapes[tag])
+        if tag is not None and (shape := self._shapes.get(tag)):
+            return self._message(image, shape)
         items = image.copy() if tag is None else image[1:]
         unbuilt = self._unbuilt
         for at, item in enumerate(items):

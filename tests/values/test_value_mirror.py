@@ -1,0 +1,290 @@
+"""A mirror gives the same image as freezing from scratch, whatever was edited in place."""
+
+import copy
+import dataclasses
+import gc
+import random
+import threading
+import weakref
+from collections import OrderedDict, defaultdict, deque
+from typing import Any
+
+import numpy as np
+import pydantic
+import pytest
+from langchain_core.messages import AIMessage
+
+from forkpoint.storage.faults import UnstorableValueError
+from forkpoint.storage.values import DEFAULT_WATCH_LIMIT, Classes, Mirror, freeze, pack, thaw
+
+
+@dataclasses.dataclass
+class Box:
+    content: Any
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    content: Any
+
+
+class Model(pydantic.BaseModel, extra="allow"):
+    content: Any = None
+    _hits: int = 0
+
+
+class Bag(dict):
+    pass
+
+
+def exact(value):
+    return pack(freeze(value, "value"))
+
+
+def chat(count):
+    return [AIMessage(f"text {n}", id=str(n)) for n in range(count)]
+
+
+def rename(mapping, old, new):
+    mapping[new] = mapping.pop(old)
+
+
+EDITS = {
+    "1 to True": ([1], lambda v: v.__setitem__(0, True)),
+    "0.0 to -0.0": ({"a": 0.0}, lambda v: v.update(a=-0.0)),
+    "move to the next list": ([[1, 2], [3]], lambda v: v[1].append(v[0].pop(0))),
+    "move to the list before": ([[1], [2, 3]], lambda v: v[0].insert(0, v[1].pop())),
+    "rename a key": ({"a": 1}, lambda v: rename(v, "a", "b")),
+    "reorder keys": ({"a": None, "b": None}, lambda v: rename(v, "a", "a")),
+    "key 1 to True": ({1: 0}, lambda v: rename(v, 1, True)),
+    "fill an empty list": ([], lambda v: v.append(None)),
+    "inside a tuple": (([],), lambda v: v[0].append(1)),
+    "set": ({1}, lambda v: v.add(2)),
+    "deque": (deque([1, 2]), lambda v: v.rotate()),
+    "move_to_end": (OrderedDict(a=0, b=0), lambda v: v.move_to_end("a")),
+    "factory": (defaultdict(list), lambda v: setattr(v, "default_factory", set)),
+    "bytearray": (bytearray(b"a"), lambda v: v.append(1)),
+    "array": (np.zeros(3), lambda v: v.fill(1)),
+    "field": (Box(1), lambda v: setattr(v, "content", 2)),
+    "new attribute": (Box(1), lambda v: setattr(v, "note", 2)),
+    "new __dict__": (Box(1), lambda v: setattr(v, "__dict__", {"content": 2})),
+    "slot": (Slotted(1), lambda v: setattr(v, "content", 2)),
+    "subclass key": (Bag(a=1), lambda v: rename(v, "a", "b")),
+    "fields_set": (Model(), lambda v: setattr(v, "content", None)),
+    "extra": (Model(), lambda v: setattr(v, "more", 1)),
+    "private": (Model(), lambda v: setattr(v, "_hits", 1)),
+    "message text": (AIMessage("a"), lambda v: setattr(v, "content", "b")),
+    "message default": (AIMessage("a"), lambda v: v.additional_kwargs.update(a=1)),
+    "message extra": (AIMessage("a"), lambda v: setattr(v, "more", 1)),
+    "message block": (AIMessage([{"a": [1]}]), lambda v: v.content[0]["a"].append(2)),
+    "message block key": (AIMessage([{"a": 1}]), lambda v: rename(v.content[0], "a", "b")),
+}
+
+
+@pytest.mark.parametrize("loaded", [False, True], ids=["captured", "loaded"])
+@pytest.mark.parametrize("nested", [False, True], ids=["root", "nested"])
+@pytest.mark.parametrize("name", EDITS)
+def test_an_edit_is_seen_in_its_step(name, nested, loaded):
+    item, edit = copy.deepcopy(EDITS[name])
+    value = [*chat(20), {"item": item}] if nested else item
+    mirror = Mirror("value", DEFAULT_WATCH_LIMIT)
+    if loaded:
+        value = mirror.load(freeze(value, "value"), Classes())
+    before = mirror.capture(value)
+    assert not mirror.edited()
+    edit(value[-1]["item"] if nested else value)
+    assert pack(mirror.peek([value], "write")) == exact([value])
+    assert mirror.edited()
+    assert mirror.image is before
+    after = mirror.capture(value)
+    assert pack(after) == exact(value) != pack(before)
+    assert not mirror.edited()
+    assert mirror.capture(value) is after
+
+
+def containers(value):
+    """Every editable container in a value, parents first."""
+    if isinstance(value, Box | Model | AIMessage):
+        yield value
+        inside = vars(value).values()
+    elif isinstance(value, list | dict | tuple):
+        yield from () if isinstance(value, tuple) else [value]
+        inside = value.values() if isinstance(value, dict) else value
+    else:
+        return
+    for item in inside:
+        yield from containers(item)
+
+
+def something(rng, depth=0):
+    if depth > 2 or rng.random() < 0.3:
+        return rng.choice([None, 1, True, 1.0, "a"])
+    a, b = something(rng, depth + 1), something(rng, depth + 1)
+    message = AIMessage("m", id="m", additional_kwargs={"a": a})
+    return rng.choice([[], {}, [a, b], {"a": a, "b": b}, (a, b), Box(a), Model(content=a), message])
+
+
+def edit_at_random(rng, value, removed):
+    """Edit the value, or something that once was in it. Old objects come back and get shared."""
+    everything = [*containers(value), *containers(tuple(removed[-4:]))]
+    target, item = rng.choice(everything), something(rng)
+    old = rng.choice(everything)
+    inside = list(containers(old))
+    if rng.random() < 0.3 and len(inside) < 8 and not any(each is target for each in inside):
+        item = old
+    if isinstance(target, list):
+        if target and rng.random() < 0.4:
+            removed.append(target.pop(rng.randrange(len(target))))
+        else:
+            target.insert(rng.randint(0, len(target)), item)
+    elif isinstance(target, dict):
+        key = rng.choice(["a", "b", "c", 1])
+        removed.append(target.pop(key, None))
+        if rng.random() < 0.7:
+            target[key] = item
+    else:
+        removed.append(target.content)
+        target.content = item
+
+
+@pytest.mark.parametrize("limit", [None, 0, 25])
+@pytest.mark.parametrize("seed", range(15))
+def test_random_edits_match_freezing_from_scratch(seed, limit):
+    rng, mirror, removed = random.Random(seed), Mirror("value", limit), []
+    value = mirror.load(freeze([something(rng) for _ in range(5)], "value"), Classes())
+    history = []
+    for _ in range(80):
+        before = exact(value)
+        for _ in range(rng.randrange(3)):
+            edit_at_random(rng, value, removed)
+        if limit is None:
+            assert mirror.edited() == (exact(value) != before)
+            assert pack(mirror.peek(removed[-4:], "write")) == exact(removed[-4:])
+        value = rng.choice([value, value, [*value, something(rng)], value[1:]])
+        image = mirror.capture(value)
+        if limit is not None and len(list(containers(value))) * 2 > limit:
+            assert mirror.audit(value) == (pack(image) != exact(value))
+            image = mirror.capture(value)
+        assert pack(image) == exact(value)
+        history.append((image, pack(image)))
+    assert all(pack(image) == packed for image, packed in history)
+
+
+def test_unchanged_parts_keep_their_images():
+    mirror, value = Mirror("value", None), {"log": chat(200), "n": [1]}
+    old = mirror.capture(value)
+    value["log"][5].content = "edited"
+    new = mirror.capture(value | {"log": value["log"][1:]})
+    assert new["n"] is old["n"]
+    assert [a is b for a, b in zip(old["log"][1:], new["log"], strict=True)].count(False) == 1
+
+
+@pytest.mark.parametrize("value", [10**30, "text", float("nan"), (1, 2), [[1]], np.zeros(2)])
+def test_an_edit_that_changes_nothing_keeps_the_image(value):
+    mirror, holder = Mirror("value", None), [value]
+    image = mirror.capture(holder)
+    holder[0] = thaw(freeze(value, "value"), Classes())
+    assert not mirror.edited()
+    assert mirror.capture(holder) is image
+
+
+def test_atoms_of_equal_value_and_another_type_are_changes():
+    mirror = Mirror("value", None)
+    values = [1, True, 1.0, 0.0, -0.0, [0], None]
+    assert [repr(mirror.capture(value)) for value in values] == list(map(repr, values))
+
+
+def test_a_refused_capture_leaves_the_mirror_usable():
+    mirror, value = Mirror("state['a']", None), [[1], [2]]
+    image = mirror.capture(value)
+    value[0].append(3)
+    value[1].append(threading.Lock())
+    with pytest.raises(UnstorableValueError, match=r"state\['a'\]\[1\]\[1\]"):
+        mirror.capture(value)
+    assert mirror.image is image
+    assert mirror.edited()
+    value[1].pop()
+    assert mirror.capture(value) == [[1, 3], [2]]
+
+
+def grown(count):
+    mirror, value = Mirror("value", DEFAULT_WATCH_LIMIT), []
+    for message in chat(count):
+        value = [*value, message]
+        mirror.capture(value)
+    return mirror, value
+
+
+def test_every_message_is_watched_up_to_the_limit():
+    mirror, value = grown(235)
+    for message in value[::13]:
+        message.tool_calls.append({})
+        assert mirror.edited()
+        assert pack(mirror.capture(value)) == exact(value)
+
+
+def test_past_the_limit_only_old_items_wait_for_the_audit():
+    mirror, value = grown(600)
+    value[-1].content = "new"
+    del value[300]
+    assert pack(mirror.capture(value)) == exact(value)
+    assert not mirror.audit(value)
+    value[3].content = "old"
+    assert pack(mirror.capture(value)) != exact(value)
+    assert mirror.audit(value)
+    assert pack(mirror.capture(value)) == exact(value)
+
+
+def test_past_the_limit_shallow_containers_stay_watched():
+    value = {"settings": {"tags": []}, "log": [{"n": [n]} for n in range(2000)]}
+    mirror = Mirror("value", DEFAULT_WATCH_LIMIT)
+    mirror.capture(value)
+    for items in (value["settings"]["tags"], value["log"]):
+        items.append(1)
+        assert pack(mirror.capture(value)) == exact(value)
+
+
+def test_past_the_limit_an_old_item_that_is_returned_is_checked():
+    mirror, value = grown(600)
+    value[3].content = value[4].content = "old"
+    mirror.distrust(value[3:5])
+    assert pack(mirror.peek(value[3:5], "write")) == exact(value[3:5])
+    assert pack(mirror.capture(list(value))) == exact(value)
+
+
+def test_a_value_that_shrinks_is_exact_again():
+    mirror, value = grown(600)
+    value[3].content = "missed"
+    value = value[:10]
+    assert pack(mirror.capture(value)) == exact(value)
+    value[4].content = "seen"
+    assert mirror.edited()
+
+
+@pytest.mark.parametrize("limit", [None, 20])
+def test_dropped_objects_are_let_go(limit):
+    mirror, value, dropped = Mirror("value", limit), [Box(n) for n in range(50)], []
+    for n in range(500):
+        dropped.append(weakref.ref(value[0]))
+        value = [*value[1:], Box(n)]
+        mirror.capture(value)
+    gc.collect()
+    assert sum(ref() is not None for ref in dropped) <= 40
+
+
+def test_peeking_while_another_thread_edits():
+    mirror, value = Mirror("value", None), {"log": [], "index": {}, "box": Box(0)}
+    mirror.capture(value)
+
+    def meddle():
+        for n in range(50_000):
+            value["index"][str(n % 300)] = value["box"].content = [n]
+            value["index"].pop(str((n + 150) % 300), None)
+            value["log"][:] = [n] * (n % 200)
+
+    thread = threading.Thread(target=meddle)
+    thread.start()
+    while thread.is_alive():
+        mirror.peek([value], "write")
+        mirror.capture(value)
+    assert pack(mirror.capture(value)) == exact(value)
