@@ -10,7 +10,7 @@ __all__ = ["AsyncSqliteSaver"]
 class AsyncSqliteSaver(SqliteSaver):
     """SqliteSaver, except that `setup` is awaited."""
 
-    async def setup(self) -> None:  # type: ignore[override]
+    async def setup(self) -> None:
         import asyncio  # Here, so that importing a saver never loads it.
 
         if self.store.blocking:

@@ -7,7 +7,6 @@ from forkpoint.storage.faults import StorageError
 _INSTEAD = {
     "serde": "forkpoint has its own value codec; register your own types with it instead",
     "pipe": "a step already costs one round trip; leave the argument out",
-    "pipeline": "a step already costs one round trip; leave the argument out",
     "factory": "use SqliteSaver to keep threads in a file",
 }
 
@@ -15,7 +14,7 @@ _INSTEAD = {
 def refuse_unsupported(saver: object, **arguments: object) -> None:
     """Raise for any of LangGraph's saver arguments that is set and has no meaning here."""
     for name, value in arguments.items():
-        if value is not None and value is not False:
+        if value is not None:
             raise TypeError(f"{type(saver).__name__} does not support {name}=: {_INSTEAD[name]}.")
 
 

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from forkpoint.storage.stores import routines
+
 
 class Migration(NamedTuple):
     """What takes a database from one format version to the next. Never edit a released one."""
@@ -15,7 +17,7 @@ class Migration(NamedTuple):
     postgres_only: tuple[str, ...] = ()
 
 
-FORMAT_TABLE = "CREATE TABLE IF NOT EXISTS {schema}forkpoint_format (version INTEGER NOT NULL)"
+FORMAT_TABLE = "CREATE TABLE IF NOT EXISTS {schema}forkpoint_format (version INTEGER PRIMARY KEY)"
 STORED_VERSION = "SELECT coalesce(max(version), 0) FROM {schema}forkpoint_format"
 NOTE_VERSION = "INSERT INTO {schema}forkpoint_format (version) VALUES ({version})"
 
@@ -38,6 +40,7 @@ _THREADS = """CREATE TABLE {schema}forkpoint_threads (
 # It covers no column that an ordinary step changes, so such a step touches no thread index.
 _LISTING = "CREATE INDEX forkpoint_listing ON {schema}forkpoint_threads (status, updated_at)"
 
+# In SQLite this keeps its rowid: WITHOUT ROWID spills 1 kB rows into mostly empty overflow pages.
 _RECORDS = """CREATE TABLE {schema}forkpoint_records (
     thread BIGINT NOT NULL,
     lane BIGINT NOT NULL,
@@ -46,6 +49,6 @@ _RECORDS = """CREATE TABLE {schema}forkpoint_records (
     CONSTRAINT forkpoint_address PRIMARY KEY (thread, lane, pos)
 )"""
 
-MIGRATIONS = (Migration((_THREADS, _LISTING, _RECORDS)),)
+MIGRATIONS = (Migration((_THREADS, _LISTING, _RECORDS), routines.VERSION_1),)
 
 FORMAT_VERSION = len(MIGRATIONS)

@@ -29,6 +29,7 @@ Row = tuple[Any, ...]
 Values = Mapping[str, object]
 
 _STATUSES: tuple[Status, ...] = get_args(Status)
+_ALWAYS_SHRINK = 2**20  # Bytes.
 
 THREAD_COLUMNS = (
     "thread_id, root, status, node, error, updated_at, CASE WHEN expires_at > {now} THEN lease END"
@@ -73,6 +74,8 @@ class Dialect(ABC):
     blocking = True
     shared = True
     connections = 1
+    removed = 0
+    """About how many bytes it has deleted since space was last reclaimed."""
 
     @abstractmethod
     def version(self) -> int:
@@ -100,6 +103,10 @@ class Dialect(ABC):
 
     @abstractmethod
     def read(self, thread_id: str, spans: Sequence[Span]) -> list[list[Record]]: ...
+
+    @abstractmethod
+    def size(self) -> int:
+        """The bytes on disk that `reclaim` would have to go through."""
 
     @abstractmethod
     def reclaim(self) -> None: ...
@@ -179,9 +186,16 @@ class SqlStore(Store):
             self._stored_version()  # A newer forkpoint may have got there first.
 
     def reclaim(self) -> None:
-        if self._has_tables():
-            self.setup()
-            self._dialect.reclaim()
+        if not self._has_tables():
+            return
+        self.setup()
+        # Shrinking rewrites all that is left, so small deletions from a big database add up
+        # first. Meanwhile new records reuse their space.
+        size = self._dialect.size()
+        if size > _ALWAYS_SHRINK and 0 < self._dialect.removed < size / 10:
+            return
+        self._dialect.reclaim()
+        self._dialect.removed = 0
 
     def close(self) -> None:
         self._closed, self._current = True, False

@@ -21,16 +21,19 @@ T = TypeVar("T")
 Work = Callable[[sqlite3.Cursor], T]
 
 PAGE_SIZE = 4096
-LOG_LIMIT = 2**21
+LOG_LIMIT = 2**20  # Bytes. A small log is soon reused, and overwriting flushes faster than growing.
 
 
 def transact(cursor: sqlite3.Cursor, begin: str, work: Work[T]) -> T:
+    began = False
     try:
         cursor.execute(begin)
+        began = True
         result = work(cursor)
         cursor.execute("COMMIT")
-    except BaseException:
-        if cursor.connection.in_transaction:
+    except BaseException as error:
+        # If SQLite refused to begin, an open transaction is the user's.
+        if cursor.connection.in_transaction and (began or not isinstance(error, sqlite3.Error)):
             cursor.execute("ROLLBACK")
         raise
     return result
@@ -108,6 +111,10 @@ class FileHandle(Handle, ForkAware):
     def write(self, work: Work[T]) -> T:
         with self._write_lock:
             try:
+                if self._writer is None:
+                    # Connections share what they learn, such as that the files were read-only.
+                    with self._read_lock:
+                        self._close_reader()
                 writer = self._writer or self._open_writer()
                 if self._log_size() > LOG_LIMIT:
                     self._checkpoint(writer)

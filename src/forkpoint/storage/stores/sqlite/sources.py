@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any, TypeVar
 
+from forkpoint.storage.faults import StorageError
 from forkpoint.storage.stores.sqlite.diagnosis import diagnose
 from forkpoint.storage.stores.sqlite.handles import ConnectionHandle, FileHandle, Handle
 
@@ -46,9 +47,9 @@ def _path_of(source: object) -> str | None:
 
 
 def _checked_path(text: str) -> str | None:
-    if not text or "\0" in text or re.match(r"file:|[\w+]{2,}://", text):
+    if not text or "\0" in text or re.search(r"^file:|\w\w://|(^|\s)password\s*=", text):
         # The text is not repeated, since a URL may hold a password.
-        raise ValueError(
+        raise StorageError(
             "A SQLite database is named by the path of its file or by ':memory:', "
             "not by a URL, an empty string or text with a NUL."
         )

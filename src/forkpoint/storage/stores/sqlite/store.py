@@ -35,6 +35,8 @@ _SUMMARIZE = (
 _INSERT = "INSERT INTO forkpoint_records (thread, lane, pos, data) VALUES (?, ?, ?, ?)"
 _IN_SPAN = "FROM forkpoint_records WHERE thread = ? AND lane = ? AND pos BETWEEN ? AND ?"
 _ERASE = f"DELETE {_IN_SPAN}"
+_WEIGH = f"SELECT total(length(data) + 40) {_IN_SPAN}"
+_WEIGH_THREAD = "SELECT 200 + total(length(data) + 40) FROM forkpoint_records WHERE thread = ?"
 _READ = f"SELECT lane, pos, CAST(data AS BLOB) {_IN_SPAN} ORDER BY pos DESC LIMIT ?"
 
 
@@ -103,12 +105,13 @@ class _Sqlite(Dialect):
         return self._handle.write(extend)
 
     def commit(self, commits: Sequence[Commit]) -> list[bool]:
-        return self._handle.write(lambda cursor: [_apply(cursor, commit) for commit in commits])
+        return self._handle.write(lambda cursor: [self._apply(cursor, each) for each in commits])
 
     def delete(self, thread_id: str, lease: str) -> bool:
         def remove(cursor: Cursor) -> bool:
             held = cursor.execute(_HELD, (thread_id, lease)).fetchall()
             for key, _ in held:
+                self.removed += int(cursor.execute(_WEIGH_THREAD, (key,)).fetchall()[0][0])
                 cursor.execute("DELETE FROM forkpoint_records WHERE thread = ?", (key,))
                 cursor.execute("DELETE FROM forkpoint_threads WHERE id = ?", (key,))
             return bool(held)
@@ -127,11 +130,36 @@ class _Sqlite(Dialect):
 
         return self._handle.read(fetch)
 
+    def size(self) -> int:
+        pragmas = "pragma_page_size, pragma_page_count, pragma_freelist_count"
+        [(page, pages, free)] = self.select(f"SELECT * FROM {pragmas}", {})
+        if self.removed:  # Free pages also count what other processes deleted.
+            self.removed = max(self.removed, page * free)
+        return int(page * pages)
+
     def reclaim(self) -> None:
         self._handle.vacuum()
 
     def close(self) -> None:
         self._handle.close()
+
+    def _apply(self, cursor: Cursor, commit: Commit) -> bool:
+        thread_id, lease, number, root, records, summary, erase, release = commit
+        held = cursor.execute(_HELD, (thread_id, lease)).fetchall()
+        if not held:
+            return False
+        key, applied = held[0]
+        if number <= applied:
+            return True
+        cursor.execute(_ADVANCE, (root, number, None if release else lease, key))
+        if summary is not None:
+            cursor.execute(_SUMMARIZE, (*summary, time.time(), key))
+        for span in erase:
+            self.removed += int(cursor.execute(_WEIGH, (key, *span[:3])).fetchall()[0][0])
+            cursor.execute(_ERASE, (key, *span[:3]))
+        if records:
+            cursor.executemany(_INSERT, [(key, *record) for record in records])
+        return True
 
 
 @lru_cache(maxsize=128)
@@ -160,21 +188,3 @@ def _migrate(cursor: Cursor) -> None:
     for version, migration in enumerate(schema.MIGRATIONS[stored:], stored + 1):
         for statement in (*migration.statements, schema.NOTE_VERSION):
             cursor.execute(statement.format(**_WORDS, version=version))
-
-
-def _apply(cursor: Cursor, commit: Commit) -> bool:
-    thread_id, lease, number, root, records, summary, erase, release = commit
-    held = cursor.execute(_HELD, (thread_id, lease)).fetchall()
-    if not held:
-        return False
-    key, applied = held[0]
-    if number <= applied:
-        return True
-    cursor.execute(_ADVANCE, (root, number, None if release else lease, key))
-    if summary is not None:
-        cursor.execute(_SUMMARIZE, (*summary, time.time(), key))
-    if erase:
-        cursor.executemany(_ERASE, [(key, *span[:3]) for span in erase])
-    if records:
-        cursor.executemany(_INSERT, [(key, *record) for record in records])
-    return True

@@ -1,0 +1,8 @@
+"""The PostgreSQL dialect of the SQL store. Only this package imports psycopg."""
+
+from forkpoint.storage.faults import MissingExtraError
+
+try:
+    import psycopg  # noqa: F401
+except ImportError as error:
+    raise MissingExtraError.of("PostgreSQL", "postgres") from error

@@ -1,0 +1,102 @@
+"""One statement and its answer, sent through psycopg's libpq wrapper.
+
+Working below cursors means that a user's connection behaves the same whatever its autocommit
+mode, row factory and adapters, and that none of them is changed. Outside a transaction the
+server commits each request by itself.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from struct import Struct
+from typing import Any, NamedTuple
+
+from psycopg import errors, generators, pq
+from psycopg.abc import PQGen
+from psycopg.pq.abc import PGconn, PGresult
+
+from forkpoint.storage.stores.sql import Row
+
+_BOOL, _BYTEA, _INT8, _INT4, _TEXT, _FLOAT8 = 16, 17, 20, 23, 25, 701
+_ARRAY_OF = {_BYTEA: 1001, _TEXT: 1009, _INT8: 1016}
+
+_int4, _int8, _float8 = Struct("!i"), Struct("!q"), Struct("!d")
+_array_header = Struct("!iiiii")
+_sized_int8 = Struct("!iq").pack
+
+_DECODERS: dict[int, Callable[[bytes], Any]] = {
+    _BOOL: lambda raw: raw == b"\1",
+    _BYTEA: bytes,
+    _INT4: lambda raw: _int4.unpack(raw)[0],
+    _INT8: lambda raw: _int8.unpack(raw)[0],
+    _FLOAT8: lambda raw: _float8.unpack(raw)[0],
+}
+
+
+class Request(NamedTuple):
+    statement: str
+    values: Sequence[object] | None = None
+    """For $1, $2 and so on; a list is an array. None makes it a script, which returns no rows."""
+    harmless: bool = False
+    """True if it may run inside a transaction of the user's."""
+
+
+def exchange(pgconn: PGconn, encoding: str, request: Request) -> PQGen[list[Row]]:
+    """A generator for the `wait` method of a sync or an async connection."""
+    if encoding == "ascii":  # SQL_ASCII: the server passes bytes through.
+        encoding = "utf-8"
+    statement = request.statement.encode(encoding)
+    if request.values is None:
+        pgconn.send_query(statement)
+    else:
+        encoded = [_encode(value, encoding) for value in request.values]
+        pgconn.send_query_params(
+            statement,
+            [raw for _, raw in encoded],
+            [oid for oid, _ in encoded],
+            [pq.Format.BINARY] * len(encoded),
+            pq.Format.BINARY,
+        )
+    results = yield from generators.execute(pgconn)
+    for result in results:
+        if result.status == pq.ExecStatus.FATAL_ERROR:
+            raise errors.error_from_result(result, encoding)
+    return [] if request.values is None else _rows(results[-1], encoding)
+
+
+def _encode(value: Any, encoding: str) -> tuple[int, bytes | None]:
+    if value is None:
+        return 0, None
+    if isinstance(value, str):
+        return _TEXT, value.encode(encoding)
+    if isinstance(value, bool):
+        return _BOOL, b"\1" if value else b"\0"
+    if isinstance(value, int):
+        return _INT8, _int8.pack(value)
+    if isinstance(value, float):
+        return _FLOAT8, _float8.pack(value)
+    if isinstance(value, list):
+        return _array(value, encoding) if value else (0, None)
+    return _BYTEA, value
+
+
+def _array(items: list[Any], encoding: str) -> tuple[int, bytes]:
+    if isinstance(items[0], int):
+        oid, parts = _INT8, [_sized_int8(8, item) for item in items]
+    else:
+        oid = _TEXT if isinstance(items[0], str) else _BYTEA
+        raws = [item.encode(encoding) for item in items] if oid == _TEXT else items
+        parts = [part for raw in raws for part in (_int4.pack(len(raw)), raw)]
+    return _ARRAY_OF[oid], b"".join([_array_header.pack(1, 0, oid, len(items), 1), *parts])
+
+
+def _rows(result: PGresult, encoding: str) -> list[Row]:
+    def text(raw: bytes) -> str:
+        return raw.decode(encoding)
+
+    columns = []
+    for column in range(result.nfields):
+        decode = _DECODERS.get(result.ftype(column), text)
+        raws = [result.get_value(row, column) for row in range(result.ntuples)]
+        columns.append([None if raw is None else decode(raw) for raw in raws])
+    return list(zip(*columns, strict=True))
