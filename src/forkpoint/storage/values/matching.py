@@ -13,6 +13,7 @@ Run = tuple[int, int, int]
 _ANCHOR = 24  # The shortest stretch of text that is worth a run.
 _NEARBY = 4096
 _FULL_SCANS = 256
+_MANY_RUNS, _DENSE_SPAN = 2048, 128
 _OCCURRENCES = 32
 _LOOKAHEAD = 64
 _RUN_BYTES = 8
@@ -69,6 +70,8 @@ def text_runs(old: AnyStr, new: AnyStr) -> list[Run]:
         runs.append((at - back, source - back, back + count))
         shift = source - at
         done = at = at + count
+        if len(runs) > _MANY_RUNS and done < len(runs) * _DENSE_SPAN:
+            break  # Edits this dense take far longer to list than the rest takes to write.
     if (tail := backward(old, len(old), new, len(new), len(new) - done)) >= _ANCHOR:
         runs.append((len(new) - tail, len(old) - tail, tail))
     return runs

@@ -106,6 +106,8 @@ class Mirror:
         with self._lock:
             if not checked:
                 self._check()
+            elif self._root is not None and self._root.obj is value and not self._root.stale:
+                return self._current
             return Freezer(self._known).run(value, label, self._root).image
 
     def edited(self) -> bool:
@@ -123,7 +125,7 @@ class Mirror:
             return False
         with self._lock:
             self._check()
-            return self._sweep_all() and self._differs(value)
+            return self._sweep_all() and (type(value) in ATOMS or self._differs(value))
 
     def distrust(self, write: Any) -> None:
         """Look for edits in old items that a node returned, even if the limit hides them."""
@@ -137,6 +139,7 @@ class Mirror:
             # An item that is itself past the limit would cost a full check at every step.
             most = max(self.limit or 0, DEFAULT_WATCH_LIMIT)
             if any(sweep([*(below(cell, most) or ()), cell]) for cell in cells):
+                self._drop_stale()
                 self._sweep_all()
 
     def _holds(self, value: Any) -> bool:
@@ -145,9 +148,10 @@ class Mirror:
 
     def _differs(self, value: Any) -> bool:
         try:
-            return not equal(self.peek(value, self.label, checked=True), self._current)
+            now = Freezer(self._known).run(value, self.label, self._root).image
         except UnstorableValueError:
             return True
+        return not equal(now, self._current)
 
     def _check(self) -> None:
         if self._watch.cells and self._watch.alarmed():
@@ -155,13 +159,15 @@ class Mirror:
             self._drop_stale()
 
     def _sweep_all(self) -> bool:
-        """Check every cell of the value, watched or not. True if the root is now stale."""
+        """Check the cells that the watch leaves out. True if the value may have been edited."""
         root = self._root
         if root is None:
             return False
         cells = below(root) or []
-        if not sweep(cells) and not has_stale_kid(root):
+        unwatched = Watch(set(cells).difference(self._watch.cells))
+        if not unwatched.alarmed() and not any(cell.stale for cell in cells):
             return False
+        sweep(cells)
         self._keep_only(cells)  # Those of dropped objects were not checked.
         self._drop_stale()
         return True
@@ -205,6 +211,7 @@ class Mirror:
         ):
             self._rewatch(root)
             if was_partial and not self._partial:
+                self._check()
                 self._sweep_all()
 
     def _rewatch(self, root: Cell, cells: list[Cell] | None = None) -> None:

@@ -77,7 +77,7 @@ class Thawer:
             return fields
         if type(image) is not list:
             raise damaged("it has a tag out of place")
-        tag = image[0] if image and type(image[0]) is TAG_TYPE else None
+        tag: Any = image[0] if image and type(image[0]) is TAG_TYPE else None
         if tag is not None and (shape := self._shapes.get(tag)):
             return self._message(image, shape)
         items = image.copy() if tag is None else image[1:]
