@@ -78,7 +78,9 @@ class Runtime(Generic[ContextT]):
     def merge(self, other: Runtime[ContextT]) -> Runtime[ContextT]:
         """This runtime, with whatever `other` sets."""
         values = {field.name: getattr(other, field.name) for field in fields(other)}
-        return self.override(**{k: v for k, v in values.items() if v is not None and v is not _ignore})
+        return self.override(
+            **{k: v for k, v in values.items() if v is not None and v is not _ignore}
+        )
 
     def override(self, **overrides: Any) -> Runtime[ContextT]:
         return replace(self, **overrides)

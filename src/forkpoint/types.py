@@ -79,7 +79,9 @@ class TimeoutPolicy:
         limits = {}
         for name in ("run_timeout", "idle_timeout"):
             if (limit := getattr(policy, name)) is not None:
-                limits[name] = limit.total_seconds() if isinstance(limit, timedelta) else float(limit)
+                limits[name] = (
+                    limit.total_seconds() if isinstance(limit, timedelta) else float(limit)
+                )
                 if not limits[name] > 0:
                     raise ValueError(f"{name} must be above 0 seconds; use None for no limit.")
         return cls(**limits, refresh_on=policy.refresh_on) if limits else None
@@ -127,13 +129,17 @@ class Command(Generic[N]):
         vars(self).update(graph=graph, update=update, resume=resume if answers else None, goto=goto)
         if answers:
             vars(self)["_answers"] = True  # None is an answer too.
-        if len(Command.__bases__) == 1 and (tools := sys.modules.get("langchain_core.messages.tool")):
+        if len(Command.__bases__) == 1 and (
+            tools := sys.modules.get("langchain_core.messages.tool")
+        ):
             # A LangChain tool passes its result through only if it has this base class, and
             # importing it up front would slow down every program that has no tools.
             Command.__bases__ = (*Command.__bases__[:1], tools.ToolOutputMixin)
 
     def __repr__(self) -> str:
-        given = [f"{name}={value!r}" for name, value in vars(self).items() if value and name[0] != "_"]
+        given = [
+            f"{name}={value!r}" for name, value in vars(self).items() if value and name[0] != "_"
+        ]
         return f"Command({', '.join(given)})"
 
 

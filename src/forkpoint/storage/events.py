@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from forkpoint.storage.contract import Record
 from forkpoint.storage.framing import seal, unseal
-from forkpoint.storage.records import Checkpoint, Stored, StoredTask, checkpoint_lane, log_position
+from forkpoint.storage.records import Checkpoint, Stored, checkpoint_lane, log_position
 
 WHOLE_STEP = -1
 """The `task` of a failure that belongs to no one task."""
@@ -25,10 +25,9 @@ class Finished(NamedTuple):
     """Microseconds."""
     attempts: int
     writes: Sequence[Sequence[Any]]
-    """(key, Stored) pairs."""
-    routes: Sequence[StoredTask] = ()
+    """(key, Stored) pairs; a third item marks an Overwrite."""
+    routes: Stored | None = None
     """Left out when the next checkpoint, which has them, is committed together with this."""
-    arguments: Stored | None = None
     routed: bool = True
     handler: str | None = None
     """The error handler that produced this result."""
@@ -48,6 +47,8 @@ class Failed(NamedTuple):
     """The exception's repr."""
     traceback: str
     stage: Literal["node", "handled", "apply", "route"] = "node"
+    exception: Stored | None = None
+    """For an error handler that runs after a resume."""
 
 
 class Question(NamedTuple):
@@ -122,9 +123,11 @@ def log_record(checkpoint: Checkpoint, tick: int, events: Iterable[Event]) -> Re
 def stored_values(event: Event) -> Iterator[Stored | None]:
     """Every value that reading `event` needs."""
     if isinstance(event, Finished):
-        yield from (stored for _, stored in event.writes)
+        yield from (write[1] for write in event.writes)
         yield from (event.edits or {}).values()
-        yield event.arguments
+        yield event.routes
+    elif isinstance(event, Failed):
+        yield event.exception
     elif isinstance(event, Asked):
         for question in event.questions:
             yield from (question.value, question.schema)
@@ -173,6 +176,8 @@ class Log:
                     self.finished.pop(task, None)
             elif isinstance(event, Asked):
                 self.asked[task] = event
+                for question in event.questions:  # An answer that no longer fitted is gone.
+                    self.answers.pop((task, question.path), None)
             elif isinstance(event, Answered) and event.value is None:
                 self.answers.pop((task, event.path), None)
             elif isinstance(event, Answered):
@@ -181,10 +186,13 @@ class Log:
     def is_done(self, task: int) -> bool:
         return task in self.finished and task not in self.unsettled
 
-    def questions(self) -> dict[tuple[int, str], Question]:
-        """Everything that was ever asked here, by task and path."""
+    def every_question(self) -> list[tuple[tuple[int, str], Question]]:
+        """Each time that something was asked here, with its task and path."""
         asked = (event for _, event in self.entries if isinstance(event, Asked))
-        return {(event.task, q.path): q for event in asked for q in event.questions}
+        return [((event.task, q.path), q) for event in asked for q in event.questions]
+
+    def questions(self) -> dict[tuple[int, str], Question]:
+        return dict(self.every_question())
 
     def open_questions(self) -> dict[tuple[int, str], Question]:
         return {

@@ -9,7 +9,7 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 
-from forkpoint.storage.events import Asked, Entered, Event, Failed, Log, Started
+from forkpoint.storage.events import Answered, Asked, Entered, Event, Failed, Log, Started
 from forkpoint.storage.framing import damaged
 from forkpoint.storage.reading import Point, ThreadReader
 from forkpoint.storage.records import Checkpoint, Nesting, Stored
@@ -60,7 +60,12 @@ class Forker:
         return self._fork(point, (), as_of, None, replay=False)
 
     def _fork(
-        self, point: Point, below: Sequence[Point], as_of: int, nesting: Nesting | None, replay: bool
+        self,
+        point: Point,
+        below: Sequence[Point],
+        as_of: int,
+        nesting: Nesting | None,
+        replay: bool,
     ) -> Point:
         session, old = self._session, point.checkpoint
         new = old.child(session.tick(), new_nonce(), "fork", old.step + 1, now())._replace(
@@ -76,8 +81,10 @@ class Forker:
             if event is target:
                 assert isinstance(event, Entered)
                 events.append(self._reenter(event, below[0], below[1:], as_of, parents, True))
-            elif tick >= as_of or isinstance(event, Failed | Started):
+            elif isinstance(event, Failed | Started):
                 continue
+            elif tick >= as_of and not (tick == as_of and isinstance(event, Answered)):
+                continue  # Answers that came together with the one being replaced still stand.
             elif replay and (target is None or event.task != target.task):
                 continue  # Parallel tasks are not before the target, so they run again.
             elif isinstance(event, Entered):

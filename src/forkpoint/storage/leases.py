@@ -145,7 +145,9 @@ class LeaseKeeper:
 
     def _beat(self, idle: threading.Event) -> None:
         while not idle.wait(self.lease_seconds / 4):
-            held = {id: lease for id, lease in self._held.copy().items() if not lease.is_abandoned()}
+            held = {
+                id: lease for id, lease in self._held.copy().items() if not lease.is_abandoned()
+            }
             try:
                 pairs = [(lease.thread_id, id) for id, lease in held.items()]
                 for id in self.store.renew(pairs, self.lease_seconds) if pairs else ():
@@ -155,5 +157,7 @@ class LeaseKeeper:
                 import logging
 
                 logging.getLogger("forkpoint").warning(
-                    "Could not renew leases: %s", error, exc_info=not isinstance(error, StorageError)
+                    "Could not renew leases: %s",
+                    error,
+                    exc_info=not isinstance(error, StorageError),
                 )

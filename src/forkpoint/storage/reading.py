@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, cast
 
@@ -31,6 +31,13 @@ class Point(NamedTuple):
 
     checkpoint: Checkpoint
     log: Log
+
+    def task_values(self) -> Iterator[Stored | None]:
+        """The stored inputs and results of its tasks."""
+        yield self.checkpoint.arguments
+        yield from (write[1] for write in self.checkpoint.input or ())
+        for _, event in self.log.entries:
+            yield from stored_values(event)
 
 
 class StateImages(NamedTuple):
@@ -90,8 +97,9 @@ class ThreadReader:
             )
         return point
 
-    def pages(self, namespace: str, first: int = 0, last: int = LAST_POSITION, size: int = 8
-              ) -> Iterator[list[Checkpoint]]:
+    def pages(
+        self, namespace: str, first: int = 0, last: int = LAST_POSITION, size: int = 8
+    ) -> Iterator[list[Checkpoint]]:
         """Checkpoints, newest first, in pages that grow as the caller keeps reading."""
         lane = checkpoint_lane(namespace)
         while last >= first:
@@ -129,31 +137,29 @@ class ThreadReader:
                     return self.at(call.namespace, checkpoint.tick)
         return self.at(call.namespace, call.start) if call.start else None
 
-    def fetch(self, points: Iterable[Point], *, states: bool = True) -> None:
+    def fetch(self, points: Sequence[Point]) -> None:
         """Bring in every value of these checkpoints, so that decoding needs no store."""
-        wanted: list[Stored | None] = []
-        checkpoints = []
-        for checkpoint, log in points:
-            checkpoints.append(checkpoint)
-            wanted += (checkpoint.metadata, checkpoint.arguments)
-            wanted += [stored for _, stored in checkpoint.input or ()]
-            for _, event in log.entries:
-                wanted += stored_values(event)
-        if states:
-            self.values.fetch([checkpoint.state for checkpoint in checkpoints])
-            for checkpoint in checkpoints:
-                wanted += self.manifest(checkpoint).values()
-        self.values.fetch(wanted)
+        checkpoints = [point.checkpoint for point in points]
+        self.values.fetch([v for c in checkpoints for v in (c.state, c.metadata)])
+        wanted = [stored for point in points for stored in point.task_values()]
+        self.values.fetch([*wanted, *(v for c in checkpoints for v in self.manifest(c).values())])
 
     def manifest(self, checkpoint: Checkpoint) -> Manifest:
         return cast(Manifest, self.values.image(checkpoint.state))
 
     def state(self, checkpoint: Checkpoint) -> StateImages:
+        self.values.fetch([checkpoint.state])
         manifest = self.manifest(checkpoint)
+        self.values.fetch(manifest.values())
         return StateImages(manifest, {k: self.values.image(v) for k, v in manifest.items()})
 
+    def fingerprint(self, checkpoint: Checkpoint) -> int:
+        if checkpoint.shape >= len(self.root.shapes):
+            del self.root  # A run has moved on since the root was read.
+        return self.root.shapes[checkpoint.shape]
+
     def shape(self, checkpoint: Checkpoint) -> dict[str, Any]:
-        position = self.root.shapes[checkpoint.shape]
+        position = self.fingerprint(checkpoint)
         (records,) = self.store.read(self.thread_id, [Span(SHAPES_LANE, position, position)])
         if not records:
             raise damaged(self.thread_id, "the record of its graph's shape is missing")

@@ -274,7 +274,9 @@ class BaseCheckpointSaver:
 
 def _seconds(age: timedelta | None) -> float | None:
     if age is not None and (not isinstance(age, timedelta) or age < timedelta(0)):
-        raise ValueError("older_than is a timedelta that is not negative, such as timedelta(days=30).")
+        raise ValueError(
+            "older_than is a timedelta that is not negative, such as timedelta(days=30)."
+        )
     return None if age is None else age.total_seconds()
 
 

@@ -141,7 +141,9 @@ class Session:
 
     def _take(self) -> Commit | None:
         with self.lock:
-            if self.closed or not (self._records or self._summary or self._erased or self._releasing):
+            if self.closed or not (
+                self._records or self._summary or self._erased or self._releasing
+            ):
                 return None
             self._commits += 1
             commit = Commit(

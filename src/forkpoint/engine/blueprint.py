@@ -1,0 +1,138 @@
+"""A compiled graph, as the engine sees it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from forkpoint.constants import START
+from forkpoint.engine.channels import Channel, Managed, Values, Write
+from forkpoint.storage.records import Kind, StoredTask, digest
+from forkpoint.storage.values import Classes
+from forkpoint.types import RetryPolicy, TimeoutPolicy
+
+
+@dataclass(slots=True)
+class Action:
+    """A piece of the user's code, in the calling styles that it has."""
+
+    name: str
+    function: Callable[..., Any] | None
+    coroutine: Callable[..., Awaitable[Any]] | None
+    parameters: tuple[tuple[str, str], ...] = ()
+    """(parameter name, what to pass for it)."""
+    source: Any = None
+    """The object that the user gave."""
+    is_graph: bool = False
+    quick_calls: int = 0
+    """For a sync router in async runs: how many calls were too quick to need a thread."""
+
+
+class View(NamedTuple):
+    """The part of the state that a node or a router receives, and its type."""
+
+    keys: str | tuple[str, ...]
+    managed: tuple[tuple[str, Managed], ...] = ()
+    build: Callable[..., Any] | None = None
+
+
+class Router(NamedTuple):
+    action: Action
+    view: View
+    path_map: Mapping[Hashable, str] | None
+
+
+class Join(NamedTuple):
+    name: str
+    sources: frozenset[str]
+    target: str
+
+
+@dataclass(slots=True)
+class Node:
+    name: str
+    action: Action | None
+    """None for START, whose result is the input."""
+    view: View
+    order: int = 0
+    edges: list[str] = field(default_factory=list)
+    joins: list[Join] = field(default_factory=list)
+    routers: list[Router] = field(default_factory=list)
+    retry: Sequence[RetryPolicy] = ()
+    timeout: TimeoutPolicy | None = None
+    handler: Action | None = None
+    defer: bool = False
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    destinations: Mapping[str, str | None] = field(default_factory=dict)
+    """Where its Commands may go, with labels. Only for drawing."""
+    to_writes: Callable[[Any], list[Write]] | None = None
+    """Set for an entrypoint, whose result is not an update."""
+    subgraphs: list[Any] | None = None
+    """The compiled graphs that it calls, found on first use."""
+
+
+class Task(NamedTuple):
+    """A node that is to run. Apart from `argument`, it is plain data."""
+
+    node: str
+    kind: int = Kind.EDGE
+    detail: Any = None
+    """A join's name, a Send's timeout, or the error handler of a held task."""
+    argument: Any = None
+
+    def stored(self) -> StoredTask:
+        return self.node if self.kind == Kind.EDGE else [self.node, self.kind, self.detail]
+
+
+@dataclass(eq=False)
+class Blueprint:
+    name: str
+    nodes: dict[str, Node]
+    channels: dict[str, Channel]
+    input_keys: str | tuple[str, ...]
+    output_keys: str | tuple[str, ...]
+    state_keys: str | tuple[str, ...]
+    """What snapshots and streams show."""
+    classes: Classes
+    schemas: tuple[type, ...] = ()
+    managed_keys: frozenset[str] = frozenset()
+    entry: str = START
+    renamed_nodes: Mapping[str, str] = field(default_factory=dict)
+    upgrade_state: Callable[[Values], Values] | None = None
+    warned_keys: set[Hashable] = field(default_factory=set)
+    called: dict[int, Blueprint] = field(default_factory=dict)
+    """The subgraphs that it has been seen to call, by fingerprint."""
+
+    @cached_property
+    def watches_idleness(self) -> bool:
+        return any(node.timeout and node.timeout.idle_timeout for node in self.nodes.values())
+
+    @cached_property
+    def shape(self) -> dict[str, Any]:
+        """The nodes and edges as plain data, for tools that do not have the code."""
+        edges: list[list[Any]] = []
+        for node in self.nodes.values():
+            edges += [[node.name, target, "edge", None] for target in node.edges]
+            edges += [[node.name, join.target, "join", None] for join in node.joins]
+            edges += [[node.name, to, "route", label] for to, label in node.destinations.items()]
+            for router in node.routers:
+                if router.path_map is None:
+                    edges.append([node.name, None, "route", None])
+                for label, target in (router.path_map or {}).items():
+                    edges.append(
+                        [node.name, target, "route", None if label == target else str(label)]
+                    )
+        keys = self.state_keys
+        return {"name": self.name, "nodes": list(self.nodes), "edges": edges, "keys": keys}
+
+    @cached_property
+    def fingerprint(self) -> int:
+        return int.from_bytes(digest(json.dumps(self.shape), 5))
+
+    def node_names(self) -> str:
+        names = [name for name in self.nodes if name != START]
+        more = f" and {len(names) - 50} more" if len(names) > 50 else ""
+        return ", ".join(map(repr, names[:50])) + more

@@ -1,0 +1,127 @@
+"""@task calls: they run beside the node that makes them, and each result is recorded."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
+from typing import Any
+
+from forkpoint.engine import chunks
+from forkpoint.engine.blueprint import Node
+from forkpoint.engine.crews import DEFAULT_THREADS
+from forkpoint.engine.effects import Either, Program, acomplete, complete
+from forkpoint.engine.invoking import Invoke
+from forkpoint.engine.scope import Scope
+from forkpoint.engine.tasks import perform, wait_to_retry
+from forkpoint.errors import GraphBubbleUp, GraphInterrupt
+from forkpoint.storage.forks import now
+
+_creating = threading.Lock()
+
+
+def start_call(scope: Scope, node: Node, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    """Return an asyncio task on an event loop, and a concurrent future anywhere else."""
+    with _creating:
+        calls = scope.calls = scope.calls or Calls(scope)
+    # With the name, so that changed code never receives another task's result.
+    place = f"{node.name}@{scope.number('call ' + node.name)}"
+    return calls.start(node, _call(scope, node, place, args, kwargs))
+
+
+class Calls:
+    """The calls of one attempt."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self._futures: list[Any] = []
+        self._pool: ThreadPoolExecutor | None = None
+        self._slots: Any = None
+
+    def start(self, node: Node, program: Program[Any]) -> Any:
+        asyncio: Any = sys.modules.get("asyncio")
+        scope, limit = self._scope, self._scope.frame.options.max_concurrency
+        if scope.loop is not None and asyncio._get_running_loop() is not None:
+            future = asyncio.ensure_future(self._run_async(program, limit))
+        elif scope.loop is not None and node.action and node.action.function is None:
+            future = asyncio.run_coroutine_threadsafe(self._run_async(program, limit), scope.loop)
+        else:
+            with _creating:
+                self._pool = self._pool or ThreadPoolExecutor(
+                    limit or DEFAULT_THREADS, "forkpoint-call"
+                )
+            future = self._pool.submit(copy_context().run, complete, program)
+        self._futures.append(future)
+        return future
+
+    async def _run_async(self, program: Program[Any], limit: int | None) -> Any:
+        import asyncio
+
+        self._slots = self._slots or asyncio.Semaphore(limit or sys.maxsize)
+        async with self._slots:
+            return await acomplete(program)
+
+    def settle(self, error: BaseException | None) -> Program[None]:
+        """Wait for every call, so that none outlives its node, and gather all their questions."""
+        abandon = error is not None and not isinstance(error, GraphBubbleUp)
+        yield Either(lambda: self._wait(abandon), lambda: self._await(abandon))
+        ended = [future.exception() for future in self._futures if not future.cancelled()]
+        pauses = [pause for pause in (error, *ended) if isinstance(pause, GraphInterrupt)]
+        if pauses and (error is None or isinstance(error, GraphInterrupt)):
+            asked = {question.id: question for pause in pauses for question in pause.args[0]}
+            raise GraphInterrupt(tuple(asked.values()))
+
+    def _wait(self, abandon: bool) -> None:
+        if self._pool:
+            self._pool.shutdown(cancel_futures=abandon)
+
+    async def _await(self, abandon: bool) -> None:
+        import asyncio
+
+        if abandon:
+            for future in self._futures:
+                future.cancel()
+        if waiting := [f for f in self._futures if not f.done()]:
+            own = [asyncio.wrap_future(f) if isinstance(f, Future) else f for f in waiting]
+            await asyncio.gather(*own, return_exceptions=True)
+        if self._pool:
+            self._pool.shutdown(wait=False)
+
+
+def _call(
+    outer: Scope, node: Node, place: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+) -> Program[Any]:
+    assert node.action is not None
+    frame, scope, started = outer.frame, outer.within(node, place), now()
+    key = outer.index, scope.path
+    if key in frame.progress.returned:
+        value, links = frame.progress.returned[key]
+        outer.remember(links)
+        return value
+    if chunks.wants_tasks(frame):
+        chunks.task_started(scope, (args, kwargs))
+    while True:
+        scope.started = started
+        try:
+            invoke = Invoke(scope, node.action, args, kwargs, node.timeout)
+            value = yield from perform(scope, invoke, args)
+            break
+        except Exception as error:
+            if not (yield from wait_to_retry(scope, error)):
+                if chunks.wants_tasks(frame) and not isinstance(error, GraphBubbleUp):
+                    chunks.task_ended(frame, scope.id, node.name, {}, error)
+                raise
+            attempt, scope = scope.attempt, outer.within(node, place)
+            scope.attempt = attempt + 1
+    if frame.recorder:
+        frame.recorder.log.returned(scope, value)
+        yield from frame.run.save()
+    frame.progress.returned[key] = value, scope.links
+    outer.remember(scope.links)
+    scope.show_activity()
+    frame.streams.emit(frame.namespace, "updates", {node.name: value})
+    if chunks.wants_tasks(frame):
+        chunks.task_ended(frame, scope.id, node.name, {"__return__": value})
+    return value

@@ -1,0 +1,180 @@
+"""What each stream mode says, in LangGraph's shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from forkpoint.constants import START, TAG_HIDDEN
+from forkpoint.engine.blueprint import Task
+from forkpoint.engine.channels import Write, select
+from forkpoint.engine.subgraphs import stores_subgraph
+from forkpoint.storage.records import Kind
+from forkpoint.types import Interrupt
+
+if TYPE_CHECKING:
+    from forkpoint.engine.frame import Frame, Outcome
+    from forkpoint.engine.scope import Scope
+
+INTERRUPT = "__interrupt__"
+_TASK_MODES = frozenset({"tasks", "debug"})
+_CHECKPOINT_MODES = frozenset({"checkpoints", "debug"})
+
+
+def checkpoint_config(
+    thread_id: Any, namespace: str, checkpoint_id: str, parents: Mapping[str, str]
+) -> dict[str, Any]:
+    where = {"thread_id": thread_id, "checkpoint_ns": namespace, "checkpoint_id": checkpoint_id}
+    if parents:
+        where["checkpoint_map"] = {**parents, namespace: checkpoint_id}
+    return {"configurable": where}
+
+
+def task_path(node: str, kind: int, index: int) -> tuple[Any, ...]:
+    return ("__pregel_push", index, False) if kind in Kind.SENT else ("__pregel_pull", node)
+
+
+def triggers(task: Task) -> tuple[str, ...]:
+    if task.kind in Kind.SENT:
+        return ("__pregel_push",)
+    if task.kind == Kind.INPUT:
+        return (START,)
+    return (f"branch:to:{task.node}", *([task.detail] if task.kind == Kind.JOIN else ()))
+
+
+def task_result(writes: Sequence[Write], keys: str | Sequence[str] | None) -> Any:
+    """A task's writes as one value. A key that was written twice lists both."""
+    if isinstance(keys, str):
+        return next((value for key, value in reversed(writes) if key == keys), None)
+    by_key: dict[str, list[Any]] = {}
+    for key, value in writes:
+        by_key.setdefault(key, []).append(value)
+    return {key: all[0] if len(all) == 1 else {"$writes": all} for key, all in by_key.items()}
+
+
+def state(frame: Frame, hold: bool = False) -> None:
+    frame.has_output = True
+    if "values" in frame.streams.modes:
+        shown = select(frame.values, frame.options.output_keys)
+        frame.streams.emit(frame.namespace, "values", shown, hold)
+
+
+def writes_output(frame: Frame, writes: Sequence[Write]) -> bool:
+    keys = frame.options.output_keys
+    if isinstance(keys, str):
+        return any(key == keys for key, _ in writes)
+    return any(key in keys for key, _ in writes)
+
+
+def checkpoint(frame: Frame) -> None:
+    if frame.streams.modes.isdisjoint(_CHECKPOINT_MODES) or (recorder := frame.recorder) is None:
+        return
+    thread_id, namespace, parent_id = frame.run.thread_id, frame.namespace, recorder.parent_id
+    tasks = []
+    for index, task in enumerate(frame.tasks):
+        if task.kind == Kind.HELD:
+            continue
+        id, asked = frame.task_id(index), recorder.interrupts(index)
+        inside = None
+        if stores_subgraph(frame.blueprint.nodes[task.node]):
+            child = f"{namespace}|{task.node}:{id}".removeprefix("|")
+            inside = {"configurable": {"thread_id": thread_id, "checkpoint_ns": child}}
+        questions = tuple(map(vars, asked))
+        tasks.append({"id": id, "name": task.node, "interrupts": questions, "state": inside})
+    own = {"source": frame.source, "step": frame.step, "parents": dict(frame.parents)}
+    payload = {
+        "config": checkpoint_config(thread_id, namespace, frame.checkpoint_id, frame.parents),
+        "parent_config": parent_id
+        and checkpoint_config(thread_id, namespace, parent_id, frame.parents),
+        "values": select(frame.values, frame.blueprint.state_keys),
+        "metadata": {**frame.options.metadata, **own},
+        "next": [task["name"] for task in tasks],
+        "tasks": tasks,
+    }
+    _report(frame, "checkpoints", "checkpoint", frame.step, payload)
+
+
+def wants_tasks(frame: Frame) -> bool:
+    return not frame.streams.modes.isdisjoint(_TASK_MODES)
+
+
+def task_started(scope: Scope, given: Any) -> None:
+    payload = {"id": scope.id, "name": scope.name, "input": given, "triggers": scope.triggers}
+    config = scope.frame.options.config
+    metadata = {**config.get("metadata", {}), **scope.node.metadata}
+    metadata = {
+        k: v for k, v in metadata.items() if not k.startswith(("langgraph_", "checkpoint_"))
+    }
+    metadata.pop("thread_id", None)
+    if tags := config.get("tags"):
+        metadata["tags"] = list(tags)
+    if metadata:
+        payload["metadata"] = metadata
+    _report(scope.frame, "tasks", "task", scope.frame.step + 1, payload)
+
+
+def task_ended(
+    frame: Frame,
+    id: str,
+    name: str,
+    result: Any,
+    error: BaseException | None = None,
+    interrupts: Sequence[Interrupt] = (),
+) -> None:
+    asked = list(map(vars, interrupts))
+    payload = {"id": id, "name": name, "error": error, "result": result, "interrupts": asked}
+    _report(frame, "tasks", "task_result", frame.step + 1, payload, hold=bool(asked))
+
+
+def outcome(frame: Frame, ended: Outcome, cached: bool = False) -> None:
+    task = frame.tasks[ended.index]
+    if not frame.streams.modes or task.node == START or task.kind == Kind.HELD:
+        return
+    name, writes = ended.handler or task.node, (ended.is_done and ended.writes) or []
+    hidden = TAG_HIDDEN in frame.options.config.get("tags", ())
+    if ended.is_done and not hidden and "updates" in frame.streams.modes:
+        chunk = {name: _update(writes, frame.options.output_keys)}
+        if cached:
+            chunk["__metadata__"] = {"cached": True}
+        frame.streams.emit(frame.namespace, "updates", chunk)
+    if ended.pause is not None:
+        pause(frame, tuple(ended.pause.args[0]))
+    if not cached and not hidden and wants_tasks(frame):
+        asked = ended.pause.args[0] if ended.pause else ()
+        keys = frame.blueprint.state_keys
+        result = task_result([w for w in writes if not isinstance(keys, str) or w[0] == keys], None)
+        task_ended(frame, frame.task_id(ended.index), name, result, ended.error, asked)
+
+
+def pause(frame: Frame, interrupts: tuple[Interrupt, ...]) -> None:
+    streams = frame.streams
+    streams.emit(frame.namespace, "updates", {INTERRUPT: interrupts}, hold=True)
+    if interrupts and "values" in streams.modes:
+        shown = select(frame.values, frame.options.output_keys)
+        data = (
+            {**shown, INTERRUPT: interrupts} if isinstance(shown, dict) else {INTERRUPT: interrupts}
+        )
+        streams.emit(frame.namespace, "values", data, hold=True)
+
+
+def _update(writes: Sequence[Write], keys: str | Sequence[str]) -> Any:
+    if isinstance(keys, str):
+        parts = [value for key, value in writes if key == keys]
+    else:
+        shown = [write for write in writes if write[0] in keys]
+        merged = dict(shown)
+        if len(merged) == len(shown):
+            return merged or None
+        parts = [{key: value} for key, value in shown]
+    return parts if len(parts) > 1 else next(iter(parts), None)
+
+
+def _report(
+    frame: Frame, mode: str, kind: str, step: int, payload: Any, hold: bool = False
+) -> None:
+    frame.streams.emit(frame.namespace, mode, payload, hold)
+    if "debug" in frame.streams.modes:
+        now = datetime.now(UTC).isoformat()
+        data = {"step": step, "timestamp": now, "type": kind, "payload": payload}
+        frame.streams.emit(frame.namespace, "debug", data, hold)

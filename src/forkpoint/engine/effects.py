@@ -1,0 +1,215 @@
+"""What the engine asks for when it has to wait, and the two drivers that provide it.
+
+The engine is written once, as generators ("programs") that yield effects. The sync driver
+performs an effect with `run` and the async driver with `arun`. asyncio is imported only by async
+runs, because it is slow to load.
+"""
+
+from __future__ import annotations
+
+import _thread
+import gc
+import sys
+import threading
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, TypeVar, cast
+
+from forkpoint.storage.saver import BaseCheckpointSaver
+from forkpoint.storage.session import Session
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+T = TypeVar("T")
+
+
+class Effect(Protocol):
+    def run(self) -> Any: ...
+    def arun(self) -> Awaitable[Any]: ...
+
+
+class Emit(NamedTuple):
+    """Hand a chunk to whoever is iterating."""
+
+    chunk: Any
+
+
+Program: TypeAlias = Generator[Effect | Emit, Any, T]
+
+
+class StreamClosed(BaseException):
+    """The consumer has left. Unlike GeneratorExit, this lets a program wait while it cleans up."""
+
+
+class Either(NamedTuple):
+    """An effect given as its two forms."""
+
+    run: Callable[[], Any]
+    arun: Callable[[], Awaitable[Any]]
+
+
+class Sleep(NamedTuple):
+    seconds: float
+
+    def run(self) -> None:
+        time.sleep(self.seconds)
+
+    async def arun(self) -> None:
+        import asyncio
+
+        await asyncio.sleep(self.seconds)
+
+
+class UseStore(NamedTuple):
+    """Call a function that may block on the saver's store."""
+
+    saver: BaseCheckpointSaver
+    function: Callable[[], Any]
+
+    def run(self) -> Any:
+        return self.function()
+
+    async def arun(self) -> Any:
+        if not self.saver.store.blocking:
+            return self.function()
+        return await Settle(self.saver._background().call(self.function)).arun()
+
+
+class Commit(NamedTuple):
+    saver: BaseCheckpointSaver
+    session: Session
+
+    def run(self) -> None:
+        self.session.commit()
+
+    async def arun(self) -> None:
+        if self.saver.store.blocking:
+            await Settle(self.saver._background().commit(self.session)).arun()
+            self.session.check()
+        else:
+            self.session.commit()
+
+
+class Settle(NamedTuple):
+    """Wait for a storage call. A cancelled run still waits, to know what it has to release."""
+
+    future: Future[Any]
+
+    def run(self) -> Any:
+        return self.future.result()
+
+    async def arun(self) -> Any:
+        import asyncio
+
+        loop, future = asyncio.get_running_loop(), self.future
+        cancelled = None
+        while not future.done():
+            woken = loop.create_future()
+            future.add_done_callback(waker(woken))
+            try:
+                await woken
+            except asyncio.CancelledError as error:
+                cancelled = error
+        if cancelled:
+            raise cancelled
+        return future.result()
+
+
+def waker(woken: Any) -> Callable[..., None]:
+    """A function that completes an asyncio future from any thread."""
+
+    def complete() -> None:
+        if not woken.done():
+            woken.set_result(None)
+
+    def wake(*_: object) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            woken.get_loop().call_soon_threadsafe(complete)
+
+    return wake
+
+
+def complete(program: Program[T]) -> T:
+    """Run a program that emits nothing."""
+    resume: Callable[[Any], Any] = program.send
+    value: Any = None
+    while True:
+        try:
+            effect = resume(value)
+        except StopIteration as end:
+            return cast(T, end.value)
+        try:
+            resume, value = program.send, effect.run()
+        except BaseException as error:
+            resume, value = program.throw, error
+
+
+async def acomplete(program: Program[T]) -> T:
+    resume: Callable[[Any], Any] = program.send
+    value: Any = None
+    while True:
+        try:
+            effect = resume(value)
+        except StopIteration as end:
+            return cast(T, end.value)
+        try:
+            resume, value = program.send, await effect.arun()
+        except BaseException as error:
+            resume, value = program.throw, error
+
+
+def until_chunk(program: Program[Any], closing: bool = False) -> Program[Emit | None]:
+    """The part of `program` up to its next chunk, or up to its end."""
+    resume: Callable[[Any], Any] = program.throw if closing else program.send
+    value: Any = StreamClosed() if closing else None
+    while True:
+        try:
+            effect = resume(value)
+        except (StopIteration, StreamClosed):
+            return None
+        if type(effect) is Emit:
+            return effect
+        try:
+            resume, value = program.send, (yield effect)
+        except BaseException as error:
+            resume, value = program.throw, error
+
+
+class _Collector:
+    """Knows whether the garbage collector is what this thread is running."""
+
+    thread: int | None = None
+
+    @classmethod
+    def observe(cls, phase: str, _: object) -> None:
+        cls.thread = threading.get_ident() if phase == "start" else None
+
+
+def iterate(program: Program[Any]) -> Generator[Any, None, None]:
+    """Yield a program's chunks, and let it clean up if the consumer leaves early."""
+    if _Collector.observe not in gc.callbacks:
+        gc.callbacks.append(_Collector.observe)
+    while emitted := complete(until_chunk(program)):
+        try:
+            yield emitted.chunk
+        except BaseException:
+            closing = until_chunk(program, closing=True)
+            if sys.is_finalizing():
+                raise  # The program's threads are gone, and others will see that we have died.
+            if _Collector.thread == threading.get_ident():
+                # It may have stopped this thread inside the store, with a lock held.
+                _thread.start_new_thread(complete, (closing,))
+            else:
+                complete(closing)
+            raise
+
+
+async def aiterate(program: Program[Any]) -> AsyncGenerator[Any, None]:
+    while emitted := await acomplete(until_chunk(program)):
+        try:
+            yield emitted.chunk
+        except BaseException:
+            await acomplete(until_chunk(program, closing=True))
+            raise

@@ -1,0 +1,184 @@
+"""The typed context of a run: what was asked for, and where each graph in it stands."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from forkpoint.engine.blueprint import Blueprint, Task, View
+from forkpoint.engine.channels import Values, Write, initial_values, select
+from forkpoint.engine.effects import Commit, Program, Settle
+from forkpoint.engine.questions import Questions
+from forkpoint.engine.streams import Streams
+from forkpoint.runtime import RunControl
+from forkpoint.storage.events import Entered
+from forkpoint.storage.forks import new_nonce
+from forkpoint.storage.leases import Lease, enclosing
+from forkpoint.storage.records import Source, checkpoint_id, task_id
+from forkpoint.storage.saver import BaseCheckpointSaver
+from forkpoint.storage.session import Session
+from forkpoint.types import Durability
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+    from forkpoint.engine.recorder import Recorder
+    from forkpoint.engine.scope import Scope
+    from forkpoint.errors import GraphInterrupt
+    from forkpoint.interop.tracing import Trace
+
+DEFAULT_RECURSION_LIMIT = 10_007
+
+
+@dataclass(slots=True)
+class Options:
+    config: dict[str, Any]
+    """Not read by the engine, only handed on to nodes."""
+    output_keys: str | tuple[str, ...]
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    """Stored with each checkpoint."""
+    context: Any = None
+    store: Any = None
+    control: RunControl = field(default_factory=RunControl)
+    recursion_limit: int = DEFAULT_RECURSION_LIMIT
+    max_concurrency: int | None = None
+    step_timeout: float | None = None
+    interrupt_before: Container[str] = ()
+    interrupt_after: Container[str] = ()
+
+
+class Run:
+    """What a root graph and its subgraphs share."""
+
+    def __init__(
+        self,
+        saver: BaseCheckpointSaver | None,
+        thread_id: Any,
+        durability: Durability = "sync",
+        start: tuple[str, str | None] = ("", None),
+    ) -> None:
+        self.saver = saver
+        self.thread_id = thread_id
+        """As the caller gave it."""
+        self.durability = durability
+        self.start = start
+        """The namespace and the id of the checkpoint to begin at; no id means the head."""
+        self.lease: Lease | None = None
+        self.session: Session | None = None
+        self.leases = enclosing.get()
+        self.questions = Questions()
+        self._saving: Future[None] | None = None
+
+    def save(self) -> Program[None]:
+        """Commit what is staged, as far as the durability mode asks for it."""
+        saver, session = self.saver, self.session
+        if saver is None or session is None:
+            return
+        if self.durability == "async" and saver.store.blocking:
+            if self._saving is not None:
+                yield Settle(self._saving)
+            session.check()
+            self._saving = saver._background().commit(session)
+        elif self.durability != "exit":
+            yield Commit(saver, session)
+        session.lease.check()
+
+
+class Outcome:
+    """What became of one task."""
+
+    __slots__ = (
+        "applied", "attempts", "duration", "error", "frozen", "handler", "index", "links", "logged",
+        "pause", "routed", "routes", "stage", "started", "writes",
+    )  # fmt: skip
+
+    def __init__(self, index: int) -> None:
+        self.index = index
+        self.writes: list[Write] | None = None
+        """None until the node has returned."""
+        self.routes: list[Task] = []
+        self.routed = False
+        self.applied: Values | None = None
+        """The state as its routers saw it, which for a task that ran alone is the next state."""
+        self.handler: str | None = None
+        self.links: Mapping[str, int] | None = None
+        self.error: BaseException | None = None
+        self.stage: Any = "node"
+        self.pause: GraphInterrupt | None = None
+        self.started = self.duration = self.attempts = 0
+        self.frozen: Any = None
+        self.logged = False
+
+    @property
+    def is_done(self) -> bool:
+        return self.routed and self.error is None
+
+
+class Progress:
+    """What the current step has achieved, in this run or an earlier one."""
+
+    __slots__ = ("calls", "handled", "outcomes", "returned")
+
+    def __init__(self) -> None:
+        self.outcomes: dict[int, Outcome] = {}
+        self.calls: dict[tuple[int, str], Entered] = {}
+        self.returned: dict[tuple[int, str], tuple[Any, Mapping[str, int] | None]] = {}
+        self.handled: dict[int, BaseException] = {}
+        """Failures whose error handler has yet to finish."""
+
+
+class Frame:
+    """One graph's part in a run."""
+
+    def __init__(
+        self, blueprint: Blueprint, run: Run, options: Options, caller: Scope | None = None
+    ) -> None:
+        self.blueprint = blueprint
+        self.run = run
+        self.options = options
+        self.caller = caller
+        """The task that called this graph as a subgraph."""
+        self.recorder: Recorder | None = None
+        self.streams = Streams()
+        self.trace: Trace | None = None
+        self.stopping = False
+
+        self.namespace = self.path = ""
+        self.parents: Mapping[str, str] = {}
+        self.owner = self.slot = self.as_of = 0
+        self.remembers = False
+        """A subgraph with checkpointer=True keeps its state from one call to the next."""
+        self.is_stateless = False
+
+        self.values = initial_values(blueprint.channels)
+        self.tasks: list[Task] = []
+        self.joins: dict[str, list[str]] = {}
+        self.deferred: list[str] = []
+        self.links: Mapping[str, int] = {}
+        self.last: list[str] = []
+        self.progress = Progress()
+        self.nonce = new_nonce()
+        self.source: Source = "input"
+        self.step = -2
+        self.last_step = 0
+        """The highest step number that the recursion limit allows."""
+        self.resuming = False
+        """True until the first step of a run that continues from a checkpoint."""
+        self.has_output = False
+
+    @property
+    def checkpoint_id(self) -> str:
+        return checkpoint_id(self.recorder.tick if self.recorder else self.step + 2, self.nonce)
+
+    def task_id(self, index: int) -> str:
+        return task_id(self.nonce, self.step, index)
+
+    def is_stopping(self) -> bool:
+        return self.stopping or (self.caller is not None and self.caller.frame.is_stopping())
+
+    def read(self, view: View, values: Values) -> Any:
+        state = select(values, view.keys)
+        for key, managed in view.managed:
+            state[key] = managed.compute(self.last_step - self.step - 1)
+        return state if view.build is None else view.build(**state)

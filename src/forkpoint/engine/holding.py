@@ -1,0 +1,86 @@
+"""Taking a thread at the start of a run or an update, and giving it back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar, cast
+
+from forkpoint.engine.effects import Commit, Program, Sleep, UseStore
+from forkpoint.engine.frame import Frame, Run
+from forkpoint.errors import ForkpointError
+from forkpoint.storage.contract import Status, Summary
+from forkpoint.storage.leases import Lease, current_caller
+from forkpoint.storage.records import Kind
+from forkpoint.storage.saver import storable_text, thread_key
+from forkpoint.storage.session import Session
+
+T = TypeVar("T")
+
+_LONGEST_SUMMARY = 300
+
+
+def hold_thread(run: Run, then: Callable[[Session], T]) -> Program[T]:
+    """Wait for the lease, and call `then`, which may use the store, on the same trip."""
+    saver = run.saver
+    assert saver is not None
+    lease = run.lease = Lease(saver._leases, thread_key(run.thread_id), current_caller())
+    run.leases = (*run.leases, lease.id)
+
+    def attempt() -> tuple[float | None, T | None]:
+        if (delay := lease.attempt()) is not None:
+            return delay, None
+        run.session = Session(saver.store, lease)
+        return None, then(run.session)
+
+    while True:
+        delay, result = yield UseStore(saver, attempt)
+        if delay is None:
+            return cast(T, result)
+        yield Sleep(delay)
+
+
+def let_go(frame: Frame, status: Summary | None, discard: bool = False) -> Program[None]:
+    """Commit what is staged. The root graph releases the lease in that same commit."""
+    run = frame.run
+    if frame.caller is not None:
+        if frame.recorder and not discard:
+            yield from run.save()
+        return
+    try:
+        if run.saver is None or (session := run.session) is None:
+            return
+        if discard:
+            session.discard()
+        elif status is not None:
+            session.report(status)
+        session.release_with_next_commit()
+        # A failed release must not hide the error that the caller is about to see.
+        with suppress(ForkpointError if discard else ()):  # type: ignore[arg-type]
+            yield Commit(run.saver, session)
+        if frame.recorder and not discard:
+            frame.recorder.cache_state()
+    finally:
+        if run.lease is not None:
+            run.lease.end()
+
+
+def summary(
+    frame: Frame, status: Status, error: BaseException | None = None, node: str | None = None
+) -> Summary:
+    pending = [task.node for task in frame.tasks if task.kind != Kind.HELD]
+    node = node or next(iter(pending or frame.last), None)
+    text = None
+    if error is not None and status == "failed":
+        first_line = describe(error, str).strip().partition("\n")[0]
+        text = storable_text(
+            f"{type(error).__name__}: {first_line}".rstrip(": ")[:_LONGEST_SUMMARY]
+        )
+    return Summary(status, node and storable_text(node), text)
+
+
+def describe(error: BaseException, render: Callable[[object], str]) -> str:
+    try:
+        return render(error)
+    except Exception:
+        return f"<{type(error).__name__} that cannot be printed>"

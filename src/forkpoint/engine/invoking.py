@@ -1,0 +1,149 @@
+"""The effect that calls the user's code."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Awaitable, Mapping
+from contextvars import copy_context
+from functools import partial
+from types import CoroutineType
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
+
+from forkpoint.engine.blueprint import Action
+from forkpoint.errors import NodeCancelledError, NodeTimeoutError
+from forkpoint.types import TimeoutPolicy
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from forkpoint.engine.scope import Scope
+
+# A hop to a thread costs far more than most routers. One that has been this quick a few times
+# runs on the event loop, until it is once slow enough to have blocked on something.
+_QUICK_SECONDS, _SLOW_SECONDS, _CALLS_TO_TRUST = 0.0002, 0.02, 5
+
+
+class Invoke(NamedTuple):
+    scope: Scope
+    action: Action
+    arguments: tuple[Any, ...]
+    keywords: Mapping[str, Any] = {}
+    timeout: TimeoutPolicy | None = None
+    is_router: bool = False
+
+    def run(self) -> Any:
+        if self.action.function is None:
+            raise self._needs_async()
+        result = copy_context().run(self._call, self.action.function)
+        if type(result) is CoroutineType:
+            result.close()
+            raise self._needs_async()
+        return result
+
+    async def arun(self) -> Any:
+        import asyncio
+
+        action, loop = self.action, asyncio.get_running_loop()
+        self.scope.loop = loop
+        if action.coroutine is not None:
+            return await self._supervise(loop.create_task(self._await()))
+        if self.timeout:
+            raise refuse_sync_timeout(self.scope.name)
+        if self.is_router and action.quick_calls >= _CALLS_TO_TRUST:
+            result = copy_context().run(self._call_sync)
+        else:
+            result = await loop.run_in_executor(None, partial(copy_context().run, self._call_sync))
+        if type(result) is CoroutineType:
+            return await self._supervise(loop.create_task(self._await(result)))
+        return result
+
+    def _call(self, function: Any) -> Any:
+        self.scope.activate()
+        if self.action.parameters or self.keywords:
+            extras = self.scope.provide(self.action.parameters)
+            return function(*self.arguments, **{**extras, **self.keywords})
+        return function(*self.arguments)
+
+    def _call_sync(self) -> Any:
+        action, start = self.action, time.perf_counter()
+        try:
+            return self._call(action.function)
+        except StopIteration as error:  # It cannot travel through a future.
+            raise RuntimeError(f"{action.name!r} raised StopIteration") from error
+        finally:
+            elapsed = time.perf_counter() - start
+            if elapsed > _SLOW_SECONDS:
+                action.quick_calls = -1000
+            elif elapsed < _QUICK_SECONDS:
+                action.quick_calls += 1
+            elif action.quick_calls > -1000:
+                action.quick_calls = min(action.quick_calls, _CALLS_TO_TRUST) - 1
+
+    async def _await(self, started: Awaitable[Any] | None = None) -> Any:
+        import asyncio
+
+        self.scope.activate()
+        try:
+            return await (started or self._call(self.action.coroutine))
+        except asyncio.CancelledError as error:
+            if cast("asyncio.Task[Any]", asyncio.current_task()).cancelling():
+                raise
+            raise NodeCancelledError(self.scope.name) from error
+        except (KeyboardInterrupt, SystemExit) as error:
+            # Raised in a task, these would stop the event loop before the run could clean up.
+            return _Escaped(error)
+
+    async def _supervise(self, task: asyncio.Task[Any]) -> Any:
+        if self.timeout is None:
+            result = await task
+        else:
+            result = await self._within_timeout(task, self.timeout)
+        if type(result) is _Escaped:
+            raise result.error
+        return result
+
+    async def _within_timeout(self, task: asyncio.Task[Any], policy: TimeoutPolicy) -> Any:
+        import asyncio
+
+        scope = self.scope
+        run_limit, idle_limit = cast("tuple[Any, Any]", (policy.run_timeout, policy.idle_timeout))
+        start = scope.last_heartbeat = scope.last_activity = time.monotonic()
+        try:
+            while not task.done():
+                seen = scope.last_activity if policy.refresh_on == "auto" else scope.last_heartbeat
+                ends: list[tuple[float, Any]] = [(start + run_limit, "run")] if run_limit else []
+                end, kind = min([*ends, (seen + idle_limit, "idle")] if idle_limit else ends)
+                now = time.monotonic()
+                if now >= end:
+                    raise NodeTimeoutError(
+                        scope.name,
+                        now - start,
+                        kind=kind,
+                        idle_timeout=idle_limit,
+                        run_timeout=run_limit,
+                    )
+                await asyncio.wait([task], timeout=end - now)
+        except BaseException:
+            task.cancel()
+            # A subgraph must finish recording first, but a node that ignores us is left behind.
+            await asyncio.wait([task], timeout=1)
+            task.add_done_callback(lambda done: done.cancelled() or done.exception())
+            raise
+        return task.result()
+
+    def _needs_async(self) -> TypeError:
+        return TypeError(
+            f"{self.action.name!r} is async, and the graph was called in the sync style. "
+            "Use ainvoke(), astream() or aupdate_state()."
+        )
+
+
+class _Escaped(NamedTuple):
+    error: BaseException
+
+
+def refuse_sync_timeout(name: str) -> ValueError:
+    return ValueError(
+        f"{name!r} has a timeout but is a sync function, which cannot be stopped from outside. "
+        "Make it async, or remove the timeout."
+    )

@@ -1,0 +1,225 @@
+"""Writes what happens to a step's tasks into the log of its checkpoint."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from forkpoint.constants import START
+from forkpoint.engine.channels import OVERWRITE, Write, is_overwrite, overwritten
+from forkpoint.engine.frame import Outcome
+from forkpoint.engine.holding import describe
+from forkpoint.engine.questions import Place
+from forkpoint.errors import GraphBubbleUp, UnstorableValueError
+from forkpoint.storage.events import (
+    WHOLE_STEP,
+    Answered,
+    Asked,
+    Event,
+    Failed,
+    Finished,
+    Log,
+    Question,
+    Returned,
+)
+from forkpoint.storage.forks import now
+from forkpoint.storage.records import Stored
+from forkpoint.storage.revisions import store_alone
+from forkpoint.storage.values import Image, freeze
+from forkpoint.types import Overwrite
+
+if TYPE_CHECKING:
+    from forkpoint.engine.recorder import Recorder
+    from forkpoint.engine.scope import Scope
+
+_OVERWRITE_OBJECT, _OVERWRITE_DICT = 1, 2
+_LONGEST_TEXT = 100_000
+
+Entry = Callable[[], Event]
+"""Stores an event's values and returns it. With durability="exit", most are never called."""
+
+
+class FrozenWrite(NamedTuple):
+    key: str
+    image: Image
+    overwrite: int
+
+
+class FrozenResult(NamedTuple):
+    writes: Sequence[FrozenWrite]
+    routes: Image = None
+    edits: Mapping[str, Image] | None = None
+
+
+def unwrap(value: Any) -> tuple[Any, int]:
+    """An Overwrite is stored as its value and a mark, so that it can be stored as a change."""
+    if not is_overwrite(value):
+        return value, 0
+    return overwritten(value), _OVERWRITE_OBJECT if type(value) is Overwrite else _OVERWRITE_DICT
+
+
+def read_writes(writes: Iterable[Sequence[Any]], read: Callable[[Stored], Any]) -> list[Write]:
+    result = []
+    for key, stored, *mark in writes:
+        value = read(stored)
+        if mark:
+            value = Overwrite(value) if mark[0] == _OVERWRITE_OBJECT else {OVERWRITE: value}
+        result.append((key, value))
+    return result
+
+
+class Journal:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._frame = recorder.frame
+        self._session = recorder.session
+        self.stored = Log()
+        """What is staged or committed for the current checkpoint."""
+        self.postponed: list[Entry] = []
+
+    def add(self, entries: Sequence[Entry]) -> None:
+        with self._session.lock:
+            self.postponed += entries
+            if not self._recorder.is_deferred:
+                self.write()
+
+    def write(self) -> None:
+        entries, self.postponed = self.postponed, []
+        if entries:
+            assert self._recorder.saved is not None
+            events = [entry() for entry in entries]
+            self.stored.add(self._session.stage_log(self._recorder.saved, events), events)
+
+    def freeze(self, outcomes: Iterable[Outcome]) -> None:
+        """Take images of results. One that cannot be stored becomes its task's failure."""
+        checked: set[str] = set()
+        for outcome in outcomes:
+            if outcome.writes is None or outcome.frozen is not None or outcome.logged:
+                continue
+            node = self._frame.tasks[outcome.index].node
+            try:
+                given = [] if node == START else outcome.writes  # The input is in its checkpoint.
+                writes = self._recorder.state.freeze_writes(node, given, checked)
+                routes = None
+                if outcome.routes:
+                    routes = freeze([list(route) for route in outcome.routes], f"{node}'s Sends")
+                outcome.frozen = FrozenResult(writes, routes)
+            except UnstorableValueError as error:
+                outcome.writes, outcome.error, outcome.stage = None, error, "node"
+
+    def outcomes(self, outcomes: Sequence[Outcome]) -> None:
+        self.freeze(outcomes)
+        entries: list[Entry] = []
+        for outcome in outcomes:
+            if outcome.pause is not None:
+                try:
+                    entries.append(self._asked(outcome))
+                except UnstorableValueError as error:
+                    outcome.pause, outcome.error = None, error
+            if outcome.frozen is not None and outcome.stage != "node" or outcome.is_done:
+                if not outcome.logged:
+                    entries.append(partial(self.finished, outcome))
+                outcome.logged = True
+            if outcome.error is not None and not isinstance(outcome.error, GraphBubbleUp):
+                entries.append(self._failed(outcome, outcome.error, outcome.stage))
+                if (
+                    place := getattr(outcome.error, "_refused_answer", None)
+                ) and not self._frame.caller:
+                    entries.append(_constant(Answered(*place, None)))
+        self.add(entries)
+
+    def finished(self, outcome: Outcome) -> Finished:
+        frozen, state = outcome.frozen, self._recorder.state
+        writes = state.store_writes(frozen.writes) if frozen else []
+        routes = edits = None
+        if frozen is not None and frozen.routes is not None:
+            routes = store_alone(frozen.routes, self._session)
+        if frozen is not None and frozen.edits:
+            edits = {key: state.store_write(key, image) for key, image in frozen.edits.items()}
+        started = outcome.started - self._recorder.created_at
+        return Finished(
+            outcome.index, started, outcome.duration, outcome.attempts, writes,
+            routes, outcome.routed, outcome.handler, edits, outcome.links,
+        )  # fmt: skip
+
+    def handled(self, outcome: Outcome, error: Exception) -> None:
+        self.add([self._failed(outcome, error, "handled")])
+
+    def step_failed(self, error: BaseException) -> None:
+        whole = Outcome(WHOLE_STEP)
+        whole.started = now()
+        self.add([self._failed(whole, error, "node")])
+
+    def _failed(self, outcome: Outcome, error: BaseException, stage: Any) -> Entry:
+        import traceback
+
+        kind = type(error)
+        name = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
+        texts = (
+            describe(error, str),
+            describe(error, repr),
+            "".join(traceback.format_exception(error)),
+        )
+        started = outcome.started - self._recorder.created_at
+        duration = outcome.duration or now() - outcome.started
+        event = Failed(
+            outcome.index, started, duration, outcome.attempts, name, *map(_shortened, texts)
+        )
+        event = event._replace(stage=stage)
+        if stage == "handled":
+            with suppress(UnstorableValueError):
+                image = freeze(error, "the error")
+                return lambda: event._replace(exception=store_alone(image, self._session))
+        return _constant(event)
+
+    def _asked(self, outcome: Outcome) -> Entry:
+        assert outcome.pause is not None
+        questions, session = self._frame.run.questions, self._session
+        label = f"the interrupt value of {self._frame.tasks[outcome.index].node!r}"
+        frozen = [
+            (asked.id, freeze(asked.value, label), freeze(asked.response_schema, label))
+            for asked in outcome.pause.args[0]
+        ]
+        first_asked = {question.id: question.tick for question in questions.asked.values()}
+
+        def entry() -> Asked:
+            return Asked(outcome.index, [
+                Question(
+                    id,
+                    questions.paths.get(id, id),
+                    store_alone(value, session),
+                    None if schema is None else store_alone(schema, session),
+                    first_asked.get(id) or session.tick(),
+                )
+                for id, value, schema in frozen
+            ])  # fmt: skip
+
+        return entry
+
+    def answered(self, answers: Mapping[Place, Any]) -> None:
+        images = {place: freeze(value, "the answer") for place, value in answers.items()}
+
+        def entry(place: Place) -> Entry:
+            return lambda: Answered(*place, store_alone(images[place], self._session))
+
+        self.add([entry(place) for place in images])
+        self._session.answered = self._recorder.tick
+
+    def returned(self, scope: Scope, value: Any) -> None:
+        image, session = freeze(value, f"the result of task {scope.name!r}"), self._session
+        where = scope.index, scope.path, scope.name
+        self.add([lambda: Returned(*where, store_alone(image, session), scope.links)])
+
+    def note(self, *events: Event) -> None:
+        self.add([_constant(event) for event in events])
+
+
+def _constant(event: Event) -> Entry:
+    return lambda: event
+
+
+def _shortened(text: str) -> str:
+    half = _LONGEST_TEXT // 2
+    return text if len(text) <= _LONGEST_TEXT else f"{text[:half]}\n[...]\n{text[-half:]}"

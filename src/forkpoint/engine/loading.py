@@ -1,0 +1,176 @@
+"""Putting a frame at a stored checkpoint."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, cast
+
+from forkpoint.constants import START
+from forkpoint.engine.blueprint import Task
+from forkpoint.engine.channels import WriteFailure, apply_writes, initial_values
+from forkpoint.engine.frame import Frame, Outcome
+from forkpoint.engine.journal import read_writes
+from forkpoint.engine.planning import all_writes, in_write_order
+from forkpoint.engine.questions import Answer
+from forkpoint.engine.recorder import Recorder, has_stored_argument
+from forkpoint.errors import StoredClassError, UnknownNodeError
+from forkpoint.storage.events import Log, Returned
+from forkpoint.storage.reading import Point, ThreadReader
+from forkpoint.storage.records import Checkpoint
+from forkpoint.storage.values import Image, pack, thaw
+
+
+def load_state(recorder: Recorder, reader: ThreadReader, point: Point, is_tip: bool) -> None:
+    """Take over a checkpoint's state, but not its tasks."""
+    frame, checkpoint = recorder.frame, point.checkpoint
+    blueprint = frame.blueprint
+    assert frame.run.saver is not None
+    state = frame.run.saver._cache.get(reader.thread_id, checkpoint) or reader.state(checkpoint)
+    recorder.line = checkpoint.line if is_tip else recorder.session.clock
+    recorder.stand_at(checkpoint, point.log)
+    recorder.loaded_values = reader.values
+    frame.values.update(recorder.state.load(checkpoint, state, recorder.line))
+    if blueprint.upgrade_state is not None:
+        upgraded = blueprint.upgrade_state(frame.values)
+        if not isinstance(upgraded, dict):
+            raise TypeError("upgrade_state must return the state's values as a dict.")
+        frame.values = {**initial_values(blueprint.channels), **upgraded}
+    frame.step, frame.nonce, frame.source = checkpoint.step, checkpoint.nonce, checkpoint.source
+    frame.links = checkpoint.links or {}
+    frame.last = [_renamed(frame, name) for name in checkpoint.last]
+    frame.deferred = [_renamed(frame, name) for name in checkpoint.deferred or ()]
+    frame.joins = dict(_join(frame, *item) for item in (checkpoint.joins or {}).items())
+    if checkpoint.nesting:
+        frame.slot = checkpoint.nesting.slot
+
+
+def load_tasks(recorder: Recorder, reader: ThreadReader, point: Point) -> None:
+    """Take over a checkpoint's tasks, with all that they have done."""
+    frame, (checkpoint, log) = recorder.frame, point
+    reader.values.fetch(point.task_values())
+    if checkpoint.arguments is not None:
+        recorder.arguments = cast("list[Image]", reader.values.image(checkpoint.arguments))
+    arguments = iter(recorder.arguments or ())
+    frame.tasks = []
+    for stored in checkpoint.tasks:
+        task = Task(stored) if isinstance(stored, str) else Task(*stored)
+        if has_stored_argument(task):
+            task = task._replace(
+                argument=thaw(next(arguments), frame.blueprint.classes, strict=True)
+            )
+        elif task.node == START:
+            task = task._replace(argument=read_writes(checkpoint.input or (), recorder.read))
+            recorder.state.share_writes(checkpoint.input or (), reader.values)
+        frame.tasks.append(task._replace(node=_renamed(frame, task.node)))
+    _load_results(recorder, log)
+    progress = frame.progress
+    progress.calls = {(call.task, call.path): call for call in log.calls()}
+    for _, event in log.entries:
+        if isinstance(event, Returned):
+            progress.returned[event.task, event.path] = recorder.read(event.value), event.links
+    for index, failed in log.failed.items():
+        if failed.stage == "handled":
+            progress.handled[index] = RuntimeError(failed.text)
+            with suppress(StoredClassError):
+                if failed.exception is not None:
+                    progress.handled[index] = recorder.read(failed.exception)
+    if not frame.namespace:
+        _load_answers(recorder, log)
+
+
+def _load_results(recorder: Recorder, log: Log) -> None:
+    frame = recorder.frame
+    assert recorder.loaded_values is not None
+    outcomes = frame.progress.outcomes
+    for index, finished in log.finished.items():
+        if frame.tasks[index].node == START:
+            continue  # Its writes are its argument.
+        outcome = outcomes[index] = Outcome(index)
+        outcome.writes = read_writes(finished.writes, recorder.read)
+        routes = (
+            [Task(*route) for route in recorder.read(finished.routes)] if finished.routes else []
+        )
+        outcome.routes = [route._replace(node=_renamed(frame, route.node)) for route in routes]
+        outcome.handler, outcome.links = finished.handler, finished.links
+        outcome.routed = finished.routed
+        outcome.logged = log.is_done(index)
+        recorder.state.share_writes(finished.writes, recorder.loaded_values)
+    refused = [index for index in log.unsettled if log.failed[index].stage == "apply"]
+    if refused:
+        # If a new reducer takes these writes, their work is kept. If not, the nodes run again.
+        try:
+            fresh = {
+                key: thaw(image, frame.blueprint.classes)
+                for key, image in recorder.state.images.items()
+            }
+            writes = all_writes(in_write_order(frame, outcomes.values()))
+            apply_writes(frame.blueprint.channels, {**frame.values, **fresh}, writes)
+        except WriteFailure:
+            for index in refused:
+                outcomes.pop(index, None)
+    for index in outcomes:
+        for key, stored in (log.finished[index].edits or {}).items():
+            frame.values[key] = recorder.read(stored)
+
+
+def _load_answers(recorder: Recorder, log: Log) -> None:
+    questions, asked = recorder.frame.run.questions, log.questions()
+    assert recorder.loaded_values is not None
+    for place, answered in log.answers.items():
+        assert answered.value is not None
+        question = None
+        if answered.inherited and place in asked:
+            question = pack(recorder.loaded_values.image(asked[place].value))
+        questions.answers[place] = Answer(recorder.read(answered.value), question)
+    for task, event in log.asked.items():
+        if not event.inherited:
+            questions.asked.update({(task, q.path): q for q in event.questions})
+
+
+def require_nodes(frame: Frame, checkpoint: Checkpoint) -> None:
+    """Refuse to go on if the graph has lost a node that the thread is waiting for."""
+    nodes = frame.blueprint.nodes
+    routes = [route for outcome in frame.progress.outcomes.values() for route in outcome.routes]
+    needed = [*(task.node for task in [*frame.tasks, *routes]), *frame.deferred]
+    needed += [name.rpartition(":")[2] for name in frame.joins if frame.tasks]
+    if missing := [
+        name for name in dict.fromkeys(needed) if name not in nodes and name != "__end__"
+    ]:
+        raise UnknownNodeError(
+            f"Thread {frame.run.thread_id!r} is waiting at step {checkpoint.step} for node "
+            f"{missing[0]!r}, which this graph does not have. If it was renamed, compile with "
+            f"renamed_nodes={{{missing[0]!r}: 'new name'}}; otherwise skip it with update_state(..., "
+            f"as_node=...). The nodes are: {frame.blueprint.node_names()}."
+        )
+
+
+def in_flight_links(reader: ThreadReader, log: Log) -> Mapping[str, int]:
+    """Where the subgraphs with a memory got to in a step that is being left behind."""
+    links: dict[str, int] = {}
+    for call in log.calls():
+        if point := reader.position(call):
+            links.update(point.checkpoint.links or {})
+            links.update(in_flight_links(reader, point.log))
+            if call.remembers:
+                links[call.namespace] = point.checkpoint.tick
+    return links
+
+
+def _renamed(frame: Frame, name: str) -> str:
+    return frame.blueprint.renamed_nodes.get(name, name)
+
+
+def _join(frame: Frame, name: str, arrived: Sequence[str]) -> tuple[str, list[Any]]:
+    """A join is named after its nodes, so its name follows theirs."""
+    arrived = [_renamed(frame, source) for source in arrived]
+    target = _renamed(frame, name.rpartition(":")[2])
+    source = frame.blueprint.nodes.get(arrived[0])
+    joins = [
+        j
+        for j in (source.joins if source else ())
+        if j.target == target and j.sources >= set(arrived)
+    ]
+    if joins and all(join.name != name for join in joins):
+        name = joins[0].name
+    return name, arrived

@@ -1,0 +1,195 @@
+"""The run of one graph, from its input to its last commit."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from forkpoint.constants import START
+from forkpoint.engine import chunks
+from forkpoint.engine.channels import Values, WriteFailure, apply_writes, select
+from forkpoint.engine.effects import Program, StreamClosed
+from forkpoint.engine.frame import Frame, Outcome
+from forkpoint.engine.holding import let_go, summary
+from forkpoint.engine.opening import open_frame
+from forkpoint.engine.planning import all_writes, in_write_order
+from forkpoint.engine.steps import advance, flush, run_tasks, runs_user_code
+from forkpoint.errors import (
+    ForkpointError,
+    GraphBubbleUp,
+    GraphDrained,
+    GraphInterrupt,
+    GraphRecursionError,
+    ParentCommand,
+)
+from forkpoint.storage.contract import Status
+from forkpoint.storage.records import Kind
+from forkpoint.types import GraphOutput, Interrupt
+
+
+class Ending(NamedTuple):
+    status: Status | None
+    """None leaves the thread's status as it is."""
+    error: BaseException | None = None
+    interrupts: Sequence[Interrupt] = ()
+    node: str | None = None
+
+
+def run_graph(frame: Frame, given: Any) -> Program[GraphOutput[Any]]:
+    trace = frame.trace = frame.trace and (yield from frame.trace.begin(given))
+    try:
+        output = yield from _run(frame, given)
+    except BaseException as error:
+        if trace:
+            yield from trace.fail(error)
+        raise
+    if trace:
+        yield from trace.end(output.value)
+    return output
+
+
+def _run(frame: Frame, given: Any) -> Program[GraphOutput[Any]]:
+    try:
+        proceed = yield from open_frame(frame, given)
+    except BaseException:
+        yield from let_go(frame, None, discard=True)
+        raise
+    try:
+        ending = (yield from _steps(frame)) if proceed else _as_it_stands(frame)
+        if frame.recorder:
+            frame.recorder.finish()
+    except BaseException as error:
+        frame.stopping = True
+        left = isinstance(error, StreamClosed)
+        with suppress(ForkpointError):
+            if frame.recorder:
+                if not left:
+                    frame.recorder.log.step_failed(error)
+                frame.recorder.save()
+            yield from let_go(
+                frame, summary(frame, "paused") if left else summary(frame, "failed", error)
+            )
+        raise
+    yield from let_go(
+        frame, ending.status and summary(frame, ending.status, ending.error, ending.node)
+    )
+    if frame.caller and frame.recorder and ending.status == "done":
+        frame.caller.remember(frame.recorder.links())
+    if frame.streams.own:
+        yield from frame.streams.flush(None)
+    if ending.error is not None:
+        raise ending.error
+    if frame.caller and ending.status == "paused":
+        raise GraphInterrupt(tuple(ending.interrupts))
+    value = select(frame.values, frame.options.output_keys) if frame.has_output else None
+    return GraphOutput(value, tuple(ending.interrupts))
+
+
+def _steps(frame: Frame) -> Program[Ending]:
+    ran: Sequence[Any] = ()
+    first = True
+    while True:
+        if ending := _reason_to_stop(frame, ran):
+            return ending
+        # The input checkpoint can share a commit with the next, if no code runs in between.
+        if not first or runs_user_code(frame):
+            yield from frame.run.save()
+            if frame.streams.own:
+                yield from flush(frame)
+                if frame.options.control.drain_requested:
+                    continue
+        first, ran = False, frame.tasks
+        unreported = yield from run_tasks(frame)
+        stuck = any(not outcome.is_done for outcome in unreported)
+        if stuck or not advance(frame, unreported):
+            return _halt(frame, unreported)
+
+
+def _reason_to_stop(frame: Frame, ran: Sequence[Any]) -> Ending | None:
+    options = frame.options
+    if options.interrupt_after and _any_in(ran, options.interrupt_after):
+        chunks.pause(frame, ())
+        return Ending("paused" if frame.tasks or frame.caller else "done")
+    if frame.step >= frame.last_step:
+        error = GraphRecursionError(
+            f"The run used its recursion_limit of {options.recursion_limit} steps without reaching "
+            "the end. If the graph is not looping by mistake, continue it with invoke(None, config) "
+            "or raise config['recursion_limit']."
+        )
+        try:
+            raise error
+        except GraphRecursionError:
+            if frame.recorder:
+                frame.recorder.log.step_failed(error)
+        return Ending("failed", error)
+    if not frame.tasks:
+        return Ending("done")
+    if (reason := options.control.drain_reason) is not None:
+        return Ending("paused", GraphDrained(reason))
+    if frame.caller and frame.is_stopping():
+        return Ending("paused", GraphDrained("its caller stopped"))
+    if (
+        options.interrupt_before
+        and not frame.resuming
+        and _any_in(frame.tasks, options.interrupt_before)
+    ):
+        chunks.pause(frame, ())
+        return Ending("paused")
+    return None
+
+
+def _any_in(tasks: Sequence[Any], names: Any) -> bool:
+    return any(
+        task.node in names and task.node != START and task.kind != Kind.HELD for task in tasks
+    )
+
+
+def _halt(frame: Frame, unreported: list[Outcome]) -> Ending:
+    """End at a step that some task did not finish."""
+    if frame.recorder:
+        frame.recorder.halt(unreported)
+    # Real failures come before control flow, and the first one to happen is raised.
+    failed = [outcome for outcome in unreported if outcome.error is not None]
+    failed.sort(key=lambda outcome: isinstance(outcome.error, GraphBubbleUp))
+    error = failed[0].error if failed else None
+    for outcome in sorted(unreported, key=lambda outcome: not outcome.is_done):
+        if outcome.pause:
+            frame.streams.release_held()
+        if not isinstance(outcome.error, GraphBubbleUp):
+            chunks.outcome(frame, outcome)
+    frame.streams.release_held()
+    if isinstance(error, ParentCommand) and frame.caller:
+        error.target = frame.caller.frame  # type: ignore[attr-defined]
+        return Ending("done", error)
+    if error is not None:
+        status: Status = "paused" if isinstance(error, GraphDrained) else "failed"
+        return Ending(status, error, node=frame.tasks[failed[0].index].node)
+    paused = sorted((o for o in unreported if o.pause), key=lambda outcome: outcome.index)
+    _show_partial_state(frame)
+    frame.has_output = True
+    interrupts = [question for o in paused if o.pause for question in o.pause.args[0]]
+    return Ending("paused", None, interrupts, frame.tasks[paused[0].index].node)
+
+
+def _as_it_stands(frame: Frame) -> Ending:
+    """For a repeated answer: nothing runs, and the caller sees where the thread is."""
+    assert frame.recorder is not None
+    interrupts = frame.recorder.open_interrupts()
+    if interrupts:
+        chunks.pause(frame, interrupts)
+    _show_partial_state(frame)
+    return Ending(None, None, interrupts)
+
+
+def _show_partial_state(frame: Frame) -> None:
+    """Let the caller see the writes of the tasks that did finish. Nothing is stored from it."""
+    done = in_write_order(frame, [o for o in frame.progress.outcomes.values() if o.is_done])
+    writes = all_writes(done)
+    if chunks.writes_output(frame, writes):
+        with suppress(WriteFailure):
+            if frame.recorder:
+                frame.recorder.finish()
+            values: Values = apply_writes(frame.blueprint.channels, frame.values, writes)
+            frame.values = values
+            chunks.state(frame, hold=True)

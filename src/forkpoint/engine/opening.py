@@ -1,0 +1,233 @@
+"""How a run begins: with new input, or by continuing, replaying or answering a checkpoint."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from forkpoint.constants import START
+from forkpoint.engine import chunks
+from forkpoint.engine.blueprint import Task
+from forkpoint.engine.channels import WriteFailure, apply_writes
+from forkpoint.engine.effects import Commit, Program, UseStore
+from forkpoint.engine.frame import Frame, Progress
+from forkpoint.engine.holding import hold_thread, summary
+from forkpoint.engine.loading import in_flight_links, load_state, load_tasks, require_nodes
+from forkpoint.engine.planning import interpret
+from forkpoint.engine.questions import Answer
+from forkpoint.engine.recorder import Recorder
+from forkpoint.engine.resuming import Decision, Resumption
+from forkpoint.engine.subgraphs import without_task_ids
+from forkpoint.errors import EmptyInputError, UnknownThreadError
+from forkpoint.storage.events import Entered, Started
+from forkpoint.storage.forks import Forker, ancestry, can_run_in_place, new_nonce
+from forkpoint.storage.reading import Point, ThreadReader
+from forkpoint.storage.records import Kind, digest
+from forkpoint.storage.session import Session
+from forkpoint.storage.values import freeze
+from forkpoint.types import Command
+
+
+def open_frame(frame: Frame, given: Any) -> Program[bool]:
+    """Put the frame at its first step. Return False if there is nothing to run."""
+    try:
+        if frame.caller is not None:
+            yield from _open_subgraph(frame, given)
+        elif frame.run.saver is not None:
+            return (yield from hold_thread(frame.run, partial(_open_thread, frame, given)))
+        else:
+            _begin(frame, given, new_nonce())
+    except WriteFailure as failure:
+        raise failure.error from failure.error.__cause__
+    return True
+
+
+def _answers(given: Any) -> bool:
+    return isinstance(given, Command) and hasattr(given, "_answers")
+
+
+def _open_thread(frame: Frame, given: Any, session: Session) -> bool:
+    recorder = frame.recorder = Recorder(frame, session)
+    reader = session.reader()
+    namespace, checkpoint_id = frame.run.start
+    if isinstance(given, Command) and not (
+        _answers(given) or given.update is not None or given.goto
+    ):
+        raise EmptyInputError(
+            "This Command has no resume, update or goto, so there is nothing to do."
+        )
+    proceed = True
+    if checkpoint_id is None and not session.tip:
+        _begin(frame, given, new_nonce())
+    else:
+        if checkpoint_id is None:
+            path = [reader.linked("", session.tip)]
+        else:
+            path = ancestry(reader, reader.require(namespace, checkpoint_id))
+        if given is None or isinstance(given, Command):
+            proceed = _continue(recorder, reader, path, given)
+        else:
+            point, is_tip = path[0], path[0].checkpoint.tick == session.tip
+            load_state(recorder, reader, point, is_tip)
+            if is_tip and point.checkpoint.tasks:
+                frame.links = {**frame.links, **in_flight_links(reader, point.log)}
+            _begin(frame, given, new_nonce())
+    if proceed and frame.tasks:
+        session.report(summary(frame, "running"))
+    return proceed
+
+
+def _begin(frame: Frame, given: Any, nonce: int) -> None:
+    """Write an input checkpoint on top of whatever state the frame has."""
+    blueprint, thread_id = frame.blueprint, frame.run.thread_id
+    if _answers(given):
+        if frame.run.saver is None or frame.caller:
+            raise RuntimeError(
+                "Command(resume=...) needs the root graph, compiled with a checkpointer."
+            )
+        raise UnknownThreadError(
+            f"There is no thread {thread_id!r} to resume. Check the thread_id and the database."
+        )
+    if given is None:
+        where = (
+            f"thread {thread_id!r} has no checkpoint"
+            if frame.recorder
+            else "there is no checkpoint"
+        )
+        raise EmptyInputError(f"The input is None, and {where} to continue from. Pass an input.")
+    if blueprint.entry == START:
+        # A parent hands a subgraph all of its state, and the keys that it lacks are no mistake.
+        who = "" if frame.caller and isinstance(given, dict) else "The input"
+        writes, routes = interpret(blueprint, who, given, is_input=not isinstance(given, Command))
+        if any(route.kind in Kind.SENT for route in routes):
+            raise ValueError(
+                "The first input of a thread cannot Send. Send from a router on START."
+            )
+        frame.tasks = [Task(START, Kind.INPUT, [list(route) for route in routes] or None, writes)]
+    else:
+        frame.tasks = [Task(blueprint.entry, Kind.INPUT, None, given)]
+    frame.deferred = [name for name in frame.deferred if name in blueprint.nodes]
+    frame.last_step = frame.step + frame.options.recursion_limit + 2
+    frame.step, frame.slot, frame.nonce, frame.source = frame.step + 1, 0, nonce, "input"
+    frame.progress = Progress()
+    if recorder := frame.recorder:
+        recorder.checkpoint(recorder.draft(frame.values, frame.tasks))
+        chunks.checkpoint(frame)
+
+
+def _continue(
+    recorder: Recorder, reader: ThreadReader, path: list[Point], command: Command[Any] | None
+) -> bool:
+    frame, session = recorder.frame, recorder.session
+    point, is_tip = path[0], path[0].checkpoint.tick == session.tip
+    decision = Decision()
+    if command is not None and _answers(command):
+        freeze(command.resume, "the answer")
+        decision = Resumption(session, reader, path).decide(command.resume)
+    # Naming a checkpoint asks for a replay, unless there is a command for the step at the head.
+    stays = frame.run.start[1] is None or (is_tip and command is not None)
+    if not decision.proceed:
+        point = reader.linked("", session.tip)
+    elif decision.reopen_at is not None:
+        point = Forker(session, reader, recorder.metadata).reopen(point, decision.reopen_at)
+    elif len(path) == 1 and can_run_in_place(point):
+        session.move_tip(point.checkpoint.tick)
+    elif not stays:
+        point = Forker(session, reader, recorder.metadata).replay(path)
+    _stand_at(recorder, reader, point, path[0].checkpoint.step if decision.proceed else None)
+    if command is not None and decision.proceed:
+        _obey(recorder, command, decision)
+    chunks.state(frame)
+    chunks.checkpoint(frame)
+    return decision.proceed
+
+
+def _stand_at(
+    recorder: Recorder, reader: ThreadReader, point: Point, from_step: int | None
+) -> None:
+    """Load a checkpoint and, unless `from_step` is None, get ready to run it."""
+    frame = recorder.frame
+    load_state(recorder, reader, point, is_tip=True)
+    upgraded = None
+    if frame.blueprint.upgrade_state and from_step is not None and point.checkpoint.tasks:
+        upgraded = frame.values.copy()
+    load_tasks(recorder, reader, point)
+    if from_step is None:
+        return
+    require_nodes(frame, point.checkpoint)
+    frame.last_step = from_step + frame.options.recursion_limit + 2
+    frame.resuming = True
+    if can_run_in_place(point):
+        recorder.log.note(Started())
+    if upgraded is not None and recorder.state.differs_from(upgraded):
+        edited = frame.values
+        recorder.amend(upgraded, frame.tasks)
+        frame.values = edited
+
+
+def _obey(recorder: Recorder, command: Command[Any], decision: Decision) -> None:
+    frame, questions = recorder.frame, recorder.frame.run.questions
+    if frame.blueprint.entry == START:
+        change: Command[Any] = Command(
+            update=command.update, goto=command.goto, graph=command.graph
+        )
+        writes, routes = interpret(frame.blueprint, "The input Command", change)
+        named = {task.node for task in frame.tasks if task.kind not in Kind.SENT}
+        added = [route for route in routes if route.kind in Kind.SENT or route.node not in named]
+        if writes or added:
+            values = apply_writes(frame.blueprint.channels, frame.values, writes)
+            recorder.amend(values, frame.tasks + added)
+    if decision.answers:
+        recorder.log.answered(decision.answers)
+        questions.answers.update(
+            {place: Answer(value) for place, value in decision.answers.items()}
+        )
+    elif decision.unaddressed:
+        questions.offer(command.resume, lambda place, value: recorder.log.answered({place: value}))
+
+
+def _open_subgraph(frame: Frame, given: Any) -> Program[None]:
+    caller, run = frame.caller, frame.run
+    assert caller is not None
+    above, number = caller.frame, caller.number("subgraph")
+    frame.path = f"{caller.path}/{number}"
+    frame.namespace = f"{caller.namespace}|{number}" if number else caller.namespace
+    if frame.remembers:
+        frame.namespace = without_task_ids(frame.namespace)
+    frame.parents = {**above.parents, above.namespace: above.checkpoint_id}
+    frame.links = above.links
+    # Derived and not random, so that its tasks have the same ids after a crash.
+    nonce = int.from_bytes(digest(f"{caller.id} {number}", 8))
+    if frame.is_stateless or above.recorder is None or run.saver is None or run.session is None:
+        _begin(frame, given, nonce)
+        return
+    recorder = frame.recorder = Recorder(frame, run.session)
+    call = above.progress.calls.get((caller.index, frame.path))
+    if call is None:
+        with run.session.lock:
+            recorder.line = owner = run.session.tick()
+        call = Entered(caller.index, frame.path, frame.namespace, owner, remembers=frame.remembers)
+        above.recorder.log.note(call)
+        above.progress.calls[caller.index, frame.path] = call
+        if frame.namespace not in frame.links:
+            frame.owner = owner
+            _begin(frame, given, nonce)
+            return
+    frame.namespace, frame.owner = call.namespace, call.owner
+    yield Commit(run.saver, run.session)  # What it is about to read may only be staged.
+    yield UseStore(run.saver, partial(_reenter, recorder, call, given, nonce))
+
+
+def _reenter(recorder: Recorder, call: Entered, given: Any, nonce: int) -> None:
+    frame, reader = recorder.frame, recorder.session.reader()
+    if point := reader.position(call):
+        _stand_at(recorder, reader, point, point.checkpoint.step)
+        chunks.state(frame)
+        chunks.checkpoint(frame)
+        return
+    recorder.line = call.owner
+    if tick := frame.links.get(call.namespace):
+        links, newest = frame.links, next(reader.pages(call.namespace, size=1))[0]
+        load_state(recorder, reader, reader.linked(call.namespace, tick), newest.tick == tick)
+        frame.links = links
+    _begin(frame, given, nonce)

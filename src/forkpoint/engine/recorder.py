@@ -1,0 +1,288 @@
+"""Turns a frame's progress into checkpoints."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from forkpoint.constants import START
+from forkpoint.engine.blueprint import Task
+from forkpoint.engine.channels import Values, Write, WriteFailure
+from forkpoint.engine.frame import Frame, Outcome
+from forkpoint.engine.journal import FrozenResult, FrozenWrite, Journal
+from forkpoint.engine.tracking import Images, TrackedState
+from forkpoint.errors import ForkpointWarning, UnstorableValueError
+from forkpoint.storage.events import Log, Question, Started
+from forkpoint.storage.forks import now
+from forkpoint.storage.reading import StateImages
+from forkpoint.storage.records import Checkpoint, Kind, Nesting, Stored, checkpoint_id
+from forkpoint.storage.revisions import Chain, ValueReader, store_alone
+from forkpoint.storage.session import Session
+from forkpoint.storage.values import Image, freeze, thaw
+from forkpoint.types import Interrupt
+
+
+class Draft(NamedTuple):
+    """Everything about a checkpoint that could refuse to be stored, already frozen."""
+
+    images: Images
+    arguments: list[Image] | None
+    input: Sequence[FrozenWrite] | None
+
+
+class Recorder:
+    def __init__(self, frame: Frame, session: Session) -> None:
+        assert frame.run.saver is not None
+        self.frame = frame
+        self.session = session
+        self._saver = frame.run.saver
+        self.state = TrackedState(session, frame.blueprint.classes, self._saver._watch_limit)
+        self.log = Journal(self)
+        self.is_deferred = frame.run.durability == "exit"
+        self.saved: Checkpoint | None = None
+        """The last checkpoint that was staged."""
+        self.tick = self.created_at = self.line = 0
+        """Of the current checkpoint, which is later than `saved` only while deferred."""
+        self.arguments: list[Image] | None = None
+        self.loaded_values: ValueReader | None = None
+        self._unsaved: Draft | None = None
+        self._author: str | None = None
+        self._argument_chain = Chain()
+        self._constants: tuple[int, Stored | None] | None = None
+        self._finished = False
+
+    def stand_at(self, checkpoint: Checkpoint, log: Log) -> None:
+        self.saved, self.log.stored = checkpoint, log
+        self.tick, self.created_at = checkpoint.tick, checkpoint.created_at
+
+    @property
+    def metadata(self) -> Stored | None:
+        return self._shape_and_metadata()[1]
+
+    def _shape_and_metadata(self) -> tuple[int, Stored | None]:
+        if self._constants is None:
+            blueprint, metadata = self.frame.blueprint, self.frame.options.metadata
+            shape = self.session.stage_shape(blueprint.fingerprint, blueprint.shape)
+            stored = store_alone(freeze(metadata, "metadata"), self.session) if metadata else None
+            self._constants = shape, stored
+        return self._constants
+
+    def draft(
+        self,
+        values: Values,
+        tasks: Sequence[Task],
+        writes: Sequence[Write] = (),
+        outcomes: Sequence[Outcome] = (),
+    ) -> Draft:
+        """Freeze the next checkpoint, or raise WriteFailure."""
+        images = self.state.capture(values, writes)
+        arguments, given = [], None
+        try:
+            for outcome in outcomes:
+                node = self.frame.tasks[outcome.index].node
+                if outcome.frozen is None and outcome.writes and node != START:
+                    frozen = self.state.freeze_writes(node, outcome.writes, set(), values)
+                    outcome.frozen = FrozenResult(frozen)
+            for task in tasks:
+                if task.kind not in Kind.WITH_ARGUMENT:
+                    continue
+                if task.node == START and task.kind == Kind.INPUT:
+                    given = self.state.freeze_writes("the input", task.argument, set())
+                else:
+                    arguments.append(freeze(task.argument, f"the input of {task.node!r}"))
+        except UnstorableValueError as error:
+            raise WriteFailure("", error) from None
+        return Draft(images, arguments or None, given)
+
+    def checkpoint(
+        self, draft: Draft, ended: Sequence[Outcome] = (), author: str | None = None
+    ) -> None:
+        """Make the frame's present position a checkpoint. `ended` go in the log of the last."""
+        with self.session.lock:
+            self.state.images = draft.images
+            before, events = self.saved, []
+            if not self.is_deferred:
+                for outcome in ended:
+                    if not outcome.logged:
+                        events.append(self.log.finished(outcome))
+            elif before is not None and before.tick == self.tick:
+                self.log.write()
+            self.tick, self.created_at = self.session.tick(), now()
+            self._unsaved, self._author, self.arguments = draft, author, draft.arguments
+            self.log.stored, self.log.postponed = Log(), []
+            if not self.is_deferred:
+                self.save()
+            if events and before is not None:
+                # After the checkpoint, which has the routes that these results leave out.
+                self.session.stage_log(before, events)
+
+    def save(self) -> None:
+        """Stage the current checkpoint and its log, if that was put off."""
+        with self.session.lock:
+            if self._unsaved is not None:
+                self.saved = self._build(self._unsaved)
+                self._unsaved = None
+                self.session.stage_checkpoint(self.saved)
+            if self.log.postponed:
+                self.log.write()
+
+    def _build(self, draft: Draft) -> Checkpoint:
+        frame, session, parent = self.frame, self.session, self.saved
+        shape, metadata = self._shape_and_metadata()
+        state = self.state.store()
+        given = nesting = None
+        if draft.input is not None:
+            above = frame.caller and frame.caller.frame.recorder
+            given = self.state.store_input(draft.input, above.state if above else None)
+        if frame.namespace:
+            nesting = Nesting(frame.namespace, frame.parents, frame.owner, frame.slot, frame.as_of)
+        return Checkpoint(
+            self.tick,
+            frame.nonce,
+            frame.step,
+            frame.source,
+            self.created_at,
+            state,
+            [task.stored() for task in frame.tasks],
+            frame.last,
+            shape,
+            self.line,
+            parent.tick if parent else 0,
+            parent.nonce if parent and parent.nonce != frame.nonce else None,
+            metadata,
+            draft.arguments and self._argument_chain.advance(draft.arguments, session) or None,
+            given,
+            frame.joins or None,
+            frame.deferred or None,
+            frame.links or None,
+            self._author,
+            session.branch_id,
+            nesting,
+        )
+
+    @property
+    def parent_id(self) -> str | None:
+        saved = self.saved
+        if saved is None:
+            return None
+        return (
+            saved.parent_id if saved.tick == self.tick else checkpoint_id(saved.tick, saved.nonce)
+        )
+
+    def amend(self, values: Values, tasks: list[Task]) -> None:
+        """Change the state in the middle of a step. The step and its tasks keep their identity."""
+        draft = self.draft(values, tasks)
+        with self.session.lock:
+            self.save()
+            events = [
+                event for _, event in self.log.stored.entries if not isinstance(event, Started)
+            ]
+            self.frame.values, self.frame.tasks, self.frame.source = values, tasks, "update"
+            self.checkpoint(draft)
+            self.log.note(Started(), *events)
+            if self.session.answered and self.saved and self.session.answered == self.saved.parent:
+                self.session.answered = self.tick
+
+    def undo_attempt(self, index: int) -> None:
+        """Before a task runs again: take back what its failed attempt edited in place."""
+        frame = self.frame
+        edited = self.state.undo_edits(frame.values)
+        if edited and len(frame.tasks) > 1:
+            _warn_discarded(edited)
+        takers = [i for i, task in enumerate(frame.tasks) if has_stored_argument(task)]
+        if index in takers and self.arguments:
+            argument = thaw(
+                self.arguments[takers.index(index)], frame.blueprint.classes, strict=True
+            )
+            frame.tasks[index] = frame.tasks[index]._replace(argument=argument)
+
+    def halt(self, ended: Sequence[Outcome]) -> None:
+        """Record a step that did not finish."""
+        frame, alone = self.frame, len(self.frame.tasks) == 1
+        if alone and ended[0].writes is not None and ended[0].stage != "node":
+            self._keep_edits(ended[0])
+        self.log.outcomes(ended)
+        edited = self.state.undo_edits(frame.values)
+        if not alone:
+            for outcome in frame.progress.outcomes.values():
+                for key, value in (outcome.is_done and outcome.writes) or ():
+                    if key in edited and edited[key] is value:
+                        del edited[key]
+            if edited:
+                _warn_discarded(edited)
+        if any(isinstance(outcome.error, UnstorableValueError) for outcome in ended):
+            self._finished = True  # The live state cannot be trusted to match any checkpoint.
+
+    def _keep_edits(self, outcome: Outcome) -> None:
+        """The node finished, so its edits stand, although its router or a reducer failed."""
+        self.log.freeze([outcome])
+        self._finished = True
+        if outcome.frozen is not None:
+            try:
+                edits = self.state.changed(self.state.capture(self.frame.values))
+                outcome.frozen = outcome.frozen._replace(edits=edits)
+            except WriteFailure:
+                outcome.frozen, outcome.stage = None, "node"
+
+    def finish(self) -> None:
+        """Stage all that is left, with any edit that the watch limit let slip."""
+        frame = self.frame
+        if not self._finished and (keys := self.state.missed_edits(frame.values)):
+            try:
+                self.amend(frame.values, frame.tasks)
+                fate = "It is stored in a new checkpoint, so the earlier ones lack it"
+            except WriteFailure as failure:
+                fate = f"It is not stored ({failure.error})"
+            warnings.warn(
+                f"An in-place edit deep inside state key {', '.join(map(repr, keys))} was noticed "
+                f"only at the end of the run. {fate}. Return the edit from the node, or pass "
+                "watch_limit=None to the saver.",
+                ForkpointWarning,
+                stacklevel=2,
+            )
+        self._finished = True
+        self.save()
+
+    def cache_state(self) -> None:
+        if self.saved is not None and self.saved.tick == self.tick and not self.frame.namespace:
+            state = StateImages(self.state.manifest, self.state.images)
+            self._saver._cache.put(self.session.thread_id, self.saved, state)
+
+    def links(self) -> Mapping[str, int]:
+        """Where this subgraph, and those below it, now stand if they have a memory."""
+        frame = self.frame
+        assert frame.caller is not None
+        above = frame.caller.frame.links
+        links = {ns: tick for ns, tick in frame.links.items() if above.get(ns) != tick}
+        return {**links, frame.namespace: self.tick} if frame.remembers else links
+
+    def interrupts(self, index: int) -> tuple[Interrupt, ...]:
+        asked = self.log.stored.asked.get(index)
+        return self._as_interrupts(asked.questions) if asked and not asked.inherited else ()
+
+    def open_interrupts(self) -> tuple[Interrupt, ...]:
+        return self._as_interrupts(list(self.log.stored.open_questions().values()))
+
+    def _as_interrupts(self, questions: Sequence[Question]) -> tuple[Interrupt, ...]:
+        return tuple(
+            Interrupt(self.read(q.value), q.id, q.schema and self.read(q.schema)) for q in questions
+        )
+
+    def read(self, stored: Stored) -> Any:
+        """A value of the checkpoint at which the run began."""
+        assert self.loaded_values is not None
+        return thaw(self.loaded_values.image(stored), self.frame.blueprint.classes, strict=True)
+
+
+def has_stored_argument(task: Task) -> bool:
+    return task.kind in Kind.WITH_ARGUMENT and not (task.node == START and task.kind == Kind.INPUT)
+
+
+def _warn_discarded(keys: Mapping[str, Any]) -> None:
+    warnings.warn(
+        f"In-place edits to state key {', '.join(map(repr, keys))} were discarded: parallel tasks "
+        "share that object, and one of them paused or failed. Return edits from the node.",
+        ForkpointWarning,
+        stacklevel=3,
+    )

@@ -1,0 +1,196 @@
+"""What one attempt of a task can see and do."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+from forkpoint.engine import chunks
+from forkpoint.engine.blueprint import Node
+from forkpoint.engine.current import active_scope
+from forkpoint.engine.questions import json_schema, validated
+from forkpoint.errors import GraphInterrupt, NodeError
+from forkpoint.runtime import ExecutionInfo, Runtime
+from forkpoint.storage.leases import enclosing
+from forkpoint.storage.records import as_uuid, interrupt_id
+from forkpoint.types import Interrupt
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from forkpoint.engine.calls import Calls
+    from forkpoint.engine.frame import Frame
+
+SCOPE_KEY = "__forkpoint_task"
+"""Where a node's config carries its scope, for subgraphs that are called on other threads."""
+PREVIOUS = "__previous__"
+
+
+class Scope:
+    # Most tasks use none of these, so they are defaults and not set for each attempt.
+    attempt = 1
+    started = 0
+    outer: Scope | None = None
+    """For an @task call or an error handler: the scope that it comes from."""
+    place = ""
+    """Which one it is within `outer`."""
+    failure: NodeError | None = None
+    callbacks: Any = None
+    calls: Calls | None = None
+    links: Mapping[str, int] | None = None
+    loop: asyncio.AbstractEventLoop | None = None
+    last_heartbeat = last_activity = 0.0
+    ended = False
+
+    def __init__(self, frame: Frame, index: int, node: Node) -> None:
+        self.frame = frame
+        self.index = index
+        self.node = node
+        self.name = node.name
+
+    def within(self, node: Node, place: str) -> Scope:
+        inner = Scope(self.frame, self.index, node)
+        inner.outer, inner.place, inner.loop = self, place, self.loop
+        return inner
+
+    def activate(self) -> None:
+        """Call this in the context where the user's code is about to run."""
+        active_scope.set(self)
+        enclosing.set(self.frame.run.leases)
+        # Models and tools pick up callbacks and settings from here without being handed them.
+        if runnables := sys.modules.get("langchain_core.runnables.config"):
+            runnables.var_child_runnable_config.set(self.config)
+
+    @cached_property
+    def id(self) -> str:
+        if self.outer is None:
+            return self.frame.task_id(self.index)
+        return as_uuid(f"{self.outer.id} {self.place}")
+
+    @cached_property
+    def path(self) -> str:
+        if self.outer is not None:
+            return f"{self.outer.path}/{self.place}"
+        frame = self.frame
+        return f"{frame.path}/{frame.slot}.{self.index}" if frame.caller else ""
+
+    @property
+    def root(self) -> Scope:
+        """The task of the root graph that this is part of."""
+        above = self.outer or self.frame.caller
+        return self if above is None else above.root
+
+    @cached_property
+    def namespace(self) -> str:
+        above = self.outer.namespace if self.outer else self.frame.namespace
+        return f"{above}|{self.name}:{self.id}".removeprefix("|")
+
+    @property
+    def triggers(self) -> tuple[str, ...]:
+        return ("__pregel_push",) if self.outer else chunks.triggers(self.frame.tasks[self.index])
+
+    def number(self, what: str) -> int:
+        """Count questions, subgraph calls or @task calls, from 0."""
+        counters: dict[str, count[int]] = vars(self).setdefault("_counters", {})
+        return next(counters.setdefault(what, count()))
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        frame, base = self.frame, self.frame.options.config
+        metadata = {
+            **base.get("metadata", {}),
+            **self.node.metadata,
+            "langgraph_step": frame.step + 1,
+            "langgraph_node": self.name,
+            "langgraph_triggers": self.triggers,
+            "langgraph_path": chunks.task_path(self.name, frame.tasks[self.index].kind, self.index),
+            "langgraph_checkpoint_ns": self.namespace,
+        }
+        configurable = {
+            **base["configurable"],
+            "checkpoint_map": {**frame.parents, frame.namespace: frame.checkpoint_id},
+            "checkpoint_id": None,
+            "checkpoint_ns": self.namespace,
+            SCOPE_KEY: self,
+        }
+        return {
+            **base,
+            "metadata": metadata,
+            "configurable": configurable,
+            "callbacks": self.callbacks,
+        }
+
+    @cached_property
+    def runtime(self) -> Runtime[Any]:
+        frame, options = self.frame, self.frame.options
+        info = ExecutionInfo(
+            checkpoint_id=frame.checkpoint_id,
+            checkpoint_ns=self.namespace,
+            task_id=self.id,
+            thread_id=frame.run.thread_id,
+            run_id=(run_id := options.config["configurable"].get("__run_id")) and str(run_id),
+            node_attempt=self.attempt,
+            node_first_attempt_time=self.started / 1e6,
+            # A copied thread has the same task ids, and is a fork too.
+            idempotency_key=as_uuid(f"{frame.run.thread_id} {self.id}"),
+        )
+        return Runtime(
+            context=options.context,
+            store=options.store,
+            stream_writer=self.write,
+            heartbeat=self.heartbeat,
+            previous=frame.values.get(PREVIOUS),
+            execution_info=info,
+            control=options.control,
+        )
+
+    def provide(self, parameters: Iterable[tuple[str, str]]) -> dict[str, Any]:
+        return {name: getattr(self, what) for name, what in parameters}
+
+    @property
+    def store(self) -> Any:
+        return self.frame.options.store
+
+    @property
+    def previous(self) -> Any:
+        return self.frame.values.get(PREVIOUS)
+
+    def write(self, data: Any) -> None:
+        if not self.ended:
+            self.show_activity()
+            self.frame.streams.emit(self.frame.namespace, "custom", data)
+
+    def heartbeat(self) -> None:
+        self.last_heartbeat = time.monotonic()
+        self.show_activity()
+
+    def show_activity(self) -> None:
+        self.last_activity = time.monotonic()
+        if above := self.outer or self.frame.caller:
+            above.show_activity()
+
+    def remember(self, links: Mapping[str, int] | None) -> None:
+        """Note where subgraphs with a memory now stand, for the next checkpoint."""
+        if links:
+            self.links = {**(self.links or {}), **links}
+
+    def ask(self, value: Any, response_schema: Any) -> Any:
+        questions, root = self.frame.run.questions, self.root
+        path = f"{self.path}?{self.number('question')}"
+        place = root.index, path
+        if answer := questions.answer_for(place, value):
+            return validated(answer.value, response_schema, place)
+        if known := questions.asked.get(place):
+            id = known.id
+        else:
+            recorder = root.frame.recorder
+            id = interrupt_id(root.id, path, recorder.tick if recorder else 0)
+        questions.paths[id] = path
+        raise GraphInterrupt((Interrupt(value, id, json_schema(response_schema)),))
+
+    def __deepcopy__(self, memo: object) -> Scope:
+        return self  # Programs deep-copy their config.

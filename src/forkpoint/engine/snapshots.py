@@ -1,0 +1,291 @@
+"""Stored checkpoints in the shape that get_state and get_state_history return."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from forkpoint.constants import START
+from forkpoint.engine import chunks
+from forkpoint.engine.blueprint import Blueprint
+from forkpoint.engine.channels import Values, Write, WriteFailure, apply_writes, select
+from forkpoint.engine.journal import read_writes
+from forkpoint.engine.subgraphs import stores_subgraph, without_task_ids
+from forkpoint.storage.events import WHOLE_STEP, Failed
+from forkpoint.storage.reading import Point, ThreadReader
+from forkpoint.storage.records import Checkpoint, Kind, Stored, task_id, task_kind, task_node
+from forkpoint.storage.values import thaw
+from forkpoint.types import Interrupt, PregelTask, StateSnapshot
+
+FindGraph = Callable[[ThreadReader, Checkpoint], Blueprint | None]
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class TaskError(str):
+    """A stored failure. It reads as the exception's repr."""
+
+    type: str
+    message: str
+    traceback: str
+
+    @classmethod
+    def of(cls, failed: Failed) -> TaskError:
+        error = cls(failed.text)
+        error.type, error.message, error.traceback = failed.type, failed.message, failed.traceback
+        return error
+
+
+def created_at(checkpoint: Checkpoint) -> datetime:
+    return _EPOCH + timedelta(microseconds=checkpoint.created_at)
+
+
+def empty_snapshot(config: dict[str, Any]) -> StateSnapshot:
+    return StateSnapshot({}, (), config, None, None, None, (), ())
+
+
+def stored_namespace(reader: ThreadReader, given: str) -> str:
+    """A subgraph with a memory is stored without task ids, but a task's config has them."""
+    if ":" in given and next(reader.pages(given, size=1), None) is None:
+        return without_task_ids(given)
+    return given
+
+
+class Viewer(NamedTuple):
+    reader: ThreadReader
+    thread_id: Any
+    root: Blueprint
+    find_graph: FindGraph
+
+    def state(
+        self, namespace: str, checkpoint_id: str | None, subgraphs: bool
+    ) -> StateSnapshot | None:
+        point = self.reader.find(stored_namespace(self.reader, namespace), checkpoint_id)
+        return point and self.snapshot(point, checkpoint_id is None, subgraphs)
+
+    def snapshot(self, point: Point, at_head: bool, subgraphs: bool) -> StateSnapshot:
+        self.reader.fetch([point])
+        fields = _Fields(self, point, at_head, subgraphs)
+        return StateSnapshot(*[getattr(fields, name) for name in StateSnapshot._fields])
+
+    def pages(
+        self,
+        namespace: str,
+        checkpoint_id: str | None,
+        wanted: Mapping[str, Any],
+        before: int | None,
+        limit: int | None,
+    ) -> Iterator[list[StateSnapshot]]:
+        reader, namespace = self.reader, stored_namespace(self.reader, namespace)
+        if checkpoint_id is not None:
+            point = reader.find(namespace, checkpoint_id)
+            pages = iter([[point.checkpoint]] if point else [])
+        elif before is not None:
+            pages = reader.pages(namespace, last=before - 1, size=min(limit or 64, 64))
+        else:
+            pages = reader.pages(namespace, size=min(limit or 64, 64))
+        for whole in pages:
+            page = [c for c in whole if checkpoint_id or reader.is_visible(c)]
+            if wanted:
+                reader.values.fetch([checkpoint.metadata for checkpoint in page])
+                page = [c for c in page if _matches(metadata(reader, c), wanted)]
+            points = reader.with_logs(page[:limit])
+            reader.fetch(points)
+            yield [_LazySnapshot.of(_Fields(self, point, False, False)) for point in points]
+            if limit is not None and (limit := limit - len(points)) <= 0:
+                return
+
+
+def metadata(reader: ThreadReader, checkpoint: Checkpoint) -> dict[str, Any]:
+    parents = dict(checkpoint.nesting.parents) if checkpoint.nesting else {}
+    own = {"source": checkpoint.source, "step": checkpoint.step, "parents": parents}
+    if checkpoint.metadata is None:
+        return own
+    return {**own, **thaw(reader.values.image(checkpoint.metadata), None)}
+
+
+def _matches(found: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
+    return all(found.get(key) == value for key, value in wanted.items())
+
+
+class _Fields:
+    """Decodes each field of a snapshot on first use, from bytes that are already fetched."""
+
+    def __init__(self, viewer: Viewer, point: Point, at_head: bool, subgraphs: bool) -> None:
+        self._viewer = viewer
+        self._checkpoint, self._log = point
+        self._at_head = at_head
+        self._subgraphs = subgraphs
+        nested = point.checkpoint.nesting is not None
+        self._graph = viewer.find_graph(viewer.reader, point.checkpoint) if nested else viewer.root
+
+    def _read(self, stored: Stored) -> Any:
+        classes = (self._graph or self._viewer.root).classes
+        return thaw(self._viewer.reader.values.image(stored), classes)
+
+    def _config(self, checkpoint_id: str) -> dict[str, Any]:
+        nesting = self._checkpoint.nesting
+        namespace, parents = (nesting.namespace, nesting.parents) if nesting else ("", {})
+        return chunks.checkpoint_config(self._viewer.thread_id, namespace, checkpoint_id, parents)
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        return self._config(self._checkpoint.id)
+
+    @cached_property
+    def parent_config(self) -> dict[str, Any] | None:
+        parent_id = self._checkpoint.parent_id
+        return None if parent_id is None else self._config(parent_id)
+
+    @cached_property
+    def metadata(self) -> dict[str, Any]:
+        return metadata(self._viewer.reader, self._checkpoint)
+
+    @property
+    def created_at(self) -> str:
+        return created_at(self._checkpoint).isoformat()
+
+    @cached_property
+    def values(self) -> Any:
+        manifest = self._viewer.reader.manifest(self._checkpoint)
+        values = {key: self._read(stored) for key, stored in manifest.items()}
+        if self._graph is None:
+            return values
+        if self._at_head and self._log.finished:
+            values = self._with_finished_work(self._graph, values)
+        keys = self._graph.state_keys
+        # Keys that today's schema lacks are shown too: history does not depend on the code.
+        return select(values, keys) if isinstance(keys, str) else select(values, keys) | values
+
+    def _with_finished_work(self, graph: Blueprint, values: Values) -> Values:
+        def order(index: int) -> tuple[bool, str, int]:
+            task = self._checkpoint.tasks[index]
+            sent = task_kind(task) in Kind.SENT
+            return sent, "" if sent else task_node(task), index
+
+        log = self._log
+        applied = [i for i in log.finished if log.is_done(i) or log.failed[i].stage == "route"]
+        writes = [write for index in sorted(applied, key=order) for write in self._writes(index)]
+        edits = {
+            k: self._read(v) for i in applied for k, v in (log.finished[i].edits or {}).items()
+        }
+        with suppress(WriteFailure):
+            return apply_writes(graph.channels, values | edits, writes)
+        return values
+
+    def _writes(self, index: int) -> list[Write]:
+        stored = self._log.finished[index].writes
+        if not stored and task_node(self._checkpoint.tasks[index]) == START:
+            stored = self._checkpoint.input or ()
+        return read_writes(stored, self._read)
+
+    @cached_property
+    def _shown(self) -> list[int]:
+        return [i for i, task in enumerate(self._checkpoint.tasks) if task_kind(task) != Kind.HELD]
+
+    @cached_property
+    def next(self) -> tuple[str, ...]:
+        left = [i for i in self._shown if not (self._at_head and self._log.is_done(i))]
+        return tuple(task_node(self._checkpoint.tasks[index]) for index in left or self._shown)
+
+    @cached_property
+    def tasks(self) -> tuple[PregelTask, ...]:
+        return tuple(map(self._task, self._shown))
+
+    @cached_property
+    def interrupts(self) -> tuple[Interrupt, ...]:
+        return tuple(question for index in self._shown for question in self._questions(index))
+
+    def _questions(self, index: int) -> tuple[Interrupt, ...]:
+        asked = self._log.asked.get(index)
+        if asked is None or asked.inherited or (self._at_head and self._log.is_done(index)):
+            return ()
+        return tuple(
+            Interrupt(self._read(q.value), q.id, None if q.schema is None else self._read(q.schema))
+            for q in asked.questions
+        )
+
+    def _task(self, index: int) -> PregelTask:
+        checkpoint, log = self._checkpoint, self._log
+        name, id = (
+            task_node(checkpoint.tasks[index]),
+            task_id(checkpoint.nonce, checkpoint.step, index),
+        )
+        finished, failed, result = log.finished.get(index), log.failed.get(index), None
+        if failed is None and not log.is_done(index):
+            failed = log.failed.get(WHOLE_STEP)
+        if finished and finished.handler is None:
+            result = chunks.task_result(self._writes(index), self._graph and self._graph.state_keys)
+        path = chunks.task_path(name, task_kind(checkpoint.tasks[index]), index)
+        error = TaskError.of(failed) if failed else None
+        return PregelTask(
+            id, name, path, error, self._questions(index), self._inside(index, name, id), result
+        )
+
+    def _inside(self, index: int, name: str, id: str) -> dict[str, Any] | StateSnapshot | None:
+        viewer = self._viewer
+        calls = [call for call in self._log.calls() if call.task == index]
+        node = self._graph and self._graph.nodes.get(name)
+        if not calls and not (node and stores_subgraph(node)):
+            return None
+        namespace = f"{self._checkpoint.namespace}|{name}:{id}".removeprefix("|")
+        if calls and not calls[0].remembers:
+            namespace = calls[0].namespace
+        config = {"configurable": {"thread_id": viewer.thread_id, "checkpoint_ns": namespace}}
+        if not self._subgraphs:
+            return config
+        points = [point for call in calls if (point := viewer.reader.position(call))]
+        # Of several calls in one node, the one to show is the one that is under way.
+        point = next(
+            (point for point in points if point.checkpoint.tasks), points[0] if points else None
+        )
+        return viewer.snapshot(point, True, True) if point else empty_snapshot(config)
+
+
+class _LazySnapshot(StateSnapshot):
+    """A snapshot in a history, of which most callers decode only a field or two."""
+
+    _source: _Fields
+
+    @classmethod
+    def of(cls, fields: _Fields) -> StateSnapshot:
+        snapshot = tuple.__new__(cls, _BLANK)
+        snapshot._source = fields
+        return snapshot
+
+    @classmethod
+    def _make(cls, iterable: Any) -> Any:  # type: ignore[override,misc]
+        return StateSnapshot._make(iterable)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (getattr(self._source, name) for name in self._fields)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return tuple(self)[index]
+        return getattr(self._source, self._fields[index])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return StateSnapshot, tuple(self)
+
+
+def _decoding_first(method: str) -> Callable[..., Any]:
+    def call(*snapshots: Any) -> Any:
+        whole = [StateSnapshot(*s) if isinstance(s, _LazySnapshot) else s for s in snapshots]
+        return getattr(StateSnapshot, method)(*whole)
+
+    return call
+
+
+def _field(name: str) -> property:
+    return property(lambda snapshot: getattr(snapshot._source, name))
+
+
+_BLANK = (None,) * len(StateSnapshot._fields)
+for _name in StateSnapshot._fields:
+    setattr(_LazySnapshot, _name, _field(_name))
+for _name in ("__eq__", "__ne__", "__repr__", "__contains__", "__add__", "count", "index"):
+    setattr(_LazySnapshot, _name, _decoding_first(_name))

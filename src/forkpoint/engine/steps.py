@@ -1,0 +1,183 @@
+"""One step: run the pending tasks, apply their writes, and plan the next."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from forkpoint.constants import START
+from forkpoint.engine import chunks
+from forkpoint.engine.blueprint import Task
+from forkpoint.engine.channels import WriteFailure, apply_writes
+from forkpoint.engine.crews import Crew, Job
+from forkpoint.engine.effects import Program
+from forkpoint.engine.frame import Frame, Outcome, Progress
+from forkpoint.engine.planning import Plan, all_writes, in_write_order
+from forkpoint.engine.scope import Scope
+from forkpoint.engine.tasks import execute, task_input
+from forkpoint.errors import ForkpointError
+from forkpoint.storage.records import Kind
+
+
+def run_tasks(frame: Frame) -> Program[list[Outcome]]:
+    """Run what is unfinished. Return, in order of ending, the outcomes not yet reported."""
+    outcomes, pending = frame.progress.outcomes, []
+    for index, task in enumerate(frame.tasks):
+        outcome = outcomes.setdefault(index, Outcome(index))
+        if task.kind == Kind.HELD:
+            hold(outcome, task)
+        elif outcome.is_done:
+            chunks.outcome(frame, outcome, cached=True)
+        else:
+            pending.append(outcome)
+    if frame.streams.modes:
+        _announce(frame, pending)
+        if frame.tasks[0].node != START:
+            yield from flush(frame)
+    inline = not frame.streams.live and frame.options.step_timeout is None
+    if len(pending) == 1 and (inline or _is_bare_input(frame)):
+        yield from execute(frame, pending[0])
+        if len(frame.tasks) > 1 and frame.recorder:
+            frame.recorder.log.freeze(pending)
+        return pending
+    return (yield from _run_together(frame, pending))
+
+
+def hold(outcome: Outcome, task: Task) -> None:
+    outcome.writes, outcome.routes = [], [Task(*route) for route in task.argument]
+    outcome.handler, outcome.routed, outcome.logged = task.detail, True, True
+
+
+def flush(frame: Frame) -> Program[None]:
+    return frame.streams.flush(None if frame.caller else frame.run.lease)
+
+
+def _is_bare_input(frame: Frame) -> bool:
+    return frame.tasks[0].node == START and not frame.blueprint.nodes[START].routers
+
+
+def runs_user_code(frame: Frame) -> bool:
+    return len(frame.tasks) > 1 or not _is_bare_input(frame)
+
+
+def _announce(frame: Frame, pending: Sequence[Outcome]) -> None:
+    for outcome in pending if chunks.wants_tasks(frame) else ():
+        task = frame.tasks[outcome.index]
+        if task.node != START:
+            node, given = frame.blueprint.nodes[task.node], None
+            with suppress(Exception):  # An invalid state is the task's failure, a moment later.
+                given = task_input(frame, task, node.view)
+            chunks.task_started(Scope(frame, outcome.index, node), given)
+
+
+def _run_together(frame: Frame, pending: Sequence[Outcome]) -> Program[list[Outcome]]:
+    jobs = []
+    for outcome in pending:
+        action = frame.blueprint.nodes[frame.tasks[outcome.index].node].action
+        jobs.append(Job(execute(frame, outcome), bool(action and action.coroutine)))
+    crew = Crew(jobs, frame.options.max_concurrency)
+    if frame.streams.own:
+        frame.streams.own.wake = crew.wake
+    unreported: list[Outcome] = []
+    try:
+        yield crew.start()
+        yield from _supervise(frame, crew, unreported)
+    except BaseException as error:
+        # Sync code cannot be stopped. Wait for it and keep its result, unless time is the issue.
+        frame.stopping = True
+        crew.stop(everything=True)
+        patience = 0.1 if isinstance(error, TimeoutError) else None
+        while not crew.is_idle:
+            yield crew.wait(patience)
+            if patience:
+                break
+        if frame.recorder:
+            with suppress(ForkpointError):
+                ended = unreported + crew.take()
+                frame.recorder.log.outcomes([o for o in ended if o.is_done or o.pause])
+        raise
+    return unreported
+
+
+def _supervise(frame: Frame, crew: Crew[Outcome], unreported: list[Outcome]) -> Program[None]:
+    limit, recorder = frame.options.step_timeout, frame.recorder
+    deadline = None if limit is None else time.monotonic() + limit
+    while True:
+        yield crew.wait(None if deadline is None else max(0, deadline - time.monotonic()))
+        idle = crew.is_idle
+        ended = crew.take()
+        unreported += ended
+        if crew.escaped:
+            raise crew.escaped
+        if recorder and len(frame.tasks) > 1:
+            recorder.log.freeze(ended)
+        if idle:
+            return  # The last results go out in one commit with the checkpoint.
+        if deadline is not None and time.monotonic() >= deadline:
+            running = [o for o in frame.progress.outcomes.values() if not o.duration]
+            names = ", ".join(sorted({repr(frame.tasks[o.index].node) for o in running}))
+            raise TimeoutError(
+                f"Step {frame.step + 1} passed the step_timeout of {limit:g} s while running {names}."
+            )
+        if any(outcome.error for outcome in ended):
+            crew.stop(everything=False)
+        if len(frame.tasks) > 1 and (done := [o for o in ended if o.is_done]):
+            unreported[:] = [outcome for outcome in unreported if not outcome.is_done]
+            if recorder:
+                recorder.log.outcomes(done)
+                yield from frame.run.save()
+            for outcome in done:
+                chunks.outcome(frame, outcome)
+        yield from flush(frame)
+
+
+def advance(frame: Frame, unreported: list[Outcome]) -> bool:
+    """Move on to the next checkpoint. On a failure, leave it in the outcomes and return False."""
+    outcomes = list(frame.progress.outcomes.values())
+    alone = len(outcomes) == 1
+    if not alone:
+        outcomes = in_write_order(frame, outcomes)
+    writes, plan = all_writes(outcomes), Plan(frame)
+    links = frame.links
+    for outcome in outcomes:
+        plan.follow(frame.tasks[outcome.index].node, outcome)
+        if outcome.links:
+            links = {**links, **outcome.links}
+    tasks, recorder = plan.tasks(), frame.recorder
+    stage = "apply"
+    try:
+        values = outcomes[0].applied if alone else None
+        if values is None:
+            values = apply_writes(frame.blueprint.channels, frame.values, writes)
+        stage = "node"  # What cannot be stored has to be computed again.
+        draft = recorder and recorder.draft(values, tasks, writes, unreported)
+    except WriteFailure as failure:
+        guilty = [o for o in outcomes if any(key == failure.key for key, _ in o.writes or ())]
+        for outcome in guilty or outcomes:
+            outcome.error, outcome.stage = failure.error, stage
+            if outcome not in unreported:
+                unreported.append(outcome)
+        return False
+
+    frame.streams.release_held()
+    for outcome in unreported:
+        chunks.outcome(frame, outcome)
+    ran = [task.node for task in frame.tasks if task.node != START]
+    if ran:
+        frame.last = ran if alone else sorted(set(ran))
+    frame.values, frame.tasks, frame.links = values, tasks, links
+    frame.joins, frame.deferred = plan.joins, plan.deferred
+    frame.step += 1
+    frame.slot += 1
+    frame.source, frame.as_of, frame.resuming, frame.progress = "loop", 0, False, Progress()
+    if frame.caller is None:
+        frame.run.questions.end_step()
+    else:
+        frame.caller.show_activity()
+    if recorder and draft:
+        recorder.checkpoint(draft, unreported)
+    if (not frame.has_output or frame.streams.modes) and chunks.writes_output(frame, writes):
+        chunks.state(frame)
+    chunks.checkpoint(frame)
+    return True

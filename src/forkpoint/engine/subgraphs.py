@@ -1,0 +1,99 @@
+"""Finding the compiled graphs that a node calls, without running it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+
+from forkpoint.engine.blueprint import Blueprint, Node
+
+_DEEPEST = 4
+
+
+def is_graph(value: Any) -> bool:
+    return isinstance(_attributes(value).get("_blueprint"), Blueprint)
+
+
+def subgraphs_of(node: Node) -> list[Any]:
+    if node.subgraphs is None:
+        found = _search(node.action.source, _DEEPEST, set()) if node.action else ()
+        node.subgraphs = list(found)
+    return node.subgraphs
+
+
+def stores_subgraph(node: Node) -> bool:
+    return any(graph.checkpointer is not False for graph in subgraphs_of(node))
+
+
+def find_blueprint(root: Blueprint, namespace: str, fingerprint: int) -> Blueprint | None:
+    """The subgraph that wrote in a namespace: by its place, and among several by its shape."""
+    level, by_place = [root], True
+    for name in without_task_ids(namespace).split("|"):
+        nodes = [g.nodes[n] for g in level if (n := g.renamed_nodes.get(name, name)) in g.nodes]
+        inner = [graph._blueprint for node in nodes for graph in subgraphs_of(node)]
+        by_place = bool(inner) or (by_place and name.isdecimal())
+        level = inner or level  # The name of an @task call, or a number, leads nowhere new.
+    waiting, seen = [root, *reversed(level)], {root}
+    while waiting:
+        graph = waiting.pop()
+        if graph.fingerprint == fingerprint:
+            return graph
+        waiting[:0] = [called for called in graph.called.values() if called not in seen]
+        seen.update(graph.called.values())
+    return level[0] if by_place and level != [root] else None
+
+
+def without_task_ids(namespace: str) -> str:
+    return "|".join(part.partition(":")[0] for part in namespace.split("|"))
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    # Never through __getattr__ or a property: looking must not run the user's code.
+    with suppress(AttributeError):
+        if isinstance(attributes := object.__getattribute__(value, "__dict__"), dict):
+            return attributes
+    return {}
+
+
+def _search(value: Any, depth: int, seen: set[int]) -> Iterator[Any]:
+    if id(value) in seen:
+        return
+    seen.add(id(value))
+    if is_graph(value):
+        yield value
+    elif depth:
+        for neighbour in _neighbours(value):
+            yield from _search(neighbour, depth - 1, seen)
+
+
+def _neighbours(value: Any) -> Iterator[Any]:
+    kind = type(value)
+    if kind is FunctionType:
+        for cell in value.__closure__ or ():
+            with suppress(ValueError):  # A variable that is not assigned yet.
+                yield cell.cell_contents
+        yield from value.__defaults__ or ()
+        yield from (value.__globals__[n] for n in _names(value.__code__) if n in value.__globals__)
+    elif kind is MethodType:
+        yield value.__func__
+        attributes = _attributes(value.__self__)
+        code = getattr(value.__func__, "__code__", None)
+        yield from (
+            attributes[name] for name in (_names(code) if code else ()) if name in attributes
+        )
+    elif kind is partial:
+        yield from (value.func, *value.args, *value.keywords.values())
+    elif kind in (list, tuple, dict) and len(value) <= 50:
+        yield from value.values() if kind is dict else value
+    elif callable(value) or hasattr(kind, "invoke"):
+        yield from _attributes(value).values()
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)

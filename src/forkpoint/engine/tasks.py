@@ -1,0 +1,189 @@
+"""Running one task: its attempts, its error handler and its routers."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from forkpoint.engine import chunks
+from forkpoint.engine.blueprint import Node, Task, View
+from forkpoint.engine.channels import Values, WriteFailure, apply_writes
+from forkpoint.engine.effects import Program, Sleep
+from forkpoint.engine.frame import Frame, Outcome
+from forkpoint.engine.invoking import Invoke
+from forkpoint.engine.planning import interpret, routes_from
+from forkpoint.engine.retrying import retry_delay
+from forkpoint.engine.scope import Scope
+from forkpoint.errors import (
+    GraphBubbleUp,
+    GraphInterrupt,
+    LeaseLostError,
+    NodeError,
+    ParentCommand,
+    is_invalid_resume,
+)
+from forkpoint.storage.forks import now
+from forkpoint.storage.records import Kind
+from forkpoint.types import TimeoutPolicy
+
+
+def execute(frame: Frame, outcome: Outcome) -> Program[Outcome]:
+    """Take a task as far as it goes. A failure or a pause is left in `outcome`, not raised."""
+    node = frame.blueprint.nodes[frame.tasks[outcome.index].node]
+    outcome.started = now()
+    try:
+        error = frame.progress.handled.get(outcome.index) if node.handler else None
+        if error is None:
+            try:
+                yield from _attempts(frame, node, outcome)
+            except Exception as failure:
+                if node.handler is None or not _is_node_failure(failure):
+                    raise
+                error = failure
+                yield from _note_handled(frame, outcome, error)
+        if error is not None:
+            yield from _handle(frame, node, outcome, error)
+        outcome.routed = True
+    except GraphInterrupt as pause:
+        outcome.pause, outcome.writes = pause, None
+    except Exception as failure:
+        outcome.error = failure
+        if not isinstance(failure, GraphBubbleUp):
+            part = "the router after" if outcome.stage == "route" else "node"
+            failure.add_note(f"In {part} {node.name!r}, at step {frame.step + 1}.")
+    outcome.duration = now() - outcome.started
+    return outcome
+
+
+def _is_node_failure(error: Exception) -> bool:
+    return not isinstance(error, GraphBubbleUp | LeaseLostError) and not is_invalid_resume(error)
+
+
+def wait_to_retry(scope: Scope, error: Exception) -> Program[bool]:
+    """Wait out the back-off, and tell whether there is another attempt."""
+    if not _is_node_failure(error):
+        return False
+    delay = retry_delay(scope.node.retry, error, scope.attempt)
+    while delay is not None and not scope.frame.is_stopping():
+        if delay <= 0:
+            return True
+        yield Sleep(min(delay, 0.25))
+        delay -= 0.25
+    return False
+
+
+def _attempts(frame: Frame, node: Node, outcome: Outcome) -> Program[None]:
+    while True:
+        outcome.attempts += 1
+        scope = Scope(frame, outcome.index, node)
+        scope.attempt, scope.started = outcome.attempts, outcome.started
+        try:
+            if outcome.writes is None:
+                yield from _produce(scope, outcome)
+            if node.routers:
+                yield from route(scope, outcome, frame.values)
+            return
+        except Exception as error:
+            if not (yield from wait_to_retry(scope, error)):
+                raise
+            if outcome.writes is None and frame.recorder:
+                frame.recorder.undo_attempt(outcome.index)
+
+
+def task_input(frame: Frame, task: Task, view: View) -> Any:
+    return task.argument if task.kind in Kind.WITH_ARGUMENT else frame.read(view, frame.values)
+
+
+def _produce(scope: Scope, outcome: Outcome) -> Program[None]:
+    frame, node = scope.frame, scope.node
+    task = frame.tasks[scope.index]
+    outcome.stage = "node"
+    if node.action is None:
+        outcome.writes, outcome.routes = (
+            task.argument,
+            [Task(*route) for route in task.detail or ()],
+        )
+        return
+    timeout = node.timeout
+    if task.kind in Kind.SENT and task.detail:
+        run, idle, refresh_on = task.detail
+        timeout = TimeoutPolicy(run_timeout=run, idle_timeout=idle, refresh_on=refresh_on)
+    given = task_input(frame, task, node.view)
+    try:
+        output = yield from perform(scope, Invoke(scope, node.action, (given,), {}, timeout), given)
+    except ParentCommand as upward:
+        command = upward.args[0]
+        if getattr(upward, "target", None) is not frame:
+            raise
+        output = replace(command, graph=None)
+    outcome.links = scope.links
+    if node.to_writes:
+        outcome.writes = node.to_writes(output)
+        return
+    # A subgraph returns all of its state, and its private keys are no mistake.
+    quiet = node.action.is_graph and isinstance(output, dict)
+    who = "" if quiet else f"Node {node.name!r}"
+    outcome.writes, outcome.routes = interpret(frame.blueprint, who, output)
+
+
+def perform(scope: Scope, invoke: Invoke, given: Any) -> Program[Any]:
+    """One call of the user's code, traced, together with the @task calls that it starts."""
+    trace = scope.frame.trace and (yield from scope.frame.trace.enter(scope, given))
+    try:
+        try:
+            output = yield invoke
+        except BaseException as error:
+            if scope.calls is not None:
+                yield from scope.calls.settle(error)
+            raise
+        if scope.calls is not None:
+            yield from scope.calls.settle(None)
+    except BaseException as error:
+        scope.ended = True
+        if trace:
+            yield from trace.fail(error)
+        raise
+    if trace:
+        yield from trace.end(output)
+    return output
+
+
+def route(scope: Scope, outcome: Outcome, values: Values) -> Program[None]:
+    """Ask the node's routers, which see its own writes but not those of its siblings."""
+    frame, node = scope.frame, scope.node
+    writes = outcome.writes or []
+    outcome.stage = "apply"
+    try:
+        values = outcome.applied = apply_writes(frame.blueprint.channels, values, writes)
+    except WriteFailure as failure:
+        raise failure.error from failure.error.__cause__
+    outcome.stage = "route"
+    chosen: list[Task] = []
+    for router in node.routers:
+        state = frame.read(router.view, values)
+        if router.view.build is None and not isinstance(router.view.keys, str):
+            for key, _ in writes:
+                state[key] = values[key]
+        choice = yield Invoke(scope, router.action, (state,), {}, None, True)
+        chosen += routes_from(frame.blueprint, node.name, router, choice)
+    outcome.routes = outcome.routes + chosen
+
+
+def _note_handled(frame: Frame, outcome: Outcome, error: Exception) -> Program[None]:
+    if chunks.wants_tasks(frame):
+        name = frame.tasks[outcome.index].node
+        chunks.task_ended(frame, frame.task_id(outcome.index), name, {}, error)
+    if frame.recorder:
+        frame.recorder.undo_attempt(outcome.index)
+        frame.recorder.log.handled(outcome, error)
+        yield from frame.run.save()
+
+
+def _handle(frame: Frame, node: Node, outcome: Outcome, error: BaseException) -> Program[None]:
+    assert node.handler is not None
+    outcome.writes, outcome.applied, outcome.routes, outcome.stage = None, None, [], "node"
+    handler = Node(node.handler.name, node.handler, node.view)
+    scope = Scope(frame, outcome.index, node).within(handler, "handler")
+    scope.failure, scope.started = NodeError(node.name, error), now()
+    yield from _produce(scope, outcome)
+    outcome.handler = handler.name

@@ -1,0 +1,129 @@
+"""Workflows as plain functions: an `@entrypoint` calls `@task`s, whose results are recorded."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from functools import partial, wraps
+from typing import Any, Generic, ParamSpec, TypeVar, overload
+
+from forkpoint.constants import END
+from forkpoint.engine.blueprint import Action, Blueprint, Node, View
+from forkpoint.engine.calls import start_call
+from forkpoint.engine.channels import Channel, Write
+from forkpoint.engine.current import current_task
+from forkpoint.engine.invoking import refuse_sync_timeout
+from forkpoint.engine.scope import PREVIOUS
+from forkpoint.graph import actions
+from forkpoint.graph.arguments import refuse_unsupported, retry_policies
+from forkpoint.graph.compiled import CompiledStateGraph
+from forkpoint.storage.values import Classes
+from forkpoint.types import Checkpointer, RetryPolicy, TimeoutPolicy
+
+__all__ = ["entrypoint", "task"]
+
+P = ParamSpec("P")
+R = TypeVar("R")
+S = TypeVar("S")
+
+_Retry = RetryPolicy | Sequence[RetryPolicy] | None
+_Timeout = float | timedelta | TimeoutPolicy | None
+
+
+@overload
+def task(function: Callable[P, Any], /) -> Callable[P, Any]: ...
+@overload
+def task(
+    *, name: str | None = None, retry_policy: _Retry = None, timeout: _Timeout = None
+) -> Callable[[Callable[P, Any]], Callable[P, Any]]: ...
+def task(
+    function: Any = None,
+    /,
+    *,
+    name: str | None = None,
+    retry_policy: _Retry = None,
+    timeout: _Timeout = None,
+    **unsupported: Any,
+) -> Any:
+    """Make calls of a function return a future. A call that finished is not made again on resume."""
+    refuse_unsupported("@task", unsupported)
+    if function is None:
+        return partial(task, name=name, retry_policy=retry_policy, timeout=timeout)
+    action = actions.make_action(name or actions.name_of(function) or "task", function)
+    node = _node(action, retry_policy, timeout)
+    positions = {p.name: index for index, p in enumerate(actions.parameters_of(function))}
+
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        scope = current_task(f"The task {action.name!r}")
+        missing = tuple(p for p in action.parameters if positions[p[0]] >= len(args))
+        called = node
+        if missing != action.parameters:  # The caller passed its own `config`, say.
+            called = replace(node, action=replace(action, parameters=missing))
+        return start_call(scope, called, args, kwargs)
+
+    return call
+
+
+class entrypoint:  # noqa: N801
+    """Make a function of one input into a graph. `previous` is what its last run saved."""
+
+    @dataclass(frozen=True, kw_only=True)
+    class final(Generic[R, S]):  # noqa: N801
+        """Return `value` to the caller, and keep `save` as the next run's `previous`."""
+
+        value: R
+        save: S
+
+    def __init__(
+        self,
+        checkpointer: Checkpointer = None,
+        store: Any = None,
+        *,
+        context_schema: type | None = None,
+        retry_policy: _Retry = None,
+        timeout: _Timeout = None,
+        **unsupported: Any,
+    ) -> None:
+        refuse_unsupported("@entrypoint", unsupported)
+        if callable(checkpointer):
+            raise TypeError("Write @entrypoint() with parentheses.")
+        self._node = partial(_node, retry_policy=retry_policy, timeout=timeout)
+        self._graph = partial(
+            CompiledStateGraph,
+            checkpointer=checkpointer,
+            store=store,
+            context_schema=context_schema,
+        )
+
+    def __call__(self, function: Callable[..., Any]) -> CompiledStateGraph:
+        name = actions.name_of(function) or "entrypoint"
+        if not actions.parameters_of(function):
+            raise ValueError(f"The entrypoint {name!r} needs a parameter for its input.")
+        node = self._node(actions.make_entry_action(name, function))
+        node.to_writes = _result_writes
+        blueprint = Blueprint(
+            name="LangGraph",
+            nodes={name: node},
+            channels={END: Channel(), PREVIOUS: Channel()},
+            input_keys=(),
+            output_keys=END,
+            state_keys=END,
+            classes=Classes(getattr(function, "__annotations__", {}).values()),
+            entry=name,
+        )
+        return self._graph(blueprint)
+
+
+def _node(action: Action, retry_policy: _Retry, timeout: _Timeout) -> Node:
+    limit = TimeoutPolicy.coerce(timeout)
+    if limit and action.coroutine is None:
+        raise refuse_sync_timeout(action.name)
+    return Node(action.name, action, View(()), retry=retry_policies(retry_policy), timeout=limit)
+
+
+def _result_writes(result: Any) -> list[Write]:
+    if isinstance(result, entrypoint.final):
+        return [(END, result.value), (PREVIOUS, result.save)]
+    return [(END, result), (PREVIOUS, result)]

@@ -1,0 +1,7 @@
+"""Build a graph of nodes over a shared state, and compile it."""
+
+from forkpoint.constants import END, START
+from forkpoint.graph.message import MessagesState, add_messages
+from forkpoint.graph.state import StateGraph
+
+__all__ = ["END", "START", "MessagesState", "StateGraph", "add_messages"]

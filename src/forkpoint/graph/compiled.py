@@ -1,0 +1,312 @@
+"""The compiled graph: a thin facade over the engine's programs."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Generator, Iterator, Mapping, Sequence
+from copy import copy
+from typing import TYPE_CHECKING, Any, Self, Unpack
+
+from forkpoint.engine.blueprint import Blueprint, View
+from forkpoint.engine.crews import Crew, Job
+from forkpoint.engine.effects import (
+    Emit,
+    Program,
+    UseStore,
+    acomplete,
+    aiterate,
+    complete,
+    iterate,
+    until_chunk,
+)
+from forkpoint.engine.frame import Frame, Options, Run
+from forkpoint.engine.loop import run_graph
+from forkpoint.engine.snapshots import Viewer, empty_snapshot
+from forkpoint.engine.subgraphs import find_blueprint, subgraphs_of
+from forkpoint.engine.updating import update_state
+from forkpoint.errors import UnknownCheckpointError
+from forkpoint.graph import configs
+from forkpoint.graph.arguments import breakpoints
+from forkpoint.graph.configs import Config
+from forkpoint.graph.launching import RunArguments, launch, present_output
+from forkpoint.storage.reading import ThreadReader
+from forkpoint.storage.records import Checkpoint, tick_of
+from forkpoint.storage.saver import BaseCheckpointSaver, thread_key
+from forkpoint.types import All, Checkpointer, StateSnapshot, StreamMode
+
+if TYPE_CHECKING:
+    from forkpoint.graph.drawing import Graph
+
+
+class CompiledStateGraph:
+    """Made by `StateGraph.compile()` and by `@entrypoint`."""
+
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        checkpointer: Checkpointer,
+        *,
+        builder: Any = None,
+        store: Any = None,
+        context_schema: Any = None,
+        interrupt_before: All | Sequence[str] | None = None,
+        interrupt_after: All | Sequence[str] | None = None,
+        debug: bool = False,
+        views: tuple[View, View] | None = None,
+    ) -> None:
+        if not isinstance(checkpointer, BaseCheckpointSaver | bool | None):
+            kind = type(checkpointer)
+            raise TypeError(
+                "checkpointer is a saver from forkpoint.checkpoint, None, True or False, "
+                f"not {kind.__module__}.{kind.__name__}."
+            )
+        breakpoints(blueprint, "interrupt_before", interrupt_before)
+        breakpoints(blueprint, "interrupt_after", interrupt_after)
+        self._blueprint = blueprint
+        self._views = views
+        self.name = blueprint.name
+        self.builder = builder
+        self.checkpointer = checkpointer
+        self.store = store
+        self.context_schema = context_schema
+        self.interrupt_before_nodes = interrupt_before or []
+        self.interrupt_after_nodes = interrupt_after or []
+        self.debug = debug
+        self.config: Config = {}
+        self.stream_mode: StreamMode = "updates"
+        self.step_timeout: float | None = None
+
+    def __class_getitem__(cls, parameters: object) -> Any:
+        return cls  # Programs write from one to four type parameters.
+
+    @property
+    def nodes(self) -> Mapping[str, Any]:
+        return self._blueprint.nodes
+
+    def get_name(self) -> str:
+        return self.name
+
+    def with_config(self, config: Config | None = None, **settings: Any) -> Self:
+        """A copy that adds this config to every call."""
+        bound = copy(self)
+        bound.config = configs.merge(self.config, config, settings)
+        return bound
+
+    def invoke(
+        self, input: Any, config: Config | None = None, **arguments: Unpack[RunArguments]
+    ) -> Any:
+        """Run to the end or to a pause, and return the state.
+
+        `input` is an update to start with, None to continue or replay, or a Command.
+        """
+        return complete(self._invoke(input, config, arguments))
+
+    async def ainvoke(
+        self, input: Any, config: Config | None = None, **arguments: Unpack[RunArguments]
+    ) -> Any:
+        return await acomplete(self._invoke(input, config, arguments))
+
+    def stream(
+        self, input: Any, config: Config | None = None, **arguments: Unpack[RunArguments]
+    ) -> Generator[Any, None, None]:
+        """Run like `invoke`, yielding chunks on the way. The run advances only while iterated."""
+        return iterate(self._stream(input, config, arguments))
+
+    def astream(
+        self, input: Any, config: Config | None = None, **arguments: Unpack[RunArguments]
+    ) -> AsyncGenerator[Any, None]:
+        return aiterate(self._stream(input, config, arguments))
+
+    def batch(
+        self,
+        inputs: Sequence[Any],
+        config: Config | Sequence[Config] | None = None,
+        *,
+        return_exceptions: bool = False,
+        **arguments: Unpack[RunArguments],
+    ) -> list[Any]:
+        """Invoke once for each input, in parallel, with one config for all or one for each."""
+        return complete(self._batch(inputs, config, return_exceptions, arguments))
+
+    async def abatch(
+        self,
+        inputs: Sequence[Any],
+        config: Config | Sequence[Config] | None = None,
+        *,
+        return_exceptions: bool = False,
+        **arguments: Unpack[RunArguments],
+    ) -> list[Any]:
+        return await acomplete(self._batch(inputs, config, return_exceptions, arguments))
+
+    def get_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
+        """The thread's head, or the checkpoint that the config names."""
+        return complete(self._state(config, subgraphs))
+
+    async def aget_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
+        return await acomplete(self._state(config, subgraphs))
+
+    def get_state_history(
+        self,
+        config: Config,
+        *,
+        filter: Mapping[str, Any] | None = None,
+        before: Config | None = None,
+        limit: int | None = None,
+    ) -> Iterator[StateSnapshot]:
+        """Checkpoints, newest first. Pages are fetched as needed, and values decoded on use."""
+        return iterate(self._history(config, filter, before, limit))
+
+    def aget_state_history(
+        self,
+        config: Config,
+        *,
+        filter: Mapping[str, Any] | None = None,
+        before: Config | None = None,
+        limit: int | None = None,
+    ) -> AsyncGenerator[StateSnapshot, None]:
+        return aiterate(self._history(config, filter, before, limit))
+
+    def update_state(
+        self, config: Config, values: Any, as_node: str | None = None, task_id: str | None = None
+    ) -> dict[str, Any]:
+        """Write a checkpoint as if `as_node` had returned `values`, and return its config."""
+        return complete(self._update(config, values, as_node, task_id))
+
+    async def aupdate_state(
+        self, config: Config, values: Any, as_node: str | None = None, task_id: str | None = None
+    ) -> dict[str, Any]:
+        return await acomplete(self._update(config, values, as_node, task_id))
+
+    def get_subgraphs(
+        self, *, namespace: str | None = None, recurse: bool = False
+    ) -> Iterator[tuple[str, CompiledStateGraph]]:
+        for name, node in self._blueprint.nodes.items():
+            for graph in [g for g in subgraphs_of(node) if g._blueprint is not self._blueprint][:1]:
+                inner = graph.get_subgraphs(recurse=True) if recurse else ()
+                found = [(name, graph), *((f"{name}|{path}", g) for path, g in inner)]
+                yield from (pair for pair in found if namespace in (None, pair[0]))
+
+    async def aget_subgraphs(
+        self, **options: Any
+    ) -> AsyncGenerator[tuple[str, CompiledStateGraph], None]:
+        for pair in self.get_subgraphs(**options):
+            yield pair
+
+    def get_graph(self, config: Config | None = None, *, xray: int | bool = False) -> Graph:
+        """The nodes and edges, for drawing. `xray` opens subgraphs: all, or so many levels."""
+        from forkpoint.graph.outline import outline
+
+        return outline(self, xray)
+
+    async def aget_graph(self, config: Config | None = None, *, xray: int | bool = False) -> Graph:
+        return self.get_graph(config, xray=xray)
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+        return self.get_graph()._repr_mimebundle_(**options)
+
+    def _stream(self, input: Any, config: Config | None, arguments: RunArguments) -> Program[Any]:
+        return (yield from run_graph(launch(self, config, arguments, streaming=True), input))
+
+    def _invoke(self, input: Any, config: Config | None, arguments: RunArguments) -> Program[Any]:
+        if arguments.get("stream_mode", "values") != "values":
+            keys = arguments.get("output_keys") or self._blueprint.output_keys
+            return (
+                yield from _collected(
+                    self._stream(input, config, {**arguments, "output_keys": keys})
+                )
+            )
+        output = yield from run_graph(launch(self, config, arguments, streaming=False), input)
+        return present_output(self, output, arguments)
+
+    def _batch(
+        self,
+        inputs: Sequence[Any],
+        config: Config | Sequence[Config] | None,
+        return_exceptions: bool,
+        arguments: RunArguments,
+    ) -> Program[list[Any]]:
+        each = list(config) if isinstance(config, Sequence) else [config] * len(inputs)
+        if len(each) != len(inputs):
+            raise ValueError(f"batch() got {len(inputs)} inputs but {len(each)} configs.")
+        results: list[Any] = [None] * len(inputs)
+        failures: dict[int, Exception] = {}
+
+        def one(index: int) -> Program[None]:
+            try:
+                results[index] = yield from self._invoke(inputs[index], each[index], arguments)
+            except Exception as error:
+                results[index] = failures[index] = error
+
+        limit = configs.positive(configs.merge(self.config, *each[:1]), "max_concurrency")
+        yield from Crew([Job(one(index), True) for index in range(len(inputs))], limit).finish()
+        if failures and not return_exceptions:
+            raise failures[min(failures)]
+        return results
+
+    def _addressed(self, given: Config) -> tuple[BaseCheckpointSaver, dict[str, Any]]:
+        config = configs.merge(self.config, given)
+        scope, saver = config["configurable"].get(configs.SCOPE_KEY), self.checkpointer
+        if scope is not None and not isinstance(saver, BaseCheckpointSaver):
+            saver = scope.frame.run.saver
+        if not isinstance(saver, BaseCheckpointSaver):
+            raise ValueError(
+                "This graph has no checkpointer, so it keeps no state. Compile it with one or, "
+                "for a subgraph, ask its root graph."
+            )
+        return saver, config
+
+    def _viewer(self, saver: BaseCheckpointSaver, config: Config) -> Viewer:
+        thread_id = configs.thread_id_of(config)
+        reader = ThreadReader(saver.store, thread_key(thread_id))
+        return Viewer(reader, thread_id, self._blueprint, self._find_subgraph)
+
+    def _find_subgraph(self, reader: ThreadReader, checkpoint: Checkpoint) -> Blueprint | None:
+        return find_blueprint(self._blueprint, checkpoint.namespace, reader.fingerprint(checkpoint))
+
+    def _state(self, given: Config, subgraphs: bool) -> Program[StateSnapshot]:
+        saver, config = self._addressed(given)
+        viewer, position = self._viewer(saver, config), configs.position_of(config)
+        snapshot: StateSnapshot | None = yield UseStore(
+            saver, lambda: viewer.state(*position, subgraphs)
+        )
+        return snapshot or empty_snapshot(config)
+
+    def _history(
+        self,
+        given: Config,
+        filter: Mapping[str, Any] | None,
+        before: Config | None,
+        limit: int | None,
+    ) -> Program[None]:
+        saver, config = self._addressed(given)
+        before_id = configs.position_of(configs.merge(before))[1]
+        if before_id is not None and tick_of(before_id) is None:
+            raise UnknownCheckpointError(
+                f"`before` names {before_id!r}, which is no checkpoint id."
+            )
+        if limit is not None and limit < 0:
+            raise ValueError(f"limit must not be negative, and is {limit}.")
+        bound = None if before_id is None else tick_of(before_id)
+        pages = self._viewer(saver, config).pages(
+            *configs.position_of(config), filter or {}, bound, limit
+        )
+        while (page := (yield UseStore(saver, lambda: next(pages, None)))) is not None:
+            for snapshot in page:
+                yield Emit(snapshot)
+
+    def _update(
+        self, given: Config, values: Any, as_node: str | None, task_id: str | None
+    ) -> Program[dict[str, Any]]:
+        saver, config = self._addressed(given)
+        run = Run(saver, configs.thread_id_of(config), start=configs.position_of(config))
+        options = Options(
+            config, self._blueprint.state_keys, configs.stored_metadata(config), store=self.store
+        )
+        frame = Frame(self._blueprint, run, options)
+        return (yield from update_state(frame, self._find_subgraph, values, as_node, task_id))
+
+
+def _collected(program: Program[Any]) -> Program[list[Any]]:
+    chunks = []
+    while emitted := (yield from until_chunk(program)):
+        chunks.append(emitted.chunk)
+    return chunks

@@ -1,0 +1,301 @@
+"""The builder."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
+from datetime import timedelta
+from itertools import pairwise
+from typing import Any, Generic, Self, TypeVar
+
+from forkpoint.constants import END, START
+from forkpoint.engine.blueprint import Action, Blueprint, Join, Node, Router, View
+from forkpoint.engine.channels import ROOT, Channel
+from forkpoint.engine.invoking import refuse_sync_timeout
+from forkpoint.graph import actions
+from forkpoint.graph.arguments import refuse_unsupported, retry_policies
+from forkpoint.graph.compiled import CompiledStateGraph
+from forkpoint.graph.schemas import Schema, read_schema
+from forkpoint.storage.values import Classes
+from forkpoint.types import All, Checkpointer, RetryPolicy, TimeoutPolicy
+
+__all__ = ["END", "START", "CompiledStateGraph", "StateGraph"]
+
+StateT = TypeVar("StateT")
+Timeout = float | timedelta | TimeoutPolicy | None
+Retry = RetryPolicy | Sequence[RetryPolicy] | None
+PathMap = Mapping[Any, str] | Sequence[str] | None
+
+
+class StateGraph(Generic[StateT]):
+    """Nodes that read a shared state and return updates to it, and the edges between them."""
+
+    def __init__(
+        self,
+        state_schema: type[StateT] | Any,
+        context_schema: type | None = None,
+        *,
+        input_schema: Any = None,
+        output_schema: Any = None,
+        **unsupported: Any,
+    ) -> None:
+        refuse_unsupported("StateGraph()", unsupported)
+        self.state_schema = state_schema
+        self.context_schema = context_schema
+        self.input_schema = input_schema or state_schema
+        self.output_schema = output_schema or state_schema
+        self.nodes: dict[str, Node] = {}
+        self._edges: dict[tuple[str, str], None] = {}
+        self._joins: dict[str, Join] = {}
+        self._routers: list[tuple[str, Action, View | None, Mapping[Hashable, str] | None]] = []
+        self._schemas: dict[int, Schema] = {}
+        self._channels: dict[str, Channel] = {}
+        self._defaults = Node("", None, View(()))
+        for schema in (state_schema, self.input_schema, self.output_schema):
+            self._view(schema)
+
+    def __class_getitem__(cls, parameters: object) -> Any:
+        return cls  # Programs write from one to four type parameters.
+
+    def _view(self, source: Any) -> View:
+        """Every schema in use adds its keys to the state."""
+        if id(source) not in self._schemas:
+            schema = read_schema(source)
+            for key, channel in schema.channels.items():
+                known = self._channels.get(key, channel)
+                if channel.reducer and known.reducer and not _same(channel.reducer, known.reducer):
+                    raise ValueError(f"State key {key!r} has different reducers in two schemas.")
+                self._channels[key] = known if known.reducer else channel
+            self._schemas[id(source)] = schema
+        return self._schemas[id(source)].view
+
+    def _view_of(self, source: Any) -> View | None:
+        inferred = None if ROOT in self._channels else actions.input_schema_of(source)
+        return inferred and self._view(inferred)
+
+    def add_node(
+        self,
+        node: str | Any,
+        action: Any = None,
+        *,
+        defer: bool = False,
+        metadata: Mapping[str, Any] | None = None,
+        input_schema: Any = None,
+        retry_policy: Retry = None,
+        error_handler: Any = None,
+        destinations: Mapping[str, str] | Sequence[str] | None = None,
+        timeout: Timeout = None,
+        **unsupported: Any,
+    ) -> Self:
+        """Add a node under a name, or under its function's name."""
+        refuse_unsupported("add_node()", unsupported)
+        if isinstance(node, str):
+            name = _text(node)
+        else:
+            name, action = actions.name_of(node) or type(node).__name__, node
+        if name in self.nodes:
+            raise ValueError(f"The graph already has a node {name!r}. Give this one another name.")
+        if name in (START, END, "") or ":" in name or "|" in name:
+            raise ValueError(
+                f"A node cannot be named {name!r}. A name is not empty, is not START or END, and "
+                "has no ':' or '|', which separate the parts of a namespace."
+            )
+        made = actions.make_action(name, action)
+        view = self._view(input_schema) if input_schema else self._view_of(action)
+        if not isinstance(destinations, Mapping):
+            destinations = dict.fromkeys(destinations or actions.command_destinations(action))  # type: ignore[assignment]
+        self.nodes[name] = Node(
+            name,
+            made,
+            view or self._view(self.state_schema),
+            order=len(self.nodes) + 1,
+            retry=retry_policies(retry_policy),
+            timeout=TimeoutPolicy.coerce(timeout),
+            handler=_handler(f"__error_handler__{name}", error_handler),
+            defer=defer,
+            metadata=dict(metadata or {}),
+            destinations={_text(to): label for to, label in dict(destinations or {}).items()},  # type: ignore[arg-type]
+        )
+        return self
+
+    def add_sequence(self, nodes: Sequence[Any]) -> Self:
+        """Add nodes, each an action or a (name, action) pair, with an edge from each to the next."""
+        if not nodes:
+            raise ValueError("add_sequence() needs at least one node.")
+        for node in nodes:
+            self.add_node(*node if isinstance(node, tuple) else (node,))
+        for before, after in pairwise(list(self.nodes)[-len(nodes) :]):
+            self.add_edge(before, after)
+        return self
+
+    def add_edge(self, start_key: str | Sequence[str], end_key: str) -> Self:
+        """Run `end_key` after `start_key`; given a list, once all of them have run."""
+        sources = [start_key] if isinstance(start_key, str) or callable(start_key) else start_key
+        sources, target = [_text(source) for source in sources], _text(end_key)
+        if END in sources or target == START or not sources:
+            raise ValueError(
+                f"There cannot be an edge from {start_key!r} to {end_key!r}: an edge needs a "
+                "source, nothing follows END, and nothing leads to START."
+            )
+        if isinstance(start_key, str):
+            self._edges[sources[0], target] = None
+        else:
+            name = f"join:{'+'.join(sources)}:{target}"
+            self._joins[name] = Join(name, frozenset(sources), target)
+        return self
+
+    def add_conditional_edges(self, source: str, path: Any, path_map: PathMap = None) -> Self:
+        """After `source`, run the nodes or Sends that `path(state)` returns."""
+        source = _text(source)
+        router = actions.make_action(actions.name_of(path) or "router", path)
+        if any(start == source and known.source is path for start, known, _, _ in self._routers):
+            raise ValueError(f"Node {source!r} already has the router {router.name!r}.")
+        choices = actions.literal_routes(path) if path_map is None else path_map
+        targets = None
+        if choices is not None:
+            pairs = (
+                choices.items()
+                if isinstance(choices, Mapping)
+                else zip(choices, choices, strict=True)
+            )
+            targets = {choice: _text(target) for choice, target in pairs}
+        self._routers.append((source, router, self._view_of(path), targets))
+        return self
+
+    def set_entry_point(self, key: str) -> Self:
+        return self.add_edge(START, key)
+
+    def set_conditional_entry_point(self, path: Any, path_map: PathMap = None) -> Self:
+        return self.add_conditional_edges(START, path, path_map)
+
+    def set_finish_point(self, key: str) -> Self:
+        return self.add_edge(key, END)
+
+    def set_node_defaults(
+        self,
+        *,
+        retry_policy: Retry = None,
+        error_handler: Any = None,
+        timeout: Timeout = None,
+        **unsupported: Any,
+    ) -> Self:
+        """Settings for every node that does not have its own."""
+        refuse_unsupported("set_node_defaults()", unsupported)
+        old = self._defaults
+        old.retry = retry_policies(retry_policy) or old.retry
+        old.handler = _handler("__default_error_handler__", error_handler) or old.handler
+        old.timeout = TimeoutPolicy.coerce(timeout) or old.timeout
+        return self
+
+    def compile(
+        self,
+        checkpointer: Checkpointer = None,
+        *,
+        store: Any = None,
+        interrupt_before: All | Sequence[str] | None = None,
+        interrupt_after: All | Sequence[str] | None = None,
+        debug: bool = False,
+        name: str | None = None,
+        renamed_nodes: Mapping[str, str] | None = None,
+        upgrade_state: Callable[[dict[str, Any]], dict[str, Any]] | None = None,
+        **unsupported: Any,
+    ) -> CompiledStateGraph:
+        """Check the graph and make it runnable.
+
+        For threads that older code wrote, `renamed_nodes` maps old node names to today's, and
+        `upgrade_state` turns the stored values into today's whenever a run or an update loads them.
+        """
+        refuse_unsupported("compile()", unsupported)
+        self._validate(renamed_nodes or {})
+        schemas = self._schemas.values()
+        blueprint = Blueprint(
+            name=name or "LangGraph",  # Traces and xray drawings of existing programs show it.
+            nodes=self._linked_nodes(),
+            channels=dict(self._channels),
+            input_keys=self._view(self.input_schema).keys,
+            output_keys=self._view(self.output_schema).keys,
+            state_keys=ROOT if list(self._channels) == [ROOT] else tuple(self._channels),
+            classes=Classes([schema.source for schema in schemas]),
+            schemas=tuple(schema.source for schema in schemas),
+            managed_keys=frozenset(key for s in schemas for key, _ in s.view.managed),
+            renamed_nodes=dict(renamed_nodes or {}),
+            upgrade_state=upgrade_state,
+        )
+        return CompiledStateGraph(
+            blueprint,
+            checkpointer,
+            builder=self,
+            store=store,
+            context_schema=self.context_schema,
+            interrupt_before=interrupt_before,
+            interrupt_after=interrupt_after,
+            debug=debug,
+            views=(self._view(self.state_schema), self._view(self.output_schema)),
+        )
+
+    def _validate(self, renamed_nodes: Mapping[str, str]) -> None:
+        def check(name: str, allowed: str | None, where: str) -> None:
+            if name not in self.nodes and name != allowed:
+                nodes = ", ".join(map(repr, self.nodes)) or "none yet"
+                raise ValueError(
+                    f"{where} names {name!r}, which is not a node. The nodes are: {nodes}."
+                )
+
+        joins = [(source, join.target) for join in self._joins.values() for source in join.sources]
+        for source, target in [*self._edges, *joins]:
+            check(source, START, f"The edge to {target!r}")
+            check(target, END, f"The edge from {source!r}")
+        for source, router, _, targets in self._routers:
+            check(source, START, f"The conditional edge with router {router.name!r}")
+            for target in (targets or {}).values():
+                check(target, END, f"The router {router.name!r} after {source!r}")
+        for node in self.nodes.values():
+            for target in node.destinations:
+                check(target, END, f"A destination of {node.name!r}")
+        for old, new in renamed_nodes.items():
+            check(new, None, f"renamed_nodes[{old!r}]")
+            if old in self.nodes:
+                raise ValueError(f"renamed_nodes maps {old!r}, which is still the name of a node.")
+        if all(edge[0] != START for edge in [*self._edges, *joins, *self._routers]):
+            raise ValueError("The graph has no entry point. Add one with add_edge(START, 'node').")
+
+    def _linked_nodes(self) -> dict[str, Node]:
+        """Copies, so that later changes to the builder leave a compiled graph alone."""
+        nodes = {START: Node(START, None, self._view(self.state_schema))}
+        for name, node in self.nodes.items():
+            nodes[name] = replace(
+                node,
+                edges=[],
+                joins=[],
+                routers=[],
+                retry=node.retry or self._defaults.retry,
+                timeout=node.timeout or self._defaults.timeout,
+                handler=node.handler or self._defaults.handler,
+            )
+            if nodes[name].timeout and node.action and node.action.coroutine is None:
+                raise refuse_sync_timeout(name)
+        for source, target in self._edges:
+            nodes[source].edges.append(target)
+        for join in self._joins.values():
+            for source in join.sources:
+                nodes[source].joins.append(join)
+        for source, router, view, targets in self._routers:
+            nodes[source].routers.append(Router(router, view or nodes[source].view, targets))
+        return nodes
+
+
+def _text(name: Any) -> str:
+    if not isinstance(name, str):
+        raise TypeError(
+            f"Edges join nodes by name, and {actions.name_of(name) or name!r} is not a str."
+        )
+    return str.__str__(name)  # A str enum member counts as its value.
+
+
+def _handler(name: str, source: Any) -> Action | None:
+    return None if source is None else actions.make_action(name, source)
+
+
+def _same(first: Any, second: Any) -> bool:
+    # Two lambdas cannot be compared, so the first schema's is trusted.
+    return first == second or "<lambda>" in (actions.name_of(first), actions.name_of(second))
