@@ -1,0 +1,44 @@
+import uuid
+
+import pytest
+
+from forkpoint.checkpoint.base import BaseCheckpointSaver
+from forkpoint.checkpoint.memory import MemorySaver
+from forkpoint.checkpoint.sqlite import SqliteSaver
+
+pytest_plugins = ["servers"]
+
+
+@pytest.fixture(params=["memory", "sqlite", "postgres"])
+def open_saver(request, tmp_path):
+    """Opens one more saver, with these settings, on this test's database."""
+    opened = []
+    memory = MemorySaver().store
+
+    def open_one(**settings):
+        if request.param == "memory":
+            saver = BaseCheckpointSaver(memory, **settings)
+        elif request.param == "sqlite":
+            saver = SqliteSaver.from_conn_string(tmp_path / "threads.db", **settings)
+        else:
+            from forkpoint.checkpoint.postgres import PostgresSaver
+
+            url = request.getfixturevalue("postgres_url")
+            saver = PostgresSaver.from_conn_string(url, **settings)
+        opened.append(saver)
+        return saver
+
+    yield open_one
+    for saver in opened:
+        saver.close()
+
+
+@pytest.fixture
+def saver(open_saver):
+    """Each kind of saver in turn."""
+    return open_saver()
+
+
+@pytest.fixture
+def config():
+    return {"configurable": {"thread_id": f"thread-{uuid.uuid4()}"}}
