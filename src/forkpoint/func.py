@@ -46,7 +46,7 @@ def task(
     timeout: _Timeout = None,
     **unsupported: Any,
 ) -> Any:
-    """Make calls of a function return a future. A call that finished is not made again on resume."""
+    """Make calls of a function return a future. A finished call is not repeated on resume."""
     refuse_unsupported("@task", unsupported)
     if function is None:
         return partial(task, name=name, retry_policy=retry_policy, timeout=timeout)

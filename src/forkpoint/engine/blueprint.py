@@ -80,7 +80,7 @@ class Task(NamedTuple):
     node: str
     kind: int = Kind.EDGE
     detail: Any = None
-    """A join's name, a Send's timeout, or the error handler of a held task."""
+    """A join's name, a Send's timeout, or a held task's error handler and input digest."""
     argument: Any = None
 
     def stored(self) -> StoredTask:

@@ -36,6 +36,20 @@ class WriteFailure(Exception):
         self.key, self.error = key, error
 
 
+class _PlainErrors:
+    """Outside a step, there is no task to blame: raise the error behind a WriteFailure."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, failure: BaseException | None, traceback: object) -> None:
+        if isinstance(failure, WriteFailure):
+            raise failure.error from failure.error.__cause__
+
+
+plain_errors = _PlainErrors()
+
+
 def initial_values(channels: Mapping[str, Channel]) -> Values:
     return {key: channel.initial() for key, channel in channels.items() if channel.initial}
 

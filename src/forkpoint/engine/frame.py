@@ -12,7 +12,7 @@ from forkpoint.engine.effects import Commit, Program, Settle
 from forkpoint.engine.questions import Questions
 from forkpoint.engine.streams import Streams
 from forkpoint.runtime import RunControl
-from forkpoint.storage.events import Entered
+from forkpoint.storage.events import Entered, Stage
 from forkpoint.storage.forks import new_nonce
 from forkpoint.storage.leases import Lease, enclosing
 from forkpoint.storage.records import Source, checkpoint_id, task_id
@@ -23,6 +23,7 @@ from forkpoint.types import Durability
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
+    from forkpoint.engine.journal import FrozenResult
     from forkpoint.engine.recorder import Recorder
     from forkpoint.engine.scope import Scope
     from forkpoint.errors import GraphInterrupt
@@ -86,29 +87,32 @@ class Run:
 
 
 class Outcome:
-    """What became of one task."""
+    """What became of one task. Most fields keep their defaults, which cost nothing to set up."""
 
-    __slots__ = (
-        "applied", "attempts", "duration", "error", "frozen", "handler", "index", "links", "logged",
-        "pause", "routed", "routes", "stage", "started", "writes",
-    )  # fmt: skip
+    writes: list[Write] | None = None
+    """None until the node has returned."""
+    routed = False
+    applied: Values | None = None
+    """The state as its routers saw it, which for a task that ran alone is the next state."""
+    handler: str | None = None
+    links: Mapping[str, int] | None = None
+    error: BaseException | None = None
+    stage: Stage = "node"
+    pause: GraphInterrupt | None = None
+    started = duration = attempts = 0
+    frozen: FrozenResult | None = None
+    logged = False
 
     def __init__(self, index: int) -> None:
         self.index = index
-        self.writes: list[Write] | None = None
-        """None until the node has returned."""
         self.routes: list[Task] = []
-        self.routed = False
-        self.applied: Values | None = None
-        """The state as its routers saw it, which for a task that ran alone is the next state."""
-        self.handler: str | None = None
-        self.links: Mapping[str, int] | None = None
-        self.error: BaseException | None = None
-        self.stage: Any = "node"
-        self.pause: GraphInterrupt | None = None
-        self.started = self.duration = self.attempts = 0
-        self.frozen: Any = None
-        self.logged = False
+
+    @classmethod
+    def held(cls, index: int, task: Task) -> Outcome:
+        outcome = cls(index)
+        outcome.writes, outcome.routes = [], [Task(*route) for route in task.argument]
+        outcome.handler, outcome.routed, outcome.logged = task.detail[0], True, True
+        return outcome
 
     @property
     def is_done(self) -> bool:
@@ -173,6 +177,10 @@ class Frame:
 
     def task_id(self, index: int) -> str:
         return task_id(self.nonce, self.step, index)
+
+    def allow_steps_from(self, step: int) -> None:
+        """Start counting towards the recursion limit, at the checkpoint that the run found."""
+        self.last_step = step + self.options.recursion_limit + 2
 
     def is_stopping(self) -> bool:
         return self.stopping or (self.caller is not None and self.caller.frame.is_stopping())

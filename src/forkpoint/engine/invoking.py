@@ -112,7 +112,8 @@ class Invoke(NamedTuple):
             while not task.done():
                 seen = scope.last_activity if policy.refresh_on == "auto" else scope.last_heartbeat
                 ends: list[tuple[float, Any]] = [(start + run_limit, "run")] if run_limit else []
-                end, kind = min([*ends, (seen + idle_limit, "idle")] if idle_limit else ends)
+                ends += [(seen + idle_limit, "idle")] if idle_limit else []
+                end, kind = min(ends)
                 now = time.monotonic()
                 if now >= end:
                     raise NodeTimeoutError(

@@ -23,12 +23,13 @@ from forkpoint.storage.events import (
     Log,
     Question,
     Returned,
+    Stage,
 )
 from forkpoint.storage.forks import now
 from forkpoint.storage.records import Stored
 from forkpoint.storage.revisions import store_alone
 from forkpoint.storage.values import Image, freeze
-from forkpoint.types import Overwrite
+from forkpoint.types import Interrupt, Overwrite
 
 if TYPE_CHECKING:
     from forkpoint.engine.recorder import Recorder
@@ -68,6 +69,15 @@ def read_writes(writes: Iterable[Sequence[Any]], read: Callable[[Stored], Any]) 
             value = Overwrite(value) if mark[0] == _OVERWRITE_OBJECT else {OVERWRITE: value}
         result.append((key, value))
     return result
+
+
+def read_questions(
+    questions: Iterable[Question], read: Callable[[Stored], Any]
+) -> tuple[Interrupt, ...]:
+    return tuple(
+        Interrupt(read(q.value), q.id, None if q.schema is None else read(q.schema))
+        for q in questions
+    )
 
 
 class Journal:
@@ -118,7 +128,7 @@ class Journal:
                     entries.append(self._asked(outcome))
                 except UnstorableValueError as error:
                     outcome.pause, outcome.error = None, error
-            if outcome.frozen is not None and outcome.stage != "node" or outcome.is_done:
+            if outcome.is_done or (outcome.frozen is not None and outcome.stage != "node"):
                 if not outcome.logged:
                     entries.append(partial(self.finished, outcome))
                 outcome.logged = True
@@ -127,7 +137,7 @@ class Journal:
                 if (
                     place := getattr(outcome.error, "_refused_answer", None)
                 ) and not self._frame.caller:
-                    entries.append(_constant(Answered(*place, None)))
+                    entries.append(_constant(Answered(place[0], place[1], None)))
         self.add(entries)
 
     def finished(self, outcome: Outcome) -> Finished:
@@ -152,22 +162,22 @@ class Journal:
         whole.started = now()
         self.add([self._failed(whole, error, "node")])
 
-    def _failed(self, outcome: Outcome, error: BaseException, stage: Any) -> Entry:
+    def _failed(self, outcome: Outcome, error: BaseException, stage: Stage) -> Entry:
         import traceback
 
         kind = type(error)
         name = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
-        texts = (
-            describe(error, str),
-            describe(error, repr),
-            "".join(traceback.format_exception(error)),
-        )
-        started = outcome.started - self._recorder.created_at
-        duration = outcome.duration or now() - outcome.started
         event = Failed(
-            outcome.index, started, duration, outcome.attempts, name, *map(_shortened, texts)
+            outcome.index,
+            outcome.started - self._recorder.created_at,
+            outcome.duration or now() - outcome.started,
+            outcome.attempts,
+            name,
+            _shortened(describe(error, str)),
+            _shortened(describe(error, repr)),
+            _shortened("".join(traceback.format_exception(error))),
+            stage,
         )
-        event = event._replace(stage=stage)
         if stage == "handled":
             with suppress(UnstorableValueError):
                 image = freeze(error, "the error")

@@ -140,8 +140,8 @@ def require_nodes(frame: Frame, checkpoint: Checkpoint) -> None:
         raise UnknownNodeError(
             f"Thread {frame.run.thread_id!r} is waiting at step {checkpoint.step} for node "
             f"{missing[0]!r}, which this graph does not have. If it was renamed, compile with "
-            f"renamed_nodes={{{missing[0]!r}: 'new name'}}; otherwise skip it with update_state(..., "
-            f"as_node=...). The nodes are: {frame.blueprint.node_names()}."
+            f"renamed_nodes={{{missing[0]!r}: 'new name'}}; otherwise skip it with "
+            f"update_state(..., as_node=...). The nodes are: {frame.blueprint.node_names()}."
         )
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from forkpoint.constants import START
 from forkpoint.engine import chunks
 from forkpoint.engine.channels import Values, WriteFailure, apply_writes, select
+from forkpoint.engine.edits import record_late_edits, record_unfinished_step
 from forkpoint.engine.effects import Program, StreamClosed
 from forkpoint.engine.frame import Frame, Outcome
 from forkpoint.engine.holding import let_go, summary
@@ -58,7 +59,8 @@ def _run(frame: Frame, given: Any) -> Program[GraphOutput[Any]]:
     try:
         ending = (yield from _steps(frame)) if proceed else _as_it_stands(frame)
         if frame.recorder:
-            frame.recorder.finish()
+            record_late_edits(frame.recorder)
+            frame.recorder.save()
     except BaseException as error:
         frame.stopping = True
         left = isinstance(error, StreamClosed)
@@ -113,9 +115,9 @@ def _reason_to_stop(frame: Frame, ran: Sequence[Any]) -> Ending | None:
         return Ending("paused" if frame.tasks or frame.caller else "done")
     if frame.step >= frame.last_step:
         error = GraphRecursionError(
-            f"The run used its recursion_limit of {options.recursion_limit} steps without reaching "
-            "the end. If the graph is not looping by mistake, continue it with invoke(None, config) "
-            "or raise config['recursion_limit']."
+            f"The run used its recursion_limit of {options.recursion_limit} steps without "
+            "reaching the end. If the graph is not looping by mistake, continue it with "
+            "invoke(None, config) or raise config['recursion_limit']."
         )
         try:
             raise error
@@ -148,7 +150,7 @@ def _any_in(tasks: Sequence[Any], names: Any) -> bool:
 def _halt(frame: Frame, unreported: list[Outcome]) -> Ending:
     """End at a step that some task did not finish."""
     if frame.recorder:
-        frame.recorder.halt(unreported)
+        record_unfinished_step(frame.recorder, unreported)
     # Real failures come before control flow, and the first one to happen is raised.
     failed = [outcome for outcome in unreported if outcome.error is not None]
     failed.sort(key=lambda outcome: isinstance(outcome.error, GraphBubbleUp))
@@ -189,7 +191,8 @@ def _show_partial_state(frame: Frame) -> None:
     if chunks.writes_output(frame, writes):
         with suppress(WriteFailure):
             if frame.recorder:
-                frame.recorder.finish()
+                record_late_edits(frame.recorder)
+                frame.recorder.save()
             values: Values = apply_writes(frame.blueprint.channels, frame.values, writes)
             frame.values = values
             chunks.state(frame, hold=True)

@@ -8,7 +8,7 @@ from typing import Any
 from forkpoint.constants import START
 from forkpoint.engine import chunks
 from forkpoint.engine.blueprint import Task
-from forkpoint.engine.channels import WriteFailure, apply_writes
+from forkpoint.engine.channels import apply_writes, plain_errors
 from forkpoint.engine.effects import Commit, Program, UseStore
 from forkpoint.engine.frame import Frame, Progress
 from forkpoint.engine.holding import hold_thread, summary
@@ -30,15 +30,13 @@ from forkpoint.types import Command
 
 def open_frame(frame: Frame, given: Any) -> Program[bool]:
     """Put the frame at its first step. Return False if there is nothing to run."""
-    try:
+    with plain_errors:
         if frame.caller is not None:
             yield from _open_subgraph(frame, given)
         elif frame.run.saver is not None:
             return (yield from hold_thread(frame.run, partial(_open_thread, frame, given)))
         else:
             _begin(frame, given, new_nonce())
-    except WriteFailure as failure:
-        raise failure.error from failure.error.__cause__
     return True
 
 
@@ -107,7 +105,7 @@ def _begin(frame: Frame, given: Any, nonce: int) -> None:
     else:
         frame.tasks = [Task(blueprint.entry, Kind.INPUT, None, given)]
     frame.deferred = [name for name in frame.deferred if name in blueprint.nodes]
-    frame.last_step = frame.step + frame.options.recursion_limit + 2
+    frame.allow_steps_from(frame.step)
     frame.step, frame.slot, frame.nonce, frame.source = frame.step + 1, 0, nonce, "input"
     frame.progress = Progress()
     if recorder := frame.recorder:
@@ -155,7 +153,7 @@ def _stand_at(
     if from_step is None:
         return
     require_nodes(frame, point.checkpoint)
-    frame.last_step = from_step + frame.options.recursion_limit + 2
+    frame.allow_steps_from(from_step)
     frame.resuming = True
     if can_run_in_place(point):
         recorder.log.note(Started())

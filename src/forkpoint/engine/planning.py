@@ -38,11 +38,11 @@ def interpret(
         if part.graph is not None:
             raise InvalidUpdateError(f"{who} gave Command a graph other than Command.PARENT.")
         update = part.update
-        if isinstance(update, list | tuple) and update and all(map(_is_pair, update)):
-            if ROOT not in blueprint.channels:
-                writes += _declared(blueprint, who, update, is_input)
-                update = None
-        writes += _writes(blueprint, who, update, is_input)
+        is_pairs = isinstance(update, list | tuple) and all(map(_is_pair, update))
+        if is_pairs and ROOT not in blueprint.channels:
+            writes += _declared(blueprint, who, update, is_input)
+        else:
+            writes += _writes(blueprint, who, update, is_input)
         targets = part.goto if isinstance(part.goto, list | tuple | set) else [part.goto]
         routes += _routes(blueprint, f"{who} has a goto", filter(None, targets), by_goto=True)
     return writes, routes

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -10,9 +9,9 @@ from forkpoint.constants import START
 from forkpoint.engine.blueprint import Task
 from forkpoint.engine.channels import Values, Write, WriteFailure
 from forkpoint.engine.frame import Frame, Outcome
-from forkpoint.engine.journal import FrozenResult, FrozenWrite, Journal
+from forkpoint.engine.journal import FrozenResult, FrozenWrite, Journal, read_questions
 from forkpoint.engine.tracking import Images, TrackedState
-from forkpoint.errors import ForkpointWarning, UnstorableValueError
+from forkpoint.errors import UnstorableValueError
 from forkpoint.storage.events import Log, Question, Started
 from forkpoint.storage.forks import now
 from forkpoint.storage.reading import StateImages
@@ -50,7 +49,7 @@ class Recorder:
         self._author: str | None = None
         self._argument_chain = Chain()
         self._constants: tuple[int, Stored | None] | None = None
-        self._finished = False
+        self.is_audited = False
 
     def stand_at(self, checkpoint: Checkpoint, log: Log) -> None:
         self.saved, self.log.stored = checkpoint, log
@@ -103,9 +102,7 @@ class Recorder:
             self.state.images = draft.images
             before, events = self.saved, []
             if not self.is_deferred:
-                for outcome in ended:
-                    if not outcome.logged:
-                        events.append(self.log.finished(outcome))
+                events = [self.log.finished(outcome) for outcome in ended if not outcome.logged]
             elif before is not None and before.tick == self.tick:
                 self.log.write()
             self.tick, self.created_at = self.session.tick(), now()
@@ -151,7 +148,7 @@ class Recorder:
             parent.tick if parent else 0,
             parent.nonce if parent and parent.nonce != frame.nonce else None,
             metadata,
-            draft.arguments and self._argument_chain.advance(draft.arguments, session) or None,
+            self._argument_chain.advance(draft.arguments, session) if draft.arguments else None,
             given,
             frame.joins or None,
             frame.deferred or None,
@@ -184,66 +181,6 @@ class Recorder:
             if self.session.answered and self.saved and self.session.answered == self.saved.parent:
                 self.session.answered = self.tick
 
-    def undo_attempt(self, index: int) -> None:
-        """Before a task runs again: take back what its failed attempt edited in place."""
-        frame = self.frame
-        edited = self.state.undo_edits(frame.values)
-        if edited and len(frame.tasks) > 1:
-            _warn_discarded(edited)
-        takers = [i for i, task in enumerate(frame.tasks) if has_stored_argument(task)]
-        if index in takers and self.arguments:
-            argument = thaw(
-                self.arguments[takers.index(index)], frame.blueprint.classes, strict=True
-            )
-            frame.tasks[index] = frame.tasks[index]._replace(argument=argument)
-
-    def halt(self, ended: Sequence[Outcome]) -> None:
-        """Record a step that did not finish."""
-        frame, alone = self.frame, len(self.frame.tasks) == 1
-        if alone and ended[0].writes is not None and ended[0].stage != "node":
-            self._keep_edits(ended[0])
-        self.log.outcomes(ended)
-        edited = self.state.undo_edits(frame.values)
-        if not alone:
-            for outcome in frame.progress.outcomes.values():
-                for key, value in (outcome.is_done and outcome.writes) or ():
-                    if key in edited and edited[key] is value:
-                        del edited[key]
-            if edited:
-                _warn_discarded(edited)
-        if any(isinstance(outcome.error, UnstorableValueError) for outcome in ended):
-            self._finished = True  # The live state cannot be trusted to match any checkpoint.
-
-    def _keep_edits(self, outcome: Outcome) -> None:
-        """The node finished, so its edits stand, although its router or a reducer failed."""
-        self.log.freeze([outcome])
-        self._finished = True
-        if outcome.frozen is not None:
-            try:
-                edits = self.state.changed(self.state.capture(self.frame.values))
-                outcome.frozen = outcome.frozen._replace(edits=edits)
-            except WriteFailure:
-                outcome.frozen, outcome.stage = None, "node"
-
-    def finish(self) -> None:
-        """Stage all that is left, with any edit that the watch limit let slip."""
-        frame = self.frame
-        if not self._finished and (keys := self.state.missed_edits(frame.values)):
-            try:
-                self.amend(frame.values, frame.tasks)
-                fate = "It is stored in a new checkpoint, so the earlier ones lack it"
-            except WriteFailure as failure:
-                fate = f"It is not stored ({failure.error})"
-            warnings.warn(
-                f"An in-place edit deep inside state key {', '.join(map(repr, keys))} was noticed "
-                f"only at the end of the run. {fate}. Return the edit from the node, or pass "
-                "watch_limit=None to the saver.",
-                ForkpointWarning,
-                stacklevel=2,
-            )
-        self._finished = True
-        self.save()
-
     def cache_state(self) -> None:
         if self.saved is not None and self.saved.tick == self.tick and not self.frame.namespace:
             state = StateImages(self.state.manifest, self.state.images)
@@ -265,9 +202,7 @@ class Recorder:
         return self._as_interrupts(list(self.log.stored.open_questions().values()))
 
     def _as_interrupts(self, questions: Sequence[Question]) -> tuple[Interrupt, ...]:
-        return tuple(
-            Interrupt(self.read(q.value), q.id, q.schema and self.read(q.schema)) for q in questions
-        )
+        return read_questions(questions, self.read)
 
     def read(self, stored: Stored) -> Any:
         """A value of the checkpoint at which the run began."""
@@ -277,12 +212,3 @@ class Recorder:
 
 def has_stored_argument(task: Task) -> bool:
     return task.kind in Kind.WITH_ARGUMENT and not (task.node == START and task.kind == Kind.INPUT)
-
-
-def _warn_discarded(keys: Mapping[str, Any]) -> None:
-    warnings.warn(
-        f"In-place edits to state key {', '.join(map(repr, keys))} were discarded: parallel tasks "
-        "share that object, and one of them paused or failed. Return edits from the node.",
-        ForkpointWarning,
-        stacklevel=3,
-    )

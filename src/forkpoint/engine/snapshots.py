@@ -12,7 +12,7 @@ from forkpoint.constants import START
 from forkpoint.engine import chunks
 from forkpoint.engine.blueprint import Blueprint
 from forkpoint.engine.channels import Values, Write, WriteFailure, apply_writes, select
-from forkpoint.engine.journal import read_writes
+from forkpoint.engine.journal import read_questions, read_writes
 from forkpoint.engine.subgraphs import stores_subgraph, without_task_ids
 from forkpoint.storage.events import WHOLE_STEP, Failed
 from forkpoint.storage.reading import Point, ThreadReader
@@ -203,10 +203,7 @@ class _Fields:
         asked = self._log.asked.get(index)
         if asked is None or asked.inherited or (self._at_head and self._log.is_done(index)):
             return ()
-        return tuple(
-            Interrupt(self._read(q.value), q.id, None if q.schema is None else self._read(q.schema))
-            for q in asked.questions
-        )
+        return read_questions(asked.questions, self._read)
 
     def _task(self, index: int) -> PregelTask:
         checkpoint, log = self._checkpoint, self._log
@@ -218,7 +215,9 @@ class _Fields:
         if failed is None and not log.is_done(index):
             failed = log.failed.get(WHOLE_STEP)
         if finished and finished.handler is None:
-            result = chunks.task_result(self._writes(index), self._graph and self._graph.state_keys)
+            result = chunks.task_result(
+                self._writes(index), self._graph.state_keys if self._graph else None
+            )
         path = chunks.task_path(name, task_kind(checkpoint.tasks[index]), index)
         error = TaskError.of(failed) if failed else None
         return PregelTask(
@@ -248,25 +247,25 @@ class _Fields:
 class _LazySnapshot(StateSnapshot):
     """A snapshot in a history, of which most callers decode only a field or two."""
 
-    _source: _Fields
+    _lazy: _Fields
 
     @classmethod
     def of(cls, fields: _Fields) -> StateSnapshot:
         snapshot = tuple.__new__(cls, _BLANK)
-        snapshot._source = fields
+        snapshot._lazy = fields
         return snapshot
 
     @classmethod
-    def _make(cls, iterable: Any) -> Any:  # type: ignore[override,misc]
+    def _make(cls, iterable: Any) -> Any:  # type: ignore[override]
         return StateSnapshot._make(iterable)
 
     def __iter__(self) -> Iterator[Any]:
-        return (getattr(self._source, name) for name in self._fields)
+        return (getattr(self._lazy, name) for name in self._fields)
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             return tuple(self)[index]
-        return getattr(self._source, self._fields[index])
+        return getattr(self._lazy, self._fields[index])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return StateSnapshot, tuple(self)
@@ -281,7 +280,7 @@ def _decoding_first(method: str) -> Callable[..., Any]:
 
 
 def _field(name: str) -> property:
-    return property(lambda snapshot: getattr(snapshot._source, name))
+    return property(lambda snapshot: getattr(snapshot._lazy, name))
 
 
 _BLANK = (None,) * len(StateSnapshot._fields)

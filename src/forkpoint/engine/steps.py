@@ -8,7 +8,6 @@ from contextlib import suppress
 
 from forkpoint.constants import START
 from forkpoint.engine import chunks
-from forkpoint.engine.blueprint import Task
 from forkpoint.engine.channels import WriteFailure, apply_writes
 from forkpoint.engine.crews import Crew, Job
 from forkpoint.engine.effects import Program
@@ -17,6 +16,7 @@ from forkpoint.engine.planning import Plan, all_writes, in_write_order
 from forkpoint.engine.scope import Scope
 from forkpoint.engine.tasks import execute, task_input
 from forkpoint.errors import ForkpointError
+from forkpoint.storage.events import Stage
 from forkpoint.storage.records import Kind
 
 
@@ -24,9 +24,12 @@ def run_tasks(frame: Frame) -> Program[list[Outcome]]:
     """Run what is unfinished. Return, in order of ending, the outcomes not yet reported."""
     outcomes, pending = frame.progress.outcomes, []
     for index, task in enumerate(frame.tasks):
-        outcome = outcomes.setdefault(index, Outcome(index))
+        outcome = outcomes.get(index)
         if task.kind == Kind.HELD:
-            hold(outcome, task)
+            outcomes[index] = Outcome.held(index, task)
+        elif outcome is None:
+            outcome = outcomes[index] = Outcome(index)
+            pending.append(outcome)
         elif outcome.is_done:
             chunks.outcome(frame, outcome, cached=True)
         else:
@@ -42,11 +45,6 @@ def run_tasks(frame: Frame) -> Program[list[Outcome]]:
             frame.recorder.log.freeze(pending)
         return pending
     return (yield from _run_together(frame, pending))
-
-
-def hold(outcome: Outcome, task: Task) -> None:
-    outcome.writes, outcome.routes = [], [Task(*route) for route in task.argument]
-    outcome.handler, outcome.routed, outcome.logged = task.detail, True, True
 
 
 def flush(frame: Frame) -> Program[None]:
@@ -118,7 +116,7 @@ def _supervise(frame: Frame, crew: Crew[Outcome], unreported: list[Outcome]) -> 
             running = [o for o in frame.progress.outcomes.values() if not o.duration]
             names = ", ".join(sorted({repr(frame.tasks[o.index].node) for o in running}))
             raise TimeoutError(
-                f"Step {frame.step + 1} passed the step_timeout of {limit:g} s while running {names}."
+                f"Step {frame.step + 1} passed its step_timeout of {limit:g} s, running {names}."
             )
         if any(outcome.error for outcome in ended):
             crew.stop(everything=False)
@@ -145,7 +143,7 @@ def advance(frame: Frame, unreported: list[Outcome]) -> bool:
         if outcome.links:
             links = {**links, **outcome.links}
     tasks, recorder = plan.tasks(), frame.recorder
-    stage = "apply"
+    stage: Stage = "apply"
     try:
         values = outcomes[0].applied if alone else None
         if values is None:

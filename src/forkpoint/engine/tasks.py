@@ -8,6 +8,7 @@ from typing import Any
 from forkpoint.engine import chunks
 from forkpoint.engine.blueprint import Node, Task, View
 from forkpoint.engine.channels import Values, WriteFailure, apply_writes
+from forkpoint.engine.edits import undo_attempt
 from forkpoint.engine.effects import Program, Sleep
 from forkpoint.engine.frame import Frame, Outcome
 from forkpoint.engine.invoking import Invoke
@@ -87,7 +88,7 @@ def _attempts(frame: Frame, node: Node, outcome: Outcome) -> Program[None]:
             if not (yield from wait_to_retry(scope, error)):
                 raise
             if outcome.writes is None and frame.recorder:
-                frame.recorder.undo_attempt(outcome.index)
+                undo_attempt(frame.recorder, outcome.index)
 
 
 def task_input(frame: Frame, task: Task, view: View) -> Any:
@@ -174,7 +175,7 @@ def _note_handled(frame: Frame, outcome: Outcome, error: Exception) -> Program[N
         name = frame.tasks[outcome.index].node
         chunks.task_ended(frame, frame.task_id(outcome.index), name, {}, error)
     if frame.recorder:
-        frame.recorder.undo_attempt(outcome.index)
+        undo_attempt(frame.recorder, outcome.index)
         frame.recorder.log.handled(outcome, error)
         yield from frame.run.save()
 

@@ -3,330 +3,170 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 from forkpoint.constants import END, START
 from forkpoint.engine import chunks
+from forkpoint.engine.acting import Acting
 from forkpoint.engine.blueprint import Task
-from forkpoint.engine.channels import WriteFailure, apply_writes
+from forkpoint.engine.channels import apply_writes, plain_errors
 from forkpoint.engine.effects import Program
-from forkpoint.engine.frame import Frame, Outcome, Progress
+from forkpoint.engine.frame import Frame, Progress
 from forkpoint.engine.holding import hold_thread, let_go, summary
 from forkpoint.engine.loading import in_flight_links, load_state, load_tasks
-from forkpoint.engine.planning import Plan, all_writes, in_write_order, interpret
+from forkpoint.engine.planning import all_writes, in_write_order, interpret
 from forkpoint.engine.recorder import Recorder
-from forkpoint.engine.scope import Scope
 from forkpoint.engine.snapshots import FindGraph, stored_namespace
-from forkpoint.engine.steps import hold
-from forkpoint.engine.tasks import route
-from forkpoint.errors import ForkpointWarning, InvalidUpdateError, UnknownNodeError
+from forkpoint.errors import ForkpointWarning
 from forkpoint.storage.events import Asked, Entered, Event, Log
 from forkpoint.storage.forks import ancestry, call_of, new_nonce, now
-from forkpoint.storage.reading import Point
-from forkpoint.storage.records import Kind
+from forkpoint.storage.reading import Point, ThreadReader
+from forkpoint.storage.records import Checkpoint, Kind, Source
 from forkpoint.storage.session import Session
-from forkpoint.storage.values import freeze, pack
 
 _COPY, _INPUT = "__copy__", "__input__"
 
 
 def update_state(
-    frame: Frame,
-    find_graph: FindGraph,
-    values: Any,
-    as_node: str | None,
-    task_id: str | None,
+    frame: Frame, find_graph: FindGraph, values: Any, as_node: str | None, task_id: str | None
 ) -> Program[dict[str, Any]]:
-    update = _Update(frame)
     try:
-        yield from hold_thread(frame.run, partial(update.load, find_graph))
-        try:
+        update = yield from hold_thread(frame.run, partial(_Update, frame, find_graph, as_node))
+        with plain_errors:
             yield from update.write(values, as_node, task_id)
-        except WriteFailure as failure:
-            raise failure.error from failure.error.__cause__
     except BaseException:
         yield from let_go(frame, None, discard=True)
         raise
     frame = update.frame
     status = None if frame.namespace else summary(frame, "paused" if frame.tasks else "done")
     yield from let_go(frame, status)
-    return chunks.checkpoint_config(
-        frame.run.thread_id, frame.namespace, frame.checkpoint_id, frame.parents
-    )
+    thread_id = frame.run.thread_id
+    return chunks.checkpoint_config(thread_id, frame.namespace, frame.checkpoint_id, frame.parents)
 
 
 class _Update:
-    recorder: Recorder
-
-    def __init__(self, frame: Frame) -> None:
-        self.frame = frame
-        self._log = Log()
-        self._is_tip = True
-        self._root: Point | None = None
-        self._call: Entered | None = None
-        self._grandparent: Point | None = None
-
-    def load(self, find_graph: FindGraph, session: Session) -> None:
-        frame, reader = self.frame, session.reader()
-        namespace, checkpoint_id = frame.run.start
-        if not namespace and checkpoint_id is None and not session.tip:
-            self.recorder = frame.recorder = Recorder(frame, session)
-            frame.step = -1
-            return
-        if not namespace and checkpoint_id is None:
-            point = reader.linked("", session.tip)
-        else:
+    def __init__(
+        self, frame: Frame, find_graph: FindGraph, as_node: str | None, session: Session
+    ) -> None:
+        """Read all that the update needs, so that writing it does not wait for the store."""
+        reader, (namespace, checkpoint_id) = session.reader(), frame.run.start
+        point = None
+        if namespace or checkpoint_id is not None:
             point = reader.require(stored_namespace(reader, namespace), checkpoint_id)
-        checkpoint, self._log = point
-        self._is_tip = checkpoint.tick == session.tip
-        if nesting := checkpoint.nesting:
-            if (blueprint := find_graph(reader, checkpoint)) is None:
-                raise ValueError(
-                    f"The subgraph that ran in namespace {namespace!r} cannot be found in this "
-                    "graph. Add it as a node, or refer to it by name in the node's function."
-                )
-            frame = self.frame = Frame(blueprint, frame.run, frame.options)
-            frame.namespace, frame.parents, frame.owner = nesting[:3]
-            path = ancestry(reader, point)
-            self._root, self._call = path[0], call_of(reader, path[-2], checkpoint)
-            newest = reader.position(self._call)
-            self._is_tip = newest is not None and newest.checkpoint.tick == checkpoint.tick
-            frame.as_of = nesting.as_of or (0 if self._is_tip else checkpoint.tick)
-        recorder = self.recorder = frame.recorder = Recorder(frame, session)
-        load_state(recorder, reader, point, self._is_tip)
-        # At a past checkpoint every task runs again, so what they did there is left out.
-        load_tasks(recorder, reader, point if self._is_tip else Point(checkpoint, Log()))
-        if self._is_tip:
-            self._links = in_flight_links(reader, self._log)
-        self._grandparent = reader.at(checkpoint.namespace, checkpoint.parent)
-        frame.last_step = frame.step + frame.options.recursion_limit + 2
+        elif session.tip:
+            point = reader.linked("", session.tip)
+        self.frame = frame
+        self._log = point.log if point else Log()
+        self._is_tip = point is None or point.checkpoint.tick == session.tip
+        self._enclosing: tuple[Point, int, str] | None = None
+        """For a subgraph: the root graph's checkpoint and task, and the path to the call."""
+        self._links: Mapping[str, int] = {}
+        self._grandparent: Checkpoint | None = None
+        if point and point.checkpoint.nesting:
+            self._enter_subgraph(reader, point, find_graph)
+        self._recorder = self.frame.recorder = Recorder(self.frame, session)
+        self.frame.step = -1
+        if point:
+            checkpoint = point.checkpoint
+            load_state(self._recorder, reader, point, self._is_tip)
+            # At a past checkpoint every task runs again, so what they did there is left out.
+            load_tasks(self._recorder, reader, point if self._is_tip else Point(checkpoint, Log()))
+            if as_node == END and self._is_tip:
+                self._links = in_flight_links(reader, point.log)
+            if as_node == _COPY and (above := reader.at(checkpoint.namespace, checkpoint.parent)):
+                self._grandparent = above.checkpoint
+        self.frame.allow_steps_from(self.frame.step)
 
-    _links: Any = {}  # noqa: RUF012
+    def _enter_subgraph(self, reader: ThreadReader, point: Point, find_graph: FindGraph) -> None:
+        checkpoint, nesting = point.checkpoint, point.checkpoint.nesting
+        assert nesting is not None
+        if (blueprint := find_graph(reader, checkpoint)) is None:
+            raise ValueError(
+                f"The subgraph that ran in namespace {nesting.namespace!r} cannot be found in "
+                "this graph. Add it as a node, or refer to it by name in the node's function."
+            )
+        path = ancestry(reader, point)
+        call = call_of(reader, path[-2], checkpoint)
+        newest = reader.position(call)
+        self._enclosing = path[0], call_of(reader, path[0], path[1].checkpoint).task, call.path
+        self._is_tip = newest is not None and newest.checkpoint.tick == checkpoint.tick
+        frame = self.frame = Frame(blueprint, self.frame.run, self.frame.options)
+        frame.namespace, frame.parents, frame.owner = nesting[:3]
+        frame.as_of = nesting.as_of or (0 if self._is_tip else checkpoint.tick)
 
     def write(self, values: Any, as_node: str | None, task_id: str | None) -> Program[None]:
-        frame = self.frame
-        old_tasks, carried = frame.tasks, {}
-        source: Any = "update"
+        frame, recorder = self.frame, self._recorder
+        waiting = [task.node for task in frame.tasks]
+        source: Source = "update"
+        inherited: list[Event] = []
         if as_node == _COPY and values is None:
-            source = "fork"
-            self.recorder.saved = self._grandparent and self._grandparent.checkpoint
+            source, recorder.saved = "fork", self._grandparent
         elif as_node == END and values is None:
-            frame.values = apply_writes(
-                frame.blueprint.channels, frame.values, all_writes(self._finished())
-            )
-            frame.tasks, frame.deferred = [], []
-            frame.links = {**frame.links, **self._links}
+            finished = all_writes(in_write_order(frame, frame.progress.outcomes.values()))
+            frame.values = apply_writes(frame.blueprint.channels, frame.values, finished)
+            frame.tasks, frame.deferred, frame.links = [], [], {**frame.links, **self._links}
         elif as_node == _INPUT:
-            source = "input"
             writes, _ = interpret(frame.blueprint, "The update", values, is_input=True)
-            frame.tasks = [Task(START, Kind.INPUT, None, writes)]
+            source, frame.tasks = "input", [Task(START, Kind.INPUT, None, writes)]
         else:
-            as_node = self._author(as_node)
-            carried = yield from self._act_as(as_node, values, task_id)
-        if frame.namespace and not (
-            self._is_tip
-            and _names(frame.tasks) == _names(old_tasks)
-            and as_node not in _names(old_tasks)
-        ):
-            self._withdraw_questions()
-        draft = self.recorder.draft(frame.values, frame.tasks)
+            acting = Acting(frame, as_node, task_id)
+            frame.values = yield from acting.apply(values)
+            self._log_as_result(acting)
+            acting.plan()
+            as_node = acting.node
+            if self._is_tip:
+                self._warn_dropped(acting, waiting)
+                inherited = self._inherited(acting.carried)
+        same_step = [task.node for task in frame.tasks] == waiting and as_node not in waiting
+        if self._enclosing and not (self._is_tip and same_step):
+            self._withdraw_questions(*self._enclosing)
+        draft = recorder.draft(frame.values, frame.tasks)
         frame.step, frame.nonce, frame.source = frame.step + 1, new_nonce(), source
         frame.progress = Progress()
-        self.recorder.checkpoint(draft, author=as_node)
-        self.recorder.log.note(*self._inherited(carried))
+        recorder.checkpoint(draft, author=as_node)
+        recorder.log.note(*inherited)
 
-    def _author(self, as_node: str | None) -> str:
-        blueprint = self.frame.blueprint
-        if as_node is None:
-            last = self.frame.last or [blueprint.entry]
-            if len(last) > 1:
-                raise InvalidUpdateError(
-                    f"Nodes {', '.join(map(repr, last))} ran last, in parallel, so the update "
-                    "could be from any of them. Say which with as_node."
-                )
-            as_node = last[0]
-        if as_node not in blueprint.nodes:
-            raise UnknownNodeError(
-                f"An update cannot act as {as_node!r}, which is not a node. "
-                f"Pass one of these as as_node: {blueprint.node_names()}."
-            )
-        return blueprint.nodes[as_node].name
+    def _log_as_result(self, acting: Acting) -> None:
+        """An update in place of a task that has no result shows as that task's result."""
+        if acting.replaced is None or acting.replaced in self._log.finished:
+            return
+        journal, outcome = self._recorder.log, acting.outcome
+        outcome.started = now()
+        journal.freeze([outcome])
+        if outcome.error:
+            raise outcome.error
+        journal.add([partial(journal.finished, outcome)])
 
-    def _finished(self) -> list[Outcome]:
-        return in_write_order(self.frame, self.frame.progress.outcomes.values())
-
-    def _act_as(self, as_node: str, values: Any, task_id: str | None) -> Program[dict[int, int]]:
-        """Set the frame's values and tasks. Return the new index of each task that goes on."""
-        frame, channels = self.frame, self.frame.blueprint.channels
-        node, old_tasks = frame.blueprint.nodes[as_node], frame.tasks
-        replaced = self._replaced_task(as_node, task_id)
-        if replaced is not None:
-            frame.progress.outcomes.pop(replaced, None)
-        finished = self._finished()
-        own = Outcome(len(old_tasks))
-        if node.to_writes:
-            own.writes = node.to_writes(values)
-        else:
-            own.writes, own.routes = interpret(frame.blueprint, "The update", values)
-        # As in a step, the update's routers do not see the work of parallel tasks.
-        frame.tasks = [*old_tasks, Task(as_node)]
-        yield from route(Scope(frame, own.index, node), own, frame.values)
-        assert own.applied is not None
-        for outcome in finished:
-            if not outcome.routed:
-                ran = frame.blueprint.nodes[old_tasks[outcome.index].node]
-                seen = apply_writes(channels, frame.values, outcome.writes or ())
-                asking = Outcome(outcome.index)
-                asking.writes = own.writes
-                yield from route(Scope(frame, outcome.index, ran), asking, seen)
-                outcome.routes += asking.routes
-        if finished:
-            own.applied = apply_writes(
-                channels, apply_writes(channels, frame.values, all_writes(finished)), own.writes
-            )
-        if replaced is not None and replaced not in self._log.finished:
-            own.index, own.started = replaced, now()
-            self.recorder.log.freeze([own])
-            if own.error:
-                raise own.error
-            self.recorder.log.add([partial(self.recorder.log.finished, own)])
-        frame.values, frame.tasks = own.applied, old_tasks
-        return self._plan(as_node, own, replaced, finished)
-
-    def _replaced_task(self, as_node: str, task_id: str | None) -> int | None:
-        frame = self.frame
-        pending = [
-            i for i, t in enumerate(frame.tasks) if t.node == as_node and t.kind != Kind.HELD
-        ]
-        if task_id is not None:
-            return next((index for index in pending if frame.task_id(index) == task_id), None)
-        unfinished = [index for index in pending if index not in frame.progress.outcomes]
-        return next(iter(unfinished), None)
-
-    def _plan(
-        self, as_node: str, own: Outcome, replaced: int | None, finished: list[Outcome]
-    ) -> dict[int, int]:
-        frame, plan = self.frame, Plan(self.frame)
-        old_tasks, done = frame.tasks, {outcome.index: outcome for outcome in finished}
-        skips = replaced is not None and as_node not in frame.last
-        for index, task in enumerate(old_tasks):
-            # Edges and routers are followed again. These tasks have no such way back.
-            unrepeatable = task.kind not in (Kind.EDGE, Kind.SEND, Kind.INPUT)
-            if (
-                unrepeatable
-                and task.node in frame.blueprint.nodes
-                and not (skips and index == replaced)
-            ):
-                if task.kind == Kind.DEFERRED:
-                    task = Task(task.node)  # noqa: PLW2901
-                plan.add(task)
-        # Edges that were taken already must not count towards a join a second time.
-        joins = plan.joins
-        plan.follow(as_node, own)
-        if as_node in frame.last and not skips and any(t.kind == Kind.JOIN for t in old_tasks):
-            plan.joins = joins
-        tasks = plan.tasks()
-        carried = _match(old_tasks, tasks, None if not skips else replaced)
-        for index, outcome in done.items():
-            held = Task(
-                old_tasks[index].node, Kind.HELD, outcome.handler, [list(r) for r in outcome.routes]
-            )
-            frame.links = {**frame.links, **(outcome.links or {})}
-            if index in carried:
-                tasks[carried.pop(index)] = held
-            else:
-                tasks.append(held)
-        self._warn_dropped(
-            [
-                i
-                for i in range(len(old_tasks))
-                if i not in carried and i not in done and i != replaced
-            ],
-            as_node,
-        )
-        frame.joins, frame.deferred, frame.tasks = plan.joins, plan.deferred, tasks
-        if tasks and all(task.kind == Kind.HELD for task in tasks):
-            plan = Plan(frame)
-            for task in tasks:
-                outcome = Outcome(0)
-                hold(outcome, task)
-                plan.follow(task.node, outcome)
-            frame.last = sorted(set(_names(tasks)))
-            frame.tasks, frame.joins, frame.deferred = plan.tasks(), plan.joins, plan.deferred
-        return carried if self._is_tip else {}
-
-    def _warn_dropped(self, dropped: list[int], as_node: str) -> None:
-        begun = [
-            self.frame.tasks[i].node
-            for i in dropped
-            if i in self._log.asked or i in self._log.failed
-        ]
-        if begun and self._is_tip and as_node in _names(self.frame.tasks):
+    def _warn_dropped(self, acting: Acting, waiting: list[str]) -> None:
+        log = self._log
+        begun = [waiting[i] for i in acting.dropped if i in log.asked or i in log.failed]
+        if begun and acting.replaced is not None:
             warnings.warn(
-                f"The update as {as_node!r} ended the step, so {', '.join(map(repr, begun))} will "
-                "not run. To go on with them, answer with Command(resume=...) instead.",
+                f"The update as {acting.node!r} ended the step, so {', '.join(map(repr, begun))} "
+                "will not run. To go on with them, answer with Command(resume=...) instead.",
                 ForkpointWarning,
                 stacklevel=2,
             )
 
-    def _inherited(self, carried: dict[int, int]) -> list[Event]:
+    def _inherited(self, carried: Mapping[int, int]) -> list[Event]:
         """What the tasks that go on take with them: open questions, and subgraphs' memories."""
         log, events = self._log, list[Event]()
-        waiting = {task for task, _ in log.open_questions()}
+        asking = {task for task, _ in log.open_questions() if task in carried}
         for _, event in log.entries:
-            if event.task not in carried:
-                continue
-            if isinstance(event, Asked) and event.task in waiting:
+            if isinstance(event, Asked) and event.task in asking:
                 events.append(event._replace(task=carried[event.task], inherited=True))
-            elif isinstance(event, Entered) and event.remembers:
+            elif isinstance(event, Entered) and event.remembers and event.task in carried:
                 events.append(event._replace(task=carried[event.task]))
-        for (task, _), answered in log.answers.items():
-            if task in carried and task in waiting:
-                events.append(answered._replace(task=carried[task], inherited=True))
-        return events
+        answers = [answered for answered in log.answers.values() if answered.task in asking]
+        return events + [a._replace(task=carried[a.task], inherited=True) for a in answers]
 
-    def _withdraw_questions(self) -> None:
+    def _withdraw_questions(self, root: Point, task: int, path: str) -> None:
         """The subgraph has moved, so earlier questions and answers are not for its next step."""
-        session, root, call = self.recorder.session, self._root, self._call
-        assert root is not None
-        assert call is not None
+        session = self._recorder.session
         self.frame.slot = session.tick() << 24
-        stale = (
-            {question.id for question in self._log.questions().values()} if self._is_tip else None
-        )
-        events = []
-        for task, asked in root.log.asked.items():
-            inside = [
-                q
-                for q in asked.questions
-                if (q.id in stale if stale is not None else q.path.startswith(call.path + "/"))
-            ]
-            if inside and not root.log.is_done(task):
-                events.append(Asked(task, [q for q in asked.questions if q not in inside]))
-        if events and root.checkpoint.tick == session.tip:
-            session.stage_log(root.checkpoint, events)
-
-
-def _names(tasks: list[Task]) -> list[str]:
-    return [task.node for task in tasks]
-
-
-def _match(old: list[Task], new: list[Task], skipped: int | None) -> dict[int, int]:
-    """Pair old tasks with the same ones among the new: same node and, for a Send, same input."""
-
-    def identity(task: Task) -> tuple[str, bytes | None]:
-        sent = task.kind in Kind.SENT
-        return task.node, pack(
-            freeze(task.argument, f"the input of {task.node!r}")
-        ) if sent else None
-
-    free: dict[tuple[str, bytes | None], list[int]] = {}
-    for index, task in reversed(list(enumerate(new))):
-        if task.kind != Kind.HELD:
-            free.setdefault(identity(task), []).append(index)
-    return {
-        index: places.pop()
-        for index, task in enumerate(old)
-        if index != skipped and task.kind != Kind.HELD and (places := free.get(identity(task)))
-    }
+        asked = root.log.asked.get(task)
+        if asked and root.checkpoint.tick == session.tip and not root.log.is_done(task):
+            kept = [q for q in asked.questions if not q.path.startswith(f"{path}/")]
+            session.stage_log(root.checkpoint, [Asked(task, kept)])

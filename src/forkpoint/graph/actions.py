@@ -40,7 +40,7 @@ def make_action(name: str, source: Any, provided: Mapping[str, str] = _PROVIDED)
     target = _underlying(source)
     if inspect.isgeneratorfunction(target) or inspect.isasyncgenfunction(target):
         raise TypeError(
-            f"{name!r} is a generator. Return its result, and send progress with get_stream_writer()."
+            f"{name!r} is a generator. Return its result, and stream with get_stream_writer()."
         )
     parameters = tuple(
         (p.name, what) for p in _extra_parameters(source) if (what := _what(p, provided))

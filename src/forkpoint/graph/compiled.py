@@ -20,6 +20,7 @@ from forkpoint.engine.effects import (
 )
 from forkpoint.engine.frame import Frame, Options, Run
 from forkpoint.engine.loop import run_graph
+from forkpoint.engine.scope import SCOPE_KEY
 from forkpoint.engine.snapshots import Viewer, empty_snapshot
 from forkpoint.engine.subgraphs import find_blueprint, subgraphs_of
 from forkpoint.engine.updating import update_state
@@ -244,7 +245,7 @@ class CompiledStateGraph:
 
     def _addressed(self, given: Config) -> tuple[BaseCheckpointSaver, dict[str, Any]]:
         config = configs.merge(self.config, given)
-        scope, saver = config["configurable"].get(configs.SCOPE_KEY), self.checkpointer
+        scope, saver = config["configurable"].get(SCOPE_KEY), self.checkpointer
         if scope is not None and not isinstance(saver, BaseCheckpointSaver):
             saver = scope.frame.run.saver
         if not isinstance(saver, BaseCheckpointSaver):

@@ -102,7 +102,7 @@ def _options(
             _choice("output_keys", key, tuple(blueprint.channels))
     context, schema = arguments.get("context"), graph.context_schema
     if isinstance(context, dict) and (is_dataclass(schema) or hasattr(schema, "model_fields")):
-        context = schema(**context)  # type: ignore[misc]
+        context = schema(**context)
     metadata = configs.stored_metadata(config)
     if (thread_id := config["configurable"].get("thread_id")) is not None:
         config["metadata"] = {**config.get("metadata", {}), "thread_id": thread_id}

@@ -33,7 +33,7 @@ def outline(graph: CompiledStateGraph, xray: int | bool) -> Graph:
 
 
 def _edges(graph: CompiledStateGraph) -> list[Edge]:
-    """A router with no path map may lead anywhere, so it is drawn to the nodes with no other way in."""
+    """A router with no path map is drawn to END, and to the nodes that have no other way in."""
     names = list(graph._blueprint.nodes)
     links = graph._blueprint.shape["edges"]
     reached = {target for _, target, _, _ in links}

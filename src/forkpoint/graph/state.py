@@ -119,7 +119,7 @@ class StateGraph(Generic[StateT]):
         return self
 
     def add_sequence(self, nodes: Sequence[Any]) -> Self:
-        """Add nodes, each an action or a (name, action) pair, with an edge from each to the next."""
+        """Add nodes, each an action or a (name, action) pair, joined by edges in that order."""
         if not nodes:
             raise ValueError("add_sequence() needs at least one node.")
         for node in nodes:

@@ -16,6 +16,9 @@ from forkpoint.storage.records import Checkpoint, Stored, checkpoint_lane, log_p
 WHOLE_STEP = -1
 """The `task` of a failure that belongs to no one task."""
 
+Stage = Literal["node", "handled", "apply", "route"]
+"""Where a task failed: in its node (and a handler follows), in a reducer or in a router."""
+
 
 class Finished(NamedTuple):
     task: int
@@ -46,7 +49,7 @@ class Failed(NamedTuple):
     text: str
     """The exception's repr."""
     traceback: str
-    stage: Literal["node", "handled", "apply", "route"] = "node"
+    stage: Stage = "node"
     exception: Stored | None = None
     """For an error handler that runs after a resume."""
 

@@ -1,0 +1,167 @@
+"""What follows when a manual update acts as a node, in a step that may be half done."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from hashlib import blake2b
+from typing import Any
+
+from forkpoint.engine.blueprint import Task
+from forkpoint.engine.channels import Values, apply_writes
+from forkpoint.engine.effects import Program
+from forkpoint.engine.frame import Frame, Outcome
+from forkpoint.engine.planning import Plan, all_writes, in_write_order, interpret
+from forkpoint.engine.scope import Scope
+from forkpoint.engine.tasks import route
+from forkpoint.errors import InvalidUpdateError, UnknownNodeError
+from forkpoint.storage.records import Kind
+from forkpoint.storage.values import freeze, pack
+
+# Acting as a node follows its edges and routers again. Other tasks have no such way back.
+_PLANNED_AGAIN = (Kind.EDGE, Kind.SEND, Kind.INPUT)
+
+
+class Acting:
+    def __init__(self, frame: Frame, as_node: str | None, task_id: str | None) -> None:
+        self._frame = frame
+        self.node = _author(frame, as_node)
+        self.replaced = self._pending_task(task_id)
+        """The pending task whose result the update stands for."""
+        self.outcome = Outcome(len(frame.tasks) if self.replaced is None else self.replaced)
+        others = [o for o in frame.progress.outcomes.values() if o.index != self.replaced]
+        self._finished = in_write_order(frame, others)
+        self.carried: dict[int, int] = {}
+        """The new index of each unfinished task that goes on."""
+        self.dropped: list[int] = []
+
+    def _pending_task(self, task_id: str | None) -> int | None:
+        frame = self._frame
+        for index, task in enumerate(frame.tasks):
+            if task.node == self.node and task.kind != Kind.HELD:
+                unfinished = index not in frame.progress.outcomes
+                if unfinished if task_id is None else frame.task_id(index) == task_id:
+                    return index
+        return None
+
+    def apply(self, update: Any) -> Program[Values]:
+        """Ask the routers, and return the state with the finished work and then the update."""
+        frame, own = self._frame, self.outcome
+        node, channels = frame.blueprint.nodes[self.node], frame.blueprint.channels
+        if node.to_writes:
+            own.writes = node.to_writes(update)
+        else:
+            own.writes, own.routes = interpret(frame.blueprint, "The update", update)
+        # As in a step, a router does not see the work of parallel tasks.
+        tasks, frame.tasks = frame.tasks, [*frame.tasks, Task(self.node)]
+        yield from route(Scope(frame, own.index, node), own, frame.values)
+        frame.tasks = tasks
+        for outcome in self._finished:
+            if not outcome.routed:  # Its router failed, and the update may be the cure.
+                scope = Scope(
+                    frame, outcome.index, frame.blueprint.nodes[tasks[outcome.index].node]
+                )
+                asking = Outcome(outcome.index)
+                asking.writes = own.writes
+                yield from route(
+                    scope, asking, apply_writes(channels, frame.values, outcome.writes or ())
+                )
+                outcome.routes += asking.routes
+        if own.applied is not None and not self._finished:
+            return own.applied
+        values = apply_writes(channels, frame.values, all_writes(self._finished))
+        return apply_writes(channels, values, own.writes)
+
+    def plan(self) -> None:
+        """Set the frame's next tasks."""
+        frame, old = self._frame, self._frame.tasks
+        repeats = self.node in frame.last
+        skipped = None if repeats else self.replaced
+        plan = Plan(frame)
+        for index, task in enumerate(old):
+            if (
+                task.kind not in _PLANNED_AGAIN
+                and task.node in frame.blueprint.nodes
+                and index != skipped
+            ):
+                plan.add(task)
+        joins = plan.joins
+        plan.follow(self.node, self.outcome)
+        if repeats and any(task.kind == Kind.JOIN for task in old):
+            plan.joins = joins  # The node has already counted towards the join that is pending.
+        tasks = _without_held(plan.tasks())
+        self.carried = _match(old, tasks, skipped)
+        self._hold_finished(tasks)
+        settled = {self.replaced, *self.carried, *(outcome.index for outcome in self._finished)}
+        self.dropped = [index for index in range(len(old)) if index not in settled]
+        frame.tasks, frame.joins, frame.deferred = tasks, plan.joins, plan.deferred
+        if tasks and all(task.kind == Kind.HELD for task in tasks):
+            plan = Plan(frame)
+            for index, task in enumerate(tasks):
+                plan.follow(task.node, Outcome.held(index, task))
+            frame.last = sorted({task.node for task in tasks})
+            frame.tasks, frame.joins, frame.deferred = plan.tasks(), plan.joins, plan.deferred
+
+    def _hold_finished(self, tasks: list[Task]) -> None:
+        frame = self._frame
+        for outcome in self._finished:
+            routes = [list(route) for route in outcome.routes]
+            task = frame.tasks[outcome.index]
+            held = Task(task.node, Kind.HELD, [outcome.handler, _identity(task)[1]], routes)
+            frame.links = {**frame.links, **(outcome.links or {})}
+            if outcome.index in self.carried:
+                tasks[self.carried.pop(outcome.index)] = held
+            else:
+                tasks.append(held)
+
+
+def _author(frame: Frame, as_node: str | None) -> str:
+    blueprint = frame.blueprint
+    if as_node is None:
+        last = frame.last or [blueprint.entry]
+        if len(last) > 1:
+            raise InvalidUpdateError(
+                f"Nodes {', '.join(map(repr, last))} ran last, in parallel, so the update "
+                "could be from any of them. Say which with as_node."
+            )
+        as_node = last[0]
+    if as_node not in blueprint.nodes:
+        raise UnknownNodeError(
+            f"An update cannot act as {as_node!r}, which is not a node. "
+            f"Pass one of these as as_node: {blueprint.node_names()}."
+        )
+    return blueprint.nodes[as_node].name
+
+
+def _identity(task: Task) -> tuple[str, bytes | None]:
+    """Two tasks are the same if they have the same node and, for a Send, the same input."""
+    if task.kind == Kind.HELD:
+        return task.node, task.detail[1]
+    if task.kind not in Kind.SENT:
+        return task.node, None
+    packed = pack(freeze(task.argument, f"the input of {task.node!r}"))
+    return task.node, blake2b(packed, digest_size=12).digest()
+
+
+def _without_held(tasks: list[Task]) -> list[Task]:
+    """Leave out the tasks that were planned again although an earlier update holds their work."""
+    held = Counter(_identity(task) for task in tasks if task.kind == Kind.HELD)
+    kept = []
+    for task in tasks:
+        if held and task.kind != Kind.HELD and held[identity := _identity(task)]:
+            held[identity] -= 1
+        else:
+            kept.append(task)
+    return kept
+
+
+def _match(old: Sequence[Task], new: Sequence[Task], skipped: int | None) -> dict[int, int]:
+    free: dict[tuple[str, bytes | None], list[int]] = {}
+    for index, task in reversed(list(enumerate(new))):
+        if task.kind != Kind.HELD:
+            free.setdefault(_identity(task), []).append(index)
+    return {
+        index: places.pop()
+        for index, task in enumerate(old)
+        if index != skipped and task.kind != Kind.HELD and (places := free.get(_identity(task)))
+    }
