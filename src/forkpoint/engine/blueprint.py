@@ -72,6 +72,11 @@ class Node:
     """Set for an entrypoint, whose result is not an update."""
     subgraphs: list[Any] | None = None
     """The compiled graphs that it calls, found on first use."""
+    task: Task = field(init=False)
+    """Its task when an edge leads to it."""
+
+    def __post_init__(self) -> None:
+        self.task = Task(self.name)
 
 
 class Task(NamedTuple):

@@ -67,10 +67,13 @@ def apply_writes(
     channels: Mapping[str, Channel], values: Values, writes: Iterable[Write]
 ) -> Values:
     """The state after one step's writes. `values` and its containers are left as they are."""
+    result = values.copy()
     by_key: dict[str, list[Any]] = {}
     for key, value in writes:
-        by_key.setdefault(key, []).append(value)
-    result = values.copy()
+        if key in by_key:
+            by_key[key].append(value)
+        else:
+            by_key[key] = [value]
     for key, updates in by_key.items():
         channel = channels.get(key)
         try:
@@ -118,4 +121,8 @@ def select(values: Values, keys: str | Iterable[str]) -> Any:
     """One key's value, or a dict of those of `keys` that have a value."""
     if isinstance(keys, str):
         return values.get(keys)
-    return {key: values[key] for key in keys if key in values}
+    chosen = {}
+    for key in keys:
+        if key in values:
+            chosen[key] = values[key]
+    return chosen

@@ -44,12 +44,12 @@ def _keep_edits(recorder: Recorder, outcome: Outcome) -> None:
     """The node finished, so its edits stand, although its router or a reducer failed."""
     recorder.log.freeze([outcome])
     recorder.is_audited = True
-    if outcome.frozen is not None:
+    if outcome.frozen_writes is not None:
         try:
-            edits = recorder.state.changed(recorder.state.capture(recorder.frame.values))
-            outcome.frozen = outcome.frozen._replace(edits=edits)
+            state = recorder.state
+            outcome.frozen_edits = state.changed(state.capture(recorder.frame.values))
         except WriteFailure:
-            outcome.frozen, outcome.stage = None, "node"
+            outcome.frozen_writes, outcome.stage = None, "node"
 
 
 def record_late_edits(recorder: Recorder) -> None:

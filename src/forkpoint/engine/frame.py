@@ -14,16 +14,18 @@ from forkpoint.engine.streams import Streams
 from forkpoint.runtime import RunControl
 from forkpoint.storage.events import Entered, Stage
 from forkpoint.storage.forks import new_nonce
+from forkpoint.storage.framing import new_tuple
 from forkpoint.storage.leases import Lease, enclosing
 from forkpoint.storage.records import Source, checkpoint_id, task_id
 from forkpoint.storage.saver import BaseCheckpointSaver
 from forkpoint.storage.session import Session
+from forkpoint.storage.values import Image
 from forkpoint.types import Durability
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-    from forkpoint.engine.journal import FrozenResult
+    from forkpoint.engine.journal import FrozenWrite
     from forkpoint.engine.recorder import Recorder
     from forkpoint.engine.scope import Scope
     from forkpoint.errors import GraphInterrupt
@@ -82,8 +84,9 @@ class Run:
             session.check()
             self._saving = saver._background().commit(session)
         elif self.durability != "exit":
-            yield Commit(saver, session)
-        session.lease.check()
+            yield new_tuple(Commit, (saver, session))
+        if session.lease.lost:
+            session.lease.check()
 
 
 class Outcome:
@@ -100,7 +103,9 @@ class Outcome:
     stage: Stage = "node"
     pause: GraphInterrupt | None = None
     started = duration = attempts = 0
-    frozen: FrozenResult | None = None
+    frozen_writes: list[FrozenWrite] | None = None
+    frozen_routes: Image = None
+    frozen_edits: Mapping[str, Image] | None = None
     logged = False
 
     def __init__(self, index: int) -> None:
@@ -130,6 +135,11 @@ class Progress:
         self.returned: dict[tuple[int, str], tuple[Any, Mapping[str, int] | None]] = {}
         self.handled: dict[int, BaseException] = {}
         """Failures whose error handler has yet to finish."""
+
+    def clear(self) -> None:
+        self.outcomes = {}
+        if self.calls or self.returned or self.handled:
+            self.calls, self.returned, self.handled = {}, {}, {}
 
 
 class Frame:
@@ -186,7 +196,8 @@ class Frame:
         return self.stopping or (self.caller is not None and self.caller.frame.is_stopping())
 
     def read(self, view: View, values: Values) -> Any:
-        state = select(values, view.keys)
-        for key, managed in view.managed:
-            state[key] = managed.compute(self.last_step - self.step - 1)
-        return state if view.build is None else view.build(**state)
+        keys, managed, build = view
+        state = select(values, keys)
+        for key, computed in managed:
+            state[key] = computed.compute(self.last_step - self.step - 1)
+        return state if build is None else build(**state)

@@ -23,13 +23,24 @@ if TYPE_CHECKING:
 _QUICK_SECONDS, _SLOW_SECONDS, _CALLS_TO_TRUST = 0.0002, 0.02, 5
 
 
-class Invoke(NamedTuple):
-    scope: Scope
-    action: Action
-    arguments: tuple[Any, ...]
-    keywords: Mapping[str, Any] = {}
-    timeout: TimeoutPolicy | None = None
-    is_router: bool = False
+class Invoke:
+    __slots__ = ("action", "arguments", "is_router", "keywords", "scope", "timeout")
+
+    def __init__(
+        self,
+        scope: Scope,
+        action: Action,
+        arguments: tuple[Any, ...],
+        keywords: Mapping[str, Any] | None = None,
+        timeout: TimeoutPolicy | None = None,
+        is_router: bool = False,
+    ) -> None:
+        self.scope = scope
+        self.action = action
+        self.arguments = arguments
+        self.keywords = keywords
+        self.timeout = timeout
+        self.is_router = is_router
 
     def run(self) -> Any:
         if self.action.function is None:
@@ -61,7 +72,7 @@ class Invoke(NamedTuple):
         self.scope.activate()
         if self.action.parameters or self.keywords:
             extras = self.scope.provide(self.action.parameters)
-            return function(*self.arguments, **{**extras, **self.keywords})
+            return function(*self.arguments, **{**extras, **(self.keywords or {})})
         return function(*self.arguments)
 
     def _call_sync(self) -> Any:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from itertools import starmap
+from typing import TYPE_CHECKING, Any
 
 from forkpoint.constants import START
 from forkpoint.engine.channels import OVERWRITE, Write, is_overwrite, overwritten
@@ -26,6 +27,7 @@ from forkpoint.storage.events import (
     Stage,
 )
 from forkpoint.storage.forks import now
+from forkpoint.storage.framing import new_tuple
 from forkpoint.storage.records import Stored
 from forkpoint.storage.revisions import store_alone
 from forkpoint.storage.values import Image, freeze
@@ -42,21 +44,13 @@ Entry = Callable[[], Event]
 """Stores an event's values and returns it. With durability="exit", most are never called."""
 
 
-class FrozenWrite(NamedTuple):
-    key: str
-    image: Image
-    overwrite: int
-
-
-class FrozenResult(NamedTuple):
-    writes: Sequence[FrozenWrite]
-    routes: Image = None
-    edits: Mapping[str, Image] | None = None
+FrozenWrite = tuple[str, Image, int]
+"""The key, the value and the mark of an Overwrite."""
 
 
 def unwrap(value: Any) -> tuple[Any, int]:
     """An Overwrite is stored as its value and a mark, so that it can be stored as a change."""
-    if not is_overwrite(value):
+    if type(value) not in (Overwrite, dict) or not is_overwrite(value):
         return value, 0
     return overwritten(value), _OVERWRITE_OBJECT if type(value) is Overwrite else _OVERWRITE_DICT
 
@@ -104,18 +98,21 @@ class Journal:
 
     def freeze(self, outcomes: Iterable[Outcome]) -> None:
         """Take images of results. One that cannot be stored becomes its task's failure."""
-        checked: set[str] = set()
+        state, checked = self._recorder.state, set()
         for outcome in outcomes:
-            if outcome.writes is None or outcome.frozen is not None or outcome.logged:
+            if outcome.writes is None or outcome.frozen_writes is not None or outcome.logged:
                 continue
-            node = self._frame.tasks[outcome.index].node
+            node, frozen = self._frame.tasks[outcome.index].node, []
             try:
-                given = [] if node == START else outcome.writes  # The input is in its checkpoint.
-                writes = self._recorder.state.freeze_writes(node, given, checked)
-                routes = None
+                for write in (
+                    () if node == START else outcome.writes
+                ):  # The checkpoint has the input.
+                    frozen.append(state.freeze_write(node, write, write[0] in checked))
+                    checked.add(write[0])
                 if outcome.routes:
-                    routes = freeze([list(route) for route in outcome.routes], f"{node}'s Sends")
-                outcome.frozen = FrozenResult(writes, routes)
+                    routes = [list(route) for route in outcome.routes]
+                    outcome.frozen_routes = freeze(routes, f"{node}'s Sends")
+                outcome.frozen_writes = frozen
             except UnstorableValueError as error:
                 outcome.writes, outcome.error, outcome.stage = None, error, "node"
 
@@ -128,7 +125,7 @@ class Journal:
                     entries.append(self._asked(outcome))
                 except UnstorableValueError as error:
                     outcome.pause, outcome.error = None, error
-            if outcome.is_done or (outcome.frozen is not None and outcome.stage != "node"):
+            if outcome.is_done or (outcome.frozen_writes is not None and outcome.stage != "node"):
                 if not outcome.logged:
                     entries.append(partial(self.finished, outcome))
                 outcome.logged = True
@@ -141,18 +138,17 @@ class Journal:
         self.add(entries)
 
     def finished(self, outcome: Outcome) -> Finished:
-        frozen, state = outcome.frozen, self._recorder.state
-        writes = state.store_writes(frozen.writes) if frozen else []
-        routes = edits = None
-        if frozen is not None and frozen.routes is not None:
-            routes = store_alone(frozen.routes, self._session)
-        if frozen is not None and frozen.edits:
-            edits = {key: state.store_write(key, image) for key, image in frozen.edits.items()}
-        started = outcome.started - self._recorder.created_at
-        return Finished(
+        recorder, routes, edits = self._recorder, None, None
+        writes = list(starmap(recorder.state.store_write, outcome.frozen_writes or ()))
+        if outcome.frozen_routes is not None:
+            routes = store_alone(outcome.frozen_routes, self._session)
+        if outcome.frozen_edits:
+            edits = dict(starmap(recorder.state.store_write, outcome.frozen_edits.items()))
+        started = outcome.started - recorder.created_at
+        return new_tuple(Finished, (
             outcome.index, started, outcome.duration, outcome.attempts, writes,
             routes, outcome.routed, outcome.handler, edits, outcome.links,
-        )  # fmt: skip
+        ))  # fmt: skip
 
     def handled(self, outcome: Outcome, error: Exception) -> None:
         self.add([self._failed(outcome, error, "handled")])

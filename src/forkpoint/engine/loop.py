@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from forkpoint.constants import START
@@ -27,6 +28,8 @@ from forkpoint.errors import (
 from forkpoint.storage.contract import Status
 from forkpoint.storage.records import Kind
 from forkpoint.types import GraphOutput, Interrupt
+
+_is_done = attrgetter("is_done")
 
 
 class Ending(NamedTuple):
@@ -103,8 +106,7 @@ def _steps(frame: Frame) -> Program[Ending]:
                     continue
         first, ran = False, frame.tasks
         unreported = yield from run_tasks(frame)
-        stuck = any(not outcome.is_done for outcome in unreported)
-        if stuck or not advance(frame, unreported):
+        if not (all(map(_is_done, unreported)) and advance(frame, unreported)):
             return _halt(frame, unreported)
 
 

@@ -19,6 +19,8 @@ def interpret(
     blueprint: Blueprint, who: str, output: Any, is_input: bool = False
 ) -> tuple[list[Write], list[Task]]:
     """Split what a node returned into writes and gotos. `who` names the source in messages."""
+    if type(output) is dict and ROOT not in blueprint.channels:
+        return _declared(blueprint, who, output.items(), is_input), []
     if isinstance(output, Command):
         parts: Sequence[Any] = (output,)
     elif type(output) in (list, tuple) and any(isinstance(part, Command) for part in output):
@@ -99,13 +101,17 @@ def _declared(
 
 
 def routes_from(blueprint: Blueprint, node: str, router: Router, choice: Any) -> list[Task]:
+    if type(choice) is str and (router.path_map is None or choice in router.path_map):
+        target = blueprint.nodes.get(router.path_map[choice] if router.path_map else choice)
+        if target is not None and target.action is not None:
+            return [target.task]
     who = f"The router {router.action.name!r} after {node!r} chose a route"
     targets = choice if isinstance(choice, list | tuple) else [choice]
     if (path_map := router.path_map) is not None:
-        for target in targets:
-            if not isinstance(target, Send) and target not in path_map:
+        for chosen in targets:
+            if not isinstance(chosen, Send) and chosen not in path_map:
                 raise _UnmappedRoute(
-                    f"{who} to {target!r}, which its path map does not have. "
+                    f"{who} to {chosen!r}, which its path map does not have. "
                     f"The choices are: {', '.join(map(repr, path_map))}."
                 )
         targets = [t if isinstance(t, Send) else path_map[t] for t in targets]
@@ -172,7 +178,7 @@ class Plan:
             node = self._nodes[name]
             for target in node.edges:
                 if target != END:
-                    self.add(Task(target))
+                    self.add(self._nodes[target].task)
             for join in node.joins:
                 self.joins = self.joins.copy()
                 arrived = {name, *self.joins.pop(join.name, ())}
@@ -185,7 +191,7 @@ class Plan:
 
     def add(self, task: Task) -> None:
         name = task.node
-        if task.kind in Kind.SENT or task.kind == Kind.HELD:
+        if task.kind >= Kind.SEND:
             self._sends.append(task)
         elif self._nodes[name].defer:
             if name not in self.deferred:

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from forkpoint.constants import START
 from forkpoint.engine.blueprint import Task
 from forkpoint.engine.channels import Values, Write, WriteFailure
 from forkpoint.engine.frame import Frame, Outcome
-from forkpoint.engine.journal import FrozenResult, FrozenWrite, Journal, read_questions
+from forkpoint.engine.journal import FrozenWrite, Journal, read_questions
 from forkpoint.engine.tracking import Images, TrackedState
 from forkpoint.errors import UnstorableValueError
 from forkpoint.storage.events import Log, Question, Started
 from forkpoint.storage.forks import now
+from forkpoint.storage.framing import new_tuple
 from forkpoint.storage.reading import StateImages
 from forkpoint.storage.records import Checkpoint, Kind, Nesting, Stored, checkpoint_id
 from forkpoint.storage.revisions import Chain, ValueReader, store_alone
@@ -21,13 +22,8 @@ from forkpoint.storage.session import Session
 from forkpoint.storage.values import Image, freeze, thaw
 from forkpoint.types import Interrupt
 
-
-class Draft(NamedTuple):
-    """Everything about a checkpoint that could refuse to be stored, already frozen."""
-
-    images: Images
-    arguments: list[Image] | None
-    input: Sequence[FrozenWrite] | None
+Draft = tuple[Images, list[Image], list[FrozenWrite] | None]
+"""All of a checkpoint that could refuse to be stored: its state, task arguments and input."""
 
 
 class Recorder:
@@ -45,7 +41,7 @@ class Recorder:
         """Of the current checkpoint, which is later than `saved` only while deferred."""
         self.arguments: list[Image] | None = None
         self.loaded_values: ValueReader | None = None
-        self._unsaved: Draft | None = None
+        self._input: list[FrozenWrite] | None = None
         self._author: str | None = None
         self._argument_chain = Chain()
         self._constants: tuple[int, Stored | None] | None = None
@@ -76,87 +72,87 @@ class Recorder:
     ) -> Draft:
         """Freeze the next checkpoint, or raise WriteFailure."""
         images = self.state.capture(values, writes)
-        arguments, given = [], None
+        freeze_write, arguments, given = self.state.freeze_write, [], None
         try:
             for outcome in outcomes:
                 node = self.frame.tasks[outcome.index].node
-                if outcome.frozen is None and outcome.writes and node != START:
-                    frozen = self.state.freeze_writes(node, outcome.writes, set(), values)
-                    outcome.frozen = FrozenResult(frozen)
+                if outcome.frozen_writes is None and outcome.writes and node != START:
+                    outcome.frozen_writes = [freeze_write(node, w, True) for w in outcome.writes]
             for task in tasks:
                 if task.kind not in Kind.WITH_ARGUMENT:
                     continue
-                if task.node == START and task.kind == Kind.INPUT:
-                    given = self.state.freeze_writes("the input", task.argument, set())
-                else:
+                if has_stored_argument(task):
                     arguments.append(freeze(task.argument, f"the input of {task.node!r}"))
+                else:
+                    given = [freeze_write("the input", write, False) for write in task.argument]
         except UnstorableValueError as error:
             raise WriteFailure("", error) from None
-        return Draft(images, arguments or None, given)
+        return images, arguments, given
 
     def checkpoint(
         self, draft: Draft, ended: Sequence[Outcome] = (), author: str | None = None
     ) -> None:
         """Make the frame's present position a checkpoint. `ended` go in the log of the last."""
-        with self.session.lock:
-            self.state.images = draft.images
-            before, events = self.saved, []
+        session, journal, before = self.session, self.log, self.saved
+        with session.lock:
+            self.state.images, self.arguments, self._input = draft
+            events = None
             if not self.is_deferred:
-                events = [self.log.finished(outcome) for outcome in ended if not outcome.logged]
+                events = [journal.finished(outcome) for outcome in ended if not outcome.logged]
             elif before is not None and before.tick == self.tick:
-                self.log.write()
-            self.tick, self.created_at = self.session.tick(), now()
-            self._unsaved, self._author, self.arguments = draft, author, draft.arguments
-            self.log.stored, self.log.postponed = Log(), []
+                journal.write()
+            self.tick, self.created_at, self._author = session.tick(), now(), author
+            if journal.stored.entries or journal.postponed:
+                journal.stored, journal.postponed = Log(), []
             if not self.is_deferred:
-                self.save()
+                self._stage()
             if events and before is not None:
                 # After the checkpoint, which has the routes that these results leave out.
-                self.session.stage_log(before, events)
+                session.stage_log(before, events)
 
     def save(self) -> None:
         """Stage the current checkpoint and its log, if that was put off."""
         with self.session.lock:
-            if self._unsaved is not None:
-                self.saved = self._build(self._unsaved)
-                self._unsaved = None
-                self.session.stage_checkpoint(self.saved)
+            if self.tick != (self.saved.tick if self.saved else 0):
+                self._stage()
             if self.log.postponed:
                 self.log.write()
 
-    def _build(self, draft: Draft) -> Checkpoint:
+    def _stage(self) -> None:
         frame, session, parent = self.frame, self.session, self.saved
-        shape, metadata = self._shape_and_metadata()
+        shape, metadata = self._constants or self._shape_and_metadata()
         state = self.state.store()
         given = nesting = None
-        if draft.input is not None:
+        if self._input is not None:
             above = frame.caller and frame.caller.frame.recorder
-            given = self.state.store_input(draft.input, above.state if above else None)
+            given = [self.state.store_input(w, above.state if above else None) for w in self._input]
         if frame.namespace:
             nesting = Nesting(frame.namespace, frame.parents, frame.owner, frame.slot, frame.as_of)
-        return Checkpoint(
+        fields = (
             self.tick,
             frame.nonce,
             frame.step,
             frame.source,
             self.created_at,
             state,
-            [task.stored() for task in frame.tasks],
+            list(map(Task.stored, frame.tasks)),
             frame.last,
             shape,
             self.line,
             parent.tick if parent else 0,
             parent.nonce if parent and parent.nonce != frame.nonce else None,
             metadata,
-            self._argument_chain.advance(draft.arguments, session) if draft.arguments else None,
+            self._argument_chain.advance(self.arguments, session) if self.arguments else None,
             given,
             frame.joins or None,
             frame.deferred or None,
             frame.links or None,
             self._author,
-            session.branch_id,
+            session.branch_id if session.branch else 0,
             nesting,
         )
+        self.saved = new_tuple(Checkpoint, fields)
+        session.stage_checkpoint(self.saved)
 
     @property
     def parent_id(self) -> str | None:

@@ -11,7 +11,7 @@ from forkpoint.engine import chunks
 from forkpoint.engine.channels import WriteFailure, apply_writes
 from forkpoint.engine.crews import Crew, Job
 from forkpoint.engine.effects import Program
-from forkpoint.engine.frame import Frame, Outcome, Progress
+from forkpoint.engine.frame import Frame, Outcome
 from forkpoint.engine.planning import Plan, all_writes, in_write_order
 from forkpoint.engine.scope import Scope
 from forkpoint.engine.tasks import execute, task_input
@@ -134,10 +134,12 @@ def advance(frame: Frame, unreported: list[Outcome]) -> bool:
     """Move on to the next checkpoint. On a failure, leave it in the outcomes and return False."""
     outcomes = list(frame.progress.outcomes.values())
     alone = len(outcomes) == 1
-    if not alone:
+    if alone:
+        writes = outcomes[0].writes or []
+    else:
         outcomes = in_write_order(frame, outcomes)
-    writes, plan = all_writes(outcomes), Plan(frame)
-    links = frame.links
+        writes = all_writes(outcomes)
+    plan, links = Plan(frame), frame.links
     for outcome in outcomes:
         plan.follow(frame.tasks[outcome.index].node, outcome)
         if outcome.links:
@@ -158,24 +160,27 @@ def advance(frame: Frame, unreported: list[Outcome]) -> bool:
                 unreported.append(outcome)
         return False
 
-    frame.streams.release_held()
-    for outcome in unreported:
-        chunks.outcome(frame, outcome)
-    ran = [task.node for task in frame.tasks if task.node != START]
-    if ran:
-        frame.last = ran if alone else sorted(set(ran))
+    if frame.streams.modes:
+        frame.streams.release_held()
+        for outcome in unreported:
+            chunks.outcome(frame, outcome)
+    ran = [frame.tasks[0].node] if alone else sorted({task.node for task in frame.tasks})
+    if ran != [START]:
+        frame.last = ran
     frame.values, frame.tasks, frame.links = values, tasks, links
     frame.joins, frame.deferred = plan.joins, plan.deferred
     frame.step += 1
     frame.slot += 1
-    frame.source, frame.as_of, frame.resuming, frame.progress = "loop", 0, False, Progress()
+    frame.source, frame.as_of, frame.resuming = "loop", 0, False
+    frame.progress.clear()
     if frame.caller is None:
         frame.run.questions.end_step()
     else:
         frame.caller.show_activity()
     if recorder and draft:
         recorder.checkpoint(draft, unreported)
-    if (not frame.has_output or frame.streams.modes) and chunks.writes_output(frame, writes):
-        chunks.state(frame)
-    chunks.checkpoint(frame)
+    if frame.streams.modes or not frame.has_output:
+        if chunks.writes_output(frame, writes):
+            chunks.state(frame)
+        chunks.checkpoint(frame)
     return True

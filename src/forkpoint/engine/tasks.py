@@ -111,7 +111,9 @@ def _produce(scope: Scope, outcome: Outcome) -> Program[None]:
         timeout = TimeoutPolicy(run_timeout=run, idle_timeout=idle, refresh_on=refresh_on)
     given = task_input(frame, task, node.view)
     try:
-        output = yield from perform(scope, Invoke(scope, node.action, (given,), {}, timeout), given)
+        output = yield from perform(
+            scope, Invoke(scope, node.action, (given,), None, timeout), given
+        )
     except ParentCommand as upward:
         command = upward.args[0]
         if getattr(upward, "target", None) is not frame:
@@ -165,7 +167,7 @@ def route(scope: Scope, outcome: Outcome, values: Values) -> Program[None]:
         if router.view.build is None and not isinstance(router.view.keys, str):
             for key, _ in writes:
                 state[key] = values[key]
-        choice = yield Invoke(scope, router.action, (state,), {}, None, True)
+        choice = yield Invoke(scope, router.action, (state,), None, None, True)
         chosen += routes_from(frame.blueprint, node.name, router, choice)
     outcome.routes = outcome.routes + chosen
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -22,9 +23,8 @@ class TrackedState:
     def __init__(self, session: Session, classes: Classes, watch_limit: int | None) -> None:
         self._session = session
         self._classes = classes
-        self._watch_limit = watch_limit
-        self._mirrors: dict[str, Mirror] = {}
-        self._chains: dict[str, Chain] = {}
+        self._mirrors = _Mirrors(watch_limit)
+        self._chains: defaultdict[str, Chain] = defaultdict(Chain)
         self._manifest_chain = Chain()
         self._lock = threading.RLock()  # A parallel task that retries undoes its edits itself.
         self.images: Images = {}
@@ -35,52 +35,42 @@ class TrackedState:
     def load(self, checkpoint: Checkpoint, state: StateImages, line: int) -> Values:
         self.manifest, self.images = state
         self._manifest_chain = Chain(state.manifest, checkpoint.state, line)
-        self._chains = {
-            k: Chain(self.images[k], stored, line) for k, stored in self.manifest.items()
-        }
+        for key, stored in self.manifest.items():
+            self._chains[key] = Chain(self.images[key], stored, line)
         return {key: self.restore(key, image) for key, image in self.images.items()}
 
     def restore(self, key: str, image: Image) -> Any:
-        return self._mirror(key).load(image, self._classes)
+        return self._mirrors[key].load(image, self._classes)
 
     def capture(self, values: Values, writes: Iterable[Write] = ()) -> Images:
-        """Images of `values` as they are now, in-place edits included."""
-        key = ""
+        """Images of `values` as they are now, in-place edits included. No task may be running."""
+        mirrors, images, key = self._mirrors, {}, ""
         try:
-            with self._lock:
-                for key, value in writes:
-                    self._mirror(key).distrust(value)
-                images = {}
-                for key, value in values.items():
-                    images[key] = self._mirror(key).capture(value)
-                return images
+            for key, value in writes:
+                mirrors[key].distrust(value)
+            for key, value in values.items():
+                images[key] = mirrors[key].capture(value)
         except UnstorableValueError as error:
             raise WriteFailure(key, error) from None
+        return images
 
-    def freeze_writes(
-        self, node: str, writes: Iterable[Write], checked: set[str], after: Values | None = None
-    ) -> list[FrozenWrite]:
-        """`checked` holds the keys whose in-place edits are known; `after` is a captured state."""
-        frozen = []
-        with self._lock:
-            for key, write in writes:
-                value, overwrite = unwrap(write)
-                mirror = self._mirror(key)
-                if after is not None and after[key] is value:
-                    image = mirror.image
-                else:
-                    if after is None:
-                        mirror.distrust(value)
-                    label = f"{node}'s update" if key == ROOT else f"{node}'s update[{key!r}]"
-                    image = mirror.peek(value, label, checked=after is not None or key in checked)
-                    checked.add(key)
-                frozen.append(FrozenWrite(key, image, overwrite))
-        return frozen
+    def freeze_write(self, node: str, write: Write, checked: bool) -> FrozenWrite:
+        """`checked` says that the key's in-place edits have just been looked for."""
+        key, (value, overwrite) = write[0], unwrap(write[1])
+        mirror = self._mirrors[key]
+        if value is not mirror.image or isinstance(value, list | dict):
+            label = f"{node}'s update" if key == ROOT else f"{node}'s update[{key!r}]"
+            if not checked:
+                mirror.distrust(value)
+            value = mirror.peek(value, label, checked=checked)
+        return key, value, overwrite
 
     def undo_edits(self, values: Values) -> dict[str, Any]:
         """Put fresh copies in place of the values that were edited in place, and return those."""
         with self._lock:
-            edited = {k: values[k] for k in self.images if k in values and self._mirror(k).edited()}
+            edited = {
+                k: values[k] for k in self.images if k in values and self._mirrors[k].edited()
+            }
             for key in edited:
                 values[key] = self.restore(key, self.images[key])
             return edited
@@ -89,57 +79,42 @@ class TrackedState:
         """The keys, past the watch limit, with an edit that no step has noticed."""
         with self._lock:
             return [
-                k for k, mirror in self._mirrors.items() if k in values and mirror.audit(values[k])
+                k
+                for k, mirror in list(self._mirrors.items())
+                if k in values and mirror.audit(values[k])
             ]
 
-    def store_write(self, key: str, image: Image) -> Stored:
-        chain = self._chain(key)
+    def store_write(self, key: str, image: Image, overwrite: int = 0) -> tuple[Any, ...]:
+        chain = self._chains[key]
         if image is self.images.get(key, self) and image is not chain.image:
-            return chain.advance(image, self._session)  # The write is the new value itself.
-        return chain.add_write(image, self._session)
+            stored = chain.advance(image, self._session)  # The write is the new value itself.
+        else:
+            stored = chain.add_write(image, self._session)
+        return (key, stored, overwrite) if overwrite else (key, stored)
 
-    def store_writes(self, writes: Sequence[FrozenWrite]) -> list[list[Any]]:
-        return [
-            [key, self.store_write(key, image), mark]
-            if mark
-            else [key, self.store_write(key, image)]
-            for key, image, mark in writes
-        ]
-
-    def store_input(
-        self, writes: Sequence[FrozenWrite], parent: TrackedState | None
-    ) -> list[list[Any]]:
+    def store_input(self, write: FrozenWrite, parent: TrackedState | None) -> tuple[Any, ...]:
         """A subgraph's input is mostly its parent's state, so it is stored as a change to that."""
-        result = []
-        for write in writes:
-            above = parent and parent._chains.get(write.key)
-            if (
-                above
-                and isinstance(above.stored, list)
-                and not isinstance(self.manifest.get(write.key), list)
-            ):
-                chain = self._chains[write.key] = Chain(
-                    above.image, above.stored, self._session.clock
-                )
-                stored = chain.advance(write.image, self._session)
-                result.append([write.key, stored, *([write.overwrite] if write.overwrite else ())])
-            else:
-                result += self.store_writes([write])
-        return result
+        key, image, overwrite = write
+        above = parent and parent._chains.get(key)
+        has_chain = isinstance(self.manifest.get(key), list)
+        if not above or not isinstance(above.stored, list) or has_chain or overwrite:
+            return self.store_write(*write)
+        chain = self._chains[key] = Chain(above.image, above.stored, self._session.clock)
+        return key, chain.advance(image, self._session)
 
     def share_writes(self, writes: Iterable[Sequence[Any]], reader: ValueReader) -> None:
         """Let the next checkpoint share the bytes of writes that an earlier run stored."""
         for key, stored, *_ in writes:
             if isinstance(stored, list) and not reader.revisions[stored[1]].known:
-                self._chain(key).share(stored[:2], reader.payload(stored[1]))
+                self._chains[key].share(stored[:2], reader.payload(stored[1]))
 
     def store(self) -> Stored:
         """Stage `images`, and return what a checkpoint needs to find them."""
-        session = self._session
-        self.manifest = {
-            k: self._chain(k).advance(image, session) for k, image in self.images.items()
-        }
-        return self._manifest_chain.advance(self.manifest, session)
+        session, chains = self._session, self._chains
+        manifest = self.manifest = {}
+        for key, image in self.images.items():
+            manifest[key] = chains[key].advance(image, session)
+        return self._manifest_chain.advance(manifest, session)
 
     def changed(self, images: Mapping[str, Image]) -> Images:
         return {k: image for k, image in images.items() if image is not self.images.get(k, self)}
@@ -147,13 +122,11 @@ class TrackedState:
     def differs_from(self, values: Values) -> bool:
         return pack(self.capture(values)) != pack(self.images)
 
-    def _mirror(self, key: str) -> Mirror:
-        if (mirror := self._mirrors.get(key)) is None:
-            label = "state" if key == ROOT else f"state[{key!r}]"
-            mirror = self._mirrors[key] = Mirror(label, self._watch_limit)
-        return mirror
 
-    def _chain(self, key: str) -> Chain:
-        if (chain := self._chains.get(key)) is None:
-            chain = self._chains[key] = Chain()
-        return chain
+class _Mirrors(dict[str, Mirror]):
+    def __init__(self, watch_limit: int | None) -> None:
+        self._watch_limit = watch_limit
+
+    def __missing__(self, key: str) -> Mirror:
+        label = "state" if key == ROOT else f"state[{key!r}]"
+        return self.setdefault(key, Mirror(label, self._watch_limit))

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from forkpoint.storage.contract import Record
 from forkpoint.storage.framing import seal, unseal
-from forkpoint.storage.records import Checkpoint, Stored, checkpoint_lane, log_position
+from forkpoint.storage.records import Checkpoint, Stored, checkpoint_lane
 
 WHOLE_STEP = -1
 """The `task` of a failure that belongs to no one task."""
@@ -118,9 +118,9 @@ _CODES = {kind: code for code, kind in enumerate(_TYPES)}
 
 
 def log_record(checkpoint: Checkpoint, tick: int, events: Iterable[Event]) -> Record:
-    lane = checkpoint_lane(checkpoint.namespace) + 1
+    lane = checkpoint_lane(checkpoint.nesting.namespace) + 1 if checkpoint.nesting else 1
     fields = [(_CODES[type(event)], *event) for event in events]
-    return seal(lane, log_position(checkpoint.tick, tick), fields)
+    return seal(lane, checkpoint.tick << 32 | tick, fields)
 
 
 def stored_values(event: Event) -> Iterator[Stored | None]:

@@ -16,6 +16,9 @@ from forkpoint.storage.faults import DamagedRecordError
 _WORTH_COMPRESSING = 256
 _PLAIN, _COMPRESSED = b"p", b"z"
 
+new_tuple = tuple.__new__
+"""Builds a named tuple from all its fields in half the time, for those made at every step."""
+
 
 class _Codecs(threading.local):
     """These objects are costly to make and not thread-safe."""
@@ -34,14 +37,16 @@ def _checksum(lane: int, position: int, body: bytes) -> bytes:
     return crc32(body, (lane * 1_000_003 + position) % 0xFFFF_FFFB).to_bytes(4)
 
 
-def seal(lane: int, position: int, fields: Sequence[Any], *, squeeze: bool = True) -> Record:
+def seal(lane: int, position: int, fields: Sequence[Any], squeeze: bool = True) -> Record:
     """Turn plain data into a checksummed record."""
-    body = _codecs.packer.pack(fields)
-    if len(body) > 1 << 20:
-        _codecs.__init__()  # type: ignore[misc]  # A packer never shrinks its buffer.
-    smaller = compress(body) if squeeze else None
-    body = _PLAIN + body if smaller is None else _COMPRESSED + smaller
-    return Record(lane, position, body + _checksum(lane, position, body))
+    body, mark = _codecs.packer.pack(fields), _PLAIN
+    if len(body) >= _WORTH_COMPRESSING:
+        if len(body) > 1 << 20:
+            _codecs.__init__()  # type: ignore[misc]  # A packer never shrinks its buffer.
+        if squeeze and (smaller := compress(body)):
+            body, mark = smaller, _COMPRESSED
+    body = mark + body
+    return new_tuple(Record, (lane, position, body + _checksum(lane, position, body)))
 
 
 def unseal(record: Record, thread_id: str) -> list[Any]:

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from hashlib import blake2b
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -25,14 +26,15 @@ Source = Literal["input", "loop", "update", "fork"]
 # A lane of values is named after a tick, so the clock starts above the lanes kept here.
 SHAPES_LANE = 2
 FIRST_TICK = 16
-_ROOT_ADDRESS = (3, 0)
+ROOT_LANE = 3
+"""Only seeds the root's checksum."""
 
 _ID_BASE = 0xC000_0000  # An id starts with a letter, so its prefix never reads as a step number.
 _ID = re.compile(r"[c-f][0-9a-f]{7}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 class Kind:
-    """Why a task is pending."""
+    """Why a task is pending. From SEND on, a node can have several tasks in a step."""
 
     EDGE = 0
     GOTO = 1
@@ -126,7 +128,8 @@ class Checkpoint(NamedTuple):
         )
 
     def record(self) -> Record:
-        return seal(checkpoint_lane(self.namespace), self.tick, self[1:])
+        lane = checkpoint_lane(self.nesting.namespace) if self.nesting else 0
+        return seal(lane, self.tick, self[1:])
 
     @classmethod
     def read(cls, record: Record, thread_id: str) -> Checkpoint:
@@ -167,14 +170,11 @@ class Root(NamedTuple):
     """The checkpoint that last took an answer."""
     branches: Mapping[str, Branch] = {}
 
-    def pack(self) -> bytes:
-        return seal(*_ROOT_ADDRESS, self).data
-
     @classmethod
     def unpack(cls, data: bytes | None, thread_id: str) -> Root:
         if data is None:
             return cls()
-        root = cls(*unseal(Record(*_ROOT_ADDRESS, data), thread_id))
+        root = cls(*unseal(Record(ROOT_LANE, 0, data), thread_id))
         if not root.branches:
             return root
         return root._replace(branches={name: Branch(*b) for name, b in root.branches.items()})
@@ -184,16 +184,16 @@ def digest(text: str, size: int) -> bytes:
     return blake2b(text.encode(errors="surrogatepass"), digest_size=size).digest()
 
 
+@lru_cache(maxsize=256)
 def checkpoint_lane(namespace: str) -> int:
     return -2 - 2 * (int.from_bytes(digest(namespace, 8)) >> 4) if namespace else 0
 
 
-def log_position(checkpoint: int, tick: int) -> int:
-    return checkpoint << 32 | tick
-
-
 def log_span(namespace: str, first: int, last: int) -> Span:
-    """The logs of the checkpoints from tick `first` to tick `last`."""
+    """The logs of the checkpoints from tick `first` to tick `last`.
+
+    A log record's position is its checkpoint's tick in the high half, and its own in the low.
+    """
     return Span(checkpoint_lane(namespace) + 1, first << 32, (last + 1 << 32) - 1)
 
 

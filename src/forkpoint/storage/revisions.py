@@ -56,12 +56,14 @@ class Chain:
 
     def advance(self, image: Image, staging: Staging) -> Stored:
         """Make `image` the current value."""
-        if image is not self.image or self.stored is None:
-            self.stored = self._revise(image, staging) or self._restart(image, staging)
+        stored = self.stored
+        if image is not self.image or stored is None:
+            revised = self._revise(stored, image, staging) if type(stored) is list else None
+            stored = self.stored = revised or self._restart(image, staging)
             self.image, self._waste = image, 0
         if self._known:
             self._known = []
-        return self.stored
+        return stored
 
     def add_write(self, image: Image, staging: Staging) -> Stored:
         """Store a task's write to this key, for the next `advance` to share."""
@@ -82,9 +84,8 @@ class Chain:
     def share(self, address: Address, payload: bytes) -> None:
         self._known.append((address, payload))
 
-    def _revise(self, image: Image, staging: Staging) -> Stored | None:
-        base = self.stored
-        if not isinstance(base, list) or (edits := diff(self.image, image)) is None:
+    def _revise(self, base: list[int], image: Image, staging: Staging) -> Stored | None:
+        if (edits := diff(self.image, image)) is None:
             return None
         if not edits:
             return base

@@ -10,10 +10,10 @@ from typing import Any
 from forkpoint.storage.contract import Commit, Record, Span, Store, Summary
 from forkpoint.storage.events import Event, log_record
 from forkpoint.storage.faults import StorageError
-from forkpoint.storage.framing import seal
+from forkpoint.storage.framing import new_tuple, seal
 from forkpoint.storage.leases import Lease
 from forkpoint.storage.reading import ThreadReader
-from forkpoint.storage.records import SHAPES_LANE, Branch, Checkpoint, Root
+from forkpoint.storage.records import ROOT_LANE, SHAPES_LANE, Branch, Checkpoint, Root
 
 _LAST_TICK = 2**30 - 1
 
@@ -33,7 +33,7 @@ class Session:
         self.lock = threading.RLock()
         self._commit_lock = threading.Lock()
         self._records: list[Record] = []
-        self._erased: list[Span] = []
+        self._erased: Sequence[Span] = ()
         self._summary: Summary | None = None
         self._commits = 0
         self._releasing = False
@@ -45,7 +45,7 @@ class Session:
         """Replace the root and all that is staged."""
         self.clock, self.head, self.answered = root.clock, root.head, root.answered
         self.shapes, self.branches = list(root.shapes), dict(root.branches)
-        self._records, self._erased, self._summary = list(records), [], None
+        self._records, self._erased, self._summary = list(records), (), None
 
     def root(self) -> Root:
         return Root(self.clock, self.head, self.shapes, self.answered, self.branches)
@@ -109,7 +109,7 @@ class Session:
         return self.shapes.index(fingerprint)
 
     def erase(self, spans: Sequence[Span]) -> None:
-        self._erased += spans
+        self._erased = [*self._erased, *spans]
 
     def discard(self) -> None:
         """Forget all that is staged, for a writer that fails before its first commit."""
@@ -123,12 +123,14 @@ class Session:
         with self._commit_lock:
             if commit := self._take():
                 try:
-                    held = self._send(commit)
+                    held = self._send(commit) if commit.release else self.store.commit(commit)
                 except BaseException as error:
                     self._break(error)
                     raise
-                self._sent(commit, held)
-            self.check()
+                if commit.release or not held:
+                    self._sent(commit, held)
+        if self._failure is not None:
+            raise self._failure
 
     def close(self) -> None:
         self._releasing = True
@@ -146,18 +148,19 @@ class Session:
             ):
                 return None
             self._commits += 1
-            commit = Commit(
+            root = self.clock, self.head, self.shapes, self.answered, self.branches
+            fields = (
                 self.thread_id,
                 self.lease.id,
                 self._commits,
-                self.root().pack(),
+                seal(ROOT_LANE, 0, root).data,
                 self._records,
                 self._summary,
                 self._erased,
                 self._releasing,
             )
-            self._records, self._erased, self._summary = [], [], None
-            return commit
+            self._records, self._erased, self._summary = [], (), None
+            return new_tuple(Commit, fields)
 
     def _is_void(self, commit: Commit) -> bool:
         """Whether it ends a session that has left the thread without a checkpoint."""
