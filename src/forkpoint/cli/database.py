@@ -1,0 +1,97 @@
+"""The database that a command works on."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from forkpoint.cli import terminal
+from forkpoint.cli.problems import UserError, suggestion
+
+if TYPE_CHECKING:
+    from forkpoint.storage.retention import ThreadInfo
+    from forkpoint.storage.saver import BaseCheckpointSaver
+
+VARIABLE = "FORKPOINT_DB"
+DEFAULT = "forkpoint.db"
+
+_THREADS_TO_SUGGEST_FROM = 2000
+
+
+class Database(NamedTuple):
+    location: str
+    """It may hold a password. Print `name` instead."""
+    source: Literal["option", "variable", "default"]
+
+    @classmethod
+    def choose(cls, option: str | None) -> Database:
+        if option is not None:
+            return cls(option, "option")
+        if location := os.environ.get(VARIABLE):
+            return cls(location, "variable")
+        return cls(DEFAULT, "default")
+
+    @property
+    def is_file(self) -> bool:
+        from forkpoint.storage.stores.location import open_store
+        from forkpoint.storage.stores.sqlite.store import SqliteStore
+
+        store = open_store(self.location, read_only=True)  # A store connects on first use.
+        store.close()
+        return isinstance(store, SqliteStore)
+
+    @property
+    def name(self) -> str:
+        if self.is_file:
+            return self.location
+        from forkpoint.storage.stores.postgres.address import Address
+
+        return Address.parse(self.location).name
+
+    def open(self, access: Literal["read", "change", "create"]) -> BaseCheckpointSaver:
+        """A saver, to use in a `with`. Only "create" accepts a file that does not exist."""
+        from forkpoint.storage.saver import BaseCheckpointSaver
+        from forkpoint.storage.stores.location import open_store
+
+        if self.location == ":memory:":
+            raise UserError("A database in memory would keep nothing. Give --db a file's path.")
+        if access != "create" and self.is_file:
+            self._require_file()
+        return BaseCheckpointSaver(open_store(self.location, read_only=access == "read"))
+
+    def command(self, *arguments: str) -> str:
+        """A command to paste, for this same database."""
+        if self.source != "option":
+            return terminal.command(*arguments)
+        return terminal.command(*arguments, "--db", self.location if self.is_file else "URL")
+
+    def require_thread(
+        self, saver: BaseCheckpointSaver, thread_id: str, advice: str = ""
+    ) -> ThreadInfo:
+        if info := find_thread(saver, thread_id):
+            return info
+        recent = saver.list_threads(limit=_THREADS_TO_SUGGEST_FROM)
+        near = suggestion(thread_id, (info.thread_id for info in recent))
+        hint = f"{near} {advice}".strip() or f"List them with: {self.command('threads')}"
+        raise UserError(f"There is no thread {thread_id!r} in {self.name}. {hint}")
+
+    def _require_file(self) -> None:
+        from glob import escape, glob
+
+        path = os.path.expanduser(self.location)
+        if not os.path.exists(path):
+            beside = glob(os.path.join(escape(os.path.dirname(path)), "*.db"))
+            hint = suggestion(path, beside, f"Name one with --db or {VARIABLE}.")
+            raise UserError(f"There is no database at {self.location}. {hint}")
+
+
+def find_thread(saver: BaseCheckpointSaver, thread_id: str) -> ThreadInfo | None:
+    from forkpoint.storage.retention import describe
+    from forkpoint.storage.saver import thread_key
+
+    try:
+        key = thread_key(thread_id)
+    except ValueError as error:
+        raise UserError(str(error)) from error
+    row = saver.store.thread(key)
+    return describe(row) if row and row.root is not None else None

@@ -1,0 +1,118 @@
+"""Where output goes: results to stdout, and progress and problems to stderr.
+
+No console here reads markup or emoji codes. Styles come from `line`, which makes its text safe.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import TYPE_CHECKING
+
+from forkpoint.cli import text
+
+if TYPE_CHECKING:
+    from rich.console import Console, RenderableType
+    from rich.table import Table
+    from rich.text import Text
+
+STATUS_STYLES = {
+    "done": "green",
+    "failed": "red",
+    "paused": "yellow",
+    "running": "cyan",
+    "stalled": "magenta",
+}
+
+_PIPE_WIDTH = 200
+
+
+def console(*, stderr: bool = False) -> Console:
+    from rich.console import Console
+
+    # Bound to the stream as it is now, so that a later redirection does not move it.
+    file = sys.stderr if stderr else sys.stdout
+    width = None if file.isatty() or "COLUMNS" in os.environ else _PIPE_WIDTH
+    return Console(file=file, width=width, markup=False, emoji=False, highlight=False)
+
+
+def line(*parts: str | tuple[str, str]) -> Text:
+    """Safe text from strings and (string, style) pairs."""
+    from rich.text import Text
+
+    pairs = [(part, "") if isinstance(part, str) else part for part in parts]
+    return Text.assemble(*[(text.safe(words), style) for words, style in pairs])
+
+
+def table(*headings: str) -> Table:
+    """Columns without borders. A cell that is too wide wraps, so that an id is never cut."""
+    from rich.table import Table
+
+    made = Table(box=None, pad_edge=False, header_style="dim", show_header=any(headings))
+    for heading in headings:
+        made.add_column(heading, overflow="fold")
+    return made
+
+
+def indented(content: RenderableType) -> RenderableType:
+    from rich.padding import Padding
+
+    return Padding(content, (0, 0, 0, 2), expand=False)
+
+
+def say(*parts: str | tuple[str, str], stderr: bool = False) -> None:
+    """Print one line and leave wrapping to the terminal, so that it can be copied whole."""
+    console(stderr=stderr).print(line(*parts), soft_wrap=True)
+
+
+def complain(message: str) -> None:
+    say(("Error: ", "bold red"), text.one_line(message), stderr=True)
+
+
+def warn(message: str) -> None:
+    say(("Warning: ", "bold yellow"), text.one_line(message), stderr=True)
+
+
+def print_json(document: object) -> None:
+    from forkpoint.cli.values import plain
+
+    # ASCII only, which escapes every control character and suits every encoding.
+    print(json.dumps(plain(document), indent=2, ensure_ascii=True))
+
+
+@contextmanager
+def working(message: str) -> Iterator[None]:
+    """Show a spinner, on a terminal only."""
+    with console(stderr=True).status(line(message)):
+        yield
+
+
+@contextmanager
+def reserving_stdout(for_json: bool) -> Iterator[None]:
+    """Keep what the user's code prints out of a JSON document."""
+    with redirect_stdout(sys.stderr if for_json else sys.stdout):
+        yield
+
+
+def command(*arguments: str) -> str:
+    """A command to paste. It starts as this one did, since `forkpoint` may not be on the PATH."""
+    started = sys.argv[0]
+    if os.path.basename(started) == "__main__.py":
+        program = [_as_typed(sys.executable), "-m", "forkpoint"]
+    elif os.path.basename(started).startswith("forkpoint"):
+        program = [_as_typed(started)]
+    else:
+        program = ["forkpoint"]
+    return shlex.join([*program, *arguments])
+
+
+def _as_typed(program: str) -> str:
+    name, path = os.path.basename(program), os.path.abspath(program)
+    if (found := shutil.which(name)) and os.path.abspath(found) == path:
+        return name
+    return text.short_path(path) if os.path.dirname(text.short_path(path)) else path

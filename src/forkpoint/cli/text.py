@@ -1,0 +1,62 @@
+"""Wording, and making text from a database or a user safe to print."""
+
+from __future__ import annotations
+
+import os
+import re
+from datetime import UTC, datetime
+
+# Control characters, marks that reorder or break a line, and halves of surrogate pairs.
+_UNSAFE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_PASSWORDS = (
+    # People paste database passwords with / and @ in them, so this one reaches further.
+    re.compile(r"(postgres[\w+]{0,20}:/+[^\s:/@]*:)\S*(?=@)", re.IGNORECASE),
+    re.compile(r"(://[^\s:/@]*:)[^\s/]*(?=@)"),
+    re.compile(r"""(password=)(?:'(?:\\.|[^'\\])*'|[^\s&'"]+)""", re.IGNORECASE),
+)
+_AGES = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
+
+
+def without_passwords(text: str) -> str:
+    for pattern in _PASSWORDS:
+        text = pattern.sub(r"\1***", text)
+    return text
+
+
+def safe(text: str) -> str:
+    """One line that a terminal shows and does not obey."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], without_passwords(text))
+
+
+def safe_lines(text: str) -> str:
+    """Like `safe`, but line breaks stay."""
+    return "\n".join(map(safe, text.split("\n")))
+
+
+def one_line(text: str) -> str:
+    return safe(" ".join(line.strip() for line in text.split("\n") if line.strip()))
+
+
+def short_path(path: str) -> str:
+    """Relative to the current folder, if it is inside it."""
+    return path.removeprefix(os.path.join(os.getcwd(), ""))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def age(moment: datetime) -> str:
+    seconds = (datetime.now(UTC) - moment).total_seconds()
+    return next((f"{seconds // n:.0f} {unit}" for unit, n in _AGES if seconds >= n), "now")
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
+
+
+def size(number: float) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if number >= scale:
+            return f"{number / scale:.1f} {unit}"
+    return count(int(number), "byte")

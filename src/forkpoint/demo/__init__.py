@@ -1,0 +1,1 @@
+"""The agent that `forkpoint demo` debugs. It runs offline."""

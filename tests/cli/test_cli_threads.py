@@ -1,0 +1,137 @@
+import subprocess
+import sys
+from urllib.parse import urlsplit
+
+import pytest
+from cli_rig import Shell
+
+from forkpoint.checkpoint.sqlite import SqliteSaver
+from forkpoint.demo import agent
+
+
+def config(thread_id):
+    return {"configurable": {"thread_id": thread_id}}
+
+
+@pytest.fixture
+def shell(tmp_path):
+    return Shell(tmp_path)
+
+
+@pytest.fixture
+def filled(shell):
+    with SqliteSaver.from_conn_string(shell.folder / "forkpoint.db") as saver:
+        graph = agent.builder.compile(checkpointer=saver)
+        graph.invoke({"email_id": "msg-2"}, config("order-1"))
+        graph.invoke({"email_id": "msg-2"}, config("order-2"))
+        with pytest.raises(ValueError, match="adds up"):
+            graph.invoke({"email_id": "msg-1"}, config("refund-1"))
+    return shell
+
+
+def checkpoints(shell, thread_id):
+    with SqliteSaver.from_conn_string(shell.folder / "forkpoint.db") as saver:
+        graph = agent.builder.compile(checkpointer=saver)
+        return len(list(graph.get_state_history(config(thread_id))))
+
+
+def test_threads_lists_and_filters_without_changing_the_file(filled):
+    before = (filled.folder / "forkpoint.db").read_bytes()
+    row = filled("threads", "--status", "failed").stdout.splitlines()[1].split()
+    assert row[:3] == ["refund-1", "failed", "match_order"]
+    assert "ValueError:" in row
+    assert filled.thread_ids() == ["refund-1", "order-2", "order-1"]
+    assert filled.thread_ids("--prefix", "order", "--limit", "1") == ["order-2"]
+    assert "--limit 0" in filled("threads", "--limit", "2").stderr
+    assert "No threads match" in filled("threads", "--older-than", "30d").stdout
+    assert (filled.folder / "forkpoint.db").read_bytes() == before
+
+
+@pytest.mark.parametrize("command", [["threads"], ["prune", "--all"], ["delete", "t", "--yes"]])
+def test_a_missing_database_is_not_created(shell, command):
+    assert "There is no database at forkpoint.db" in shell.error(*command)
+    assert not list(shell.folder.glob("forkpoint*"))
+
+
+def test_prune_removes_what_its_dry_run_reports(filled):
+    before = checkpoints(filled, "order-1")
+    planned = filled.json("prune", "order-1", "--keep", "3", "--dry-run")
+    assert (planned["checkpoints"], checkpoints(filled, "order-1")) == (before - 3, before)
+    assert filled.json("prune", "order-1", "--keep", "3") == {**planned, "dry_run": False}
+    assert (checkpoints(filled, "order-1"), checkpoints(filled, "order-2")) == (3, before)
+    assert "nothing to remove" in filled("prune", "--all", "--older-than", "30d").stdout
+    assert "from 3 threads" in filled("prune", "--all").stdout
+    assert checkpoints(filled, "order-2") == 1
+
+
+def test_delete_asks_first(filled):
+    for reply in ("", "n\n"):
+        assert "Nothing was deleted" in filled("delete", "order-1", stdin=reply, code=1).stderr
+    filled("delete", "order-1", stdin="y\n")
+    assert filled.json("delete", "order-2", "--yes") == {"deleted": ["order-2"]}
+    assert filled.thread_ids() == ["refund-1"]
+
+
+def test_one_missing_thread_stops_the_whole_delete(filled):
+    assert "Did you mean 'refund-1'" in filled.error("delete", "order-1", "refnud-1", "--yes")
+    assert len(filled.thread_ids()) == 3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause", "code"),
+    [
+        (["threads", "--status", "faild"], "Did you mean 'failed'", 1),
+        (["threads", "--older-than", "30"], "such as", 1),
+        (["threads", "--limit", "-1"], "--limit", 2),
+        (["prune"], "--all", 1),
+        (["prune", "order"], "Did you mean 'order-", 1),
+        (["prune", "--all", "--keep", "0"], "--keep", 2),
+        (["run", "app:graph"], "--thread", 2),
+        (["thread"], "No such command", 2),
+    ],
+)
+def test_a_mistake_is_one_line(filled, arguments, cause, code):
+    assert cause in filled.error(*arguments, code=code)
+
+
+def test_a_url_in_the_wrong_place_keeps_its_password(shell):
+    assert "s3cret" not in shell.error("threads", "postgresql://app:s3cret@localhost/x", code=2)
+
+
+def test_every_command_on_postgres(shell, postgres_url):
+    url = urlsplit(postgres_url)
+    password = url.password or "s3cret"
+    login = f"{url.username}:{password}@{url.hostname}:{url.port}"
+    db = ("--db", url._replace(netloc=login).geturl())
+    run = ("run", "app:asking", "--thread", "t", *db)
+    results = [
+        shell("threads", *db),
+        shell(*run, "--input", "{}"),
+        shell(*run, "--answer", '"yes"'),
+        shell("prune", "--all", *db),
+        shell("delete", "tt", *db, code=1),
+        shell("delete", "t", *db, stdin="y\n"),
+    ]
+    expected = ["No threads", "Ship it?", "'yes'", "Removed", "Did you mean 't'", "Deleted"]
+    for result, words in zip(results, expected, strict=True):
+        assert words in result.stdout + result.stderr
+        assert password not in result.stdout + result.stderr
+    assert shell.thread_ids(*db) == []
+
+
+@pytest.mark.parametrize("command", ["demo", "run", "threads", "prune", "delete"])
+def test_help_has_the_shared_options_and_an_example(shell, command):
+    shown = shell(command, "--help").stdout
+    assert "--db" in shown
+    assert "--json" in shown
+    assert f"forkpoint {command}" in shown.partition("Examples:")[2]
+
+
+def test_version(shell):
+    assert shell("--version").stdout.startswith("forkpoint ")
+
+
+def test_start_up_loads_no_engine_and_no_extra():
+    code = "import sys, forkpoint.cli; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"forkpoint.engine", "rich", "psycopg", "langchain_core"} & set(loaded)
