@@ -46,7 +46,9 @@ __all__ = [
     "UnknownCheckpointError",
     "UnknownInterruptError",
     "UnknownNodeError",
+    "UnknownPlaceError",
     "UnknownThreadError",
+    "UnrecordedCallError",
     "UnstorableValueError",
     "is_invalid_resume",
 ]
@@ -66,6 +68,17 @@ class InvalidUpdateError(Exception):
 
 class UnknownNodeError(ForkpointError, InvalidUpdateError, ValueError):
     """A route, a goto or a stored task names a node that the graph does not have."""
+
+
+class UnrecordedCallError(ForkpointError):
+    """An offline replay came to a call that it has no recorded result for."""
+
+    is_past_recording = False
+    """True if the original run never got as far as a call of this kind and name here."""
+
+
+class UnknownPlaceError(ForkpointError, ValueError):
+    """A thread has no such step, branch, node, checkpoint or key."""
 
 
 class EmptyInputError(Exception):

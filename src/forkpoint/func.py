@@ -82,6 +82,7 @@ class entrypoint:  # noqa: N801
         store: Any = None,
         *,
         context_schema: type | None = None,
+        record_calls: bool = True,
         retry_policy: _Retry = None,
         timeout: _Timeout = None,
         **unsupported: Any,
@@ -95,6 +96,7 @@ class entrypoint:  # noqa: N801
             checkpointer=checkpointer,
             store=store,
             context_schema=context_schema,
+            record_calls=record_calls,
         )
 
     def __call__(self, function: Callable[..., Any]) -> CompiledStateGraph:

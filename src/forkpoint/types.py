@@ -148,6 +148,7 @@ class Overwrite:
     """A write that replaces a key's value without going through its reducer."""
 
     value: Any
+    type: Literal["__overwrite__"] = "__overwrite__"
 
 
 @dataclass

@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
 from contextvars import copy_context
 from typing import Any
 
@@ -13,11 +14,14 @@ from forkpoint.engine import chunks
 from forkpoint.engine.blueprint import Node
 from forkpoint.engine.crews import DEFAULT_THREADS
 from forkpoint.engine.effects import Either, Program, acomplete, complete
+from forkpoint.engine.identity import code_digest
 from forkpoint.engine.invoking import Invoke
+from forkpoint.engine.recording import Call
 from forkpoint.engine.scope import Scope
 from forkpoint.engine.tasks import perform, wait_to_retry
 from forkpoint.errors import GraphBubbleUp, GraphInterrupt
 from forkpoint.storage.forks import now
+from forkpoint.storage.values import freeze
 
 _creating = threading.Lock()
 
@@ -94,29 +98,28 @@ def _call(
     outer: Scope, node: Node, place: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]
 ) -> Program[Any]:
     assert node.action is not None
-    frame, scope, started = outer.frame, outer.within(node, place), now()
-    key = outer.index, scope.path
-    if key in frame.progress.returned:
+    frame, scope = outer.frame, outer.within(node, place)
+    if chunks.wants_tasks(frame):
+        chunks.task_started(scope, (args, kwargs))
+    if (key := (outer.index, scope.path)) in frame.progress.returned:
         value, links = frame.progress.returned[key]
         outer.remember(links)
         return value
-    if chunks.wants_tasks(frame):
-        chunks.task_started(scope, (args, kwargs))
-    while True:
-        scope.started = started
+    source = node.action.source
+    call = Call.begin(scope, "task", node.name, lambda: (code_digest(source), args, dict(kwargs)))
+    if call and call.is_reused:
+        value = call.recorded_value()
+    else:
         try:
-            invoke = Invoke(scope, node.action, args, kwargs, node.timeout)
-            value = yield from perform(scope, invoke, args)
-            break
+            with call or nullcontext():
+                scope, value = yield from _attempts(scope, args, kwargs)
         except Exception as error:
-            if not (yield from wait_to_retry(scope, error)):
-                if chunks.wants_tasks(frame) and not isinstance(error, GraphBubbleUp):
-                    chunks.task_ended(frame, scope.id, node.name, {}, error)
-                raise
-            attempt, scope = scope.attempt, outer.within(node, place)
-            scope.attempt = attempt + 1
+            if chunks.wants_tasks(frame) and not isinstance(error, GraphBubbleUp):
+                chunks.task_ended(frame, scope.id, node.name, {}, error)
+            raise
     if frame.recorder:
-        frame.recorder.log.returned(scope, value)
+        image = freeze(value, f"the result of task {node.name!r}")
+        frame.recorder.log.returned(scope, image, call and call.frozen(image))
         yield from frame.run.save()
     frame.progress.returned[key] = value, scope.links
     outer.remember(scope.links)
@@ -125,3 +128,21 @@ def _call(
     if chunks.wants_tasks(frame):
         chunks.task_ended(frame, scope.id, node.name, {"__return__": value})
     return value
+
+
+def _attempts(
+    scope: Scope, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+) -> Program[tuple[Scope, Any]]:
+    node, outer, started = scope.node, scope.outer, now()
+    assert node.action is not None
+    assert outer is not None
+    while True:
+        scope.started = started
+        try:
+            invoke = Invoke(scope, node.action, args, kwargs, node.timeout)
+            return scope, (yield from perform(scope, invoke, args))
+        except Exception as error:
+            if not (yield from wait_to_retry(scope, error)):
+                raise
+            attempt, scope = scope.attempt, outer.within(node, scope.place)
+            scope.attempt = attempt + 1

@@ -72,8 +72,8 @@ def checkpoint(frame: Frame) -> None:
         return
     thread_id, namespace, parent_id = frame.run.thread_id, frame.namespace, recorder.parent_id
     tasks = []
-    for index, task in enumerate(frame.tasks):
-        if task.kind == Kind.HELD:
+    for index in frame.start_order():
+        if (task := frame.tasks[index]).kind == Kind.HELD:
             continue
         id, asked = frame.task_id(index), recorder.interrupts(index)
         inside = None
@@ -140,8 +140,8 @@ def outcome(frame: Frame, ended: Outcome, cached: bool = False) -> None:
         frame.streams.emit(frame.namespace, "updates", chunk)
     if ended.pause is not None:
         pause(frame, tuple(ended.pause.args[0]))
-    if not cached and not hidden and wants_tasks(frame):
-        asked = ended.pause.args[0] if ended.pause else ()
+    asked = ended.pause.args[0] if ended.pause else ()
+    if not (cached or hidden or (ended.pause and not asked)) and wants_tasks(frame):
         keys = frame.blueprint.state_keys
         result = task_result([w for w in writes if not isinstance(keys, str) or w[0] == keys], None)
         task_ended(frame, frame.task_id(ended.index), name, result, ended.error, asked)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,7 @@ from forkpoint.storage.events import Entered, Stage
 from forkpoint.storage.forks import new_nonce
 from forkpoint.storage.framing import new_tuple
 from forkpoint.storage.leases import Lease, enclosing
-from forkpoint.storage.records import Source, checkpoint_id, task_id
+from forkpoint.storage.records import Kind, Source, checkpoint_id, task_id
 from forkpoint.storage.saver import BaseCheckpointSaver
 from forkpoint.storage.session import Session
 from forkpoint.storage.values import Image
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
     from forkpoint.engine.journal import FrozenWrite
     from forkpoint.engine.recorder import Recorder
+    from forkpoint.engine.recording import FrozenCall, Tape
     from forkpoint.engine.scope import Scope
     from forkpoint.errors import GraphInterrupt
     from forkpoint.interop.tracing import Trace
@@ -67,6 +68,10 @@ class Run:
         self.durability = durability
         self.start = start
         """The namespace and the id of the checkpoint to begin at; no id means the head."""
+        self.branch: str | None = None
+        """The named branch to run on instead of the head."""
+        self.tape: Tape | None = None
+        """The recorded calls to reuse."""
         self.lease: Lease | None = None
         self.session: Session | None = None
         self.leases = enclosing.get()
@@ -107,6 +112,7 @@ class Outcome:
     frozen_routes: Image = None
     frozen_edits: Mapping[str, Image] | None = None
     logged = False
+    calls: Sequence[FrozenCall] = ()
 
     def __init__(self, index: int) -> None:
         self.index = index
@@ -157,6 +163,7 @@ class Frame:
         self.streams = Streams()
         self.trace: Trace | None = None
         self.stopping = False
+        self.records_calls = False
 
         self.namespace = self.path = ""
         self.parents: Mapping[str, str] = {}
@@ -187,6 +194,13 @@ class Frame:
 
     def task_id(self, index: int) -> str:
         return task_id(self.nonce, self.step, index)
+
+    def start_order(self) -> Sequence[int]:
+        """Sends first, then nodes by name."""
+        tasks = self.tasks
+        if len(tasks) == 1:
+            return (0,)
+        return sorted(range(len(tasks)), key=lambda i: tasks[i].node * (tasks[i].kind < Kind.SEND))
 
     def allow_steps_from(self, step: int) -> None:
         """Start counting towards the recursion limit, at the checkpoint that the run found."""

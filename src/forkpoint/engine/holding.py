@@ -31,6 +31,7 @@ def hold_thread(run: Run, then: Callable[[Session], T]) -> Program[T]:
         if (delay := lease.attempt()) is not None:
             return delay, None
         run.session = Session(saver.store, lease)
+        run.session.work_on(run.branch)
         return None, then(run.session)
 
     while True:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from itertools import starmap
 from typing import TYPE_CHECKING, Any
 
@@ -29,12 +29,13 @@ from forkpoint.storage.events import (
 from forkpoint.storage.forks import now
 from forkpoint.storage.framing import new_tuple
 from forkpoint.storage.records import Stored
-from forkpoint.storage.revisions import store_alone
+from forkpoint.storage.revisions import Known, store_alone
 from forkpoint.storage.values import Image, freeze
 from forkpoint.types import Interrupt, Overwrite
 
 if TYPE_CHECKING:
     from forkpoint.engine.recorder import Recorder
+    from forkpoint.engine.recording import FrozenCall
     from forkpoint.engine.scope import Scope
 
 _OVERWRITE_OBJECT, _OVERWRITE_DICT = 1, 2
@@ -120,6 +121,9 @@ class Journal:
         self.freeze(outcomes)
         entries: list[Entry] = []
         for outcome in outcomes:
+            if outcome.calls and not outcome.is_done:
+                entries += [partial(call.event, self._session) for call in outcome.calls]
+                outcome.calls = ()
             if outcome.pause is not None:
                 try:
                     entries.append(self._asked(outcome))
@@ -127,7 +131,7 @@ class Journal:
                     outcome.pause, outcome.error = None, error
             if outcome.is_done or (outcome.frozen_writes is not None and outcome.stage != "node"):
                 if not outcome.logged:
-                    entries.append(partial(self.finished, outcome))
+                    entries += self.result_entries(outcome)
                 outcome.logged = True
             if outcome.error is not None and not isinstance(outcome.error, GraphBubbleUp):
                 entries.append(self._failed(outcome, outcome.error, outcome.stage))
@@ -136,6 +140,18 @@ class Journal:
                 ) and not self._frame.caller:
                     entries.append(_constant(Answered(place[0], place[1], None)))
         self.add(entries)
+
+    def result_entries(self, outcome: Outcome) -> list[Entry]:
+        """A task's result, and then its calls, which mostly repeat the result and share its bytes."""
+        known: list[Known] = []
+
+        def result() -> Finished:
+            finished = self.finished(outcome)
+            known.extend(self._recorder.state.just_written(finished.writes))
+            return finished
+
+        calls, outcome.calls = outcome.calls, ()
+        return [result, *[partial(call.event, self._session, known) for call in calls]]
 
     def finished(self, outcome: Outcome) -> Finished:
         recorder, routes, edits = self._recorder, None, None
@@ -213,10 +229,14 @@ class Journal:
         self.add([entry(place) for place in images])
         self._session.answered = self._recorder.tick
 
-    def returned(self, scope: Scope, value: Any) -> None:
-        image, session = freeze(value, f"the result of task {scope.name!r}"), self._session
-        where = scope.index, scope.path, scope.name
-        self.add([lambda: Returned(*where, store_alone(image, session), scope.links)])
+    def returned(self, scope: Scope, image: Image, call: FrozenCall | None) -> None:
+        stored = cache(lambda: (call and call.stored) or store_alone(image, self._session))
+        entries: list[Entry] = [
+            lambda: Returned(scope.index, scope.path, scope.name, stored(), scope.links)
+        ]
+        if call is not None:
+            entries.append(lambda: call.called._replace(value=stored()))
+        self.add(entries)
 
     def note(self, *events: Event) -> None:
         self.add([_constant(event) for event in events])

@@ -16,7 +16,7 @@ from forkpoint.engine.frame import Frame, Outcome
 from forkpoint.engine.holding import let_go, summary
 from forkpoint.engine.opening import open_frame
 from forkpoint.engine.planning import all_writes, in_write_order
-from forkpoint.engine.steps import advance, flush, run_tasks, runs_user_code
+from forkpoint.engine.steps import advance, blame_writers, flush, run_tasks, runs_user_code
 from forkpoint.errors import (
     ForkpointError,
     GraphBubbleUp,
@@ -153,25 +153,25 @@ def _halt(frame: Frame, unreported: list[Outcome]) -> Ending:
     """End at a step that some task did not finish."""
     if frame.recorder:
         record_unfinished_step(frame.recorder, unreported)
-    # Real failures come before control flow, and the first one to happen is raised.
-    failed = [outcome for outcome in unreported if outcome.error is not None]
-    failed.sort(key=lambda outcome: isinstance(outcome.error, GraphBubbleUp))
-    error = failed[0].error if failed else None
+    partial = None
+    if not any(outcome.error for outcome in unreported):
+        partial = _with_finished_work(frame, unreported)
     for outcome in sorted(unreported, key=lambda outcome: not outcome.is_done):
         if outcome.pause:
             frame.streams.release_held()
         if not isinstance(outcome.error, GraphBubbleUp):
             chunks.outcome(frame, outcome)
     frame.streams.release_held()
-    if isinstance(error, ParentCommand) and frame.caller:
-        error.target = frame.caller.frame  # type: ignore[attr-defined]
-        return Ending("done", error)
-    if error is not None:
-        status: Status = "paused" if isinstance(error, GraphDrained) else "failed"
-        return Ending(status, error, node=frame.tasks[failed[0].index].node)
-    paused = sorted((o for o in unreported if o.pause), key=lambda outcome: outcome.index)
-    _show_partial_state(frame)
-    frame.has_output = True
+    # Real failures come before control flow, and the first one to happen is raised.
+    failed = [outcome for outcome in unreported if outcome.error is not None]
+    if first := min(failed, key=lambda o: isinstance(o.error, GraphBubbleUp), default=None):
+        if isinstance(first.error, ParentCommand) and frame.caller:
+            first.error.target = frame.caller.frame  # type: ignore[attr-defined]
+            return Ending("done", first.error)
+        status: Status = "paused" if isinstance(first.error, GraphDrained) else "failed"
+        return Ending(status, first.error, node=frame.tasks[first.index].node)
+    _show(frame, partial)
+    paused = [o for i in frame.start_order() if (o := frame.progress.outcomes[i]).pause]
     interrupts = [question for o in paused if o.pause for question in o.pause.args[0]]
     return Ending("paused", None, interrupts, frame.tasks[paused[0].index].node)
 
@@ -182,19 +182,33 @@ def _as_it_stands(frame: Frame) -> Ending:
     interrupts = frame.recorder.open_interrupts()
     if interrupts:
         chunks.pause(frame, interrupts)
-    _show_partial_state(frame)
+    _show(frame, _with_finished_work(frame, None))
     return Ending(None, None, interrupts)
 
 
-def _show_partial_state(frame: Frame) -> None:
-    """Let the caller see the writes of the tasks that did finish. Nothing is stored from it."""
+def _with_finished_work(frame: Frame, unreported: list[Outcome] | None) -> Values | None:
+    """The state with the writes of the tasks that did finish, if that changes the output.
+
+    Writes that conflict fail the step now, before anyone answers a question in vain.
+    """
     done = in_write_order(frame, [o for o in frame.progress.outcomes.values() if o.is_done])
     writes = all_writes(done)
-    if chunks.writes_output(frame, writes):
-        with suppress(WriteFailure):
+    try:
+        values = apply_writes(frame.blueprint.channels, frame.values, writes)
+    except WriteFailure as failure:
+        if unreported is not None:
+            blame_writers(done, failure, "apply", unreported)
             if frame.recorder:
-                record_late_edits(frame.recorder)
-                frame.recorder.save()
-            values: Values = apply_writes(frame.blueprint.channels, frame.values, writes)
-            frame.values = values
-            chunks.state(frame, hold=True)
+                frame.recorder.log.outcomes([outcome for outcome in done if outcome.error])
+        return None
+    return values if chunks.writes_output(frame, writes) else None
+
+
+def _show(frame: Frame, partial: Values | None) -> None:
+    """Make `partial` what the caller sees. Nothing is stored from it."""
+    frame.has_output = True
+    if partial is not None:
+        if frame.recorder:
+            record_late_edits(frame.recorder)
+        frame.values = partial
+        chunks.state(frame, hold=True)

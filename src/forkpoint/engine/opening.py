@@ -128,7 +128,7 @@ def _continue(
         point = reader.linked("", session.tip)
     elif decision.reopen_at is not None:
         point = Forker(session, reader, recorder.metadata).reopen(point, decision.reopen_at)
-    elif len(path) == 1 and can_run_in_place(point):
+    elif len(path) == 1 and can_run_in_place(point, is_tip):
         session.move_tip(point.checkpoint.tick)
     elif not stays:
         point = Forker(session, reader, recorder.metadata).replay(path)

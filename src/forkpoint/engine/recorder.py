@@ -12,7 +12,7 @@ from forkpoint.engine.frame import Frame, Outcome
 from forkpoint.engine.journal import FrozenWrite, Journal, read_questions
 from forkpoint.engine.tracking import Images, TrackedState
 from forkpoint.errors import UnstorableValueError
-from forkpoint.storage.events import Log, Question, Started
+from forkpoint.storage.events import Called, Event, Log, Question, Started
 from forkpoint.storage.forks import now
 from forkpoint.storage.framing import new_tuple
 from forkpoint.storage.reading import StateImages
@@ -96,9 +96,13 @@ class Recorder:
         session, journal, before = self.session, self.log, self.saved
         with session.lock:
             self.state.images, self.arguments, self._input = draft
-            events = None
+            events: list[Event] = []
             if not self.is_deferred:
-                events = [journal.finished(outcome) for outcome in ended if not outcome.logged]
+                for outcome in ended:
+                    if outcome.calls:
+                        events += [entry() for entry in journal.result_entries(outcome)]
+                    elif not outcome.logged:
+                        events.append(journal.finished(outcome))
             elif before is not None and before.tick == self.tick:
                 journal.write()
             self.tick, self.created_at, self._author = session.tick(), now(), author
@@ -169,7 +173,9 @@ class Recorder:
         with self.session.lock:
             self.save()
             events = [
-                event for _, event in self.log.stored.entries if not isinstance(event, Started)
+                event
+                for _, event in self.log.stored.entries
+                if not isinstance(event, Started | Called)
             ]
             self.frame.values, self.frame.tasks, self.frame.source = values, tasks, "update"
             self.checkpoint(draft)

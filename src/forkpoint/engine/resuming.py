@@ -63,7 +63,7 @@ class Resumption:
             if last and any(self._is_same(a, resume) for a in last.log.answers.values()):
                 return self._repeat(last)
             raise self._refusal("the question was answered while this call waited", "stale", ())
-        if self._answered and not (self._is_tip and self._session.status == "paused"):
+        if self._answered and not (self._is_tip and self._session.summary.status == "paused"):
             if any(self._is_same(answered, resume) for answered in self._answered.values()):
                 return self._repeat(self._point)
             places = list(self._answered)
@@ -122,7 +122,7 @@ class Resumption:
 
     def _repeat(self, origin: Point) -> Decision:
         """The same answer again goes on only with a step that it began and that broke off."""
-        status = self._session.status
+        status = self._session.summary.status
         broke_off = status == "running" or not (self._waited or self._log.open_questions())
         return Decision(
             proceed=origin.checkpoint.tick == self._session.tip and self._is_tip and broke_off

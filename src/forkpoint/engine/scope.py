@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Iterable, Mapping
 from functools import cached_property
+from importlib import import_module
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 SCOPE_KEY = "__forkpoint_task"
 """Where a node's config carries its scope, for subgraphs that are called on other threads."""
 PREVIOUS = "__previous__"
+_MODELS, _MODEL_HOOKS = "langchain_core.language_models.chat_models", "forkpoint.interop.models"
 
 
 class Scope:
@@ -64,6 +66,8 @@ class Scope:
         # Models and tools pick up callbacks and settings from here without being handed them.
         if runnables := sys.modules.get("langchain_core.runnables.config"):
             runnables.var_child_runnable_config.set(self.config)
+            if _MODELS in sys.modules and _MODEL_HOOKS not in sys.modules:
+                import_module(_MODEL_HOOKS)
 
     @cached_property
     def id(self) -> str:

@@ -23,8 +23,8 @@ from forkpoint.storage.records import Kind
 def run_tasks(frame: Frame) -> Program[list[Outcome]]:
     """Run what is unfinished. Return, in order of ending, the outcomes not yet reported."""
     outcomes, pending = frame.progress.outcomes, []
-    for index, task in enumerate(frame.tasks):
-        outcome = outcomes.get(index)
+    for index in frame.start_order():
+        task, outcome = frame.tasks[index], outcomes.get(index)
         if task.kind == Kind.HELD:
             outcomes[index] = Outcome.held(index, task)
         elif outcome is None:
@@ -130,6 +130,16 @@ def _supervise(frame: Frame, crew: Crew[Outcome], unreported: list[Outcome]) -> 
         yield from flush(frame)
 
 
+def blame_writers(
+    outcomes: list[Outcome], failure: WriteFailure, stage: Stage, unreported: list[Outcome]
+) -> None:
+    writers = [o for o in outcomes if any(key == failure.key for key, _ in o.writes or ())]
+    for outcome in writers or outcomes:
+        outcome.error, outcome.stage = failure.error, stage
+    listed = set(unreported)
+    unreported += [outcome for outcome in writers or outcomes if outcome not in listed]
+
+
 def advance(frame: Frame, unreported: list[Outcome]) -> bool:
     """Move on to the next checkpoint. On a failure, leave it in the outcomes and return False."""
     outcomes = list(frame.progress.outcomes.values())
@@ -153,11 +163,7 @@ def advance(frame: Frame, unreported: list[Outcome]) -> bool:
         stage = "node"  # What cannot be stored has to be computed again.
         draft = recorder and recorder.draft(values, tasks, writes, unreported)
     except WriteFailure as failure:
-        guilty = [o for o in outcomes if any(key == failure.key for key, _ in o.writes or ())]
-        for outcome in guilty or outcomes:
-            outcome.error, outcome.stage = failure.error, stage
-            if outcome not in unreported:
-                unreported.append(outcome)
+        blame_writers(outcomes, failure, stage, unreported)
         return False
 
     if frame.streams.modes:

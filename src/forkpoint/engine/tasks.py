@@ -21,6 +21,7 @@ from forkpoint.errors import (
     LeaseLostError,
     NodeError,
     ParentCommand,
+    UnrecordedCallError,
     is_invalid_resume,
 )
 from forkpoint.storage.forks import now
@@ -57,7 +58,9 @@ def execute(frame: Frame, outcome: Outcome) -> Program[Outcome]:
 
 
 def _is_node_failure(error: Exception) -> bool:
-    return not isinstance(error, GraphBubbleUp | LeaseLostError) and not is_invalid_resume(error)
+    return not isinstance(
+        error, GraphBubbleUp | LeaseLostError | UnrecordedCallError
+    ) and not is_invalid_resume(error)
 
 
 def wait_to_retry(scope: Scope, error: Exception) -> Program[bool]:

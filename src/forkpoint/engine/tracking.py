@@ -12,7 +12,7 @@ from forkpoint.engine.journal import FrozenWrite, unwrap
 from forkpoint.errors import UnstorableValueError
 from forkpoint.storage.reading import Manifest, StateImages
 from forkpoint.storage.records import Checkpoint, Stored
-from forkpoint.storage.revisions import Chain, ValueReader
+from forkpoint.storage.revisions import Chain, Known, ValueReader
 from forkpoint.storage.session import Session
 from forkpoint.storage.values import Classes, Image, Mirror, pack
 
@@ -107,6 +107,11 @@ class TrackedState:
         for key, stored, *_ in writes:
             if isinstance(stored, list) and not reader.revisions[stored[1]].known:
                 self._chains[key].share(stored[:2], reader.payload(stored[1]))
+
+    def just_written(self, writes: Iterable[Sequence[Any]]) -> list[Known]:
+        """The records of these stored writes, which a call's result is likely to repeat."""
+        latest = [(self._chains[key].latest, stored) for key, stored, *_ in writes]
+        return [known for known, stored in latest if known and list(known[0]) == stored[:2]]
 
     def store(self) -> Stored:
         """Stage `images`, and return what a checkpoint needs to find them."""

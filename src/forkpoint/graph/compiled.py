@@ -52,6 +52,7 @@ class CompiledStateGraph:
         interrupt_before: All | Sequence[str] | None = None,
         interrupt_after: All | Sequence[str] | None = None,
         debug: bool = False,
+        record_calls: bool = True,
         views: tuple[View, View] | None = None,
     ) -> None:
         if not isinstance(checkpointer, BaseCheckpointSaver | bool | None):
@@ -72,6 +73,7 @@ class CompiledStateGraph:
         self.interrupt_before_nodes = interrupt_before or []
         self.interrupt_after_nodes = interrupt_after or []
         self.debug = debug
+        self.record_calls = record_calls
         self.config: Config = {}
         self.stream_mode: StreamMode = "updates"
         self.step_timeout: float | None = None

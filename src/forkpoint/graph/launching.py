@@ -55,6 +55,7 @@ def launch(
     frame = Frame(graph._blueprint, run, _options(graph, config, arguments, around), caller)
     if not streaming and not arguments.get("output_keys"):
         frame.options.output_keys = graph._blueprint.output_keys
+    frame.records_calls = graph.record_calls and (caller is None or caller.frame.records_calls)
     if caller is not None:
         frame.remembers, frame.is_stateless = (
             graph.checkpointer is True,

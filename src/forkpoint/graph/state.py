@@ -198,12 +198,14 @@ class StateGraph(Generic[StateT]):
         name: str | None = None,
         renamed_nodes: Mapping[str, str] | None = None,
         upgrade_state: Callable[[dict[str, Any]], dict[str, Any]] | None = None,
+        record_calls: bool = True,
         **unsupported: Any,
     ) -> CompiledStateGraph:
         """Check the graph and make it runnable.
 
         For threads that older code wrote, `renamed_nodes` maps old node names to today's, and
         `upgrade_state` turns the stored values into today's whenever a run or an update loads them.
+        `record_calls=False` stops model and tool calls from being stored for recorded replay.
         """
         refuse_unsupported("compile()", unsupported)
         self._validate(renamed_nodes or {})
@@ -230,6 +232,7 @@ class StateGraph(Generic[StateT]):
             interrupt_before=interrupt_before,
             interrupt_after=interrupt_after,
             debug=debug,
+            record_calls=record_calls,
             views=(self._view(self.state_schema), self._view(self.output_schema)),
         )
 

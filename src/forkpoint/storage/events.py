@@ -105,15 +105,44 @@ class Returned(NamedTuple):
     links: Mapping[str, int] | None = None
 
 
+class Called(NamedTuple):
+    """A call whose result a recorded replay can reuse. A live run never reads it."""
+
+    task: int
+    path: str
+    kind: Literal["model", "tool", "task"]
+    name: str
+    key: bytes
+    """A digest of its inputs, and of its settings or code."""
+    value: Stored | None
+    """None if the call raised, or its result could not be stored."""
+    tokens: int
+    """For a tool or a task: those of the model calls inside it."""
+    execution: int
+    """Equal for the calls that one attempt of the task made."""
+    nested: bool = False
+    """Made inside another recorded call, which counts its tokens too."""
+    reused: bool = False
+
+
 class Started(NamedTuple):
     """A run began at this manual checkpoint, so running it again takes a fork."""
 
     task: int = WHOLE_STEP
 
 
-Event: TypeAlias = Started | Finished | Failed | Asked | Answered | Entered | Returned
+Event: TypeAlias = Called | Started | Finished | Failed | Asked | Answered | Entered | Returned
 
-_TYPES: tuple[type[Event], ...] = (Finished, Failed, Asked, Answered, Entered, Returned, Started)
+_TYPES: tuple[type[Event], ...] = (
+    Finished,
+    Failed,
+    Asked,
+    Answered,
+    Entered,
+    Returned,
+    Started,
+    Called,
+)
 _CODES = {kind: code for code, kind in enumerate(_TYPES)}
 
 
@@ -134,7 +163,7 @@ def stored_values(event: Event) -> Iterator[Stored | None]:
     elif isinstance(event, Asked):
         for question in event.questions:
             yield from (question.value, question.schema)
-    elif isinstance(event, Answered | Returned):
+    elif isinstance(event, Answered | Returned | Called):
         yield event.value
 
 

@@ -9,7 +9,7 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 
-from forkpoint.storage.events import Answered, Asked, Entered, Event, Failed, Log, Started
+from forkpoint.storage.events import Answered, Asked, Called, Entered, Event, Failed, Log, Started
 from forkpoint.storage.framing import damaged
 from forkpoint.storage.reading import Point, ThreadReader
 from forkpoint.storage.records import Checkpoint, Nesting, Stored
@@ -24,9 +24,10 @@ def now() -> int:
     return time.time_ns() // 1000
 
 
-def can_run_in_place(point: Point) -> bool:
-    """A manual checkpoint that has never been run needs no fork."""
-    return point.checkpoint.source in ("update", "fork") and not point.log.has_run
+def can_run_in_place(point: Point, is_tip: bool = False) -> bool:
+    """A manual checkpoint needs no fork if it was never run, or is where a run broke off."""
+    unused = not point.log.has_run or (is_tip and not point.log.answers)
+    return point.checkpoint.source in ("update", "fork") and unused
 
 
 def ancestry(reader: ThreadReader, point: Point) -> list[Point]:
@@ -44,7 +45,15 @@ def call_of(reader: ThreadReader, parent: Point, child: Checkpoint) -> Entered:
 
 
 class Forker:
-    def __init__(self, session: Session, reader: ThreadReader, metadata: Stored | None) -> None:
+    def __init__(
+        self,
+        session: Session,
+        reader: ThreadReader,
+        metadata: Stored | None,
+        edited_state: Stored | None = None,
+    ) -> None:
+        """`edited_state` replaces the state of the checkpoint that is replayed."""
+        self._edited_state = edited_state
         self._session = session
         self._reader = reader
         self._metadata = metadata
@@ -72,6 +81,8 @@ class Forker:
             metadata=self._metadata, branch=session.branch_id, nesting=nesting
         )
         new = new._replace(line=new.tick)
+        if self._is_edited(replay, below):
+            new = new._replace(state=self._edited_state or old.state, source="update")
         session.stage_checkpoint(new)
         log_tick = session.tick()  # Before the subgraphs' forks, as the original entries were.
         parents = {**(nesting.parents if nesting else {}), new.namespace: new.id}
@@ -81,7 +92,7 @@ class Forker:
             if event is target:
                 assert isinstance(event, Entered)
                 events.append(self._reenter(event, below[0], below[1:], as_of, parents, True))
-            elif isinstance(event, Failed | Started):
+            elif isinstance(event, Failed | Started | Called):
                 continue
             elif tick >= as_of and not (tick == as_of and isinstance(event, Answered)):
                 continue  # Answers that came together with the one being replaced still stand.
@@ -99,6 +110,9 @@ class Forker:
             log.add(session.stage_log(new, events, log_tick), events)
         return Point(new, log)
 
+    def _is_edited(self, replay: bool, below: Sequence[Point]) -> bool:
+        return self._edited_state is not None and replay and not below
+
     def _reenter(
         self,
         call: Entered,
@@ -110,7 +124,7 @@ class Forker:
     ) -> Entered:
         owner = self._session.tick()
         in_place = not below and can_run_in_place(child) if replay else not child.checkpoint.tasks
-        if not in_place:
+        if not in_place or self._is_edited(replay, below) or (replay and self._session.branch):
             assert child.checkpoint.nesting is not None
             nesting = child.checkpoint.nesting._replace(parents=parents, owner=owner, as_of=0)
             child = self._fork(child, below, as_of, nesting, replay)

@@ -159,7 +159,9 @@ class ThreadReader:
         return self.root.shapes[checkpoint.shape]
 
     def shape(self, checkpoint: Checkpoint) -> dict[str, Any]:
-        position = self.fingerprint(checkpoint)
+        return self.shape_at(self.fingerprint(checkpoint))
+
+    def shape_at(self, position: int) -> dict[str, Any]:
         (records,) = self.store.read(self.thread_id, [Span(SHAPES_LANE, position, position)])
         if not records:
             raise damaged(self.thread_id, "the record of its graph's shape is missing")

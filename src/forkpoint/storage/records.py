@@ -154,9 +154,13 @@ class Nesting(NamedTuple):
 class Branch(NamedTuple):
     id: int
     tip: int
-    status: Status
+    base: int
+    """The id of the named branch that it was forked from, or 0."""
     visible: bool
     """Whether it has been checked out, which puts its checkpoints in the thread's history."""
+    status: Status
+    node: str | None = None
+    error: str | None = None
 
 
 class Root(NamedTuple):
@@ -169,6 +173,8 @@ class Root(NamedTuple):
     answered: int = 0
     """The checkpoint that last took an answer."""
     branches: Mapping[str, Branch] = {}
+    checked_out: str | None = None
+    """The branch that moves with the head."""
 
     @classmethod
     def unpack(cls, data: bytes | None, thread_id: str) -> Root:
@@ -205,6 +211,13 @@ def checkpoint_id(tick: int, nonce: int) -> str:
 
 def tick_of(checkpoint_id: str) -> int | None:
     return int(checkpoint_id[:8], 16) - _ID_BASE if _ID.fullmatch(checkpoint_id) else None
+
+
+def ticks_with_prefix(prefix: str) -> tuple[int, int] | None:
+    """The first and the last tick whose checkpoint id could start with this text."""
+    if not re.fullmatch(r"[c-f][0-9a-f]*", start := prefix[:8]):
+        return None
+    return int(start.ljust(8, "0"), 16) - _ID_BASE, int(start.ljust(8, "f"), 16) - _ID_BASE
 
 
 def task_id(nonce: int, step: int, index: int) -> str:

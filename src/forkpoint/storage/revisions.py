@@ -25,6 +25,8 @@ _MOST_KNOWN_BYTES = 64 << 20
 _DIFFABLE = (list, dict, str, bytes)
 
 Address = Sequence[int]
+Known = tuple[Address, bytes]
+"""A record and its contents, for another to be compressed against."""
 
 
 class Staging(Protocol):
@@ -43,7 +45,7 @@ class Revision(NamedTuple):
 class Chain:
     """Writes the successive values of one key."""
 
-    __slots__ = ("_budget", "_known", "_lane", "_waste", "image", "stored")
+    __slots__ = ("_budget", "_known", "_lane", "_waste", "image", "latest", "stored")
 
     def __init__(self, image: Image = None, stored: Stored | None = None, line: int = 0) -> None:
         self.image = image
@@ -52,7 +54,9 @@ class Chain:
         self._lane = stored[0] if isinstance(stored, list) and stored[0] > line else 0
         self._budget = _FREE_COST
         self._waste = 0
-        self._known: list[tuple[Address, bytes]] = []
+        self._known: list[Known] = []
+        self.latest: Known | None = None
+        """The record that was written last."""
 
     def advance(self, image: Image, staging: Staging) -> Stored:
         """Make `image` the current value."""
@@ -114,7 +118,7 @@ class Chain:
         staging: Staging,
         parent: Address | None,
         payload: bytes,
-        known: list[tuple[Address, bytes]],
+        known: list[Known],
     ) -> Address:
         position = staging.tick()
         self._lane = self._lane or position
@@ -125,11 +129,15 @@ class Chain:
         addresses = [] if body is None else [address for address, _ in known]
         fields = (parent, addresses, body is not None, body or payload)
         staging.stage(seal(self._lane, position, fields, squeeze=False))
+        self.latest = None if addresses else ((self._lane, position), payload)
         return self._lane, position
 
 
-def store_alone(image: Image, staging: Staging) -> Stored:
-    return Chain().advance(image, staging)
+def store_alone(image: Image, staging: Staging, known: Iterable[Known] = ()) -> Stored:
+    chain = Chain()
+    for address, payload in known:
+        chain.share(address, payload)
+    return chain.advance(image, staging)
 
 
 def _is_whole_value(write: Any, current: Any) -> bool:

@@ -13,7 +13,7 @@ from forkpoint.storage.faults import StorageError
 from forkpoint.storage.framing import new_tuple, seal
 from forkpoint.storage.leases import Lease
 from forkpoint.storage.reading import ThreadReader
-from forkpoint.storage.records import ROOT_LANE, SHAPES_LANE, Branch, Checkpoint, Root
+from forkpoint.storage.records import ROOT_LANE, SHAPES_LANE, Checkpoint, Root
 
 _LAST_TICK = 2**30 - 1
 
@@ -26,7 +26,8 @@ class Session:
         self.store = store
         self.lease = lease
         self.thread_id = lease.thread_id
-        self.status = lease.row.summary.status
+        self.summary = lease.row.summary
+        """Of the head or the named branch, when the session began."""
         self._first_root = Root.unpack(lease.row.root, self.thread_id)
         self.branch: str | None = None
         """The named branch that this session moves instead of the head."""
@@ -45,10 +46,13 @@ class Session:
         """Replace the root and all that is staged."""
         self.clock, self.head, self.answered = root.clock, root.head, root.answered
         self.shapes, self.branches = list(root.shapes), dict(root.branches)
+        self.checked_out = root.checked_out
         self._records, self._erased, self._summary = list(records), (), None
 
     def root(self) -> Root:
-        return Root(self.clock, self.head, self.shapes, self.answered, self.branches)
+        return Root(
+            self.clock, self.head, self.shapes, self.answered, self.branches, self.checked_out
+        )
 
     def reader(self) -> ThreadReader:
         reader = ThreadReader(self.store, self.thread_id)
@@ -66,19 +70,20 @@ class Session:
     def move_tip(self, tick: int) -> None:
         if self.branch is None:
             self.head = tick
-        else:
-            self.branches[self.branch] = self.branches[self.branch]._replace(tip=tick)
+        if name := self.branch or self.checked_out:
+            self.branches[name] = self.branches[name]._replace(tip=tick)
 
-    def start_branch(self, name: str, tip: int) -> None:
-        self.branches[name] = Branch(self.tick(), tip, "paused", visible=False)
-        self.branch = name
+    def work_on(self, name: str | None) -> None:
+        """Move this named branch from now on, and leave the head alone unless it is checked out."""
+        if name is not None and name != self.checked_out:
+            self.branch, self.summary = name, Summary(*self.branches[name][4:])
 
     def report(self, summary: Summary) -> None:
         """Set the status of the head or of the named branch, with the next commit."""
         if self.branch is None:
             self._summary = summary
-        else:
-            self.branches[self.branch] = self.branches[self.branch]._replace(status=summary.status)
+        if name := self.branch or self.checked_out:
+            self.branches[name] = self.branches[name]._replace(**summary._asdict())
 
     def tick(self) -> int:
         if self.clock >= _LAST_TICK:
@@ -148,7 +153,14 @@ class Session:
             ):
                 return None
             self._commits += 1
-            root = self.clock, self.head, self.shapes, self.answered, self.branches
+            root = (
+                self.clock,
+                self.head,
+                self.shapes,
+                self.answered,
+                self.branches,
+                self.checked_out,
+            )
             fields = (
                 self.thread_id,
                 self.lease.id,

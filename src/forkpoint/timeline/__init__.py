@@ -1,0 +1,1 @@
+"""The time-travel debugger as a library."""
