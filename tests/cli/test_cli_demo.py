@@ -32,7 +32,8 @@ def test_it_fits_80_columns_and_its_commands_work(shell):
     assert "forkpoint.db (the default" in story
     assert "Steps 1 to 7 did not run again" in story
     assert max(map(len, story.splitlines())) <= 80
-    commands = [shlex.split(line) for line in suggestions.splitlines() if "-m forkpoint" in line]
+    lines = suggestions.replace("\\\n", "").splitlines()
+    commands = [shlex.split(line) for line in lines if "-m forkpoint" in line]
     assert len(commands) == 3
     for command in commands:
         shell(*command[3:], stdin="y\n")

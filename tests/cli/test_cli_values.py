@@ -34,6 +34,10 @@ def test_values_become_strict_json(value, expected):
     assert json.loads(json.dumps(plain(value), allow_nan=False)) == expected
 
 
+def test_people_see_the_type_of_a_value_that_json_lacks():
+    assert render([Decimal("1.10"), "1.10"], 80).plain == "[Decimal('1.10'), '1.10']"
+
+
 def test_a_long_conversation_shows_both_ends():
     shown = render([HumanMessage(f"m{n}") for n in range(100)], 80).plain
     assert "{'human': 'm0'}" in shown

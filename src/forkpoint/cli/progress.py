@@ -17,8 +17,11 @@ from forkpoint.cli import terminal, text
 if TYPE_CHECKING:
     from forkpoint.graph.compiled import CompiledStateGraph
 
-MARKS = {"done": ("✓", "green"), "failed": ("✗", "bold red"), "paused": ("?", "bold yellow")}
-
+_MARKS = {
+    "done": ("✓", "+", "green"),
+    "failed": ("✗", "x", "bold red"),
+    "paused": ("?", "?", "bold yellow"),
+}
 _NAMES_IN_SPINNER = 4
 
 
@@ -34,11 +37,16 @@ class Ended(NamedTuple):
     seconds: float
 
 
+def mark(ended: Ended) -> tuple[str, str]:
+    symbol, letter, style = _MARKS[ended.status]
+    return symbol if terminal.has_symbols() else letter, style
+
+
 def describe(ended: Ended) -> Text:
     is_own = ended.kind == "node" and "/" not in ended.name
     name = f"{ended.name}()" if ended.kind == "call" else ended.name
     return terminal.line(
-        MARKS[ended.status],
+        mark(ended),
         (f" {ended.step if is_own else '':>3}  ", "dim"),
         (f"{name if is_own else '  ' + name:<28}", "" if is_own else "dim"),
         (f" {text.duration(ended.seconds):>7}", "dim"),
@@ -55,7 +63,7 @@ class Progress:
         """Whether the thread accepted the run. An error before that changed nothing."""
         self._console = console
         self._show = show
-        self._spinner = console.status("Opening the thread")
+        self._spinner = console.status("Opening the thread", spinner=terminal.spinner())
         self._running: dict[str, tuple[str, float]] = {}
         self._calls: set[str] = set()
         self._failures: list[tuple[BaseException, str]] = []

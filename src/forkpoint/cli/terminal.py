@@ -85,10 +85,18 @@ def print_json(document: object) -> None:
     print(json.dumps(plain(document), indent=2, ensure_ascii=True))
 
 
+def has_symbols() -> bool:
+    return (sys.stdout.encoding or "").lower().startswith("utf")
+
+
+def spinner() -> str:
+    return "dots" if has_symbols() else "line"
+
+
 @contextmanager
 def working(message: str) -> Iterator[None]:
     """Show a spinner, on a terminal only."""
-    with console(stderr=True).status(line(message)):
+    with console(stderr=True).status(line(message), spinner=spinner()):
         yield
 
 

@@ -18,7 +18,7 @@ from forkpoint.cli.failures import Failure
 from forkpoint.cli.loading import with_saver
 from forkpoint.cli.outcomes import Outcome, run_to_outcome
 from forkpoint.cli.problems import UserError
-from forkpoint.cli.progress import MARKS, Ended, Progress
+from forkpoint.cli.progress import Ended, Progress, mark
 from forkpoint.cli.terminal import indented, line, table
 from forkpoint.cli.values import render_state
 from forkpoint.demo import agent
@@ -192,8 +192,11 @@ class Tour:
             ("Remove this demo's thread", ("delete", thread_id)),
         ):
             self._show(line((f"# {purpose}", "dim")))
-            command = line("  ", (self._database.command(*arguments), "cyan"))
-            self._out.print(command, soft_wrap=True)
+            command = self._database.command(*arguments)
+            if len(command) + 2 > self._out.width and os.name == "posix":
+                command = command.replace(" --thread ", " \\\n    --thread ", 1)
+            for part in command.split("\n"):
+                self._out.print(line("  ", (part, "cyan")), soft_wrap=True)
         self._out.print()
 
     def _run(
@@ -213,7 +216,7 @@ class Tour:
         calls, self._calls = self._calls, []
         return line(
             "  ",
-            MARKS[ended.status],
+            mark(ended),
             (f" {_number(ended.name):>2}/{len(agent.STEPS)}  ", "dim"),
             (f"{ended.name:<18}", "bold red" if ended.status == "failed" else ""),
             (f"called {', '.join(calls)}" if calls else "", "dim"),

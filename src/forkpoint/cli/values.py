@@ -6,7 +6,7 @@ import base64
 import dataclasses
 import math
 from collections import deque
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from datetime import date, time
 from enum import Enum
 from typing import Any
@@ -25,22 +25,31 @@ _LONGEST_STRING = 600
 
 def plain(value: Any) -> Any:
     """The nearest JSON: an object becomes its fields, and what has none becomes a string."""
+    return _unfold(value, _as_json)
+
+
+def _unfold(value: Any, leaf: Callable[[Any], Any]) -> Any:
+    """Dicts and lists, with `leaf` applied to everything that has no parts."""
+    if isinstance(value, Placeholder):
+        return _unfold(value.data, leaf)
+    if (fields := _fields(value)) is not None:
+        named = {str(plain(key)): _unfold(item, leaf) for key, item in fields.items()}
+        # Keys such as 1 and "1" would overwrite each other.
+        return named if len(named) == len(fields) else _unfold(list(fields.items()), leaf)
+    if isinstance(value, list | tuple | deque):
+        return [_unfold(item, leaf) for item in value]
+    if isinstance(value, Set):
+        return sorted((_unfold(item, leaf) for item in value), key=repr)
+    return leaf(value)
+
+
+def _as_json(value: Any) -> Any:
     if isinstance(value, Enum):
         return plain(value.value)
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)
     if value is None or isinstance(value, str | int):
         return value
-    if isinstance(value, Placeholder):
-        return plain(value.data)
-    if (fields := _fields(value)) is not None:
-        named = {str(plain(key)): plain(item) for key, item in fields.items()}
-        # Keys such as 1 and "1" would overwrite each other.
-        return named if len(named) == len(fields) else plain(list(fields.items()))
-    if isinstance(value, list | tuple | deque):
-        return [plain(item) for item in value]
-    if isinstance(value, Set):
-        return sorted(map(plain, value), key=repr)
     if isinstance(value, bytes | bytearray):
         return base64.b64encode(value).decode()
     if isinstance(value, date | time):
@@ -84,9 +93,8 @@ def _brief(value: Any) -> Any:
 
 def render(value: Any, width: int) -> Text:
     """A value laid out for `width` columns. Long strings and lists are shortened."""
-    laid_out = pretty_repr(
-        _brief(plain(value)), max_width=width, indent_size=2, max_string=_LONGEST_STRING
-    )
+    brief = _brief(_unfold(value, lambda leaf: leaf))  # So Decimal('1') does not read as '1'.
+    laid_out = pretty_repr(brief, max_width=width, indent_size=2, max_string=_LONGEST_STRING)
     return ReprHighlighter()(Text(text.safe_lines(laid_out), overflow="fold"))
 
 

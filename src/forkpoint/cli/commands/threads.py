@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 
 EXAMPLES = ("threads --status failed", "threads --prefix order- --older-than 30d --limit 0")
 
-_OTHER_COLUMNS = 24
 _STATUSES = ", ".join(terminal.STATUS_STYLES)
 
 Status = Annotated[
@@ -68,17 +67,21 @@ def threads(
 
 
 def _print_table(infos: Sequence["ThreadInfo"]) -> None:
-    out, line = terminal.console(), terminal.line
-    rows = terminal.table("THREAD", "STATUS", "NODE", "AGE", "ERROR")
-    # A long error wraps; the columns before it keep their width if the screen allows.
-    longest = max(len(info.thread_id) + len(info.node or "") for info in infos)
-    rows.columns[-1].max_width = max(20, out.width - longest - _OTHER_COLUMNS)
+    """Ids are never cut or wrapped, since people copy them. Long errors go under their rows."""
+    from rich.cells import cell_len, set_cell_size
+
+    out = terminal.console()
+    rows = [["THREAD", "STATUS", "NODE", "AGE", "ERROR"]]
     for info in infos:
-        rows.add_row(
-            line((info.thread_id, "bold")),
-            line((info.status, terminal.STATUS_STYLES[info.status])),
-            line(info.node or ""),
-            line(text.age(info.updated_at)),
-            line(info.error or ""),
-        )
-    out.print(rows)
+        cells = info.thread_id, info.status, info.node, text.age(info.updated_at), info.error
+        rows.append([text.safe(cell or "") for cell in cells])
+    *widths, error_width = (max(map(cell_len, column)) + 2 for column in zip(*rows, strict=True))
+    errors_fit = sum(widths) + error_width - 2 <= out.width or not out.is_terminal
+    for number, (*cells_before, error) in enumerate(rows):
+        id, status, node, age = map(set_cell_size, cells_before, widths)
+        colour = terminal.STATUS_STYLES.get(status.strip(), "")
+        row = terminal.line(id, (status, colour), node, age, error if errors_fit else "")
+        row.rstrip()
+        out.print(row, style=None if number else "dim", soft_wrap=True)
+        if number and error and not errors_fit:
+            out.print(terminal.indented(terminal.line((error, "dim"))))
