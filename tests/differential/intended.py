@@ -1,0 +1,241 @@
+"""Where the engines differ on purpose. Each rule names one situation and gives its reason.
+
+A rule gives up as little as it can:
+- `adjusted` removes one detail from what is compared, and the case goes on;
+- `final` compares the parts that it names and ends the case, since the threads have parted;
+- `avoided` leaves an action out on both engines, since nothing of it could be compared.
+"""
+
+AVOIDED, ADJUSTED, FINAL = [], [], {}
+_OUTCOME = ("result", "work", "values", "next")
+
+
+def avoided(rule):
+    AVOIDED.append(rule)
+    return rule
+
+
+def adjusted(rule):
+    ADJUSTED.append(rule)
+    return rule
+
+
+def final(*still_compared):
+    def register(rule):
+        FINAL[rule] = still_compared
+        return rule
+
+    return register
+
+
+def _dicts(value):
+    if isinstance(value, dict):
+        yield value
+    if isinstance(value, dict | list | tuple):
+        for item in list(value.values() if isinstance(value, dict) else value):
+            yield from _dicts(item)
+
+
+def _tasks(view):
+    parts = [view["state"], view["nested"], *(h for _, h in sorted(view["histories"].items()))]
+    return [part for part in _dicts(parts) if "path" in part]
+
+
+@adjusted
+def recursion_limit_is_recorded(situation, reference, ours):
+    """Every failure is recorded. LangGraph stores nothing when it hits the limit."""
+    if not situation.ever_raised("GraphRecursionError"):
+        return False
+    # A subgraph's limit is stored by both as its parent's failure, each in its own words.
+    pairs = zip(_tasks(reference), _tasks(ours), strict=False)
+    found = [pair for pair in pairs if str(pair[1]["error"]).startswith("GraphRecursionError")]
+    for theirs, mine in found:
+        if theirs["error"] is None or theirs["error"].startswith("GraphRecursionError"):
+            mine["error"] = theirs["error"]
+    return bool(found)
+
+
+@adjusted
+def cancelled_sibling_has_no_error(situation, reference, ours):
+    """A task that was cancelled because another failed did nothing wrong itself."""
+    cancelled = [task for task in _dicts(reference) if task.get("error") == "CancelledError()"]
+    for task in cancelled:
+        task["error"] = None
+        if "path" not in task:  # In a stream, a task has either an error or its interrupts.
+            del task["error"]
+            task["interrupts"] = ()
+    return bool(cancelled)
+
+
+@adjusted
+def retry_reuses_finished_calls(situation, reference, ours):
+    """A finished @task is never repeated. LangGraph repeats it when its node is retried."""
+    if not situation.retried_a_caller:
+        return False
+    for view in (reference, ours):
+        calls = {entry for entry in view["ran"] if "_" in entry}
+        view["ran"] = sorted([*calls, *(entry for entry in view["ran"] if entry not in calls)])
+        view["stream"] = view["stream"] and [c for c in view["stream"] if not _is_of_call(c)]
+    return True
+
+
+def _is_of_call(chunk):
+    data = chunk["data"]["payload"] if chunk["mode"] == "debug" else chunk["data"]
+    name = data if chunk["mode"] == "custom" else data.get("name") or next(iter(data), "")
+    return "_" in name.strip("_") and not name.startswith("__")
+
+
+@adjusted
+def question_of_a_call_is_listed_once(situation, reference, ours):
+    """LangGraph lists an interrupt twice when an @task in a subgraph raises it."""
+    found = False
+    for part in _dicts(reference):
+        for key in ("interrupts", "__interrupt__"):
+            asked = part.get(key, ())
+            once = [q for i, q in enumerate(asked) if q not in asked[:i] or "_" not in q["value"]]
+            if len(once) < len(asked):
+                part[key], found = type(asked)(once), True
+    return found
+
+
+@adjusted
+def nothing_is_stored_under_a_stateless_subgraph(situation, reference, ours):
+    """checkpointer=False covers the subgraph's own subgraphs too. LangGraph stores those."""
+    inner = [name for name in reference["histories"] if situation.is_under_stateless(name)]
+    for name in inner:
+        del reference["histories"][name]
+    return bool(inner)
+
+
+@adjusted
+def state_of_the_call_under_way(situation, reference, ours):
+    """Of two calls in one node, get_state shows the unfinished one. LangGraph shows the first."""
+    found = False
+    for theirs, mine in zip(_dicts(reference["nested"]), _dicts(ours["nested"]), strict=False):
+        twice = "path" in theirs and situation.nodes.get(theirs["name"], {}).get("use") == "twice"
+        if twice and theirs["state"] and not theirs["state"]["next"] and mine.get("state"):
+            theirs["state"], mine["state"], found = None, None, True
+    return found
+
+
+@adjusted
+def private_keys_in_a_config(situation, reference, ours):
+    """LangGraph leaves its saver in the config of a subgraph that has not started."""
+    configs = [part for part in _dicts(reference["nested"]) if "__pregel_checkpointer" in part]
+    for config in configs:
+        del config["__pregel_checkpointer"]
+    return bool(configs)
+
+
+@adjusted
+def task_order_after_an_update(situation, reference, ours):
+    """Streams list tasks by name. At an update checkpoint alone, LangGraph lists them as added."""
+    found = False
+    for part in _dicts(reference["stream"]):
+        if "next" in part and part["metadata"]["source"] == "update":
+            sent = situation.sent_task_ids
+            tasks = sorted(part["tasks"], key=lambda t: "" if t["id"] in sent else t["name"])
+            found |= tasks != part["tasks"]
+            part.update(tasks=tasks, next=[task["name"] for task in tasks])
+    return found
+
+
+@final()
+def deferred_node_waits_for_sends(situation):
+    """A deferred node runs when nothing else is left. LangGraph runs it beside pending Sends."""
+    return situation.deferred_beside_sends
+
+
+@final()
+def answer_by_id_reaches_a_stateless_subgraph(situation):
+    """In LangGraph such a question has a new id each time, so it can never be answered by id."""
+    return situation.step.do in ("resume", "continue") and situation.stateless_asked_again
+
+
+@final("result", "work")
+def write_conflict_is_recorded(situation):
+    """After a conflict LangGraph cannot read the thread. Here it stays readable."""
+    return situation.raised("InvalidUpdateError") and situation.step.do != "update"
+
+
+@final(*_OUTCOME)
+def command_input_writes_a_checkpoint(situation):
+    """A checkpoint never changes, so an input Command's update goes into a new one."""
+    return situation.step.do == "command" and situation.target
+
+
+@final("result", "work")
+def unfinished_step_shows_an_input_goto(situation):
+    """LangGraph's get_state misses the task that an input Command's goto added."""
+    head = situation.after.state
+    return situation.step.do == "command" and situation.step.node and situation.stayed(head)
+
+
+@avoided
+def new_answer_to_a_failed_node(situation):
+    """An answer is used once, so another one starts a branch. LangGraph swallows it."""
+    return situation.step.do == "resume" and situation.answered_then_failed
+
+
+@final()
+def memory_rewinds_with_its_parent(situation):
+    """LangGraph rewinds a subgraph's memory on a replay only, not for new input or an update."""
+    return situation.has_memory and situation.left_the_newest_line
+
+
+@avoided
+def clearing_a_past_checkpoint(situation):
+    """At a past checkpoint nothing counts as done. LangGraph applies the old results."""
+    step = situation.step
+    return step.node == "__end__" and not situation.at_head and situation.has_finished_tasks
+
+
+@avoided
+def update_skips_a_deferred_node(situation):
+    """An update as a pending node stands for its run. LangGraph runs a deferred one anyway."""
+    step = situation.step
+    deferred = step.do == "update" and situation.nodes.get(step.node, {}).get("defer")
+    return deferred and situation.target and step.node in situation.target["next"]
+
+
+@avoided
+def answer_at_an_answered_pause(situation):
+    """A different answer at an old pause starts a branch. LangGraph reuses the stored one."""
+    return situation.step.do == "resume" and situation.at_an_old_pause
+
+
+@final(*_OUTCOME)
+def resume_in_the_past_forks(situation):
+    """Running from the past always writes a fork. With a Command, LangGraph leaves it out."""
+    return situation.step.do == "resume" and situation.in_the_past
+
+
+@avoided
+def replay_in_a_subgraph_skips_earlier_nodes(situation):
+    """Nothing before a checkpoint runs again. LangGraph restarts the subgraph."""
+    return situation.replays_subgraph and not situation.at_subgraph_start
+
+
+@final("result", "work", "values", "next")
+def replay_in_a_subgraph_keeps_its_namespace(situation):
+    """The fork is written beside the checkpoint. LangGraph opens a new namespace."""
+    return situation.replays_subgraph
+
+
+@avoided
+def update_keeps_finished_work(situation):
+    """At a paused or failed head LangGraph forgets the tasks that did finish."""
+    return situation.updates_head and situation.has_finished_tasks
+
+
+@avoided
+def update_keeps_a_pending_goto(situation):
+    """A goto cannot be followed a second time, so LangGraph's update loses its target."""
+    return situation.step.do == "update" and situation.has_pending_goto
+
+
+@avoided
+def update_after_sends_acts_as_their_node(situation):
+    """The node that ran last is the one that was sent to. LangGraph does not count Sends."""
+    step = situation.step
+    return step.do == "update" and step.node is None and situation.follows_sends

@@ -1,0 +1,198 @@
+"""The facts about an action that the list of intended differences may ask for."""
+
+import re
+from dataclasses import dataclass
+
+from differential.driving import Step, View
+
+
+def graph_at(case, namespace):
+    graph = case["graph"]
+    for part in filter(None, namespace.split("|")):
+        if not part.isdecimal():
+            graph = graph["nodes"][part.partition(":")[0]]["child"]
+    return graph
+
+
+def graphs(graph):
+    yield graph
+    for node in graph["nodes"].values():
+        if "child" in node:
+            yield from graphs(node["child"])
+
+
+def _is_sent(task):
+    return task["path"][0] == "__pregel_push"
+
+
+def _can_fork(graph):
+    def ways(node):
+        lists = (node.get(key, ()) for key in ("edges", "route", "goto"))
+        return sum(map(len, lists)) + ("back" in node) + ("child" in node)
+
+    return "joins" in graph or any(ways(n) > 1 for n in (graph["start"], *graph["nodes"].values()))
+
+
+@dataclass
+class Situation:
+    """Everything here is as LangGraph reports it, so no fault of ours can excuse itself."""
+
+    case: dict
+    step: Step
+    before: View
+    story: list
+    after: View | None = None
+
+    @property
+    def target(self):
+        """The checkpoint that the action starts from, as history shows it."""
+        history = self.before.histories.get(self.step.namespace)
+        return history and history[-1 if self.step.at is None else self.step.at]
+
+    @property
+    def at_head(self):
+        return not self.target or self.target is self.before.histories[self.step.namespace][-1]
+
+    @property
+    def previous(self):
+        """The checkpoint whose tasks led to the target."""
+        snapshot = self.target
+        while snapshot and snapshot["metadata"]["source"] != "loop":
+            snapshot = self._parent(snapshot)
+        return snapshot and self._parent(snapshot)
+
+    def _parent(self, snapshot):
+        link = snapshot["parent_config"]
+        return link and next(
+            other
+            for other in self.before.histories[self.step.namespace]
+            if other["config"]["configurable"]["checkpoint_id"]
+            == link["configurable"]["checkpoint_id"]
+        )
+
+    def raised(self, name):
+        return self.after.result == f"raised {name}"
+
+    def ever_raised(self, name):
+        return any(view.result == f"raised {name}" for _, view, _ in self.story)
+
+    @property
+    def updates_head(self):
+        return self.step.do == "update" and self.target and self.at_head
+
+    @property
+    def replays_subgraph(self):
+        return self.step.namespace and self.step.do == "continue"
+
+    @property
+    def at_subgraph_start(self):
+        """Nothing comes before the target in its node, so to restart it is to replay it."""
+        step = self.step
+        if "|" in step.namespace or ":" not in step.namespace:
+            return False
+        caller = self.nodes[step.namespace.partition(":")[0]]
+        is_first = not (caller.get("asks") or caller.get("calls") or caller["child"].get("before"))
+        return is_first and step.at <= 1
+
+    @property
+    def in_the_past(self):
+        """A subgraph's newest checkpoint is past too, once its parent has moved on."""
+        if not self.step.namespace or not self.at_head:
+            return not self.at_head
+        newest = self.before.state["config"]["configurable"]["checkpoint_id"]
+        return self.target["metadata"]["parents"].get("") != newest
+
+    @property
+    def at_an_old_pause(self):
+        return self.in_the_past and self.target["interrupts"]
+
+    @property
+    def _snapshots(self):
+        return [s for h in self.after.histories.values() if isinstance(h, list) for s in h]
+
+    @property
+    def sent_task_ids(self):
+        return {task["id"] for s in self._snapshots for task in s["tasks"] if _is_sent(task)}
+
+    @property
+    def deferred_beside_sends(self):
+        def is_deferred(task):
+            return not _is_sent(task) and self.nodes.get(task["name"], {}).get("defer")
+
+        steps = [snapshot["tasks"] for snapshot in self._snapshots]
+        stored = any(any(map(is_deferred, t)) and any(map(_is_sent, t)) for t in steps)
+        # A stateless subgraph leaves no history to look at, so its shape has to do.
+        return stored or any("'defer'" in str(g) and "'send " in str(g) for g in self._stateless)
+
+    @property
+    def _stateless(self):
+        return [g for g in graphs(self.case["graph"]) if g.get("checkpointer") is False]
+
+    @property
+    def stateless_asked_again(self):
+        inside = {name for top in self._stateless for g in graphs(top) for name in g["nodes"]}
+        asked = self.target["interrupts"] if self.target else ()
+        return any(re.split("[._]", question["value"])[0] in inside for question in asked)
+
+    @property
+    def has_finished_tasks(self):
+        return any(task["result"] is not None for task in self.target["tasks"])
+
+    def stayed(self, head):
+        return self.target and isinstance(head, dict) and head["config"] == self.target["config"]
+
+    @property
+    def answered_then_failed(self):
+        """The newest resume ended in a failure, and its question is still listed."""
+        for step, view, _ in reversed(self.story):
+            if view.state["config"] != self.before.state["config"]:
+                return False
+            if step.do == "resume" and view.result == "raised ConnectionError":
+                return True
+        return False
+
+    @property
+    def has_memory(self):
+        return any(graph.get("checkpointer") for graph in graphs(self.case["graph"]))
+
+    @property
+    def left_the_newest_line(self):
+        def branched(step):
+            return step.at is not None and step.do != "continue"
+
+        return any(branched(step) for step, _, _ in self.story)
+
+    @property
+    def retried_a_caller(self):
+        names = {entry.partition(".")[0] for entry in self.after.ran}
+        ran = [self.nodes.get(name, {}) for name in names]
+        return any(node.get("retry") and node.get("fails") and node.get("calls") for node in ran)
+
+    def is_under_stateless(self, namespace):
+        outer = [self.nodes.get(part.partition(":")[0], {}) for part in namespace.split("|")[:-1]]
+        return any(node.get("child", {}).get("checkpointer") is False for node in outer)
+
+    @property
+    def follows_sends(self):
+        tasks = self.previous["tasks"] if self.previous else ()
+        return any(map(_is_sent, tasks))
+
+    @property
+    def has_pending_goto(self):
+        targets = set()
+        for task in self.previous["tasks"] if self.previous else ():
+            node = self.nodes.get(task["name"], {})
+            inner = node["child"]["nodes"].values() if "child" in node else ()
+            targets.update(node.get("goto", ()), node.get("handler", {}).get("goto", ()))
+            targets.update(child["parent"] for child in inner if "parent" in child)
+        return any(target.removeprefix("send ") in self.target["next"] for target in targets)
+
+    @property
+    def nodes(self):
+        return {n: node for g in graphs(self.case["graph"]) for n, node in g["nodes"].items()}
+
+    @property
+    def is_parallel(self):
+        return any(len(snapshot["tasks"]) > 1 for snapshot in self._snapshots) or any(
+            _can_fork(inner) for graph in self._stateless for inner in graphs(graph)
+        )
