@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from hashlib import blake2b
 from typing import Any
 
-from forkpoint.engine.blueprint import Task
+from forkpoint.engine.blueprint import Node, Task, View
 from forkpoint.engine.channels import Values, apply_writes
 from forkpoint.engine.effects import Program
 from forkpoint.engine.frame import Frame, Outcome
@@ -23,17 +23,26 @@ _PLANNED_AGAIN = (Kind.EDGE, Kind.SEND, Kind.INPUT)
 
 
 class Acting:
-    def __init__(self, frame: Frame, as_node: str | None, task_id: str | None) -> None:
+    def __init__(
+        self, frame: Frame, as_node: str | None, task_id: str | None, has_begun: bool
+    ) -> None:
+        """`has_begun` if a task of the pending step has paused or failed."""
         self._frame = frame
-        self.node = _author(frame, as_node)
+        self._node = _author(frame, as_node)
+        self.node = self._node.name
         self.replaced = self._pending_task(task_id)
-        """The pending task whose result the update stands for."""
+        """The unfinished task whose result the update stands for."""
         self.outcome = Outcome(len(frame.tasks) if self.replaced is None else self.replaced)
+        if self.node not in frame.blueprint.nodes:
+            self.outcome.handler = self.node
+        in_step = any(task.node == self.node for task in frame.tasks)
+        self._joins_step = in_step and (task_id is not None or self.node not in frame.last)
+        """Whether it acts as a task of the pending step, and not as one that led to that step."""
+        self._has_begun = has_begun
         others = [o for o in frame.progress.outcomes.values() if o.index != self.replaced]
         self._finished = in_write_order(frame, others)
         self.carried: dict[int, int] = {}
         """The new index of each unfinished task that goes on."""
-        self.dropped: list[int] = []
 
     def _pending_task(self, task_id: str | None) -> int | None:
         frame = self._frame
@@ -47,7 +56,7 @@ class Acting:
     def apply(self, update: Any) -> Program[Values]:
         """Ask the routers, and return the state with the finished work and then the update."""
         frame, own = self._frame, self.outcome
-        node, channels = frame.blueprint.nodes[self.node], frame.blueprint.channels
+        node, channels = self._node, frame.blueprint.channels
         if node.to_writes:
             own.writes = node.to_writes(update)
         else:
@@ -74,48 +83,63 @@ class Acting:
 
     def plan(self) -> None:
         """Set the frame's next tasks."""
-        frame, old = self._frame, self._frame.tasks
-        repeats = self.node in frame.last
-        skipped = None if repeats else self.replaced
-        plan = Plan(frame)
-        for index, task in enumerate(old):
-            if (
-                task.kind not in _PLANNED_AGAIN
-                and task.node in frame.blueprint.nodes
-                and index != skipped
-            ):
-                plan.add(task)
-        joins = plan.joins
-        plan.follow(self.node, self.outcome)
-        if repeats and any(task.kind == Kind.JOIN for task in old):
-            plan.joins = joins  # The node has already counted towards the join that is pending.
-        tasks = _without_held(plan.tasks())
-        self.carried = _match(old, tasks, skipped)
-        self._hold_finished(tasks)
-        settled = {self.replaced, *self.carried, *(outcome.index for outcome in self._finished)}
-        self.dropped = [index for index in range(len(old)) if index not in settled]
-        frame.tasks, frame.joins, frame.deferred = tasks, plan.joins, plan.deferred
-        if tasks and all(task.kind == Kind.HELD for task in tasks):
-            plan = Plan(frame)
-            for index, task in enumerate(tasks):
-                plan.follow(task.node, Outcome.held(index, task))
-            frame.last = sorted({task.node for task in tasks})
-            frame.tasks, frame.joins, frame.deferred = plan.tasks(), plan.joins, plan.deferred
-
-    def _hold_finished(self, tasks: list[Task]) -> None:
         frame = self._frame
         for outcome in self._finished:
-            routes = [list(route) for route in outcome.routes]
-            task = frame.tasks[outcome.index]
-            held = Task(task.node, Kind.HELD, [outcome.handler, _identity(task)[1]], routes)
             frame.links = {**frame.links, **(outcome.links or {})}
+        frame.tasks = self._rest_of_step() if self._joins_step else self._step_again()
+        if frame.tasks and all(task.kind == Kind.HELD for task in frame.tasks):
+            plan = Plan(frame)
+            for index, task in enumerate(frame.tasks):
+                plan.follow(task.node, Outcome.held(index, task))
+            frame.tasks, frame.joins, frame.deferred = plan.tasks(), plan.joins, plan.deferred
+
+    def _held(self, task: Task, outcome: Outcome) -> Task:
+        routes = [list(route) for route in outcome.routes]
+        return Task(task.node, Kind.HELD, [outcome.handler, _identity(task)[1]], routes)
+
+    def _goes_on(self, task: Task) -> bool:
+        return task.kind not in _PLANNED_AGAIN and task.node in self._frame.blueprint.nodes
+
+    def _rest_of_step(self) -> list[Task]:
+        """The update is one more result of the step, whose other tasks go on if it has begun."""
+        old, done = self._frame.tasks, {outcome.index: outcome for outcome in self._finished}
+        tasks = []
+        for index, task in enumerate(old):
+            if index in done and not (task.node == self.node and not done[index].routed):
+                tasks.append(self._held(task, done[index]))
+            elif index == self.replaced or index in done:
+                continue
+            elif self._goes_on(task) or (
+                (self._has_begun or done) and task.node in self._frame.blueprint.nodes
+            ):
+                self.carried[index] = len(tasks)
+                tasks.append(task)
+        own = Task(self.node) if self.replaced is None else old[self.replaced]
+        return [*tasks, self._held(own, self.outcome)]
+
+    def _step_again(self) -> list[Task]:
+        """The update decides anew which step comes next. Work that is finished stays so."""
+        frame, old = self._frame, self._frame.tasks
+        plan = Plan(frame)
+        for task in filter(self._goes_on, old):
+            plan.add(task)
+        plan.follow(self.node, self.outcome)
+        tasks = _without_held(plan.tasks())
+        # A node that led to a pending join has already counted towards it.
+        if self.node not in frame.last or all(task.kind != Kind.JOIN for task in old):
+            frame.joins = plan.joins
+        frame.deferred = plan.deferred
+        self.carried = _match(old, tasks)
+        for outcome in self._finished:
+            held = self._held(old[outcome.index], outcome)
             if outcome.index in self.carried:
                 tasks[self.carried.pop(outcome.index)] = held
             else:
                 tasks.append(held)
+        return tasks
 
 
-def _author(frame: Frame, as_node: str | None) -> str:
+def _author(frame: Frame, as_node: str | None) -> Node:
     blueprint = frame.blueprint
     if as_node is None:
         last = frame.last or [blueprint.entry]
@@ -125,12 +149,14 @@ def _author(frame: Frame, as_node: str | None) -> str:
                 "could be from any of them. Say which with as_node."
             )
         as_node = last[0]
-    if as_node not in blueprint.nodes:
-        raise UnknownNodeError(
-            f"An update cannot act as {as_node!r}, which is not a node. "
-            f"Pass one of these as as_node: {blueprint.node_names()}."
-        )
-    return blueprint.nodes[as_node].name
+    if as_node in blueprint.nodes:
+        return blueprint.nodes[as_node]
+    if any(node.handler and node.handler.name == as_node for node in blueprint.nodes.values()):
+        return Node(as_node, None, View(()))  # An error handler has no edges.
+    raise UnknownNodeError(
+        f"An update cannot act as {as_node!r}, which is not a node. "
+        f"Pass one of these as as_node: {blueprint.node_names()}."
+    )
 
 
 def _identity(task: Task) -> tuple[str, bytes | None]:
@@ -155,7 +181,7 @@ def _without_held(tasks: list[Task]) -> list[Task]:
     return kept
 
 
-def _match(old: Sequence[Task], new: Sequence[Task], skipped: int | None) -> dict[int, int]:
+def _match(old: Sequence[Task], new: Sequence[Task]) -> dict[int, int]:
     free: dict[tuple[str, bytes | None], list[int]] = {}
     for index, task in reversed(list(enumerate(new))):
         if task.kind != Kind.HELD:
@@ -163,5 +189,5 @@ def _match(old: Sequence[Task], new: Sequence[Task], skipped: int | None) -> dic
     return {
         index: places.pop()
         for index, task in enumerate(old)
-        if index != skipped and task.kind != Kind.HELD and (places := free.get(_identity(task)))
+        if task.kind != Kind.HELD and (places := free.get(_identity(task)))
     }

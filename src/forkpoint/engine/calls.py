@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from contextvars import copy_context
+from functools import partial
 from typing import Any
 
 from forkpoint.engine import chunks
@@ -18,7 +19,7 @@ from forkpoint.engine.identity import code_digest
 from forkpoint.engine.invoking import Invoke
 from forkpoint.engine.recording import Call
 from forkpoint.engine.scope import Scope
-from forkpoint.engine.tasks import perform, wait_to_retry
+from forkpoint.engine.tasks import all_questions, perform, wait_to_retry
 from forkpoint.errors import GraphBubbleUp, GraphInterrupt
 from forkpoint.storage.forks import now
 from forkpoint.storage.values import freeze
@@ -27,7 +28,7 @@ _creating = threading.Lock()
 
 
 def start_call(scope: Scope, node: Node, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-    """Return an asyncio task on an event loop, and a concurrent future anywhere else."""
+    """Return an asyncio future on an event loop, and a concurrent future anywhere else."""
     with _creating:
         calls = scope.calls = scope.calls or Calls(scope)
     # With the name, so that changed code never receives another task's result.
@@ -41,6 +42,7 @@ class Calls:
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
         self._futures: list[Any] = []
+        self._runners: list[Any] = []
         self._pool: ThreadPoolExecutor | None = None
         self._slots: Any = None
 
@@ -48,7 +50,10 @@ class Calls:
         asyncio: Any = sys.modules.get("asyncio")
         scope, limit = self._scope, self._scope.frame.options.max_concurrency
         if scope.loop is not None and asyncio._get_running_loop() is not None:
-            future = asyncio.ensure_future(self._run_async(program, limit))
+            future = asyncio.get_running_loop().create_future()
+            runner = asyncio.ensure_future(self._run_into(future, program, limit))
+            future.add_done_callback(lambda done: done.cancelled() and runner.cancel())
+            self._runners.append(runner)
         elif scope.loop is not None and node.action and node.action.function is None:
             future = asyncio.run_coroutine_threadsafe(self._run_async(program, limit), scope.loop)
         else:
@@ -59,6 +64,17 @@ class Calls:
             future = self._pool.submit(copy_context().run, complete, program)
         self._futures.append(future)
         return future
+
+    async def _run_into(self, future: Any, program: Program[Any], limit: int | None) -> None:
+        """Raised out of a task, KeyboardInterrupt would stop the loop before any clean-up."""
+        try:
+            value = await self._run_async(program, limit)
+        except BaseException as error:
+            if not future.done():
+                future.set_exception(error)
+        else:
+            if not future.done():
+                future.set_result(value)
 
     async def _run_async(self, program: Program[Any], limit: int | None) -> Any:
         import asyncio
@@ -74,8 +90,7 @@ class Calls:
         ended = [future.exception() for future in self._futures if not future.cancelled()]
         pauses = [pause for pause in (error, *ended) if isinstance(pause, GraphInterrupt)]
         if pauses and (error is None or isinstance(error, GraphInterrupt)):
-            asked = {question.id: question for pause in pauses for question in pause.args[0]}
-            raise GraphInterrupt(tuple(asked.values()))
+            raise all_questions(pauses)
 
     def _wait(self, abandon: bool) -> None:
         if self._pool:
@@ -87,7 +102,7 @@ class Calls:
         if abandon:
             for future in self._futures:
                 future.cancel()
-        if waiting := [f for f in self._futures if not f.done()]:
+        if waiting := [f for f in (*self._futures, *self._runners) if not f.done()]:
             own = [asyncio.wrap_future(f) if isinstance(f, Future) else f for f in waiting]
             await asyncio.gather(*own, return_exceptions=True)
         if self._pool:
@@ -102,9 +117,9 @@ def _call(
     if chunks.wants_tasks(frame):
         chunks.task_started(scope, (args, kwargs))
     if (key := (outer.index, scope.path)) in frame.progress.returned:
-        value, links = frame.progress.returned[key]
+        read, links = frame.progress.returned[key]
         outer.remember(links)
-        return value
+        return read()
     source = node.action.source
     call = Call.begin(scope, "task", node.name, lambda: (code_digest(source), args, dict(kwargs)))
     if call and call.is_reused:
@@ -119,9 +134,13 @@ def _call(
             raise
     if frame.recorder:
         image = freeze(value, f"the result of task {node.name!r}")
-        frame.recorder.log.returned(scope, image, call and call.frozen(image))
+        frame.recorder.log.returned(scope, image, call.frozen(image) if call else None)
         yield from frame.run.save()
-    frame.progress.returned[key] = value, scope.links
+        frame.progress.returned[key] = partial(frame.recorder.thaw, image), scope.links
+    else:
+        frame.progress.returned[key] = lambda: value, scope.links
+        if call:
+            call.end(value)
     outer.remember(scope.links)
     scope.show_activity()
     frame.streams.emit(frame.namespace, "updates", {node.name: value})

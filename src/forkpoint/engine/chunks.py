@@ -10,7 +10,7 @@ from forkpoint.constants import START, TAG_HIDDEN
 from forkpoint.engine.blueprint import Task
 from forkpoint.engine.channels import Write, select
 from forkpoint.engine.subgraphs import stores_subgraph
-from forkpoint.storage.records import Kind
+from forkpoint.storage.records import Kind, as_uuid
 from forkpoint.types import Interrupt
 
 if TYPE_CHECKING:
@@ -80,8 +80,12 @@ def checkpoint(frame: Frame) -> None:
         if stores_subgraph(frame.blueprint.nodes[task.node]):
             child = f"{namespace}|{task.node}:{id}".removeprefix("|")
             inside = {"configurable": {"thread_id": thread_id, "checkpoint_ns": child}}
-        questions = tuple(map(vars, asked))
-        tasks.append({"id": id, "name": task.node, "interrupts": questions, "state": inside})
+        known: dict[str, Any] = {"interrupts": tuple(map(vars, asked))}
+        if (done := frame.progress.outcomes.get(index)) and done.is_done:
+            known = {"result": task_result(done.writes or (), frame.blueprint.state_keys), **known}
+        elif failed := recorder.log.stored.failed.get(index):
+            known = {"error": failed.text}
+        tasks.append({"id": id, "name": task.node, **known, "state": inside})
     own = {"source": frame.source, "step": frame.step, "parents": dict(frame.parents)}
     payload = {
         "config": checkpoint_config(thread_id, namespace, frame.checkpoint_id, frame.parents),
@@ -144,7 +148,15 @@ def outcome(frame: Frame, ended: Outcome, cached: bool = False) -> None:
     if not (cached or hidden or (ended.pause and not asked)) and wants_tasks(frame):
         keys = frame.blueprint.state_keys
         result = task_result([w for w in writes if not isinstance(keys, str) or w[0] == keys], None)
-        task_ended(frame, frame.task_id(ended.index), name, result, ended.error, asked)
+        id = frame.task_id(ended.index)
+        task_ended(
+            frame,
+            as_uuid(f"{id} handler") if ended.handler else id,
+            name,
+            result,
+            ended.error,
+            asked,
+        )
 
 
 def pause(frame: Frame, interrupts: tuple[Interrupt, ...]) -> None:

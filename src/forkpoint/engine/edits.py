@@ -9,7 +9,6 @@ from forkpoint.engine.channels import WriteFailure
 from forkpoint.engine.frame import Outcome
 from forkpoint.engine.recorder import Recorder, has_stored_argument
 from forkpoint.errors import ForkpointWarning, UnstorableValueError
-from forkpoint.storage.values import thaw
 
 
 def undo_attempt(recorder: Recorder, index: int) -> None:
@@ -20,8 +19,7 @@ def undo_attempt(recorder: Recorder, index: int) -> None:
         _warn_discarded(edited)
     takers = [i for i, task in enumerate(frame.tasks) if has_stored_argument(task)]
     if index in takers and recorder.arguments:
-        image = recorder.arguments[takers.index(index)]
-        argument = thaw(image, frame.blueprint.classes, strict=True)
+        argument = recorder.thaw(recorder.arguments[takers.index(index)])
         frame.tasks[index] = frame.tasks[index]._replace(argument=argument)
 
 
@@ -54,21 +52,32 @@ def _keep_edits(recorder: Recorder, outcome: Outcome) -> None:
 
 def record_late_edits(recorder: Recorder) -> None:
     """Store any edit that the watch limit let slip."""
-    frame, audited = recorder.frame, recorder.is_audited
+    frame, state, audited = recorder.frame, recorder.state, recorder.is_audited
     recorder.is_audited = True
-    if audited or not (keys := recorder.state.missed_edits(frame.values)):
+    if lost := state.lost_edits:
+        state.lost_edits = []
+        _warn_late(lost, "It was discarded along with the edits of an attempt that did not finish")
+    if audited or not (keys := state.missed_edits(frame.values)):
+        return
+    unfinished = bool(frame.progress.outcomes)
+    if unfinished and frame.resuming:  # No step has finished, so the edit is that attempt's own.
+        frame.values.update({key: state.restore(key, state.images[key]) for key in keys})
         return
     try:
         recorder.amend(frame.values, frame.tasks)
-        fate = "It is stored in a new checkpoint, so the earlier ones lack it"
     except WriteFailure as failure:
-        fate = f"It is not stored ({failure.error})"
+        _warn_late(keys, f"It is not stored ({failure.error})")
+    else:
+        twice = ", and if the unfinished node made it, that will make it again" * unfinished
+        _warn_late(keys, f"It is stored in a new checkpoint, so the earlier ones lack it{twice}")
+
+
+def _warn_late(keys: Iterable[str], fate: str) -> None:
     warnings.warn(
-        f"An in-place edit deep inside state key {', '.join(map(repr, keys))} was noticed only at "
-        f"the end of the run. {fate}. Return the edit from the node, or pass watch_limit=None to "
-        "the saver.",
+        f"An in-place edit deep inside state key {', '.join(map(repr, keys))} was noticed late. "
+        f"{fate}. Return the edit from the node, or pass watch_limit=None to the saver.",
         ForkpointWarning,
-        stacklevel=2,
+        stacklevel=3,
     )
 
 

@@ -177,6 +177,10 @@ def until_chunk(program: Program[Any], closing: bool = False) -> Program[Emit | 
             resume, value = program.throw, error
 
 
+_suspended: set[Program[Any]] = set()
+"""Keeps a dropped stream's program from the collector, which would close it with no clean-up."""
+
+
 class _Collector:
     """Knows whether the garbage collector is what this thread is running."""
 
@@ -193,6 +197,7 @@ def iterate(program: Program[Any]) -> Generator[Any, None, None]:
         gc.callbacks.append(_Collector.observe)
     while emitted := complete(until_chunk(program)):
         try:
+            _suspended.add(program)
             yield emitted.chunk
         except BaseException:
             closing = until_chunk(program, closing=True)
@@ -204,12 +209,17 @@ def iterate(program: Program[Any]) -> Generator[Any, None, None]:
             else:
                 complete(closing)
             raise
+        finally:
+            _suspended.discard(program)
 
 
 async def aiterate(program: Program[Any]) -> AsyncGenerator[Any, None]:
     while emitted := await acomplete(until_chunk(program)):
         try:
+            _suspended.add(program)
             yield emitted.chunk
         except BaseException:
             await acomplete(until_chunk(program, closing=True))
             raise
+        finally:
+            _suspended.discard(program)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -138,7 +138,10 @@ class Progress:
     def __init__(self) -> None:
         self.outcomes: dict[int, Outcome] = {}
         self.calls: dict[tuple[int, str], Entered] = {}
-        self.returned: dict[tuple[int, str], tuple[Any, Mapping[str, int] | None]] = {}
+        self.returned: dict[
+            tuple[int, str], tuple[Callable[[], Any], Mapping[str, int] | None]
+        ] = {}
+        """The results of @task calls: a function that gives a copy, and the call's links."""
         self.handled: dict[int, BaseException] = {}
         """Failures whose error handler has yet to finish."""
 

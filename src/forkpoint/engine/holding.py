@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar, cast
 
+from forkpoint.constants import START
 from forkpoint.engine.effects import Commit, Program, Sleep, UseStore
 from forkpoint.engine.frame import Frame, Run
 from forkpoint.errors import ForkpointError
@@ -70,7 +71,7 @@ def summary(
     frame: Frame, status: Status, error: BaseException | None = None, node: str | None = None
 ) -> Summary:
     pending = [task.node for task in frame.tasks if task.kind != Kind.HELD]
-    node = node or next(iter(pending or frame.last), None)
+    node = node or next((name for name in pending or frame.last if name != START), None)
     text = None
     if error is not None and status == "failed":
         first_line = describe(error, str).strip().partition("\n")[0]

@@ -12,7 +12,7 @@ from forkpoint.constants import START
 from forkpoint.engine.channels import OVERWRITE, Write, is_overwrite, overwritten
 from forkpoint.engine.frame import Outcome
 from forkpoint.engine.holding import describe
-from forkpoint.engine.questions import Place
+from forkpoint.engine.questions import Answer, Place
 from forkpoint.errors import GraphBubbleUp, UnstorableValueError
 from forkpoint.storage.events import (
     WHOLE_STEP,
@@ -142,7 +142,7 @@ class Journal:
         self.add(entries)
 
     def result_entries(self, outcome: Outcome) -> list[Entry]:
-        """A task's result, and then its calls, which mostly repeat the result and share its bytes."""
+        """A task's result, and then its calls, which mostly repeat it and share its bytes."""
         known: list[Known] = []
 
         def result() -> Finished:
@@ -228,6 +228,8 @@ class Journal:
 
         self.add([entry(place) for place in images])
         self._session.answered = self._recorder.tick
+        for place, image in images.items():
+            self._frame.run.questions.answers[place] = Answer(partial(self._recorder.thaw, image))
 
     def returned(self, scope: Scope, image: Image, call: FrozenCall | None) -> None:
         stored = cache(lambda: (call and call.stored) or store_alone(image, self._session))

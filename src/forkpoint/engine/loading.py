@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, cast
 
 from forkpoint.constants import START
@@ -56,9 +57,7 @@ def load_tasks(recorder: Recorder, reader: ThreadReader, point: Point) -> None:
     for stored in checkpoint.tasks:
         task = Task(stored) if isinstance(stored, str) else Task(*stored)
         if has_stored_argument(task):
-            task = task._replace(
-                argument=thaw(next(arguments), frame.blueprint.classes, strict=True)
-            )
+            task = task._replace(argument=recorder.thaw(next(arguments)))
         elif task.node == START:
             task = task._replace(argument=read_writes(checkpoint.input or (), recorder.read))
             recorder.state.share_writes(checkpoint.input or (), reader.values)
@@ -68,7 +67,10 @@ def load_tasks(recorder: Recorder, reader: ThreadReader, point: Point) -> None:
     progress.calls = {(call.task, call.path): call for call in log.calls()}
     for _, event in log.entries:
         if isinstance(event, Returned):
-            progress.returned[event.task, event.path] = recorder.read(event.value), event.links
+            progress.returned[event.task, event.path] = (
+                partial(recorder.read, event.value),
+                event.links,
+            )
     for index, failed in log.failed.items():
         if failed.stage == "handled":
             progress.handled[index] = RuntimeError(failed.text)
@@ -122,7 +124,7 @@ def _load_answers(recorder: Recorder, log: Log) -> None:
         question = None
         if answered.inherited and place in asked:
             question = pack(recorder.loaded_values.image(asked[place].value))
-        questions.answers[place] = Answer(recorder.read(answered.value), question)
+        questions.answers[place] = Answer(partial(recorder.read, answered.value), question)
     for task, event in log.asked.items():
         if not event.inherited:
             questions.asked.update({(task, q.path): q for q in event.questions})

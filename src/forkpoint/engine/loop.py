@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from forkpoint.constants import START
 from forkpoint.engine import chunks
@@ -29,6 +29,11 @@ from forkpoint.storage.contract import Status
 from forkpoint.storage.records import Kind
 from forkpoint.types import GraphOutput, Interrupt
 
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+    from forkpoint.engine.scope import Scope
+
 _is_done = attrgetter("is_done")
 
 
@@ -41,16 +46,30 @@ class Ending(NamedTuple):
 
 
 def run_graph(frame: Frame, given: Any) -> Program[GraphOutput[Any]]:
-    trace = frame.trace = frame.trace and (yield from frame.trace.begin(given))
+    ended = _register(frame.caller, frame) if frame.caller and not frame.streams.own else None
+    trace = pause = None
     try:
+        trace = frame.trace = frame.trace and (yield from frame.trace.begin(given))
         output = yield from _run(frame, given)
     except BaseException as error:
+        pause = error if isinstance(error, GraphInterrupt) else None
         if trace:
             yield from trace.fail(error)
         raise
+    finally:
+        if ended:
+            ended.set_result(pause)
     if trace:
         yield from trace.end(output.value)
     return output
+
+
+def _register(caller: Scope, frame: Frame) -> Future[GraphInterrupt | None]:
+    from concurrent.futures import Future
+
+    ended: Future[GraphInterrupt | None] = Future()
+    vars(caller).setdefault("subgraphs", []).append((frame, ended))
+    return ended
 
 
 def _run(frame: Frame, given: Any) -> Program[GraphOutput[Any]]:
@@ -115,6 +134,10 @@ def _reason_to_stop(frame: Frame, ran: Sequence[Any]) -> Ending | None:
     if options.interrupt_after and _any_in(ran, options.interrupt_after):
         chunks.pause(frame, ())
         return Ending("paused" if frame.tasks or frame.caller else "done")
+    before = options.interrupt_before
+    if before and not frame.resuming and _any_in(frame.tasks, before):
+        chunks.pause(frame, ())  # First, because the run that continues will pass it.
+        return Ending("paused")
     if frame.step >= frame.last_step:
         error = GraphRecursionError(
             f"The run used its recursion_limit of {options.recursion_limit} steps without "
@@ -133,13 +156,6 @@ def _reason_to_stop(frame: Frame, ran: Sequence[Any]) -> Ending | None:
         return Ending("paused", GraphDrained(reason))
     if frame.caller and frame.is_stopping():
         return Ending("paused", GraphDrained("its caller stopped"))
-    if (
-        options.interrupt_before
-        and not frame.resuming
-        and _any_in(frame.tasks, options.interrupt_before)
-    ):
-        chunks.pause(frame, ())
-        return Ending("paused")
     return None
 
 
@@ -207,7 +223,7 @@ def _with_finished_work(frame: Frame, unreported: list[Outcome] | None) -> Value
 def _show(frame: Frame, partial: Values | None) -> None:
     """Make `partial` what the caller sees. Nothing is stored from it."""
     frame.has_output = True
-    if partial is not None:
+    if partial is not None and frame.caller is None:
         if frame.recorder:
             record_late_edits(frame.recorder)
         frame.values = partial

@@ -14,9 +14,8 @@ from forkpoint.engine.frame import Frame, Progress
 from forkpoint.engine.holding import hold_thread, summary
 from forkpoint.engine.loading import in_flight_links, load_state, load_tasks, require_nodes
 from forkpoint.engine.planning import interpret
-from forkpoint.engine.questions import Answer
 from forkpoint.engine.recorder import Recorder
-from forkpoint.engine.resuming import Decision, Resumption
+from forkpoint.engine.resuming import Decision, Resumption, is_live
 from forkpoint.engine.subgraphs import without_task_ids
 from forkpoint.errors import EmptyInputError, UnknownThreadError
 from forkpoint.storage.events import Entered, Started
@@ -118,19 +117,19 @@ def _continue(
 ) -> bool:
     frame, session = recorder.frame, recorder.session
     point, is_tip = path[0], path[0].checkpoint.tick == session.tip
-    decision = Decision()
+    decision, is_named = Decision(), frame.run.start[1] is not None
     if command is not None and _answers(command):
         freeze(command.resume, "the answer")
-        decision = Resumption(session, reader, path).decide(command.resume)
+        decision = Resumption(session, reader, path, is_named).decide(command.resume)
     # Naming a checkpoint asks for a replay, unless there is a command for the step at the head.
-    stays = frame.run.start[1] is None or (is_tip and command is not None)
+    stays = not is_named or (command is not None and is_live(session, reader, path))
     if not decision.proceed:
         point = reader.linked("", session.tip)
     elif decision.reopen_at is not None:
         point = Forker(session, reader, recorder.metadata).reopen(point, decision.reopen_at)
     elif len(path) == 1 and can_run_in_place(point, is_tip):
         session.move_tip(point.checkpoint.tick)
-    elif not stays:
+    elif not stays and not decision.answers:
         point = Forker(session, reader, recorder.metadata).replay(path)
     _stand_at(recorder, reader, point, path[0].checkpoint.step if decision.proceed else None)
     if command is not None and decision.proceed:
@@ -164,7 +163,7 @@ def _stand_at(
 
 
 def _obey(recorder: Recorder, command: Command[Any], decision: Decision) -> None:
-    frame, questions = recorder.frame, recorder.frame.run.questions
+    frame = recorder.frame
     if frame.blueprint.entry == START:
         change: Command[Any] = Command(
             update=command.update, goto=command.goto, graph=command.graph
@@ -177,11 +176,8 @@ def _obey(recorder: Recorder, command: Command[Any], decision: Decision) -> None
             recorder.amend(values, frame.tasks + added)
     if decision.answers:
         recorder.log.answered(decision.answers)
-        questions.answers.update(
-            {place: Answer(value) for place, value in decision.answers.items()}
-        )
     elif decision.unaddressed:
-        questions.offer(command.resume, lambda place, value: recorder.log.answered({place: value}))
+        frame.run.questions.offer(lambda place: recorder.log.answered({place: command.resume}))
 
 
 def _open_subgraph(frame: Frame, given: Any) -> Program[None]:

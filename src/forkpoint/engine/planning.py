@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from forkpoint.constants import END, START
-from forkpoint.engine.blueprint import Blueprint, Router, Task
+from forkpoint.engine.blueprint import Blueprint, Join, Router, Task
 from forkpoint.engine.channels import ROOT, Write
 from forkpoint.engine.frame import Frame, Outcome
 from forkpoint.errors import ForkpointWarning, InvalidUpdateError, ParentCommand, UnknownNodeError
@@ -169,6 +169,7 @@ class Plan:
         self._nodes = frame.blueprint.nodes
         self._sends: list[Task] = []
         self._named: dict[str, Task] = {}
+        self._arrivals: dict[Join, set[str]] = {}
         self.joins = frame.joins
         self.deferred = frame.deferred
 
@@ -180,12 +181,7 @@ class Plan:
                 if target != END:
                     self.add(self._nodes[target].task)
             for join in node.joins:
-                self.joins = self.joins.copy()
-                arrived = {name, *self.joins.pop(join.name, ())}
-                if arrived != join.sources:
-                    self.joins[join.name] = sorted(arrived)
-                elif join.target != END:
-                    self.add(Task(join.target, Kind.JOIN, join.name))
+                self._arrivals.setdefault(join, set()).add(name)
         for route in outcome.routes:
             self.add(route)
 
@@ -200,6 +196,13 @@ class Plan:
             self._named[name] = task
 
     def tasks(self) -> list[Task]:
+        for join, arrived in self._arrivals.items():
+            self.joins = self.joins.copy()
+            arrived.update(self.joins.pop(join.name, ()))
+            if arrived != join.sources:
+                self.joins[join.name] = sorted(arrived)
+            elif join.target != END:
+                self.add(Task(join.target, Kind.JOIN, join.name))
         named = list(self._named.values())
         if self.deferred and not named and not self._sends:
             named, self.deferred = [Task(name, Kind.DEFERRED) for name in self.deferred], []

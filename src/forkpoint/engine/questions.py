@@ -14,7 +14,8 @@ Place = tuple[int, str]
 
 
 class Answer(NamedTuple):
-    value: Any
+    read: Callable[[], Any]
+    """Gives each attempt a copy of its own."""
     question: bytes | None = None
     """If set, the packed question that it is valid for."""
 
@@ -25,12 +26,12 @@ class Questions:
         self.asked: dict[Place, Question] = {}
         self.paths: dict[str, str] = {}
         """By interrupt id."""
-        self._unaddressed: tuple[Any, Callable[[Place, Any], None]] | None = None
+        self._unaddressed: Callable[[Place], None] | None = None
         self._lock = threading.Lock()
 
-    def offer(self, value: Any, on_use: Callable[[Place, Any], None]) -> None:
-        """Give `value` to the first new question of this step, if there is one."""
-        self._unaddressed = value, on_use
+    def offer(self, answer: Callable[[Place], None]) -> None:
+        """Call `answer` for the first new question of this step, if there is one."""
+        self._unaddressed = answer
 
     def answer_for(self, place: Place, question: Any) -> Answer | None:
         answer = self.answers.get(place)
@@ -41,12 +42,9 @@ class Questions:
             return None
         with self._lock:
             offered, self._unaddressed = self._unaddressed, None
-        if offered is None:
-            return None
-        value, on_use = offered
-        on_use(place, value)
-        answer = self.answers[place] = Answer(value)
-        return answer
+        if offered is not None:
+            offered(place)
+        return self.answers.get(place)
 
     def end_step(self) -> None:
         self._unaddressed = None

@@ -209,7 +209,10 @@ class Recorder:
     def read(self, stored: Stored) -> Any:
         """A value of the checkpoint at which the run began."""
         assert self.loaded_values is not None
-        return thaw(self.loaded_values.image(stored), self.frame.blueprint.classes, strict=True)
+        return self.thaw(self.loaded_values.image(stored))
+
+    def thaw(self, image: Image) -> Any:
+        return thaw(image, self.frame.blueprint.classes, strict=True)
 
 
 def has_stored_argument(task: Task) -> bool:

@@ -45,7 +45,7 @@ class Tape:
     def __init__(
         self, calls: Iterable[Recorded], offline: Collection[str] = (), in_thread: bool = True
     ) -> None:
-        """Calls of the `offline` kinds must not go live. `in_thread`: the values are stored here."""
+        """Calls of the `offline` kinds must not go live. `in_thread` if they are stored here."""
         self._left: dict[bytes, list[Recorded]] = {}
         for call in calls:
             self._left.setdefault(call.called.key, []).append(call)
@@ -111,7 +111,7 @@ class Call:
         self._outer = outer if outer and outer._scope.frame.run is scope.frame.run else None
         self._token: Token[Call | None] | None = None
         tape = scope.frame.run.tape
-        self._recorded = tape and tape.take(scope, kind, name, key)
+        self._recorded = tape.take(scope, kind, name, key) if tape else None
         self.tokens = self._recorded.called.tokens if self._recorded else 0
 
     @classmethod

@@ -8,15 +8,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from forkpoint.engine.questions import Place
 from forkpoint.errors import UnknownInterruptError
 from forkpoint.storage.events import Answered, Question
+from forkpoint.storage.forks import call_of
 from forkpoint.storage.reading import Point, ThreadReader
 from forkpoint.storage.records import Root, asked_at
 from forkpoint.storage.session import Session
-from forkpoint.storage.values import freeze, pack
+from forkpoint.storage.values import equal, freeze
 
 _INTERRUPT_ID = re.compile("[0-9a-f]{32}")
 
@@ -30,25 +32,47 @@ class Decision(NamedTuple):
     proceed: bool = True
 
 
+def is_live(session: Session, reader: ThreadReader, path: Sequence[Point]) -> bool:
+    """Whether the thread stands at the last checkpoint of this ancestry."""
+    return path[0].checkpoint.tick == session.tip and all(
+        (now := reader.position(call_of(reader, above, below.checkpoint)))
+        and now.checkpoint.tick == below.checkpoint.tick
+        for above, below in pairwise(path)
+    )
+
+
 class Resumption:
-    def __init__(self, session: Session, reader: ThreadReader, path: Sequence[Point]) -> None:
+    def __init__(
+        self, session: Session, reader: ThreadReader, path: Sequence[Point], is_named: bool
+    ) -> None:
+        """`path` leads to the checkpoint to answer at; `is_named` if the caller gave its id."""
         self._session = session
         self._reader = reader
         self._point = path[0]
         self._log = log = path[0].log
-        self._is_tip = path[0].checkpoint.tick == session.tip
+        self._is_named = is_named
+        self._is_tip = is_live(session, reader, path)
         self._open = log.open_questions()
-        self._answered = dict(log.answers)
+        self._answered = list(log.answers)
         refusal = session.lease.first_refusal
         self._waited = refusal is not None
         if refusal is not None:
             clock = Root.unpack(refusal.root, session.thread_id).clock
             self._open = {place: q for place, q in self._open.items() if q.tick <= clock}
-        if len(path) > 1 and (own := {q.path for q in path[-1].log.questions().values()}):
-            # A subgraph's config narrows the choice to its own questions.
-            own_open = {place: q for place, q in self._open.items() if q.path in own}
-            self._open = own_open or (self._open if self._is_tip else {})
-            self._answered = {p: a for p, a in self._answered.items() if p[1] in own}
+        if len(path) > 1:
+            self._narrow(path)
+
+    def _narrow(self, path: Sequence[Point]) -> None:
+        """A subgraph's config is about that subgraph's questions only."""
+        task = call_of(self._reader, path[0], path[1].checkpoint).task
+        own = {(task, question.path) for _, question in path[-1].log.every_question()}
+        if not own and self._is_tip:  # Asked before an update, which has none in its own log.
+            inside = call_of(self._reader, path[-2], path[-1].checkpoint).path + "/"
+            own = {
+                place for place in self._open if place[0] == task and place[1].startswith(inside)
+            }
+        self._open = {place: q for place, q in self._open.items() if place in own}
+        self._answered = [place for place in self._answered if place in own]
 
     def decide(self, resume: Any) -> Decision:
         is_map = isinstance(resume, dict) and resume
@@ -57,43 +81,39 @@ class Resumption:
         if len(self._open) > 1:
             raise self._ambiguous(list(self._open.values()))
         if self._open:
-            return self._answer(dict.fromkeys(self._open, resume), [])
+            return self._answer(dict.fromkeys(self._open, resume))
         if self._waited and (self._session.answered or self._log.open_questions()):
             last = self._reader.at("", self._session.answered)
             if last and any(self._is_same(a, resume) for a in last.log.answers.values()):
                 return self._repeat(last)
             raise self._refusal("the question was answered while this call waited", "stale", ())
-        if self._answered and not (self._is_tip and self._session.summary.status == "paused"):
-            if any(self._is_same(answered, resume) for answered in self._answered.values()):
-                return self._repeat(self._point)
-            places = list(self._answered)
-            if len(places) > 1 and not self._is_tip:
-                questions = self._log.questions()
-                raise self._ambiguous([questions[p] for p in places if p in questions])
-            return self._answer({places[-1]: resume}, places[-1:])
-        return Decision(unaddressed=not self._waited)
+        at_breakpoint = self._session.summary.status == "paused" and not self._log.open_questions()
+        if not self._answered or (self._is_tip and at_breakpoint):
+            return Decision(unaddressed=not self._waited)
+        places = self._answered[-1:] if self._is_tip else self._answered
+        latest = self._latest_branch()
+        if any(self._is_same(latest.log.answers.get(place), resume) for place in places):
+            return self._repeat(latest)
+        if len(places) > 1:
+            questions = self._log.questions()
+            raise self._ambiguous([questions[place] for place in places if place in questions])
+        if not self._may_replace(places[0]):
+            raise self._refusal("the question already has another answer", "already_answered", ())
+        return self._answer({places[0]: resume})
 
     def _by_id(self, resume: Mapping[str, Any]) -> Decision:
         answers: dict[Place, Any] = {}
-        changed: list[Place] = []
-        origin = self._point
+        latest = self._point
         for id, value in resume.items():
             origin, place = self._find(id)
             here = origin is self._point
-            answered = origin.log.answers.get(place)
-            if answered and self._is_same(answered, value):
+            latest = self._latest_branch() if here else origin
+            if self._is_same(latest.log.answers.get(place), value):
                 continue
-            if not answered and here and place in self._log.open_questions():
-                answers[place] = value
-            elif (
-                answered
-                and here
-                and not self._waited
-                and not (self._is_tip and self._log.is_done(place[0]))
+            answered = place in origin.log.answers
+            if not here or not (
+                self._may_replace(place) if answered else place in self._log.open_questions()
             ):
-                answers[place] = value
-                changed.append(place)
-            else:
                 fate = "already has another answer" if answered else "is no longer open"
                 raise self._refusal(
                     f"question {id} {fate}. To start a branch with this answer, pass the config "
@@ -101,7 +121,28 @@ class Resumption:
                     "already_answered" if answered else "stale",
                     [id],
                 )
-        return self._answer(answers, changed) if answers else self._repeat(origin)
+            answers[place] = value
+        return self._answer(answers) if answers else self._repeat(latest)
+
+    def _may_replace(self, place: Place) -> bool:
+        """Only a caller who names the old pause, or corrects the answer that a task failed on."""
+        own = [answered for answered in self._log.answers if answered[0] == place[0]]
+        failed = self._session.summary.status == "failed" and place[0] in self._log.failed
+        return not self._waited and (self._is_named or (failed and place == own[-1]))
+
+    def _latest_branch(self) -> Point:
+        """The checkpoint, or the fork of it that has taken the thread's latest answer."""
+        tick, latest = self._session.answered, None
+        while tick > self._point.checkpoint.tick and (point := self._reader.at("", tick)):
+            latest = latest or point
+            checkpoint = point.checkpoint
+            # An update with its parent's nonce is a Command's, within the same step.
+            if checkpoint.source != "fork" and (
+                checkpoint.source != "update" or checkpoint.parent_nonce
+            ):
+                break
+            tick = checkpoint.parent
+        return latest if latest and tick == self._point.checkpoint.tick else self._point
 
     def _find(self, id: str) -> tuple[Point, Place]:
         point: Point | None = self._point
@@ -113,25 +154,25 @@ class Resumption:
                     return point, place
         raise self._refusal(f"it has never asked question {id}", "unknown_id", [id])
 
-    def _answer(self, answers: Mapping[Place, Any], changed: Sequence[Place]) -> Decision:
-        if changed:
-            replaced = [self._log.answers[place] for place in changed]
-            ticks = [tick for tick, event in self._log.entries if any(event is a for a in replaced)]
+    def _answer(self, answers: Mapping[Place, Any]) -> Decision:
+        replaced = [self._log.answers[place] for place in answers if place in self._log.answers]
+        if ticks := [tick for tick, e in self._log.entries if any(e is old for old in replaced)]:
             return Decision(answers, min(ticks))
-        return Decision(answers, None if self._is_tip else self._log.last_tick + 1)
+        at_head = self._point.checkpoint.tick == self._session.tip
+        return Decision(answers, None if at_head else self._log.last_tick + 1)
 
     def _repeat(self, origin: Point) -> Decision:
         """The same answer again goes on only with a step that it began and that broke off."""
         status = self._session.summary.status
         broke_off = status == "running" or not (self._waited or self._log.open_questions())
-        return Decision(
-            proceed=origin.checkpoint.tick == self._session.tip and self._is_tip and broke_off
-        )
+        at_head = origin.checkpoint.tick == self._session.tip
+        return Decision(proceed=at_head and self._is_tip and broke_off)
 
-    def _is_same(self, answered: Answered, value: Any) -> bool:
-        assert answered.value is not None
+    def _is_same(self, answered: Answered | None, value: Any) -> bool:
+        if answered is None or answered.value is None:
+            return False
         self._reader.values.fetch([answered.value])
-        return pack(self._reader.values.image(answered.value)) == pack(freeze(value, "the answer"))
+        return equal(self._reader.values.image(answered.value), freeze(value, "the answer"))
 
     def _ambiguous(self, questions: Sequence[Question]) -> RuntimeError:
         return RuntimeError(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from importlib import import_module
 from itertools import count
@@ -22,6 +22,7 @@ from forkpoint.types import Interrupt
 
 if TYPE_CHECKING:
     import asyncio
+    from concurrent.futures import Future
 
     from forkpoint.engine.calls import Calls
     from forkpoint.engine.frame import Frame
@@ -46,7 +47,9 @@ class Scope:
     links: Mapping[str, int] | None = None
     loop: asyncio.AbstractEventLoop | None = None
     last_heartbeat = last_activity = 0.0
-    ended = False
+    ended = is_routing = False
+    subgraphs: Sequence[tuple[Frame, Future[GraphInterrupt | None]]] = ()
+    """The subgraphs that it has invoked, each with its pause, once it has ended."""
 
     def __init__(self, frame: Frame, index: int, node: Node) -> None:
         self.frame = frame
@@ -100,7 +103,8 @@ class Scope:
     def number(self, what: str) -> int:
         """Count questions, subgraph calls or @task calls, from 0."""
         counters: dict[str, count[int]] = vars(self).setdefault("_counters", {})
-        return next(counters.setdefault(what, count()))
+        # Routers count apart from their node, which is not always run again before them.
+        return next(counters.setdefault(f"{what} {self.is_routing}", count(self.is_routing << 20)))
 
     @cached_property
     def config(self) -> dict[str, Any]:
@@ -187,7 +191,7 @@ class Scope:
         path = f"{self.path}?{self.number('question')}"
         place = root.index, path
         if answer := questions.answer_for(place, value):
-            return validated(answer.value, response_schema, place)
+            return validated(answer.read(), response_schema, place)
         if known := questions.asked.get(place):
             id = known.id
         else:

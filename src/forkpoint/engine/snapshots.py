@@ -13,7 +13,7 @@ from forkpoint.engine import chunks
 from forkpoint.engine.blueprint import Blueprint
 from forkpoint.engine.channels import Values, Write, WriteFailure, apply_writes, select
 from forkpoint.engine.journal import read_questions, read_writes
-from forkpoint.engine.subgraphs import stores_subgraph, without_task_ids
+from forkpoint.engine.subgraphs import stores_subgraph, subgraphs_of, without_task_ids
 from forkpoint.storage.events import WHOLE_STEP, Failed
 from forkpoint.storage.reading import Point, ThreadReader
 from forkpoint.storage.records import Checkpoint, Kind, Stored, task_id, task_kind, task_node
@@ -237,6 +237,10 @@ class _Fields:
         if not self._subgraphs:
             return config
         points = [point for call in calls if (point := viewer.reader.position(call))]
+        if not calls and node and any(graph.checkpointer is True for graph in subgraphs_of(node)):
+            memory = config["configurable"]["checkpoint_ns"] = without_task_ids(namespace)
+            if tick := (self._checkpoint.links or {}).get(memory):
+                points = [viewer.reader.linked(memory, tick)]
         # Of several calls in one node, the one to show is the one that is under way.
         point = next(
             (point for point in points if point.checkpoint.tasks), points[0] if points else None

@@ -35,7 +35,7 @@ def run_tasks(frame: Frame) -> Program[list[Outcome]]:
         else:
             pending.append(outcome)
     if frame.streams.modes:
-        _announce(frame, pending)
+        _announce(frame)
         if frame.tasks[0].node != START:
             yield from flush(frame)
     inline = not frame.streams.live and frame.options.step_timeout is None
@@ -59,14 +59,14 @@ def runs_user_code(frame: Frame) -> bool:
     return len(frame.tasks) > 1 or not _is_bare_input(frame)
 
 
-def _announce(frame: Frame, pending: Sequence[Outcome]) -> None:
-    for outcome in pending if chunks.wants_tasks(frame) else ():
-        task = frame.tasks[outcome.index]
-        if task.node != START:
+def _announce(frame: Frame) -> None:
+    for index in frame.start_order() if chunks.wants_tasks(frame) else ():
+        task = frame.tasks[index]
+        if task.node != START and task.kind != Kind.HELD:
             node, given = frame.blueprint.nodes[task.node], None
             with suppress(Exception):  # An invalid state is the task's failure, a moment later.
                 given = task_input(frame, task, node.view)
-            chunks.task_started(Scope(frame, outcome.index, node), given)
+            chunks.task_started(Scope(frame, index, node), given)
 
 
 def _run_together(frame: Frame, pending: Sequence[Outcome]) -> Program[list[Outcome]]:
@@ -170,9 +170,10 @@ def advance(frame: Frame, unreported: list[Outcome]) -> bool:
         frame.streams.release_held()
         for outcome in unreported:
             chunks.outcome(frame, outcome)
-    ran = [frame.tasks[0].node] if alone else sorted({task.node for task in frame.tasks})
-    if ran != [START]:
-        frame.last = ran
+    if alone:
+        frame.last = [outcomes[0].handler or frame.tasks[0].node]
+    else:
+        frame.last = sorted({o.handler or frame.tasks[o.index].node for o in outcomes})
     frame.values, frame.tasks, frame.links = values, tasks, links
     frame.joins, frame.deferred = plan.joins, plan.deferred
     frame.step += 1

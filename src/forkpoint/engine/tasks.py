@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 from forkpoint.engine import chunks
 from forkpoint.engine.blueprint import Node, Task, View
-from forkpoint.engine.channels import Values, WriteFailure, apply_writes
+from forkpoint.engine.channels import Values, apply_writes, plain_errors
 from forkpoint.engine.edits import undo_attempt
-from forkpoint.engine.effects import Program, Sleep
+from forkpoint.engine.effects import Program, Settle, Sleep
 from forkpoint.engine.frame import Frame, Outcome
 from forkpoint.engine.invoking import Invoke
 from forkpoint.engine.planning import interpret, routes_from
@@ -92,6 +93,8 @@ def _attempts(frame: Frame, node: Node, outcome: Outcome) -> Program[None]:
                 raise
             if outcome.writes is None and frame.recorder:
                 undo_attempt(frame.recorder, outcome.index)
+        finally:
+            scope.ended = True
 
 
 def task_input(frame: Frame, task: Task, view: View) -> Any:
@@ -141,6 +144,7 @@ def perform(scope: Scope, invoke: Invoke, given: Any) -> Program[Any]:
         except BaseException as error:
             if scope.calls is not None:
                 yield from scope.calls.settle(error)
+            yield from _settle_subgraphs(scope, error)
             raise
         if scope.calls is not None:
             yield from scope.calls.settle(None)
@@ -154,16 +158,34 @@ def perform(scope: Scope, invoke: Invoke, given: Any) -> Program[Any]:
     return output
 
 
+def _settle_subgraphs(scope: Scope, error: BaseException) -> Program[None]:
+    """Subgraphs that a node ran side by side must not outlive its pause or its failure."""
+    is_pause = isinstance(error, GraphInterrupt)
+    for frame, _ in scope.subgraphs:
+        frame.stopping = frame.stopping or not is_pause
+    if not isinstance(error, Exception):
+        return
+    running = [ended for _, ended in scope.subgraphs if not ended.done()]
+    for ended in running:
+        yield Settle(ended)
+    pauses = [pause for _, ended in scope.subgraphs if (pause := ended.result())]
+    if is_pause and any(pause is not error for pause in pauses):
+        raise all_questions([*pauses, error])
+
+
+def all_questions(pauses: Iterable[BaseException]) -> GraphInterrupt:
+    asked = {question.id: question for pause in pauses for question in pause.args[0]}
+    return GraphInterrupt(tuple(asked.values()))
+
+
 def route(scope: Scope, outcome: Outcome, values: Values) -> Program[None]:
     """Ask the node's routers, which see its own writes but not those of its siblings."""
     frame, node = scope.frame, scope.node
     writes = outcome.writes or []
     outcome.stage = "apply"
-    try:
+    with plain_errors:
         values = outcome.applied = apply_writes(frame.blueprint.channels, values, writes)
-    except WriteFailure as failure:
-        raise failure.error from failure.error.__cause__
-    outcome.stage = "route"
+    outcome.stage, scope.is_routing = "route", True
     chosen: list[Task] = []
     for router in node.routers:
         state = frame.read(router.view, values)

@@ -29,6 +29,8 @@ class TrackedState:
         self._lock = threading.RLock()  # A parallel task that retries undoes its edits itself.
         self.images: Images = {}
         """The state at the current checkpoint."""
+        self.lost_edits: list[str] = []
+        """Keys that were put back while they held an edit that the watch limit had hidden."""
         self.manifest: Manifest = {}
         """The state at the last checkpoint that was stored."""
 
@@ -72,6 +74,8 @@ class TrackedState:
                 k: values[k] for k in self.images if k in values and self._mirrors[k].edited()
             }
             for key in edited:
+                if self._mirrors[key].audit(values[key]):
+                    self.lost_edits.append(key)
                 values[key] = self.restore(key, self.images[key])
             return edited
 

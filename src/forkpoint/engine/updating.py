@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -19,7 +18,6 @@ from forkpoint.engine.loading import in_flight_links, load_state, load_tasks
 from forkpoint.engine.planning import all_writes, in_write_order, interpret
 from forkpoint.engine.recorder import Recorder
 from forkpoint.engine.snapshots import FindGraph, stored_namespace
-from forkpoint.errors import ForkpointWarning
 from forkpoint.storage.events import Asked, Entered, Event, Log
 from forkpoint.storage.forks import ancestry, call_of, new_nonce, now
 from forkpoint.storage.reading import Point, ThreadReader
@@ -111,13 +109,13 @@ class _Update:
             writes, _ = interpret(frame.blueprint, "The update", values, is_input=True)
             source, frame.tasks = "input", [Task(START, Kind.INPUT, None, writes)]
         else:
-            acting = Acting(frame, as_node, task_id)
+            has_begun = self._is_tip and bool(self._log.asked or self._log.failed)
+            acting = Acting(frame, as_node, task_id, has_begun)
             frame.values = yield from acting.apply(values)
             self._log_as_result(acting)
             acting.plan()
             as_node = acting.node
             if self._is_tip:
-                self._warn_dropped(acting, waiting)
                 inherited = self._inherited(acting.carried)
         same_step = [task.node for task in frame.tasks] == waiting and as_node not in waiting
         if self._enclosing and not (self._is_tip and same_step):
@@ -130,25 +128,17 @@ class _Update:
 
     def _log_as_result(self, acting: Acting) -> None:
         """An update in place of a task that has no result shows as that task's result."""
-        if acting.replaced is None or acting.replaced in self._log.finished:
+        log, index = self._log, acting.replaced
+        if index is None or index in log.finished:
             return
+        if not self._is_tip and (index in log.asked or index in log.failed):
+            return  # The old branch keeps its question or its failure.
         journal, outcome = self._recorder.log, acting.outcome
         outcome.started = now()
         journal.freeze([outcome])
         if outcome.error:
             raise outcome.error
         journal.add([partial(journal.finished, outcome)])
-
-    def _warn_dropped(self, acting: Acting, waiting: list[str]) -> None:
-        log = self._log
-        begun = [waiting[i] for i in acting.dropped if i in log.asked or i in log.failed]
-        if begun and acting.replaced is not None:
-            warnings.warn(
-                f"The update as {acting.node!r} ended the step, so {', '.join(map(repr, begun))} "
-                "will not run. To go on with them, answer with Command(resume=...) instead.",
-                ForkpointWarning,
-                stacklevel=2,
-            )
 
     def _inherited(self, carried: Mapping[int, int]) -> list[Event]:
         """What the tasks that go on take with them: open questions, and subgraphs' memories."""

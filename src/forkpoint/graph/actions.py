@@ -73,7 +73,7 @@ def parameters_of(source: Any) -> list[inspect.Parameter]:
 
 
 def _extra_parameters(source: Any) -> list[inspect.Parameter]:
-    if type(source) is FunctionType and not hasattr(source, "__wrapped__"):
+    if type(source) is FunctionType and not vars(source):
         code = source.__code__
         if code.co_argcount + code.co_kwonlyargcount <= 1:
             return []  # The usual case, and signature() is slow.

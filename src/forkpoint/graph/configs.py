@@ -75,16 +75,22 @@ def resolve(
         config = merge(inherited, config)
     if scope is None:
         return config, None, None
-    run = scope.frame.run
-    if (thread_id := explicit.get("thread_id")) is not None:
-        elsewhere = own_saver not in (None, True, False, run.saver) and SCOPE_KEY not in explicit
-        if elsewhere or run.thread_id is None or thread_key(thread_id) != thread_key(run.thread_id):
-            # A thread of its own: nothing about the caller's position applies to it.
-            for key in (SCOPE_KEY, *_POSITION):
-                if key not in explicit or SCOPE_KEY in explicit:
-                    config["configurable"].pop(key, None)
-            return config, scope, None
-    return config, scope, scope
+    if not scope.ended and not _has_own_thread(explicit, scope, own_saver):
+        return config, scope, scope
+    # A separate run, such as one that a node left behind: its caller's position does not apply.
+    for key in (SCOPE_KEY, *_POSITION):
+        if key not in explicit or SCOPE_KEY in explicit:
+            config["configurable"].pop(key, None)
+    return config, None if scope.ended else scope, None
+
+
+def _has_own_thread(explicit: Config, scope: Scope, own_saver: object) -> bool:
+    run, thread_id = scope.frame.run, explicit.get("thread_id")
+    if thread_id is None:
+        return False
+    if own_saver not in (None, True, False, run.saver) and SCOPE_KEY not in explicit:
+        return True
+    return thread_id != run.thread_id and str(thread_id) != str(run.thread_id)
 
 
 def thread_id_of(config: Config) -> Any:

@@ -22,7 +22,8 @@ from forkpoint.engine.recording import Call
 # A model need not list these among its identifying parameters, but they change its answers.
 _SETTINGS = (
     "model", "model_name", "model_id", "deployment_name", "temperature", "top_p", "top_k", "seed",
-    "max_tokens", "max_output_tokens", "num_predict", "reasoning_effort", "thinking", "model_kwargs",
+    "max_tokens", "max_output_tokens", "num_predict", "reasoning_effort", "thinking",
+    "model_kwargs",
 )  # fmt: skip
 _TRANSPORT = {"stream", "streaming", "stream_options", "stream_usage", "run_manager", "config"}
 

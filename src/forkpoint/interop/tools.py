@@ -11,7 +11,7 @@ from langchain_core.tools import BaseTool
 from langchain_core.tools import tool as make_tool
 from pydantic import ValidationError
 
-from forkpoint.errors import GraphBubbleUp
+from forkpoint.errors import GraphBubbleUp, UnrecordedCallError
 from forkpoint.interop.tool_arguments import ToolArguments
 from forkpoint.interop.tool_errors import (
     ErrorSetting,
@@ -19,6 +19,7 @@ from forkpoint.interop.tool_errors import (
     policy_for,
     report_bad_arguments,
 )
+from forkpoint.interop.tool_recording import recording_of
 from forkpoint.interop.tool_results import checked, node_output
 
 
@@ -31,13 +32,19 @@ class _Job(NamedTuple):
 
     def run(self) -> Any:
         try:
-            return self.tool.invoke(self.call, self.config)
+            with recording_of(self.tool, self.call) as recording:
+                if not recording.is_reused:
+                    recording.result = self.tool.invoke(self.call, self.config)
+            return recording.result
         except Exception as error:
             return error
 
     async def arun(self) -> Any:
         try:
-            return await self.tool.ainvoke(self.call, self.config)
+            with recording_of(self.tool, self.call) as recording:
+                if not recording.is_reused:
+                    recording.result = await self.tool.ainvoke(self.call, self.config)
+            return recording.result
         except Exception as error:
             return error
 
@@ -130,7 +137,7 @@ class ToolNode(Runnable[Any, Any]):
                 if isinstance(outcome, Exception):
                     raise self._explained(outcome, job.call)
                 items += checked(outcome, job.call, key)
-            except GraphBubbleUp:
+            except (GraphBubbleUp, UnrecordedCallError):
                 raise
             except self._policy.handled as error:
                 items.append(_failure(job.call, self._policy.describe(error)))
