@@ -1,0 +1,39 @@
+import subprocess
+import sys
+
+OPTIONAL = {
+    "aiosqlite", "langchain_core", "langgraph", "langsmith", "numpy", "procrastinate", "psycopg",
+    "psycopg_pool", "pydantic", "pygraphviz", "rich", "typer",
+}  # fmt: skip
+
+# A fresh process also covers the paths that the engine takes only when LangChain is not loaded.
+PROGRAM = """
+import sys
+from typing import TypedDict
+
+from forkpoint.checkpoint.sqlite import SqliteSaver
+from forkpoint.graph import START, StateGraph
+from forkpoint.types import Command, interrupt
+
+class State(TypedDict):
+    item: int
+
+builder = StateGraph(State).add_edge(START, "a")
+builder.add_sequence([("a", lambda s: {"item": 1}), ("b", lambda s: {"item": interrupt("n")})])
+config = {"configurable": {"thread_id": 1}}
+with SqliteSaver.from_conn_string(sys.argv[1]) as saver:
+    app = builder.compile(checkpointer=saver)
+    assert [list(chunk) for chunk in app.stream({}, config)] == [["a"], ["__interrupt__"]]
+    assert app.invoke(Command(resume=2), config) == {"item": 2}
+    assert [s.values.get("item") for s in app.get_state_history(config)] == [2, 1, None, None]
+print(*{name.partition(".")[0] for name in sys.modules})
+"""
+
+
+def test_a_plain_run_loads_no_optional_package(tmp_path):
+    command = [sys.executable, "-c", PROGRAM, tmp_path / "threads.db"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    loaded = set(done.stdout.split())
+    assert "forkpoint" in loaded
+    assert loaded & OPTIONAL == set()
