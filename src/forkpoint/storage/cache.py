@@ -26,17 +26,20 @@ class StateCache:
     def put(self, thread_id: str, checkpoint: Checkpoint, state: StateImages) -> None:
         costs = (v[2] if isinstance(v, list) else len(v) for v in state.manifest.values())
         size = _ENTRY_BYTES + sum(costs)
-        self.forget(thread_id)
         with self._lock:
+            self._remove(thread_id)
             self._entries[thread_id] = (_identity(checkpoint), state, size)
             self._bytes += size
             while self._entries and self._bytes > _MOST_BYTES:
-                self._bytes -= self._entries.pop(next(iter(self._entries)))[2]
+                self._remove(next(iter(self._entries)))
 
     def forget(self, thread_id: str) -> None:
         with self._lock:
-            if entry := self._entries.pop(thread_id, None):
-                self._bytes -= entry[2]
+            self._remove(thread_id)
+
+    def _remove(self, thread_id: str) -> None:
+        if entry := self._entries.pop(thread_id, None):
+            self._bytes -= entry[2]
 
 
 def _identity(checkpoint: Checkpoint) -> tuple[int, int, int]:

@@ -31,6 +31,13 @@ def current_caller() -> Any:
     return (asyncio and loop and asyncio.current_task(loop)) or threading.current_thread()
 
 
+def has_ended(holder: str) -> bool:
+    """Whether the lease that a store shows is certain to have no run behind it."""
+    if owners.is_from_this_process(holder):
+        return holder not in _live
+    return owners.owner_has_died(holder)
+
+
 class Lease:
     def __init__(self, keeper: LeaseKeeper, thread_id: str, caller: Any) -> None:
         self.id = owners.new_lease_id()
@@ -76,11 +83,9 @@ class Lease:
         return min(left, self._delay)
 
     def _may_replace(self, holder: str) -> bool:
-        if not owners.is_from_this_process(holder):
-            return owners.owner_has_died(holder)
-        other = _live.get(holder)
+        other = _live.get(holder) if owners.is_from_this_process(holder) else None
         if other is None:
-            return True
+            return has_ended(holder)
         suspended = other.suspended
         if suspended and (suspended[0] is self._caller or other.is_abandoned()):
             other.lost = True

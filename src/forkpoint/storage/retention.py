@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
-from forkpoint.storage import owners
 from forkpoint.storage.contract import Record, Span, Store, ThreadQuery, ThreadRow
+from forkpoint.storage.events import Entered
+from forkpoint.storage.leases import has_ended
 from forkpoint.storage.reading import Point, ThreadReader
-from forkpoint.storage.records import FIRST_TICK, SHAPES_LANE, checkpoint_lane
+from forkpoint.storage.records import FIRST_TICK, SHAPES_LANE, Checkpoint, checkpoint_lane, tick_of
 
 ThreadStatus = Literal["running", "stalled", "paused", "failed", "done"]
 
@@ -39,7 +40,7 @@ class PruneReport(NamedTuple):
 
 def describe(row: ThreadRow) -> ThreadInfo:
     status: ThreadStatus = row.summary.status
-    if status == "running" and (row.lease is None or owners.owner_has_died(row.lease)):
+    if status == "running" and (row.lease is None or has_ended(row.lease)):
         status = "stalled"
     updated_at = datetime.fromtimestamp(row.updated_at, UTC)
     return ThreadInfo(row.thread_id, status, row.summary.node, row.summary.error, updated_at)
@@ -51,10 +52,18 @@ def matching_threads(
     query = ThreadQuery("running" if status == "stalled" else status, prefix, older_than)
     while True:
         rows = store.threads(query)
-        yield from (info for info in map(describe, rows) if status in (None, info.status))
+        found = [describe(_confirmed(store, row)) for row in rows]
+        yield from (info for info in found if status in (None, info.status))
         if len(rows) < query.limit:
             return
         query = query._replace(after=(rows[-1].updated_at, rows[-1].thread_id))
+
+
+def _confirmed(store: Store, row: ThreadRow) -> ThreadRow:
+    """A run that ended normally just after its row was read must not pass for a stalled one."""
+    if row.summary.status == "running" and row.lease and has_ended(row.lease):
+        return store.thread(row.thread_id) or row
+    return row
 
 
 def all_records(store: Store, thread_id: str) -> Iterator[Record]:
@@ -76,6 +85,8 @@ class Pruning:
     def __init__(self, reader: ThreadReader) -> None:
         self._reader = reader
         self._kept: set[tuple[int, int]] = set()
+        self._owners: dict[str, dict[int, list[Checkpoint]]] = {}
+        """For each namespace, the checkpoints of the calls that are not marked yet."""
 
     def keep(self, newest: int, older_than: float | None) -> None:
         reader = self._reader
@@ -98,18 +109,37 @@ class Pruning:
         while points:
             points = [point for point in points if self._is_new(point)]
             reader.fetch(points)
-            needed: list[Point | None] = []
+            called: list[Point] = []
+            addresses: set[tuple[str, int | None]] = set()
             for checkpoint, log in points:
                 for call in log.calls():
-                    for page in reader.pages(call.namespace, call.owner):
-                        own = [c for c in page if c.nesting and c.nesting.owner == call.owner]
-                        needed += reader.with_logs(own)
-                    needed.append(reader.at(call.namespace, call.start) if call.start else None)
+                    called += self._written_by(call)
                 for links in (checkpoint.links, *(done.links for done in log.finished.values())):
-                    for namespace, tick in (links or {}).items():
-                        if (checkpoint_lane(namespace), tick) not in self._kept:
-                            needed.append(reader.at(namespace, tick))
-            points = [point for point in needed if point]
+                    addresses.update((links or {}).items())
+            # A call that outlived an update still hangs from the checkpoint before that update.
+            # A link gets no such care: a memory's callers would lead back through every turn.
+            for checkpoint, _ in called:
+                parents = checkpoint.nesting.parents if checkpoint.nesting else {}
+                addresses.update((namespace, tick_of(id)) for namespace, id in parents.items())
+            linked = [
+                reader.at(namespace, tick)
+                for namespace, tick in addresses
+                if tick and (checkpoint_lane(namespace), tick) not in self._kept
+            ]
+            points = [*called, *filter(None, linked)]
+
+    def _written_by(self, call: Entered) -> list[Point]:
+        reader = self._reader
+        if call.namespace not in self._owners:
+            # Read once, because every call of a subgraph with a memory has the same namespace.
+            by_owner = self._owners[call.namespace] = {}
+            for page in reader.pages(call.namespace, size=64):
+                for checkpoint in page:
+                    assert checkpoint.nesting is not None
+                    by_owner.setdefault(checkpoint.nesting.owner, []).append(checkpoint)
+        points = reader.with_logs(self._owners[call.namespace].pop(call.owner, []))
+        start = reader.at(call.namespace, call.start) if call.start else None
+        return [*points, start] if start else points
 
     def _is_new(self, point: Point) -> bool:
         address = (checkpoint_lane(point.checkpoint.namespace), point.checkpoint.tick)

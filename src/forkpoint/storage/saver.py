@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import os
 import sys
+import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from datetime import timedelta
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypedDict, TypeVar, get_args
 
 from forkpoint.storage.cache import StateCache
 from forkpoint.storage.contract import Store
-from forkpoint.storage.faults import ForkpointError, UnknownThreadError
+from forkpoint.storage.faults import (
+    DamagedRecordError,
+    ForkpointError,
+    ThreadBusyError,
+    UnknownThreadError,
+)
 from forkpoint.storage.leases import Lease, LeaseKeeper, current_caller
 from forkpoint.storage.reading import ThreadReader
 from forkpoint.storage.retention import (
@@ -39,7 +45,15 @@ T = TypeVar("T")
 
 LONGEST_THREAD_ID = 255
 
-_awaiting_task: ContextVar[Any] = ContextVar("forkpoint_awaiting_task", default=None)
+
+class _Awaiter(NamedTuple):
+    """The asyncio task for which a worker thread is doing an operation."""
+
+    task: Any
+    cancelled: threading.Event
+
+
+_awaiter: ContextVar[_Awaiter | None] = ContextVar("forkpoint_awaiter", default=None)
 
 
 class SaverSettings(TypedDict, total=False):
@@ -139,6 +153,8 @@ class BaseCheckpointSaver:
         if status is not None and status not in get_args(ThreadStatus):
             choices = ", ".join(get_args(ThreadStatus))
             raise ValueError(f"There is no status {status!r}. Use one of: {choices}.")
+        if limit is not None and limit < 0:
+            raise ValueError("limit is at least 0, or None for every thread.")
         found = matching_threads(self.store, status, storable_text(prefix), _seconds(older_than))
         return islice(found, limit)
 
@@ -147,8 +163,10 @@ class BaseCheckpointSaver:
         key = thread_key(thread_id)
         # No session: a thread whose root is damaged must still be deletable.
         with self._leased(key) as lease:
-            lease.lost = not self.store.delete(key, lease.id)
-            lease.check()
+            # Not from `lost` alone: a heartbeat just after the deletion sets that too.
+            if not self.store.delete(key, lease.id):
+                lease.lost = True
+                lease.check()
         self._cache.forget(key)
         self.store.reclaim()
 
@@ -185,23 +203,31 @@ class BaseCheckpointSaver:
 
         The newest `keep` checkpoints stay, and so do those younger than `older_than`. The head,
         named branches and whatever they need always stay. `strategy="delete"` removes the
-        threads altogether.
+        threads altogether. A busy or damaged thread raises only after the others are done.
         """
         if strategy not in ("keep_latest", "delete"):
             raise ValueError(f"There is no strategy {strategy!r}. Use 'keep_latest' or 'delete'.")
         if keep is not None and keep < 1:
             raise ValueError("keep must be at least 1: a thread's head is always kept.")
-        if strategy == "delete" and (thread_ids is None or keep or older_than):
+        if strategy == "delete" and (thread_ids is None or keep or older_than is not None):
             raise ValueError("strategy='delete' takes thread ids, and neither keep nor older_than.")
         if thread_ids is None:
             thread_ids = [info.thread_id for info in self.list_threads()]
-        keys = map(thread_key, [thread_ids] if isinstance(thread_ids, str) else thread_ids)
-        reports = [PruneReport()]
-        for key in dict.fromkeys(keys):
-            reports.append(self._prune(key, strategy, keep or 0, _seconds(older_than), dry_run))
+        if isinstance(thread_ids, str | bytes) or not isinstance(thread_ids, Iterable):
+            thread_ids = [thread_ids]
+        age, reports = _seconds(older_than), [PruneReport()]
+        skipped: dict[str, ForkpointError] = {}
+        for key in dict.fromkeys(map(thread_key, thread_ids)):
+            try:
+                reports.append(self._prune(key, strategy, keep or 0, age, dry_run))
+            except (ThreadBusyError, DamagedRecordError) as error:
+                skipped[key] = error
         total = PruneReport(*map(sum, zip(*reports, strict=True)))
         if total.threads and not dry_run:
             self.store.reclaim()
+        for failure in skipped.values():
+            failure.add_note(f"Threads skipped: {list(skipped)}. For the others: {total}.")
+            raise failure
         return total
 
     def _prune(
@@ -249,9 +275,14 @@ class BaseCheckpointSaver:
 
     @contextmanager
     def _leased(self, key: str) -> Iterator[Lease]:
-        lease = Lease(self._leases, key, _awaiting_task.get() or current_caller())
+        awaiter = _awaiter.get()
+        lease = Lease(self._leases, key, awaiter.task if awaiter else current_caller())
         try:
-            while (delay := lease.attempt()) is not None:
+            while True:
+                if awaiter and awaiter.cancelled.is_set():
+                    raise InterruptedError("The caller was cancelled.")
+                if (delay := lease.attempt()) is None:
+                    break
                 time.sleep(delay)
             yield lease
         finally:
@@ -281,10 +312,19 @@ def _seconds(age: timedelta | None) -> float | None:
 
 
 async def _in_thread(function: Callable[[], T]) -> T:
+    """If cancelled, this takes no further lease, and returns once it has stopped writing."""
     import asyncio
+    from concurrent.futures import ThreadPoolExecutor
 
-    token = _awaiting_task.set(asyncio.current_task())
+    context, awaiter = copy_context(), _Awaiter(asyncio.current_task(), threading.Event())
+    context.run(_awaiter.set, awaiter)
+    # Its own thread: waiters in the loop's pool would starve the nodes that they wait for.
+    pool = ThreadPoolExecutor(1, "forkpoint-retention")
+    future = asyncio.wrap_future(pool.submit(context.run, function))
+    pool.shutdown(wait=False)
     try:
-        return await asyncio.to_thread(function)
-    finally:
-        _awaiting_task.reset(token)
+        return await asyncio.shield(future)
+    except asyncio.CancelledError:
+        awaiter.cancelled.set()
+        await asyncio.gather(future, return_exceptions=True)
+        raise
