@@ -231,3 +231,11 @@ def test_nodes_can_read_how_many_steps_are_left(rig):
     thread = rig.thread(rig.build("START>a>b", State, a=count, b=count))
     result = thread.invoke({}, {**thread.config, "recursion_limit": 3})
     assert result == {"trail": [(2, False), (1, True)]}
+
+
+def test_a_thread_that_hit_the_recursion_limit_can_pause_next(rig):
+    thread = rig.thread(rig.build("START>a>b", b=ask("pay")))
+    with pytest.raises(GraphRecursionError):
+        thread.invoke({}, {**thread.config, "recursion_limit": 1})
+    thread.resume()
+    assert (thread.status, thread.questions) == ("paused", ["pay"])

@@ -297,3 +297,31 @@ def test_a_command_as_input_updates_a_paused_step_and_keeps_its_finished_work(ri
     result = thread.invoke(Command(resume="yes", update={"item": 7}))
     assert result == {"trail": ["b", "pay=yes"], "item": 7}
     assert rig.ran.count("b") == 1
+
+
+def test_two_waiting_nodes_can_be_stood_in_for_one_after_the_other(rig):
+    thread = rig.thread(rig.build("START>b>d START>c>d", b=ask("size"), c=ask("pay")))
+    thread.start()
+    thread.update({"trail": ["size by hand"]}, "b")
+    thread.update({"trail": ["pay by hand"]}, "c")
+    assert thread.resume()["trail"] == ["size by hand", "pay by hand", "d"]
+
+
+def test_sends_can_be_stood_in_for_one_after_the_other(rig):
+    builder = rig.build("gate>total", gate=lambda number: {"trail": [interrupt(number)]})
+    builder.add_conditional_edges(START, lambda state: [Send("gate", n) for n in (1, 2, 3)])
+    thread = rig.thread(builder)
+    thread.start()
+    ids = thread.ids
+    thread.update({"trail": ["second"]}, "gate", task_id=thread.state().tasks[1].id)
+    thread.update(NOTE)
+    assert thread.state().next == ("gate", "gate")
+    result = thread.answer({ids[1]: "first", ids[3]: "third"})
+    assert result["trail"] == ["second", "note", "first", "third", "total"]
+
+
+def test_an_update_after_a_parallel_step_keeps_a_begun_task_that_the_other_node_led_to(rig):
+    thread = rig.thread(rig.build("START>a>x START>b>y", y=ask("pay")))
+    thread.start()
+    thread.update(NOTE, "a")
+    assert thread.answer("yes")["trail"] == ["a", "b", "x", "note", "pay=yes"]

@@ -168,3 +168,26 @@ def test_bad_arguments_become_a_message_and_a_tools_own_failure_is_resumable(rig
         thread.invoke(HELLO)
     assert thread.state().next == ("tools",)
     assert [message.status for message in tool_results(thread.resume())] == ["error", "success"]
+
+
+def test_tool_calls_that_run_subgraphs_each_resume_their_own(rig):
+    inner = rig.build(
+        "START>gate", gate=rig.blocking(lambda s: ask(s["item"])(s), "gate")
+    ).compile()
+    second_has_begun = threading.Event()
+
+    def delegate(topic: str):
+        """Delegate."""
+        if topic == "x":
+            second_has_begun.wait(PATIENCE)
+        try:
+            return inner.invoke({"item": topic})["trail"][0]
+        finally:
+            second_has_begun.set()
+
+    thread = agent(rig, delegate, {"topic": "x"}, {"topic": "y"})
+    result = thread.invoke(HELLO)
+    for _ in range(2):
+        if questions := result.get("__interrupt__"):
+            result = thread.answer({q.id: q.value * 2 for q in questions})
+    assert [message.text for message in tool_results(result)] == ["x=xx", "y=yy"]
