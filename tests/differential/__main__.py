@@ -17,7 +17,11 @@ from differential.shrinking import shrink
 def tally(seeds):
     outcomes, excused, compared = defaultdict(list), Counter(), 0
     for seed in seeds:
-        verdict = judge(generate(seed))
+        try:
+            verdict = judge(generate(seed))
+        except Exception as error:
+            outcomes[f"THE TEST ITSELF FAILED: {error!r}"].append(seed)
+            continue
         outcomes[verdict.outcome].append(seed)
         excused += verdict.excused
         compared += verdict.compared

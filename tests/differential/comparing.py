@@ -49,14 +49,14 @@ def _quietly():
 
 
 def compare(case, patience):
-    verdict, before = Verdict(), View()
+    verdict, before, shared = Verdict(), View(), []
     with (
         _quietly(),
         closing(Side(REFERENCE, case, patience)) as reference,
         closing(Side(OURS, case, patience)) as ours,
     ):
         for number, action in enumerate(case["actions"]):
-            step = _concrete(case, action, f"{action['do']}{number}", before)
+            step = _concrete(case, action, f"{action['do']}{number}", before, shared)
             situation = Situation(case, step, before, verdict.story)
             if rule := next((rule for rule in intended.AVOIDED if rule(situation)), None):
                 verdict.excused[rule.__name__] += 1
@@ -68,6 +68,7 @@ def compare(case, patience):
             if verdict.found or verdict.ended_by:
                 break
             before = situation.after
+            shared = sorted(name for name in before.histories if name and name in mine.histories)
     return verdict
 
 
@@ -139,9 +140,8 @@ def _ends_step(chunk):
     return chunk["mode"] == "checkpoints"
 
 
-def _concrete(case, action, tag, view):
+def _concrete(case, action, tag, view, inner):
     step = Step(action, action["do"], tag)
-    inner = sorted(name for name, history in view.histories.items() if name and history)
     if "inside" in action and inner:
         step.namespace = inner[-1 - action["inside"] % len(inner)]
     history = view.histories.get(step.namespace, [])

@@ -42,6 +42,9 @@ class Side:
         self._graph = self._program.graph
         self._runner = asyncio.Runner() if self._program.is_async else None
         self._configs, self._questions = {}, {}
+        # By default LangGraph saves in the background, and can store a join's later count. But it
+        # crashes if it is told to save at once and a subgraph has no checkpointer.
+        self._durability = None if "'checkpointer': False" in str(case) else "sync"
 
     def close(self):
         if self._runner:
@@ -83,6 +86,7 @@ class Side:
             result = self._call("update_state", config, values, as_node=step.node)
         else:
             options = {"version": "v2" if action.get("v2") else "v1"}
+            options["durability"] = self._durability
             if modes := action.get("stream"):
                 options["stream_mode"] = modes if len(modes) > 1 else modes[0]
                 options["subgraphs"] = action.get("subgraphs", False)

@@ -7,6 +7,7 @@ A rule gives up as little as it can:
 """
 
 AVOIDED, ADJUSTED, FINAL = [], [], {}
+_LIMIT = "GraphRecursionError"
 _OUTCOME = ("result", "work", "values", "next")
 
 
@@ -31,8 +32,9 @@ def final(*still_compared):
 def _dicts(value):
     if isinstance(value, dict):
         yield value
-    if isinstance(value, dict | list | tuple):
-        for item in list(value.values() if isinstance(value, dict) else value):
+        value = [value[key] for key in sorted(value)]
+    if isinstance(value, list | tuple):
+        for item in value:
             yield from _dicts(item)
 
 
@@ -44,14 +46,15 @@ def _tasks(view):
 @adjusted
 def recursion_limit_is_recorded(situation, reference, ours):
     """Every failure is recorded. LangGraph stores nothing when it hits the limit."""
-    if not situation.ever_raised("GraphRecursionError"):
-        return False
-    # A subgraph's limit is stored by both as its parent's failure, each in its own words.
     pairs = zip(_tasks(reference), _tasks(ours), strict=False)
-    found = [pair for pair in pairs if str(pair[1]["error"]).startswith("GraphRecursionError")]
-    for theirs, mine in found:
-        if theirs["error"] is None or theirs["error"].startswith("GraphRecursionError"):
-            mine["error"] = theirs["error"]
+    found = [mine for theirs, mine in pairs if mine["error"] == _LIMIT and not theirs["error"]]
+    for task in found:
+        task["error"] = None
+    # In a stream, a task has either an error or its interrupts.
+    for theirs, mine in zip(_dicts(reference["stream"]), _dicts(ours["stream"]), strict=False):
+        if mine.get("error") == _LIMIT and "error" not in theirs:
+            del mine["error"]
+            mine["interrupts"] = ()
     return bool(found)
 
 
@@ -119,6 +122,31 @@ def state_of_the_call_under_way(situation, reference, ours):
 
 
 @adjusted
+def failed_node_streams_no_update(situation, reference, ours):
+    """If a node takes an answer and then fails, LangGraph streams an empty update for it."""
+    failing = [n for n, node in situation.nodes.items() if node.get("asks") and node.get("fails")]
+    chunks = reference["stream"] or []
+    empty = [c for c in chunks if any(c["data"] == {name: None} for name in failing)]
+    surplus = [c for i, c in enumerate(empty) if empty[: i + 1].count(c) > ours["stream"].count(c)]
+    for chunk in surplus:
+        chunks.remove(chunk)
+    return bool(surplus)
+
+
+@adjusted
+def pending_subgraph_shows_its_branch_memory(situation, reference, ours):
+    """After a replay, LangGraph's get_state shows what the abandoned branch remembered."""
+    found = False
+    if any(step.at is not None for step, _, _ in situation.story):
+        for theirs, mine in zip(_dicts(reference["nested"]), _dicts(ours["nested"]), strict=False):
+            child = "path" in theirs and situation.nodes.get(theirs["name"], {}).get("child")
+            if child and child.get("checkpointer") and theirs["state"] != mine.get("state"):
+                if not theirs["state"]["next"]:
+                    theirs["state"], mine["state"], found = None, None, True
+    return found
+
+
+@adjusted
 def private_keys_in_a_config(situation, reference, ours):
     """LangGraph leaves its saver in the config of a subgraph that has not started."""
     configs = [part for part in _dicts(reference["nested"]) if "__pregel_checkpointer" in part]
@@ -169,6 +197,85 @@ def unfinished_step_shows_an_input_goto(situation):
     """LangGraph's get_state misses the task that an input Command's goto added."""
     head = situation.after.state
     return situation.step.do == "command" and situation.step.node and situation.stayed(head)
+
+
+@final()
+def command_as_first_input_is_applied_once(situation):
+    """LangGraph applies its update twice."""
+    return situation.step.do == "command" and not situation.target
+
+
+@final()
+def extra_checkpoint_shifts_the_recursion_limit(situation):
+    """Where forkpoint writes a checkpoint and LangGraph does not, the limit falls a step apart."""
+    extra = situation.step.do == "command" or (
+        situation.step.do == "resume" and situation.in_the_past
+    )
+    return extra and situation.raised("GraphRecursionError")
+
+
+@final()
+def answer_by_id_is_used_once(situation):
+    """In a subgraph, LangGraph gives it to the node's next question as well."""
+    return situation.step.answered and situation.answers_first_of_two_in_a_subgraph
+
+
+@final("result", "work")
+def answered_question_is_not_listed(situation):
+    """LangGraph still lists it if the task then stops at a breakpoint in a subgraph."""
+    return situation.step.do == "resume" and situation.lists_an_answered_question
+
+
+@final("result", "work")
+def handled_task_counts_as_finished(situation):
+    """In a step that then pauses or fails, LangGraph's get_state leaves the handler's work out."""
+    return situation.handled_in_an_unfinished_step
+
+
+@final()
+def answers_outlive_an_update(situation):
+    """An answer is not lost. After an update, LangGraph asks the node's first question again."""
+    return situation.step.do in ("continue", "resume") and situation.updated_between_questions
+
+
+@avoided
+def update_as_one_task_keeps_its_siblings(situation):
+    """In a step that has begun, LangGraph drops the other unfinished tasks."""
+    tasks = situation.target["tasks"] if situation.updates_head else ()
+    begun = any(task["interrupts"] or task["error"] for task in tasks)
+    return begun and len(tasks) > 1 and situation.step.node in situation.target["next"]
+
+
+@final()
+def breakpoint_comes_before_the_recursion_limit(situation):
+    """A run that reaches both at one step pauses. LangGraph raises."""
+    return situation.raised("GraphRecursionError") and situation.ends_at_a_breakpoint
+
+
+@final()
+def replay_asks_again_in_a_fork(situation):
+    """An update or fork that took an answer has run. LangGraph goes on in place with the answer."""
+    return situation.replays_an_answered_edit
+
+
+@final()
+def continuing_is_not_an_answer(situation):
+    """Between a node's two questions, LangGraph takes None as the first answer once more."""
+    return situation.step.do == "continue" and situation.waits_for_a_second_answer
+
+
+@final()
+def memory_subgraph_takes_its_input_on_resume(situation):
+    """If its node starts again before calling it, LangGraph returns an earlier call's state."""
+    return situation.restarts_a_caller_of_a_memory
+
+
+@avoided
+def input_goto_runs_a_deferred_node(situation):
+    """LangGraph never runs it."""
+    return situation.step.do == "command" and situation.nodes.get(situation.step.node, {}).get(
+        "defer"
+    )
 
 
 @avoided

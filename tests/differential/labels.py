@@ -5,6 +5,8 @@ import re
 from collections import Counter
 
 _ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\b[0-9a-f]{32}\b")
+# A stored failure that the engine raised itself. Only its type has to match.
+_OWN_WORDS = re.compile(r"(GraphRecursionError|InvalidUpdateError)\(")
 _CLOCKS = ("created_at", "timestamp")
 
 
@@ -45,7 +47,7 @@ class Labels:
 
     def plain(self, value):
         if isinstance(value, str):
-            return self.text(value)
+            return own[1] if (own := _OWN_WORDS.match(value)) else self.text(value)
         if value is None or isinstance(value, int | float):
             return value
         if isinstance(value, dict):

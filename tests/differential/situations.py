@@ -58,23 +58,20 @@ class Situation:
         """The checkpoint whose tasks led to the target."""
         snapshot = self.target
         while snapshot and snapshot["metadata"]["source"] != "loop":
-            snapshot = self._parent(snapshot)
-        return snapshot and self._parent(snapshot)
+            snapshot = self._parent(snapshot, self.step.namespace)
+        return snapshot and self._parent(snapshot, self.step.namespace)
 
-    def _parent(self, snapshot):
+    def _parent(self, snapshot, namespace):
         link = snapshot["parent_config"]
         return link and next(
             other
-            for other in self.before.histories[self.step.namespace]
+            for other in self.before.histories[namespace]
             if other["config"]["configurable"]["checkpoint_id"]
             == link["configurable"]["checkpoint_id"]
         )
 
     def raised(self, name):
         return self.after.result == f"raised {name}"
-
-    def ever_raised(self, name):
-        return any(view.result == f"raised {name}" for _, view, _ in self.story)
 
     @property
     def updates_head(self):
@@ -133,6 +130,89 @@ class Situation:
         inside = {name for top in self._stateless for g in graphs(top) for name in g["nodes"]}
         asked = self.target["interrupts"] if self.target else ()
         return any(re.split("[._]", question["value"])[0] in inside for question in asked)
+
+    @property
+    def answers_first_of_two_in_a_subgraph(self):
+        askers = [value.partition(".")[0] for value, _ in self.step.answered if value.endswith("0")]
+        return any(len(name) > 1 and self.nodes.get(name, {}).get("asks") == 2 for name in askers)
+
+    @property
+    def lists_an_answered_question(self):
+        if not (self.target and isinstance(self.after.state, dict)):
+            return False
+        inner = list(graphs(self.case["graph"]))[1:]
+        listed = [q for q in self.target["interrupts"] if q in self.after.state["interrupts"]]
+        answered = [q for q in listed if (q["value"], q["id"]) in (self.step.answered or [])]
+        was_answered = answered if self.step.answered else len(listed) == 1
+        return was_answered and any(g.get("before") or g.get("after") for g in inner)
+
+    @property
+    def handled_in_an_unfinished_step(self):
+        handled = {e[11:].partition(".")[0] for e in self.after.ran if e.startswith("handler of")}
+        newest = [h[-1] for h in self.after.histories.values() if isinstance(h, list)]
+        return any(t["name"] in handled and t["error"] for s in newest for t in s["tasks"])
+
+    @property
+    def updated_between_questions(self):
+        """An update stands between the target and a task that was waiting for a second answer."""
+        history = self.before.histories
+        edited = [
+            (ns, h[-1]) for ns, h in history.items() if h[-1]["metadata"]["source"] == "update"
+        ]
+        for namespace, snapshot in [(self.step.namespace, self.target), *edited]:
+            while snapshot and snapshot["metadata"]["source"] == "update":
+                snapshot = self._parent(snapshot, namespace)
+                if snapshot and any(map(self._is_later_question, snapshot["interrupts"])):
+                    return True
+        return False
+
+    def _is_later_question(self, question):
+        name = question["value"].partition(".")[0]
+        node = self.nodes.get(name.partition("_")[0], {})
+        calls_asked = sum(call.get("asks", 0) for call in node.get("calls", ()))
+        return (
+            question["value"].endswith("1") or calls_asked + node.get("asks", 0) > 1 <= calls_asked
+        )
+
+    @property
+    def ends_at_a_breakpoint(self):
+        for namespace, history in self.after.histories.items():
+            graph, ran = graph_at(self.case, namespace), history[-2]["next"] if history[1:] else ()
+            if {*history[-1]["next"]} & {*graph.get("before", ())} or {*ran} & {
+                *graph.get("after", ())
+            }:
+                return True
+        return False
+
+    @property
+    def replays_an_answered_edit(self):
+        if self.step.do != "continue" or self.step.at is None or not self.at_head:
+            return False
+        here = self.before.state["config"]
+        answered = any(
+            s.do == "resume" and v.state["config"] == here for s, v, _ in self.story[:-1]
+        )
+        return answered and self.target["metadata"]["source"] in ("update", "fork")
+
+    @property
+    def waits_for_a_second_answer(self):
+        asked = self.target["interrupts"] if self.target and self.step.at is None else ()
+        return any(map(self._is_later_question, asked))
+
+    @property
+    def restarts_a_caller_of_a_memory(self):
+        """A node starts again, on a resume or a retry, and does something before the call."""
+        ran = {entry.partition(".")[0] for entry in self.after.ran}
+        for node in (self.nodes.get(name, {}) for name in ran):
+            remembers = "child" in node and any(
+                g.get("checkpointer") for g in graphs(node["child"])
+            )
+            stops = any(
+                part.get("asks") or part.get("fails") for part in (node, *node.get("calls", ()))
+            )
+            if remembers and stops:
+                return True
+        return False
 
     @property
     def has_finished_tasks(self):
