@@ -43,6 +43,7 @@ class Router(NamedTuple):
     action: Action
     view: View
     path_map: Mapping[Hashable, str] | None
+    is_unannotated: bool
 
 
 class Join(NamedTuple):
@@ -60,6 +61,7 @@ class Node:
     order: int = 0
     edges: list[str] = field(default_factory=list)
     joins: list[Join] = field(default_factory=list)
+    awaited_joins: list[str] = field(default_factory=list)
     routers: list[Router] = field(default_factory=list)
     retry: Sequence[RetryPolicy] = ()
     timeout: TimeoutPolicy | None = None

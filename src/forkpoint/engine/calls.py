@@ -19,7 +19,7 @@ from forkpoint.engine.identity import code_digest
 from forkpoint.engine.invoking import Invoke
 from forkpoint.engine.recording import Call
 from forkpoint.engine.scope import Scope
-from forkpoint.engine.tasks import all_questions, perform, wait_to_retry
+from forkpoint.engine.tasks import perform, wait_to_retry
 from forkpoint.errors import GraphBubbleUp, GraphInterrupt
 from forkpoint.storage.forks import now
 from forkpoint.storage.values import freeze
@@ -32,8 +32,9 @@ def start_call(scope: Scope, node: Node, args: tuple[Any, ...], kwargs: Mapping[
     with _creating:
         calls = scope.calls = scope.calls or Calls(scope)
     # With the name, so that changed code never receives another task's result.
-    place = f"{node.name}@{scope.number('call ' + node.name)}"
-    return calls.start(node, _call(scope, node, place, args, kwargs))
+    inner = scope.within(node, f"{node.name}@{scope.label('call ' + node.name)}")
+    inner.call_number = scope.number("call")
+    return calls.start(node, _call(scope, inner, args, kwargs))
 
 
 class Calls:
@@ -90,7 +91,8 @@ class Calls:
         ended = [future.exception() for future in self._futures if not future.cancelled()]
         pauses = [pause for pause in (error, *ended) if isinstance(pause, GraphInterrupt)]
         if pauses and (error is None or isinstance(error, GraphInterrupt)):
-            raise all_questions(pauses)
+            asked = {question.id: question for pause in pauses for question in pause.args[0]}
+            raise GraphInterrupt(tuple(asked.values()))
 
     def _wait(self, abandon: bool) -> None:
         if self._pool:
@@ -110,16 +112,18 @@ class Calls:
 
 
 def _call(
-    outer: Scope, node: Node, place: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    outer: Scope, scope: Scope, args: tuple[Any, ...], kwargs: Mapping[str, Any]
 ) -> Program[Any]:
+    frame, node = outer.frame, scope.node
     assert node.action is not None
-    frame, scope = outer.frame, outer.within(node, place)
     if chunks.wants_tasks(frame):
         chunks.task_started(scope, (args, kwargs))
     if (key := (outer.index, scope.path)) in frame.progress.returned:
         read, links = frame.progress.returned[key]
         outer.remember(links)
         return read()
+    if frame.run.session is not None:
+        frame.run.session.check()  # Its result could not be recorded.
     source = node.action.source
     call = Call.begin(scope, "task", node.name, lambda: (code_digest(source), args, dict(kwargs)))
     if call and call.is_reused:
@@ -163,5 +167,5 @@ def _attempts(
         except Exception as error:
             if not (yield from wait_to_retry(scope, error)):
                 raise
-            attempt, scope = scope.attempt, outer.within(node, scope.place)
-            scope.attempt = attempt + 1
+            failed, scope = scope, outer.within(node, scope.place)
+            scope.attempt, scope.call_number = failed.attempt + 1, failed.call_number

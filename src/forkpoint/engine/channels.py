@@ -21,6 +21,8 @@ OVERWRITE = "__overwrite__"
 class Channel(NamedTuple):
     reducer: Callable[[Any, Any], Any] | None = None
     initial: Callable[[], Any] | None = None
+    prepare: Callable[[Any], Any] | None = None
+    """Applied to a write before it is shown or stored."""
 
 
 class Managed(NamedTuple):

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from forkpoint.constants import START, TAG_HIDDEN
-from forkpoint.engine.blueprint import Task
+from forkpoint.engine.blueprint import Node, Task
 from forkpoint.engine.channels import Write, select
 from forkpoint.engine.subgraphs import stores_subgraph
 from forkpoint.storage.records import Kind, as_uuid
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from forkpoint.engine.scope import Scope
 
 INTERRUPT = "__interrupt__"
+_POSITION = ("checkpoint_id", "checkpoint_map", "checkpoint_ns")
 _TASK_MODES = frozenset({"tasks", "debug"})
 _CHECKPOINT_MODES = frozenset({"checkpoints", "debug"})
 
@@ -35,12 +36,12 @@ def task_path(node: str, kind: int, index: int) -> tuple[Any, ...]:
     return ("__pregel_push", index, False) if kind in Kind.SENT else ("__pregel_pull", node)
 
 
-def triggers(task: Task) -> tuple[str, ...]:
+def triggers(node: Node, task: Task) -> tuple[str, ...]:
     if task.kind in Kind.SENT:
         return ("__pregel_push",)
     if task.kind == Kind.INPUT:
         return (START,)
-    return (f"branch:to:{task.node}", *([task.detail] if task.kind == Kind.JOIN else ()))
+    return (f"branch:to:{task.node}", *node.awaited_joins)
 
 
 def task_result(writes: Sequence[Write], keys: str | Sequence[str] | None) -> Any:
@@ -86,13 +87,21 @@ def checkpoint(frame: Frame) -> None:
         elif failed := recorder.log.stored.failed.get(index):
             known = {"error": failed.text}
         tasks.append({"id": id, "name": task.node, **known, "state": inside})
+    given = frame.options.config["configurable"]
+    settings = {
+        k: v for k, v in given.items() if k not in _POSITION and not str(k).startswith("__")
+    }
+
+    def config(id: str) -> dict[str, Any]:
+        where = checkpoint_config(thread_id, namespace, id, frame.parents)["configurable"]
+        return {"configurable": {**settings, **where}}
+
     own = {"source": frame.source, "step": frame.step, "parents": dict(frame.parents)}
     payload = {
-        "config": checkpoint_config(thread_id, namespace, frame.checkpoint_id, frame.parents),
-        "parent_config": parent_id
-        and checkpoint_config(thread_id, namespace, parent_id, frame.parents),
+        "config": config(frame.checkpoint_id),
+        "parent_config": parent_id and config(parent_id),
         "values": select(frame.values, frame.blueprint.state_keys),
-        "metadata": {**frame.options.metadata, **own},
+        "metadata": {**frame.options.metadata, **own} if frame.resuming else own,
         "next": [task["name"] for task in tasks],
         "tasks": tasks,
     }
@@ -161,6 +170,8 @@ def outcome(frame: Frame, ended: Outcome, cached: bool = False) -> None:
 
 def pause(frame: Frame, interrupts: tuple[Interrupt, ...]) -> None:
     streams = frame.streams
+    if frame.caller is not None and not interrupts:
+        return  # Only the root graph reports a breakpoint.
     streams.emit(frame.namespace, "updates", {INTERRUPT: interrupts}, hold=True)
     if interrupts and "values" in streams.modes:
         shown = select(frame.values, frame.options.output_keys)

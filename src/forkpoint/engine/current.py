@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
@@ -9,6 +11,21 @@ if TYPE_CHECKING:
     from forkpoint.engine.scope import Scope
 
 active_scope: ContextVar[Scope | None] = ContextVar("forkpoint_task", default=None)
+
+
+active_strand: ContextVar[tuple[Scope | None, str]] = ContextVar(
+    "forkpoint_strand", default=(None, "")
+)
+
+
+@contextmanager
+def strand(name: str) -> Iterator[None]:
+    """Number this part of a task apart from the parts that run beside it, in whatever order."""
+    token = active_strand.set((active_scope.get(), f"{name}-"))
+    try:
+        yield
+    finally:
+        active_strand.reset(token)
 
 
 def current_task(caller: str) -> Scope:

@@ -99,6 +99,8 @@ class Outcome:
 
     writes: list[Write] | None = None
     """None until the node has returned."""
+    returned: dict[str, Any] | None = None
+    """The plain dict that the node returned. Its routers see even the undeclared keys."""
     routed = False
     applied: Values | None = None
     """The state as its routers saw it, which for a task that ran alone is the next state."""
@@ -190,6 +192,8 @@ class Frame:
         self.resuming = False
         """True until the first step of a run that continues from a checkpoint."""
         self.has_output = False
+        self.input: dict[str, Any] | None = None
+        """This run's input, if it is a plain dict."""
 
     @property
     def checkpoint_id(self) -> str:
@@ -210,6 +214,8 @@ class Frame:
         self.last_step = step + self.options.recursion_limit + 2
 
     def is_stopping(self) -> bool:
+        if self.run.session is not None and self.run.session.closed:
+            return True  # Nothing more can be recorded.
         return self.stopping or (self.caller is not None and self.caller.frame.is_stopping())
 
     def read(self, view: View, values: Values) -> Any:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, cast
 
-from forkpoint.constants import START
+from forkpoint.constants import END, START
 from forkpoint.engine.blueprint import Task
 from forkpoint.engine.channels import WriteFailure, apply_writes, initial_values
 from forkpoint.engine.frame import Frame, Outcome
@@ -15,7 +16,7 @@ from forkpoint.engine.journal import read_writes
 from forkpoint.engine.planning import all_writes, in_write_order
 from forkpoint.engine.questions import Answer
 from forkpoint.engine.recorder import Recorder, has_stored_argument
-from forkpoint.errors import StoredClassError, UnknownNodeError
+from forkpoint.errors import ForkpointWarning, StoredClassError, UnknownNodeError
 from forkpoint.storage.events import Log, Returned
 from forkpoint.storage.reading import Point, ThreadReader
 from forkpoint.storage.records import Checkpoint
@@ -98,6 +99,8 @@ def _load_results(recorder: Recorder, log: Log) -> None:
         outcome.routed = finished.routed
         outcome.logged = log.is_done(index)
         recorder.state.share_writes(finished.writes, recorder.loaded_values)
+    if frame.blueprint.upgrade_state is not None:
+        _drop_outdated(frame)
     refused = [index for index in log.unsettled if log.failed[index].stage == "apply"]
     if refused:
         # If a new reducer takes these writes, their work is kept. If not, the nodes run again.
@@ -114,6 +117,20 @@ def _load_results(recorder: Recorder, log: Log) -> None:
     for index in outcomes:
         for key, stored in (log.finished[index].edits or {}).items():
             frame.values[key] = recorder.read(stored)
+
+
+def _drop_outdated(frame: Frame) -> None:
+    """The upgrade sees the state, but not the results that are yet to be applied to it."""
+    outcomes = frame.progress.outcomes
+    for index, outcome in list(outcomes.items()):
+        if gone := [key for key, _ in outcome.writes or () if key not in frame.blueprint.channels]:
+            del outcomes[index]
+            warnings.warn(
+                f"Node {frame.tasks[index].node!r} had finished, but wrote {gone[0]!r}, which the "
+                "state no longer has. It runs again with today's code.",
+                ForkpointWarning,
+                stacklevel=2,
+            )
 
 
 def _load_answers(recorder: Recorder, log: Log) -> None:
@@ -135,10 +152,9 @@ def require_nodes(frame: Frame, checkpoint: Checkpoint) -> None:
     nodes = frame.blueprint.nodes
     routes = [route for outcome in frame.progress.outcomes.values() for route in outcome.routes]
     needed = [*(task.node for task in [*frame.tasks, *routes]), *frame.deferred]
-    needed += [name.rpartition(":")[2] for name in frame.joins if frame.tasks]
-    if missing := [
-        name for name in dict.fromkeys(needed) if name not in nodes and name != "__end__"
-    ]:
+    for name, arrived in frame.joins.items() if frame.tasks else ():
+        needed += [*arrived, name.rpartition(":")[2]]
+    if missing := [name for name in dict.fromkeys(needed) if name not in nodes and name != END]:
         raise UnknownNodeError(
             f"Thread {frame.run.thread_id!r} is waiting at step {checkpoint.step} for node "
             f"{missing[0]!r}, which this graph does not have. If it was renamed, compile with "

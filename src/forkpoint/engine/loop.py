@@ -47,27 +47,32 @@ class Ending(NamedTuple):
 
 def run_graph(frame: Frame, given: Any) -> Program[GraphOutput[Any]]:
     ended = _register(frame.caller, frame) if frame.caller and not frame.streams.own else None
-    trace = pause = None
+    trace = None
     try:
         trace = frame.trace = frame.trace and (yield from frame.trace.begin(given))
         output = yield from _run(frame, given)
     except BaseException as error:
-        pause = error if isinstance(error, GraphInterrupt) else None
         if trace:
             yield from trace.fail(error)
         raise
     finally:
         if ended:
-            ended.set_result(pause)
+            ended.set_result(None)
     if trace:
-        yield from trace.end(output.value)
+        yield from trace.end(_traced(output))
     return output
 
 
-def _register(caller: Scope, frame: Frame) -> Future[GraphInterrupt | None]:
+def _traced(output: GraphOutput[Any]) -> Any:
+    if output.interrupts and isinstance(output.value, dict):
+        return {**output.value, chunks.INTERRUPT: output.interrupts}
+    return output.value
+
+
+def _register(caller: Scope, frame: Frame) -> Future[None]:
     from concurrent.futures import Future
 
-    ended: Future[GraphInterrupt | None] = Future()
+    ended: Future[None] = Future()
     vars(caller).setdefault("subgraphs", []).append((frame, ended))
     return ended
 

@@ -93,6 +93,7 @@ def _begin(frame: Frame, given: Any, nonce: int) -> None:
         )
         raise EmptyInputError(f"The input is None, and {where} to continue from. Pass an input.")
     if blueprint.entry == START:
+        frame.input = given if type(given) is dict else None
         # A parent hands a subgraph all of its state, and the keys that it lacks are no mistake.
         who = "" if frame.caller and isinstance(given, dict) else "The input"
         writes, routes = interpret(blueprint, who, given, is_input=not isinstance(given, Command))
@@ -183,15 +184,17 @@ def _obey(recorder: Recorder, command: Command[Any], decision: Decision) -> None
 def _open_subgraph(frame: Frame, given: Any) -> Program[None]:
     caller, run = frame.caller, frame.run
     assert caller is not None
+    if run.session is not None:
+        run.session.check()
     above, number = caller.frame, caller.number("subgraph")
-    frame.path = f"{caller.path}/{number}"
+    frame.path = f"{caller.path}/{caller.label('subgraph')}"
     frame.namespace = f"{caller.namespace}|{number}" if number else caller.namespace
     if frame.remembers:
-        frame.namespace = without_task_ids(frame.namespace)
+        frame.namespace = _memory_of(above, without_task_ids(frame.namespace))
     frame.parents = {**above.parents, above.namespace: above.checkpoint_id}
     frame.links = above.links
     # Derived and not random, so that its tasks have the same ids after a crash.
-    nonce = int.from_bytes(digest(f"{caller.id} {number}", 8))
+    nonce = int.from_bytes(digest(f"{caller.id} {frame.path}", 8))
     if frame.is_stateless or above.recorder is None or run.saver is None or run.session is None:
         _begin(frame, given, nonce)
         return
@@ -210,6 +213,21 @@ def _open_subgraph(frame: Frame, given: Any) -> Program[None]:
     frame.namespace, frame.owner = call.namespace, call.owner
     yield Commit(run.saver, run.session)  # What it is about to read may only be staged.
     yield UseStore(run.saver, partial(_reenter, recorder, call, given, nonce))
+
+
+def _memory_of(above: Frame, namespace: str) -> str:
+    """A memory stays in the namespace that it began in, although its node is renamed."""
+    renamed: dict[str, str] = {}
+    frame: Frame | None = above
+    while frame is not None:
+        renamed |= frame.blueprint.renamed_nodes
+        frame = frame.caller.frame if frame.caller else None
+
+    def today(name: str) -> list[str]:
+        return [renamed.get(part, part) for part in name.split("|")]
+
+    known = (old for old in above.links if today(old) == today(namespace))
+    return next(known, namespace) if renamed else namespace
 
 
 def _reenter(recorder: Recorder, call: Entered, given: Any, nonce: int) -> None:

@@ -58,7 +58,8 @@ def _writes(blueprint: Blueprint, who: str, update: Any, is_input: bool) -> list
     if update is None:
         return []
     if blueprint.input_keys == ROOT if is_input else ROOT in blueprint.channels:
-        return [(ROOT, update)]
+        prepare = blueprint.channels[ROOT].prepare
+        return [(ROOT, update if prepare is None else prepare(update))]
     if isinstance(update, dict):
         return _declared(blueprint, who, update.items(), is_input)
     kind = type(update)
@@ -88,7 +89,8 @@ def _declared(
     for pair in pairs:
         key = pair[0]
         if key in allowed:
-            writes.append(pair)
+            prepare = blueprint.channels[key].prepare
+            writes.append(pair if prepare is None else (key, prepare(pair[1])))
         elif who and key not in blueprint.managed_keys and key not in blueprint.warned_keys:
             blueprint.warned_keys.add(key)
             warnings.warn(

@@ -22,6 +22,8 @@ from forkpoint.storage.session import Session
 from forkpoint.storage.values import Image, freeze, thaw
 from forkpoint.types import Interrupt
 
+_MANUAL = ("update", "fork")
+
 Draft = tuple[Images, list[Image], list[FrozenWrite] | None]
 """All of a checkpoint that could refuse to be stored: its state, task arguments and input."""
 
@@ -105,6 +107,13 @@ class Recorder:
                         events.append(journal.finished(outcome))
             elif before is not None and before.tick == self.tick:
                 journal.write()
+            if (
+                before
+                and before.source in _MANUAL
+                and before.tick == self.tick
+                and not journal.stored.has_run
+            ):
+                events.append(Started())  # It has a child now, so running it takes a fork.
             self.tick, self.created_at, self._author = session.tick(), now(), author
             if journal.stored.entries or journal.postponed:
                 journal.stored, journal.postponed = Log(), []

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from forkpoint.engine import chunks
 from forkpoint.engine.blueprint import Node
-from forkpoint.engine.current import active_scope
+from forkpoint.engine.current import active_scope, active_strand
 from forkpoint.engine.questions import json_schema, validated
 from forkpoint.errors import GraphInterrupt, NodeError
 from forkpoint.runtime import ExecutionInfo, Runtime
@@ -41,6 +41,7 @@ class Scope:
     """For an @task call or an error handler: the scope that it comes from."""
     place = ""
     """Which one it is within `outer`."""
+    call_number = 0
     failure: NodeError | None = None
     callbacks: Any = None
     calls: Calls | None = None
@@ -48,8 +49,8 @@ class Scope:
     loop: asyncio.AbstractEventLoop | None = None
     last_heartbeat = last_activity = 0.0
     ended = is_routing = False
-    subgraphs: Sequence[tuple[Frame, Future[GraphInterrupt | None]]] = ()
-    """The subgraphs that it has invoked, each with its pause, once it has ended."""
+    subgraphs: Sequence[tuple[Frame, Future[None]]] = ()
+    """The subgraphs that it has invoked, each with a future for its end."""
 
     def __init__(self, frame: Frame, index: int, node: Node) -> None:
         self.frame = frame
@@ -98,13 +99,31 @@ class Scope:
 
     @property
     def triggers(self) -> tuple[str, ...]:
-        return ("__pregel_push",) if self.outer else chunks.triggers(self.frame.tasks[self.index])
+        return (
+            ("__pregel_push",)
+            if self.outer
+            else chunks.triggers(self.node, self.frame.tasks[self.index])
+        )
+
+    @property
+    def task_path(self) -> tuple[Any, ...]:
+        if self.outer is None:
+            return chunks.task_path(self.name, self.frame.tasks[self.index].kind, self.index)
+        if self.failure is not None:
+            return (*self.outer.task_path, "node_error_handler", False)
+        return "__pregel_push", self.outer.task_path[:3], self.call_number, True
 
     def number(self, what: str) -> int:
         """Count questions, subgraph calls or @task calls, from 0."""
         counters: dict[str, count[int]] = vars(self).setdefault("_counters", {})
+        return next(counters.setdefault(what, count()))
+
+    def label(self, what: str) -> str:
+        """A name for the next one, which it has again when the task is run again."""
+        owner, strand = active_strand.get()
         # Routers count apart from their node, which is not always run again before them.
-        return next(counters.setdefault(f"{what} {self.is_routing}", count(self.is_routing << 20)))
+        prefix = "route-" if self.is_routing else strand if owner is self else ""
+        return f"{prefix}{self.number(f'{prefix} {what}')}"
 
     @cached_property
     def config(self) -> dict[str, Any]:
@@ -115,7 +134,7 @@ class Scope:
             "langgraph_step": frame.step + 1,
             "langgraph_node": self.name,
             "langgraph_triggers": self.triggers,
-            "langgraph_path": chunks.task_path(self.name, frame.tasks[self.index].kind, self.index),
+            "langgraph_path": self.task_path,
             "langgraph_checkpoint_ns": self.namespace,
         }
         configurable = {
@@ -188,7 +207,7 @@ class Scope:
 
     def ask(self, value: Any, response_schema: Any) -> Any:
         questions, root = self.frame.run.questions, self.root
-        path = f"{self.path}?{self.number('question')}"
+        path = f"{self.path}?{self.label('question')}"
         place = root.index, path
         if answer := questions.answer_for(place, value):
             return validated(answer.read(), response_schema, place)

@@ -14,6 +14,7 @@ from forkpoint.engine.blueprint import Blueprint
 from forkpoint.engine.channels import Values, Write, WriteFailure, apply_writes, select
 from forkpoint.engine.journal import read_questions, read_writes
 from forkpoint.engine.subgraphs import stores_subgraph, subgraphs_of, without_task_ids
+from forkpoint.errors import DamagedRecordError
 from forkpoint.storage.events import WHOLE_STEP, Failed
 from forkpoint.storage.reading import Point, ThreadReader
 from forkpoint.storage.records import Checkpoint, Kind, Stored, task_id, task_kind, task_node
@@ -87,16 +88,30 @@ class Viewer(NamedTuple):
             pages = reader.pages(namespace, last=before - 1, size=min(limit or 64, 64))
         else:
             pages = reader.pages(namespace, size=min(limit or 64, 64))
-        for whole in pages:
-            page = [c for c in whole if checkpoint_id or reader.is_visible(c)]
+        for page in pages:
+            points = self._fetched(
+                [c for c in page if checkpoint_id or reader.is_visible(c)], wanted, limit
+            )
+            yield [_LazySnapshot.of(_Fields(self, point, False, False)) for point in points]
+            if limit is not None and (limit := limit - len(points)) <= 0:
+                return
+
+    def _fetched(
+        self, page: list[Checkpoint], wanted: Mapping[str, Any], limit: int | None
+    ) -> list[Point]:
+        reader = self.reader
+        try:
             if wanted:
                 reader.values.fetch([checkpoint.metadata for checkpoint in page])
                 page = [c for c in page if _matches(metadata(reader, c), wanted)]
             points = reader.with_logs(page[:limit])
             reader.fetch(points)
-            yield [_LazySnapshot.of(_Fields(self, point, False, False)) for point in points]
-            if limit is not None and (limit := limit - len(points)) <= 0:
-                return
+        except DamagedRecordError:
+            left = [c for c in page if reader.at(c.namespace, c.tick)]
+            if len(left) == len(page):
+                raise
+            return self._fetched(left, wanted, limit)  # A prune came in between.
+        return points
 
 
 def metadata(reader: ThreadReader, checkpoint: Checkpoint) -> dict[str, Any]:

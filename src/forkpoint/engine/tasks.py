@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -110,6 +109,7 @@ def _produce(scope: Scope, outcome: Outcome) -> Program[None]:
             task.argument,
             [Task(*route) for route in task.detail or ()],
         )
+        outcome.returned = frame.input
         return
     timeout = node.timeout
     if task.kind in Kind.SENT and task.detail:
@@ -125,7 +125,7 @@ def _produce(scope: Scope, outcome: Outcome) -> Program[None]:
         if getattr(upward, "target", None) is not frame:
             raise
         output = replace(command, graph=None)
-    outcome.links = scope.links
+    outcome.links, outcome.returned = scope.links, output if type(output) is dict else None
     if node.to_writes:
         outcome.writes = node.to_writes(output)
         return
@@ -137,7 +137,9 @@ def _produce(scope: Scope, outcome: Outcome) -> Program[None]:
 
 def perform(scope: Scope, invoke: Invoke, given: Any) -> Program[Any]:
     """One call of the user's code, traced, together with the @task calls that it starts."""
-    trace = scope.frame.trace and (yield from scope.frame.trace.enter(scope, given))
+    trace = scope.frame.trace and (
+        yield from scope.frame.trace.enter(scope, invoke.action.name, given)
+    )
     try:
         try:
             output = yield invoke
@@ -160,22 +162,10 @@ def perform(scope: Scope, invoke: Invoke, given: Any) -> Program[Any]:
 
 def _settle_subgraphs(scope: Scope, error: BaseException) -> Program[None]:
     """Subgraphs that a node ran side by side must not outlive its pause or its failure."""
-    is_pause = isinstance(error, GraphInterrupt)
     for frame, _ in scope.subgraphs:
-        frame.stopping = frame.stopping or not is_pause
-    if not isinstance(error, Exception):
-        return
-    running = [ended for _, ended in scope.subgraphs if not ended.done()]
-    for ended in running:
+        frame.stopping = frame.stopping or not isinstance(error, GraphInterrupt)
+    for _, ended in scope.subgraphs if isinstance(error, Exception) else ():
         yield Settle(ended)
-    pauses = [pause for _, ended in scope.subgraphs if (pause := ended.result())]
-    if is_pause and any(pause is not error for pause in pauses):
-        raise all_questions([*pauses, error])
-
-
-def all_questions(pauses: Iterable[BaseException]) -> GraphInterrupt:
-    asked = {question.id: question for pause in pauses for question in pause.args[0]}
-    return GraphInterrupt(tuple(asked.values()))
 
 
 def route(scope: Scope, outcome: Outcome, values: Values) -> Program[None]:
@@ -189,10 +179,10 @@ def route(scope: Scope, outcome: Outcome, values: Values) -> Program[None]:
     chosen: list[Task] = []
     for router in node.routers:
         state = frame.read(router.view, values)
-        if router.view.build is None and not isinstance(router.view.keys, str):
-            for key, _ in writes:
-                state[key] = values[key]
-        choice = yield Invoke(scope, router.action, (state,), None, None, True)
+        if outcome.returned and router.is_unannotated and type(state) is dict:
+            state = outcome.returned | state
+        invoke = Invoke(scope, router.action, (state,), None, None, True)
+        choice = (yield from perform(scope, invoke, state)) if frame.trace else (yield invoke)
         chosen += routes_from(frame.blueprint, node.name, router, choice)
     outcome.routes = outcome.routes + chosen
 

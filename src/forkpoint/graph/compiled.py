@@ -29,7 +29,7 @@ from forkpoint.graph import configs
 from forkpoint.graph.arguments import breakpoints
 from forkpoint.graph.configs import Config
 from forkpoint.graph.launching import RunArguments, launch, present_output
-from forkpoint.storage.reading import ThreadReader
+from forkpoint.storage.reading import ThreadReader, despite_pruning
 from forkpoint.storage.records import Checkpoint, tick_of
 from forkpoint.storage.saver import BaseCheckpointSaver, thread_key
 from forkpoint.types import All, Checkpointer, StateSnapshot, StreamMode
@@ -267,10 +267,12 @@ class CompiledStateGraph:
 
     def _state(self, given: Config, subgraphs: bool) -> Program[StateSnapshot]:
         saver, config = self._addressed(given)
-        viewer, position = self._viewer(saver, config), configs.position_of(config)
-        snapshot: StateSnapshot | None = yield UseStore(
-            saver, lambda: viewer.state(*position, subgraphs)
-        )
+        position = configs.position_of(config)
+
+        def read() -> StateSnapshot | None:
+            return self._viewer(saver, config).state(*position, subgraphs)
+
+        snapshot: StateSnapshot | None = yield UseStore(saver, lambda: despite_pruning(read))
         return snapshot or empty_snapshot(config)
 
     def _history(

@@ -32,7 +32,8 @@ _SECRET = re.compile(
     r"secret|passw(or)?d|passphrase|credential|(api|access|private|signing|license)_?key"
     r"|(?<!max_)token(_|$)(?!(limit|count|budget|usage))|connection_string|(database|db)_ur[il]"
     r"|(^|_)(auth|authorization|bearer|cookies?|jwt|pwd|pass|dsn|pat)(_|$)"
-    r"|(?<!idempotency)(?<!cache)(?<!sort)(?<!partition)(?<!primary)_key$|^key$"
+    r"|(api|access|auth|refresh)_?tokens"
+    r"|(?<!idempotency_)(?<!cache_)(?<!sort_)(?<!partition_)(?<!primary_)key$"
 )
 _URL_WITH_PASSWORD = re.compile(r"://[^/\s:@]*:[^\s@]+@")
 

@@ -1,7 +1,7 @@
 """A conversation as state: the `add_messages` reducer and `MessagesState`."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict, overload
 
 from forkpoint.storage.faults import MissingExtraError
@@ -39,11 +39,7 @@ def add_messages(left: Any = None, right: Any = None, *, format: _Format | None 
     if left is None or right is None:
         side = "left" if left is None else "right"
         raise ValueError(f"add_messages got None as {side!r}. Pass [] for no messages.")
-    try:
-        from forkpoint.interop import messages
-    except ImportError as error:
-        raise MissingExtraError.of("add_messages", "langchain") from error
-
+    messages = _interop()
     updates = messages.normalized(right)
     restart = messages.after_removal_of(REMOVE_ALL_MESSAGES, updates)
     if restart is not None:
@@ -54,6 +50,19 @@ def add_messages(left: Any = None, right: Any = None, *, format: _Format | None 
     if format != "langchain-openai":
         raise ValueError(f"add_messages has no format {format!r}. Use 'langchain-openai' or None.")
     return messages.in_openai_format(merged)
+
+
+@cache
+def _interop() -> Any:
+    try:
+        from forkpoint.interop import messages
+    except ImportError as error:
+        raise MissingExtraError.of("add_messages", "langchain") from error
+    return messages
+
+
+def _identified(update: Any) -> Any:
+    return _interop().identified(update)
 
 
 class MessagesState(TypedDict):

@@ -20,6 +20,7 @@ from typing import (
 
 from forkpoint.engine.blueprint import View
 from forkpoint.engine.channels import ROOT, Channel, Managed
+from forkpoint.graph.message import _identified, add_messages
 
 _CONCRETE: dict[Any, type] = {
     abc.Sequence: list,
@@ -144,11 +145,12 @@ def _channel(who: str, annotation: Any) -> Channel:
     value_type = _unwrapped(get_args(_unwrapped(annotation))[0])
     value_type = get_origin(value_type) or value_type
     initial = _CONCRETE.get(value_type, value_type)
+    prepare = _identified if reducer is add_messages else None
     try:
         initial()
     except Exception:
-        return Channel(reducer)  # The first write becomes the value.
-    return Channel(reducer, initial)
+        return Channel(reducer, None, prepare)  # The first write becomes the value.
+    return Channel(reducer, initial, prepare)
 
 
 def _is_foreign_class(mark: Any) -> bool:

@@ -270,6 +270,7 @@ class StateGraph(Generic[StateT]):
                 node,
                 edges=[],
                 joins=[],
+                awaited_joins=[],
                 routers=[],
                 retry=node.retry or self._defaults.retry,
                 timeout=node.timeout or self._defaults.timeout,
@@ -280,10 +281,14 @@ class StateGraph(Generic[StateT]):
         for source, target in self._edges:
             nodes[source].edges.append(target)
         for join in self._joins.values():
+            if join.target != END:
+                nodes[join.target].awaited_joins.append(join.name)
             for source in join.sources:
                 nodes[source].joins.append(join)
         for source, router, view, targets in self._routers:
-            nodes[source].routers.append(Router(router, view or nodes[source].view, targets))
+            nodes[source].routers.append(
+                Router(router, view or nodes[source].view, targets, view is None)
+            )
         return nodes
 
 

@@ -1,5 +1,6 @@
 """Converting and merging lists of langchain-core messages."""
 
+from contextlib import suppress
 from operator import itemgetter
 from typing import Any
 from uuid import uuid4
@@ -14,7 +15,14 @@ from langchain_core.messages import (
     message_chunk_to_message,
 )
 
-__all__ = ["AnyMessage", "after_removal_of", "in_openai_format", "merged", "normalized"]
+__all__ = [
+    "AnyMessage",
+    "after_removal_of",
+    "identified",
+    "in_openai_format",
+    "merged",
+    "normalized",
+]
 
 
 def normalized(value: Any) -> list[BaseMessage]:
@@ -25,6 +33,22 @@ def normalized(value: Any) -> list[BaseMessage]:
         if message.id is None:
             message.id = str(uuid4())
     return messages
+
+
+def identified(update: Any) -> Any:
+    """An update in the same shape, whose messages have the ids that the state will give them."""
+    if isinstance(update, list):
+        return [identified(item) for item in update]
+    if isinstance(update, BaseMessage):
+        update.id = str(uuid4()) if update.id is None else update.id
+    elif (
+        isinstance(update, dict) and ("role" in update or "type" in update) and "content" in update
+    ):
+        return update if update.get("id") else {**update, "id": str(uuid4())}
+    elif isinstance(update, str | tuple):
+        with suppress(ValueError, NotImplementedError, TypeError):  # The reducer reports it.
+            return normalized(update)[0]
+    return update
 
 
 def after_removal_of(marker: str, updates: list[BaseMessage]) -> list[BaseMessage] | None:

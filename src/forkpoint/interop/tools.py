@@ -11,6 +11,7 @@ from langchain_core.tools import BaseTool
 from langchain_core.tools import tool as make_tool
 from pydantic import ValidationError
 
+from forkpoint.engine.current import strand
 from forkpoint.errors import GraphBubbleUp, UnrecordedCallError
 from forkpoint.interop.tool_arguments import ToolArguments
 from forkpoint.interop.tool_errors import (
@@ -29,10 +30,11 @@ class _Job(NamedTuple):
     call: ToolCall
     tool: Runnable[Any, Any]
     config: RunnableConfig
+    number: int = 0
 
     def run(self) -> Any:
         try:
-            with recording_of(self.tool, self.call) as recording:
+            with strand(f"tool{self.number}"), recording_of(self.tool, self.call) as recording:
                 if not recording.is_reused:
                     recording.result = self.tool.invoke(self.call, self.config)
             return recording.result
@@ -41,7 +43,7 @@ class _Job(NamedTuple):
 
     async def arun(self) -> Any:
         try:
-            with recording_of(self.tool, self.call) as recording:
+            with strand(f"tool{self.number}"), recording_of(self.tool, self.call) as recording:
                 if not recording.is_reused:
                     recording.result = await self.tool.ainvoke(self.call, self.config)
             return recording.result
@@ -84,7 +86,7 @@ class ToolNode(Runnable[Any, Any]):
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         config = ensure_config(config)
-        jobs, key = self._plan(input, config)
+        jobs, key = self._numbered_jobs(input, config)
         if len(jobs) == 1:
             return self._answer(jobs, [jobs[0].run()], key)
         # This executor gives each call a copy of the context, where the run is found.
@@ -93,9 +95,14 @@ class ToolNode(Runnable[Any, Any]):
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         config = ensure_config(config)
-        jobs, key = self._plan(input, config)
+        jobs, key = self._numbered_jobs(input, config)
         limit = config.get("max_concurrency")
         return self._answer(jobs, await gather_with_concurrency(limit, *map(_Job.arun, jobs)), key)
+
+    def _numbered_jobs(self, input: Any, config: RunnableConfig) -> tuple[list[_Job], str | None]:
+        """Calls run in any order, and each must get the answers to its own questions."""
+        jobs, key = self._plan(input, config)
+        return [job._replace(number=number) for number, job in enumerate(jobs)], key
 
     def _plan(self, input: Any, config: RunnableConfig) -> tuple[list[_Job], str | None]:
         """The jobs, and the key that their messages go under: None for a bare list."""

@@ -75,13 +75,12 @@ class Trace:
         self._run = yield Either(start(CallbackManager), start(AsyncCallbackManager))
         return self
 
-    def enter(self, scope: Scope, given: Any) -> Program[Trace]:
+    def enter(self, scope: Scope, name: str, given: Any) -> Program[Trace]:
         """Start the run of a task, and make it the parent of whatever the task calls."""
-        if scope.outer is not None and scope.outer.callbacks is not None:
-            callbacks = scope.outer.callbacks
-        else:
+        callbacks = scope.callbacks or (scope.outer and scope.outer.callbacks)
+        if callbacks is None:
             callbacks = self._run.get_child(f"graph:step:{scope.frame.step + 1}")
-        trace = yield from Trace(callbacks, scope.name, None, scope.config["metadata"]).begin(given)
+        trace = yield from Trace(callbacks, name, None, scope.config["metadata"]).begin(given)
         trace._scope = scope
         scope.callbacks = scope.config["callbacks"] = trace._run.get_child()
         if scope.frame.blueprint.watches_idleness:

@@ -126,7 +126,7 @@ class Called(NamedTuple):
 
 
 class Started(NamedTuple):
-    """A run began at this manual checkpoint, so running it again takes a fork."""
+    """This manual checkpoint was run or built upon, so running it again takes a fork."""
 
     task: int = WHOLE_STEP
 
@@ -233,6 +233,13 @@ class Log:
             for question in asked.questions
             if not self.is_done(task) and (task, question.path) not in self.answers
         }
+
+    def ran_since(self, tick: int) -> list[int]:
+        """The tasks that finished, failed or paused after a tick."""
+        ended = (
+            e for t, e in self.entries if t > tick and isinstance(e, Finished | Failed | Asked)
+        )
+        return sorted({event.task for event in ended} - {WHOLE_STEP})
 
     def calls(self) -> list[Entered]:
         return [event for _, event in self.entries if isinstance(event, Entered)]

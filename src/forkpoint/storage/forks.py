@@ -77,7 +77,8 @@ class Forker:
         replay: bool,
     ) -> Point:
         session, old = self._session, point.checkpoint
-        new = old.child(session.tick(), new_nonce(), "fork", old.step + 1, now())._replace(
+        step = old.step + (session.branch is None)  # A named branch lines up with its origin.
+        new = old.child(session.tick(), new_nonce(), "fork", step, now())._replace(
             metadata=self._metadata, branch=session.branch_id, nesting=nesting
         )
         new = new._replace(line=new.tick)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from forkpoint.storage.contract import LAST_POSITION, Span, Store
 from forkpoint.storage.events import Entered, Log, stored_values
-from forkpoint.storage.faults import UnknownCheckpointError
+from forkpoint.storage.faults import DamagedRecordError, UnknownCheckpointError
 from forkpoint.storage.framing import damaged, unseal
 from forkpoint.storage.records import (
     SHAPES_LANE,
@@ -22,6 +23,8 @@ from forkpoint.storage.records import (
 )
 from forkpoint.storage.revisions import ValueReader
 from forkpoint.storage.values import Image
+
+T = TypeVar("T")
 
 Manifest = dict[str, Stored]
 
@@ -43,6 +46,14 @@ class Point(NamedTuple):
 class StateImages(NamedTuple):
     manifest: Manifest
     images: dict[str, Image]
+
+
+def despite_pruning(read: Callable[[], T]) -> T:
+    """Readers take no lease, so records can vanish under one. Real damage fails every time."""
+    for _ in range(3):
+        with suppress(DamagedRecordError):
+            return read()
+    return read()
 
 
 class ThreadReader:

@@ -172,8 +172,18 @@ class ValueReader:
                 self._records.update({record.position: record for record in records})
             for lane, position, _ in missing:
                 if position not in self._records:
+                    self._forget_incomplete()
                     raise damaged(self._thread_id, f"record {position} of lane {lane} is missing")
             wanted = missing
+
+    def _forget_incomplete(self) -> None:
+        """Keep it true that a revision at hand has all its parts at hand."""
+        for position in sorted(self.revisions):
+            parent, known, *_ = self.revisions[position]
+            if any(
+                address[1] not in self.revisions for address in [*known, *filter(None, [parent])]
+            ):
+                del self.revisions[position]
 
     def _follow(self, wanted: list[tuple[int, int, bool]]) -> list[tuple[int, int, bool]]:
         """Walk from `wanted` through the records at hand, and return those that are not."""
