@@ -1,0 +1,227 @@
+"""The half of the debugger that needs only a database."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from datetime import timedelta
+from typing import Any, Self, get_args
+
+from forkpoint.errors import StorageError
+from forkpoint.storage.contract import LAST_POSITION, Store
+from forkpoint.storage.records import tick_of
+from forkpoint.storage.retention import ThreadStatus
+from forkpoint.storage.saver import BaseCheckpointSaver, thread_key
+from forkpoint.storage.stores.location import open_store
+from forkpoint.storage.stores.sqlite.store import SqliteStore
+from forkpoint.storage.values import Classes
+from forkpoint.timeline import anatomy, bisecting, blaming, folding, history
+from forkpoint.timeline.diffing import diff_images
+from forkpoint.timeline.divergence import divergence
+from forkpoint.timeline.paths import Path, parse_path
+from forkpoint.timeline.places import Place, address, resolve, suggestion
+from forkpoint.timeline.results import (
+    Bisection,
+    Blame,
+    BranchSummary,
+    Bundle,
+    CheckpointView,
+    Diff,
+    Edge,
+    LogPage,
+    Part,
+    Section,
+    Shape,
+    ThreadSummary,
+)
+from forkpoint.timeline.showing import Contents
+
+File = str | os.PathLike[str]
+
+
+class Inspector:
+    """Reads the threads of a saver, a SQLite file or a PostgreSQL URL.
+
+    A place is THREAD or THREAD@REF, where REF is a step number, a branch, a node or the start of
+    a checkpoint id. Nothing here needs the application's code or waits for a run, and only
+    `import_file` writes.
+    """
+
+    def __init__(self, db: BaseCheckpointSaver | File) -> None:
+        self._file: str | None = None
+        self._opened: BaseCheckpointSaver | None = None
+        if isinstance(db, BaseCheckpointSaver):
+            self.saver = self._reading = db
+        elif not isinstance(db, str | os.PathLike):
+            raise TypeError(f"db is a saver, a path or a URL, not {type(db).__name__}.")
+        else:
+            # Stores connect on first use, so the one that can write stays unused until then.
+            self.saver = self._reading = self._opened = BaseCheckpointSaver(open_store(db))
+            if self.saver.store.shared:
+                self._reading = BaseCheckpointSaver(open_store(db, read_only=True))
+                if isinstance(self.saver.store, SqliteStore):
+                    self._file = os.path.abspath(os.path.expanduser(db))
+
+    def close(self) -> None:
+        """Close what this opened. A saver that was passed in stays open."""
+        if self._opened is not None:
+            self._reading.close()
+            self._opened.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def threads(
+        self,
+        status: ThreadStatus | None = None,
+        prefix: str = "",
+        older_than: timedelta | None = None,
+        limit: int | None = None,
+    ) -> list[ThreadSummary]:
+        """Threads, most recently run first."""
+        _check_limit(limit)
+        self._store()
+        found = self._reading.list_threads(
+            status=status, prefix=prefix, older_than=older_than, limit=limit
+        )
+        return [ThreadSummary(*info) for info in found]
+
+    def branches(self, thread: str) -> list[BranchSummary]:
+        """The thread's named lines of history, the head's first."""
+        return history.branches(self._resolve(thread).reader)
+
+    def shape(self, place: str) -> Shape:
+        """The nodes and edges of the graph, or the subgraph, that wrote a checkpoint."""
+        found = self._resolve(place)
+        shape = found.reader.shape(found.point.checkpoint)
+        keys = [shape["keys"]] if isinstance(shape["keys"], str) else shape["keys"]
+        edges = tuple(Edge(*edge) for edge in shape["edges"])
+        return Shape(shape["name"], tuple(shape["nodes"]), edges, tuple(keys))
+
+    def log(
+        self,
+        thread: str,
+        limit: int | None = 50,
+        before: str | None = None,
+        namespace: str | None = None,
+    ) -> LogPage:
+        """A page of the checkpoints of every branch, newest first.
+
+        To look inside a subgraph, give its `namespace`, or a place in it as `thread`. `before` is
+        a page's `next_before`, or any other REF.
+        """
+        _check_limit(limit)
+        found = self._resolve(thread)
+        reader, checkpoint = found.reader, found.point.checkpoint
+        if namespace is None and checkpoint.namespace:
+            namespace = checkpoint.namespace
+        head = history.namespace_head(reader, namespace or "")
+        stop = LAST_POSITION if before is None else tick_of(before)
+        if stop is None:
+            reference = str(before).removeprefix(f"{found.thread_id}@")
+            stop = self._resolve(f"{found.thread_id}@{reference}").point.checkpoint.tick
+        return history.log_page(reader, namespace or "", head, limit, stop)
+
+    def show(self, place: str, *, fold: bool = False) -> CheckpointView:
+        """A checkpoint's state and tasks. With `fold`, each large value is a Part to `browse`."""
+        return Contents(self._resolve(place)).view(fold)
+
+    def browse(
+        self,
+        place: str,
+        path: str | Path = "",
+        offset: int = 0,
+        limit: int | None = None,
+        *,
+        section: Section = "state",
+    ) -> Part:
+        """One page of a value: 100 children or 20,000 characters, unless `limit` says otherwise.
+
+        A negative `offset` counts from the end.
+        """
+        _check_limit(limit)
+        if section not in get_args(Section):
+            choices = ", ".join(get_args(Section))
+            raise ValueError(f"There is no section {section!r}. Use one of: {choices}.")
+        found = self._resolve(place)
+        root = Contents(found).section(section)
+        steps, image = anatomy.require(root, _steps(path, root), _address(found))
+        return folding.opened(image, steps, section, offset, limit)
+
+    def diff(self, a: str, b: str, *, fold: bool = False) -> Diff:
+        """How the state at `b` differs from that at `a` and, on two lines, where they part."""
+        left, right = self._resolve(a), self._resolve(b)
+        if left.thread_id == right.thread_id:
+            right = right._replace(reader=left.reader)  # What they share is then decoded once.
+        old, new = (place.reader.state(place.point.checkpoint).images for place in (left, right))
+        changes = tuple(diff_images(old, new, fold=fold))
+        return Diff(_address(left), _address(right), changes, divergence(left, right, fold))
+
+    def blame(
+        self, place: str, key: str | Path | None = None, offset: int = 0, limit: int | None = None
+    ) -> Blame:
+        """The last change to each key of the state, or to one path and each of its children.
+
+        `offset` and `limit` choose among the lines. A negative `offset` counts from the end.
+        """
+        _check_limit(limit)
+        found = self._resolve(place)
+        found.reader.values.fetch([found.point.checkpoint.state])
+        path = _steps(key or "", found.reader.manifest(found.point.checkpoint))
+        return blaming.blame(found, path, offset, limit)
+
+    def bisect(self, place: str, bad: Callable[[Any], object]) -> Bisection:
+        """The first checkpoint, on the way to `place`, for whose state `bad` is true.
+
+        `bad` gets a dict, with objects of the classes that are loaded, and must not edit what is
+        inside its values. A state in which it misses a key or an index counts as good.
+        """
+        return bisecting.bisect(self._resolve(place), bad, self._classes())
+
+    def export(self, thread: str, file: File, redact: Iterable[str] = ()) -> Bundle:
+        """Write a thread, with all its branches, to a file, without the values of `redact` keys."""
+        from forkpoint.timeline import bundles
+
+        keys = [redact] if isinstance(redact, str) else list(dict.fromkeys(redact))
+        return bundles.export(self._store(), self._resolve(thread).thread_id, file, keys)
+
+    def import_file(self, file: File, thread: str | None = None) -> Bundle:
+        """Add an exported thread, under its own id or as `thread`. It never overwrites one."""
+        from forkpoint.timeline import bundles
+
+        return bundles.import_file(self.saver, file, None if thread is None else thread_key(thread))
+
+    def _classes(self) -> Classes:
+        return Classes()
+
+    def _store(self) -> Store:
+        """For reading. An absent file would otherwise pass for an empty database."""
+        if self._file is not None and not os.path.exists(self._file):
+            folder, name = os.path.split(self._file)
+            near = suggestion(name, os.listdir(folder) if os.path.isdir(folder) else ())
+            raise StorageError(f"There is no database at {self._file}.{near}")
+        return self._reading.store
+
+    def _resolve(self, place: object) -> Place:
+        return resolve(self._store(), place if isinstance(place, str) else thread_key(place))
+
+
+def _address(place: Place) -> str:
+    return address(place.thread_id, place.point.checkpoint)
+
+
+def _steps(path: str | Path, root: Any) -> Path:
+    """A key is taken as it is, even if it does not read as a path."""
+    if not isinstance(path, str):
+        return tuple(path)
+    if type(root) is dict and path in root:
+        return (path,)
+    return parse_path(path) if path else ()
+
+
+def _check_limit(limit: int | None) -> None:
+    if limit is not None and limit < 1:
+        raise ValueError(f"limit must be at least 1, not {limit}.")

@@ -1,0 +1,247 @@
+"""Collects the values of some keys, and then removes them from any image or text."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import compress, count
+from operator import is_not
+from typing import Any
+from urllib.parse import quote, quote_plus
+
+from forkpoint.storage.values import Image, pack
+from forkpoint.storage.values.format import MAPPING_KINDS, Kind, Mark
+from forkpoint.timeline import anatomy
+from forkpoint.timeline.anatomy import MISSING
+
+REDACTED = "[redacted]"
+SHORTEST = 4
+"""Shorter text, and numbers with fewer digits, occur everywhere by chance."""
+
+_VOCABULARY = frozenset({
+    "ai", "assistant", "function", "human", "invalid_tool_call", "system", "text", "tool",
+    "tool_call", "tool_use", "user", "success", "error",
+})  # fmt: skip
+"""What a message says about itself. Without these, other messages would stop working."""
+
+_FIELD_NAME = re.compile(r"[A-Za-z_]{1,32}")
+_FEW_STARTS = 64
+_SMALL = 64
+
+
+def blank(image: Image) -> Image:
+    """What stands for a redacted value. A container stays one, so that its reducer still works."""
+    if image is None:
+        return None
+    if anatomy.form(image) in ("list", "set", "mapping"):
+        return image[:1] if anatomy.tag(image) else type(image)()
+    return REDACTED
+
+
+def _fresh(items: list[Image], before: Image) -> int:
+    """Where a list stops having the very same items as its previous version."""
+    if type(before) is not list:
+        return 0
+    return next(compress(count(), map(is_not, items, before)), min(len(items), len(before)))
+
+
+def _plain_name(key: str) -> str:
+    return key[1:] if key.startswith(Mark.PREFIXES) else key
+
+
+class Secrets:
+    """What the keys hold, anywhere. `before` is an earlier version that has been looked at."""
+
+    def __init__(self, keys: Iterable[str], spared: Iterable[str]) -> None:
+        self.keys = frozenset(keys)
+        self.spared = frozenset({*spared, *self.keys, "", REDACTED})
+        """The graph's own names, which are in the file anyway."""
+        self.names: set[str] = set()
+        """Every key that was seen."""
+        self.atoms: set[str | bytes | int | float] = set()
+        self._seen: dict[tuple[int, bool], Image] = {}
+
+    def gather(self, image: Image, is_secret: bool, before: Image = MISSING) -> None:
+        kind = type(image)
+        if image is before:
+            return
+        if kind is not list and kind is not dict:
+            if is_secret and kind in (str, bytes, int, float):
+                self._add(image)
+            return
+        if len(image) <= _SMALL:
+            if (id(image), is_secret) in self._seen:
+                return
+            if len(self._seen) > 50_000:
+                self._seen.clear()
+            self._seen[id(image), is_secret] = image
+        if kind is dict:
+            self._gather_fields(image, is_secret, before if type(before) is dict else {})
+        else:
+            self._gather_items(image, is_secret, before)
+
+    def _gather_fields(self, image: dict[str, Image], is_secret: bool, before: Any) -> None:
+        for key, item in image.items():
+            if item is before.get(key, MISSING) or key in (Mark.UNSET, Mark.ABSENT):
+                continue
+            name = _plain_name(key)
+            self.names.add(name)
+            if is_secret and not _FIELD_NAME.fullmatch(name):
+                self._add(key)  # An address or an id that is used as a key.
+            if not (
+                key in ("type", "role", "status") and type(item) is str and item in _VOCABULARY
+            ):
+                self.gather(item, is_secret or name in self.keys, before.get(key, MISSING))
+
+    def _gather_items(self, image: list[Image], is_secret: bool, before: Image) -> None:
+        code = getattr(anatomy.tag(image), "code", None)
+        if code == Kind.ENUM:
+            return
+        if code in MAPPING_KINDS:
+            for key, item in zip(image[1::2], image[2::2], strict=True):
+                is_name = type(key) is str and _FIELD_NAME.fullmatch(key)
+                self.names.update([key] if type(key) is str else ())
+                self.gather(key, is_secret and not is_name)
+                self.gather(item, is_secret or (type(key) is str and key in self.keys))
+            return
+        for item in image[_fresh(image, before) :]:
+            self.gather(item, is_secret)
+
+    def _add(self, atom: str | bytes | int | float) -> None:
+        if isinstance(atom, str) and "\n" in atom:
+            # An error's summary quotes one line, and a growing text repeats all but the last.
+            self.atoms.update(filter(None, map(str.strip, atom.splitlines())))
+        elif isinstance(atom, str | bytes):
+            self.atoms.update([atom] if atom else ())
+        elif abs(atom) < 1e300 and sum(map(str.isdigit, repr(atom))) >= SHORTEST:
+            self.atoms.add(atom)
+
+
+class Scrubber:
+    def __init__(self, secrets: Secrets) -> None:
+        self._keys, self._spared = secrets.keys, secrets.spared
+        self._atoms = secrets.atoms - secrets.spared
+        self._texts = {t for atom in self._atoms for t in _spellings(atom) if len(t) >= SHORTEST}
+        lengths = defaultdict(set)
+        for text in self._texts:
+            lengths[text[:SHORTEST]].add(len(text))
+        self._lengths = {start: sorted(found, reverse=True) for start, found in lengths.items()}
+        self._done: dict[int, tuple[Image, Image]] = {}
+
+    def image(self, image: Image, before: Image = MISSING, cleaned: Image = None) -> Image:
+        """`cleaned` is what became of `before`. Whatever holds no secret is returned as it is."""
+        kind = type(image)
+        if image is before:
+            return cleaned
+        if kind is not list and kind is not dict:
+            return self._atom(image)
+        if done := self._done.get(id(image)):
+            return done[1]
+        if kind is dict:
+            is_guided = type(before) is dict and type(cleaned) is dict
+            result = self._fields(image, *((before, cleaned) if is_guided else ({}, {})))
+        elif anatomy.tag(image):
+            result = self._tagged(image)
+        else:
+            kept = 0 if anatomy.tag(before) else _fresh(image, before)
+            result = (cleaned[:kept] if kept else []) + list(map(self.image, image[kept:]))
+        if len(image) <= _SMALL:
+            if len(self._done) > 50_000:
+                self._done.clear()
+            self._done[id(image)] = image, result
+        return result
+
+    def text(self, text: str) -> str:
+        pieces, done = [], 0
+        for at in self._starts(text):
+            for length in self._lengths[text[at : at + SHORTEST]]:
+                if at + length <= len(text) and text[at : at + length] in self._texts:
+                    if at >= done:
+                        pieces += (text[done:at], REDACTED)
+                    done = max(done, at + length)
+                    break
+        return "".join([*pieces, text[done:]]) if pieces else text
+
+    def cut_text(self, text: str) -> str:
+        """For text that may have been cut off in the middle of a secret."""
+        for at in self._starts(text):
+            if any(secret.startswith(text[at:]) for secret in self._texts):
+                return self.text(text[:at]) + REDACTED
+        return self.text(text)
+
+    @cached_property
+    def _finder(self) -> re.Pattern[str]:
+        return re.compile(f"(?=(?:{'|'.join(map(re.escape, self._lengths))}))")
+
+    def _starts(self, text: str) -> Iterator[int]:
+        starts = self._lengths
+        if 0 < len(starts) <= _FEW_STARTS:
+            return (match.start() for match in self._finder.finditer(text))
+        return (
+            at for at in range(len(text) if starts else 0) if text[at : at + SHORTEST] in starts
+        )
+
+    def _atom(self, atom: Image) -> Image:
+        kind = type(atom)
+        if kind is str:
+            if atom in self._spared:
+                return atom
+            return REDACTED if atom in self._atoms else self.text(atom)
+        if kind is bytes:
+            text = REDACTED if atom in self._atoms else self.text(atom.decode("latin-1"))
+            return text.encode("latin-1")
+        return REDACTED if kind in (int, float) and atom in self._atoms else atom
+
+    def _fields(self, image: dict[str, Image], before: Any, cleaned: Any) -> dict[str, Image]:
+        result: dict[str, Image] = {}
+        for key, item in image.items():
+            name = key if key in self._spared else self.text(key)
+            while name in result:
+                name += "'"
+            if _plain_name(key) in self._keys:
+                result[name] = blank(item)
+            elif name == key and key in before and key in cleaned:
+                result[name] = self.image(item, before[key], cleaned[key])
+            else:
+                result[name] = self.image(item)
+        return result
+
+    def _tagged(self, image: list[Image]) -> Image:
+        tag = image[0]
+        if tag.code >= Kind.MESSAGE and tag.code != Kind.ENUM:
+            return [tag, {key: self._field(key, item) for key, item in image[1].items()}]
+        parts = list(map(self.image, image[1:]))
+        if tag.code in MAPPING_KINDS:
+            for at in range(0, len(parts), 2):
+                if type(parts[at]) is str and parts[at] in self._keys:
+                    parts[at + 1] = blank(parts[at + 1])
+        elif tag.code in (Kind.LIBRARY, Kind.ENUM, Kind.CUSTOM):
+            if pack(parts) == pack(image[1:]):
+                return image
+            # A date or a URL with a piece missing could not be rebuilt.
+            return [tag, REDACTED] if tag.data.endswith(b".SecretStr") else REDACTED
+        return [tag, *parts]
+
+    def _field(self, key: str, item: Image) -> Image:
+        if key in (Mark.UNSET, Mark.ABSENT):
+            return item
+        return blank(item) if _plain_name(key) in self._keys else self.image(item)
+
+
+def _spellings(atom: str | bytes | int | float) -> set[str]:
+    """How a value reads inside other text: plainly, or escaped for Python, JSON or a URL."""
+    if isinstance(atom, int | float):
+        return {repr(atom), f"{atom:,}"}
+    if isinstance(atom, bytes):
+        found = {atom.decode("latin-1"), atom.decode(errors="replace"), repr(atom)[2:-1]}
+        return found if len(atom) >= SHORTEST else set()
+    if len(atom) < SHORTEST:
+        return set()
+    data = atom.encode(errors="surrogatepass")
+    escaped = {repr(atom)[1:-1], repr(f'{atom}"')[1:-2], json.dumps(atom)[1:-1], repr(data)[2:-1]}
+    escaped.add(json.dumps(atom, ensure_ascii=False)[1:-1])
+    twice = {repr(text)[1:-1] for text in escaped}  # The repr of an error that quotes a repr.
+    return {atom, data.decode("latin-1"), quote(data), quote_plus(data), *escaped, *twice}
