@@ -11,6 +11,7 @@ from forkpoint.engine.channels import Values, Write, initial_values, select
 from forkpoint.engine.effects import Commit, Program, Settle
 from forkpoint.engine.questions import Questions
 from forkpoint.engine.streams import Streams
+from forkpoint.engine.telemetry import Span
 from forkpoint.runtime import RunControl
 from forkpoint.storage.events import Entered, Stage
 from forkpoint.storage.forks import new_nonce
@@ -167,6 +168,7 @@ class Frame:
         self.recorder: Recorder | None = None
         self.streams = Streams()
         self.trace: Trace | None = None
+        self.span: Span | None = None
         self.stopping = False
         self.records_calls = False
 
@@ -197,7 +199,11 @@ class Frame:
 
     @property
     def checkpoint_id(self) -> str:
-        return checkpoint_id(self.recorder.tick if self.recorder else self.step + 2, self.nonce)
+        if (recorder := self.recorder) is None:
+            return checkpoint_id(self.step + 2, self.nonce)
+        if recorder.saved and recorder.saved.tick == recorder.tick:
+            return recorder.saved.id
+        return checkpoint_id(recorder.tick, self.nonce)
 
     def task_id(self, index: int) -> str:
         return task_id(self.nonce, self.step, index)
@@ -212,6 +218,15 @@ class Frame:
     def allow_steps_from(self, step: int) -> None:
         """Start counting towards the recursion limit, at the checkpoint that the run found."""
         self.last_step = step + self.options.recursion_limit + 2
+
+    def describe(self) -> dict[str, Any]:
+        """What identifies this run, for telemetry."""
+        thread_id, run_id = self.run.thread_id, self.options.config["configurable"].get("__run_id")
+        return {
+            "thread_id": None if thread_id is None else str(thread_id),
+            "run_id": run_id and str(run_id),
+            "namespace": self.namespace or None,
+        }
 
     def is_stopping(self) -> bool:
         if self.run.session is not None and self.run.session.closed:

@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from forkpoint.constants import START
-from forkpoint.engine import chunks
+from forkpoint.engine import chunks, telemetry
 from forkpoint.engine.channels import Values, WriteFailure, apply_writes, select
 from forkpoint.engine.edits import record_late_edits, record_unfinished_step
 from forkpoint.engine.effects import Program, StreamClosed
@@ -47,15 +47,20 @@ class Ending(NamedTuple):
 
 def run_graph(frame: Frame, given: Any) -> Program[GraphOutput[Any]]:
     ended = _register(frame.caller, frame) if frame.caller and not frame.streams.own else None
-    trace = None
+    trace = failure = None
+    if telemetry.is_in_use():
+        frame.span = telemetry.Span.start(f"run {frame.blueprint.name}", frame.describe())
     try:
         trace = frame.trace = frame.trace and (yield from frame.trace.begin(given))
         output = yield from _run(frame, given)
     except BaseException as error:
+        failure = error
         if trace:
             yield from trace.fail(error)
         raise
     finally:
+        if frame.span:
+            frame.span.end(failure)
         if ended:
             ended.set_result(None)
     if trace:

@@ -55,6 +55,7 @@ def _open_thread(frame: Frame, given: Any, session: Session) -> bool:
         )
     proceed = True
     if checkpoint_id is None and not session.tip:
+        reader.explain_absence()
         _begin(frame, given, new_nonce())
     else:
         if checkpoint_id is None:

@@ -16,7 +16,7 @@ from forkpoint.storage.events import Called, Event, Log, Question, Started
 from forkpoint.storage.forks import now
 from forkpoint.storage.framing import new_tuple
 from forkpoint.storage.reading import StateImages
-from forkpoint.storage.records import Checkpoint, Kind, Nesting, Stored, checkpoint_id
+from forkpoint.storage.records import Checkpoint, Kind, Nesting, Stored
 from forkpoint.storage.revisions import Chain, ValueReader, store_alone
 from forkpoint.storage.session import Session
 from forkpoint.storage.values import Image, freeze, thaw
@@ -163,6 +163,8 @@ class Recorder:
             self._author,
             session.branch_id if session.branch else 0,
             nesting,
+            None,
+            parent and parent.imported_id,
         )
         self.saved = new_tuple(Checkpoint, fields)
         session.stage_checkpoint(self.saved)
@@ -172,9 +174,7 @@ class Recorder:
         saved = self.saved
         if saved is None:
             return None
-        return (
-            saved.parent_id if saved.tick == self.tick else checkpoint_id(saved.tick, saved.nonce)
-        )
+        return saved.parent_id if saved.tick == self.tick else saved.id
 
     def amend(self, values: Values, tasks: list[Task]) -> None:
         """Change the state in the middle of a step. The step and its tasks keep their identity."""

@@ -14,6 +14,7 @@ from forkpoint.engine import chunks
 from forkpoint.engine.blueprint import Node
 from forkpoint.engine.current import active_scope, active_strand
 from forkpoint.engine.questions import json_schema, validated
+from forkpoint.engine.telemetry import Span
 from forkpoint.errors import GraphInterrupt, NodeError
 from forkpoint.runtime import ExecutionInfo, Runtime
 from forkpoint.storage.leases import enclosing
@@ -44,6 +45,7 @@ class Scope:
     call_number = 0
     failure: NodeError | None = None
     callbacks: Any = None
+    span: Span | None = None
     calls: Calls | None = None
     links: Mapping[str, int] | None = None
     loop: asyncio.AbstractEventLoop | None = None
@@ -63,10 +65,18 @@ class Scope:
         inner.outer, inner.place, inner.loop = self, place, self.loop
         return inner
 
+    def start_span(self, name: str) -> None:
+        frame = self.frame
+        details = {**frame.describe(), "step": frame.step + 1, "attempt": self.attempt}
+        parent = (self.outer and self.outer.span) or frame.span
+        self.span = Span.start(f"{'route' if self.is_routing else 'task'} {name}", details, parent)
+
     def activate(self) -> None:
         """Call this in the context where the user's code is about to run."""
         active_scope.set(self)
         enclosing.set(self.frame.run.leases)
+        if self.span is not None:
+            self.span.make_current()
         # Models and tools pick up callbacks and settings from here without being handed them.
         if runnables := sys.modules.get("langchain_core.runnables.config"):
             runnables.var_child_runnable_config.set(self.config)

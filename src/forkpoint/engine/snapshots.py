@@ -14,7 +14,8 @@ from forkpoint.engine.blueprint import Blueprint
 from forkpoint.engine.channels import Values, Write, WriteFailure, apply_writes, select
 from forkpoint.engine.journal import read_questions, read_writes
 from forkpoint.engine.subgraphs import stores_subgraph, subgraphs_of, without_task_ids
-from forkpoint.errors import DamagedRecordError
+from forkpoint.errors import DamagedRecordError, UnknownCheckpointError
+from forkpoint.storage.contract import LAST_POSITION
 from forkpoint.storage.events import WHOLE_STEP, Failed
 from forkpoint.storage.reading import Point, ThreadReader
 from forkpoint.storage.records import Checkpoint, Kind, Stored, task_id, task_kind, task_node
@@ -65,6 +66,8 @@ class Viewer(NamedTuple):
         self, namespace: str, checkpoint_id: str | None, subgraphs: bool
     ) -> StateSnapshot | None:
         point = self.reader.find(stored_namespace(self.reader, namespace), checkpoint_id)
+        if point is None:
+            self.reader.explain_absence()
         return point and self.snapshot(point, checkpoint_id is None, subgraphs)
 
     def snapshot(self, point: Point, at_head: bool, subgraphs: bool) -> StateSnapshot:
@@ -77,17 +80,20 @@ class Viewer(NamedTuple):
         namespace: str,
         checkpoint_id: str | None,
         wanted: Mapping[str, Any],
-        before: int | None,
+        before: str | None,
         limit: int | None,
     ) -> Iterator[list[StateSnapshot]]:
         reader, namespace = self.reader, stored_namespace(self.reader, namespace)
+        reader.explain_absence()
+        last = LAST_POSITION
+        if before is not None:
+            if (tick := reader.tick_of(before)) is None:
+                raise UnknownCheckpointError(f"`before` names {before!r}, which is no checkpoint.")
+            last = tick - 1
+        pages = reader.pages(namespace, last=last, size=min(limit or 64, 64))
         if checkpoint_id is not None:
             point = reader.find(namespace, checkpoint_id)
             pages = iter([[point.checkpoint]] if point else [])
-        elif before is not None:
-            pages = reader.pages(namespace, last=before - 1, size=min(limit or 64, 64))
-        else:
-            pages = reader.pages(namespace, size=min(limit or 64, 64))
         for page in pages:
             points = self._fetched(
                 [c for c in page if checkpoint_id or reader.is_visible(c)], wanted, limit

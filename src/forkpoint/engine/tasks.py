@@ -137,6 +137,8 @@ def _produce(scope: Scope, outcome: Outcome) -> Program[None]:
 
 def perform(scope: Scope, invoke: Invoke, given: Any) -> Program[Any]:
     """One call of the user's code, traced, together with the @task calls that it starts."""
+    if scope.frame.span is not None:
+        scope.start_span(invoke.action.name)
     trace = scope.frame.trace and (
         yield from scope.frame.trace.enter(scope, invoke.action.name, given)
     )
@@ -152,9 +154,13 @@ def perform(scope: Scope, invoke: Invoke, given: Any) -> Program[Any]:
             yield from scope.calls.settle(None)
     except BaseException as error:
         scope.ended = True
+        if scope.span:
+            scope.span.end(error)
         if trace:
             yield from trace.fail(error)
         raise
+    if scope.span:
+        scope.span.end()
     if trace:
         yield from trace.end(output)
     return output
@@ -177,12 +183,13 @@ def route(scope: Scope, outcome: Outcome, values: Values) -> Program[None]:
         values = outcome.applied = apply_writes(frame.blueprint.channels, values, writes)
     outcome.stage, scope.is_routing = "route", True
     chosen: list[Task] = []
+    is_observed = frame.trace or frame.span
     for router in node.routers:
         state = frame.read(router.view, values)
         if outcome.returned and router.is_unannotated and type(state) is dict:
             state = outcome.returned | state
         invoke = Invoke(scope, router.action, (state,), None, None, True)
-        choice = (yield from perform(scope, invoke, state)) if frame.trace else (yield invoke)
+        choice = (yield from perform(scope, invoke, state)) if is_observed else (yield invoke)
         chosen += routes_from(frame.blueprint, node.name, router, choice)
     outcome.routes = outcome.routes + chosen
 

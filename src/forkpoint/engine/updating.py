@@ -55,6 +55,7 @@ class _Update:
             point = reader.require(stored_namespace(reader, namespace), checkpoint_id)
         elif session.tip:
             point = reader.linked("", session.tip)
+        reader.explain_absence()
         self.frame = frame
         self._log = point.log if point else Log()
         self._is_tip = point is None or point.checkpoint.tick == session.tip

@@ -24,13 +24,12 @@ from forkpoint.engine.scope import SCOPE_KEY
 from forkpoint.engine.snapshots import Viewer, empty_snapshot
 from forkpoint.engine.subgraphs import find_blueprint, subgraphs_of
 from forkpoint.engine.updating import update_state
-from forkpoint.errors import UnknownCheckpointError
 from forkpoint.graph import configs
 from forkpoint.graph.arguments import breakpoints
 from forkpoint.graph.configs import Config
 from forkpoint.graph.launching import RunArguments, launch, present_output
 from forkpoint.storage.reading import ThreadReader, despite_pruning
-from forkpoint.storage.records import Checkpoint, tick_of
+from forkpoint.storage.records import Checkpoint
 from forkpoint.storage.saver import BaseCheckpointSaver, thread_key
 from forkpoint.types import All, Checkpointer, StateSnapshot, StreamMode
 
@@ -284,15 +283,10 @@ class CompiledStateGraph:
     ) -> Program[None]:
         saver, config = self._addressed(given)
         before_id = configs.position_of(configs.merge(before))[1]
-        if before_id is not None and tick_of(before_id) is None:
-            raise UnknownCheckpointError(
-                f"`before` names {before_id!r}, which is no checkpoint id."
-            )
         if limit is not None and limit < 0:
             raise ValueError(f"limit must not be negative, and is {limit}.")
-        bound = None if before_id is None else tick_of(before_id)
         pages = self._viewer(saver, config).pages(
-            *configs.position_of(config), filter or {}, bound, limit
+            *configs.position_of(config), filter or {}, before_id, limit
         )
         while (page := (yield UseStore(saver, lambda: next(pages, None)))) is not None:
             for snapshot in page:

@@ -139,6 +139,9 @@ class Store(ABC):
         """Commit to several different threads. Override it to let them share one disk flush."""
         return [self.commit(commit) for commit in commits]
 
+    def refuse_unimported(self, thread_id: str) -> None:  # noqa: B027
+        """Called for a thread that the store lacks. Raise if LangGraph's tables here have it."""
+
     def setup(self) -> None:  # noqa: B027
         """Create what the store needs. Safe to repeat, and never required before use."""
 

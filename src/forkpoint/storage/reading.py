@@ -13,10 +13,12 @@ from forkpoint.storage.events import Entered, Log, stored_values
 from forkpoint.storage.faults import DamagedRecordError, UnknownCheckpointError
 from forkpoint.storage.framing import damaged, unseal
 from forkpoint.storage.records import (
+    ALIASES_LANE,
     SHAPES_LANE,
     Checkpoint,
     Root,
     Stored,
+    alias_position,
     checkpoint_lane,
     log_span,
     tick_of,
@@ -93,13 +95,21 @@ class ThreadReader:
                 newest = next(self.visible(namespace), None)
                 return self.at(namespace, newest.tick) if newest else None
             return self.linked("", self.root.head) if self.root.head else None
-        tick = tick_of(checkpoint_id)
+        tick = self.tick_of(checkpoint_id)
         point = None if tick is None else self.at(namespace, tick)
         return point if point and point.checkpoint.id == checkpoint_id else None
+
+    def tick_of(self, checkpoint_id: str) -> int | None:
+        if (tick := tick_of(checkpoint_id)) is not None:
+            return tick
+        position = alias_position(checkpoint_id)
+        (found,) = self.store.read(self.thread_id, [Span(ALIASES_LANE, position, position)])
+        return int(unseal(found[0], self.thread_id)[0]) if found else None
 
     def require(self, namespace: str, checkpoint_id: str | None) -> Point:
         point = self.find(namespace, checkpoint_id)
         if point is None:
+            self.explain_absence()
             what = "checkpoints" if checkpoint_id is None else f"checkpoint {checkpoint_id!r}"
             where = f" in namespace {namespace!r}" if namespace else ""
             raise UnknownCheckpointError(
@@ -107,6 +117,11 @@ class ThreadReader:
                 "belong to another thread; use a config from get_state_history()."
             )
         return point
+
+    def explain_absence(self) -> None:
+        """Raise if the thread is missing only because it has not been imported yet."""
+        if not self.root.head:
+            self.store.refuse_unimported(self.thread_id)
 
     def pages(
         self, namespace: str, first: int = 0, last: int = LAST_POSITION, size: int = 8

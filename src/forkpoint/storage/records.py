@@ -25,12 +25,15 @@ Source = Literal["input", "loop", "update", "fork"]
 # Lanes 0 and 1 are the root graph's checkpoints and logs, and negative pairs are subgraphs'.
 # A lane of values is named after a tick, so the clock starts above the lanes kept here.
 SHAPES_LANE = 2
+ALIASES_LANE = 4
+IMPORT_LANE = 5
+"""What an import needs to know when it is run again."""
 FIRST_TICK = 16
 ROOT_LANE = 3
 """Only seeds the root's checksum."""
 
 _ID_BASE = 0xC000_0000  # An id starts with a letter, so its prefix never reads as a step number.
-_ID = re.compile(r"[c-f][0-9a-f]{7}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_ID = re.compile(r"[c-f][0-9a-f]{7}-[0-9a-f]{4}-8000-8000-[0-9a-f]{12}")
 
 
 class Kind:
@@ -100,15 +103,25 @@ class Checkpoint(NamedTuple):
     """The id of the named branch that it was written on."""
     nesting: Nesting | None = None
     """None in the root graph."""
+    imported_id: str | None = None
+    """Its id in the database that it came from. ALIASES_LANE leads from that id to its tick."""
+    imported_parent_id: str | None = None
 
     @property
     def id(self) -> str:
-        return checkpoint_id(self.tick, self.nonce)
+        return self.imported_id or checkpoint_id(self.tick, self.nonce)
+
+    @property
+    def short_id(self) -> str:
+        """Unique in its thread, which the start of an imported id is not."""
+        return f"{_ID_BASE + self.tick:08x}"
 
     @property
     def parent_id(self) -> str | None:
         nonce = self.nonce if self.parent_nonce is None else self.parent_nonce
-        return checkpoint_id(self.parent, nonce) if self.parent else None
+        return (
+            (self.imported_parent_id or checkpoint_id(self.parent, nonce)) if self.parent else None
+        )
 
     @property
     def namespace(self) -> str:
@@ -125,6 +138,8 @@ class Checkpoint(NamedTuple):
             parent=self.tick,
             parent_nonce=None if nonce == self.nonce else self.nonce,
             author=None,
+            imported_id=None,
+            imported_parent_id=self.imported_id,
         )
 
     def record(self) -> Record:
@@ -211,6 +226,11 @@ def checkpoint_id(tick: int, nonce: int) -> str:
 
 def tick_of(checkpoint_id: str) -> int | None:
     return int(checkpoint_id[:8], 16) - _ID_BASE if _ID.fullmatch(checkpoint_id) else None
+
+
+def alias_position(imported_id: str) -> int:
+    """Where ALIASES_LANE holds the record [tick] for this id."""
+    return int.from_bytes(digest(imported_id, 8)) >> 1
 
 
 def ticks_with_prefix(prefix: str) -> tuple[int, int] | None:
