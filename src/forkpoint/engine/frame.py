@@ -71,6 +71,8 @@ class Run:
         """The namespace and the id of the checkpoint to begin at; no id means the head."""
         self.branch: str | None = None
         """The named branch to run on instead of the head."""
+        self.guard: Callable[[Session], None] | None = None
+        """Called as soon as the thread is held. It may raise, and nothing is written."""
         self.tape: Tape | None = None
         """The recorded calls to reuse."""
         self.lease: Lease | None = None

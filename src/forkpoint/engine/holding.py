@@ -33,6 +33,8 @@ def hold_thread(run: Run, then: Callable[[Session], T]) -> Program[T]:
             return delay, None
         run.session = Session(saver.store, lease)
         run.session.work_on(run.branch)
+        if run.guard is not None:
+            run.guard(run.session)
         return None, then(run.session)
 
     while True:
