@@ -5,7 +5,7 @@ from typing import TypedDict
 import pytest
 from durable_rig import State, chain, records_of, says, thread
 
-from forkpoint.errors import UnknownNodeError
+from forkpoint.errors import ForkpointWarning, UnknownNodeError
 from forkpoint.graph import START, StateGraph
 from forkpoint.types import Command, Send, interrupt
 
@@ -153,15 +153,16 @@ def test_upgrade_state_serves_new_input_and_updates(saver):
         assert new.get_state(thread(name)).values == {"cents": 300, "note": "x"}
 
 
-def test_upgrade_state_sees_the_writes_of_finished_parallel_tasks(saver):
-    def build(schema, **options):
-        builder = StateGraph(schema).add_node("bill", bill)
-        builder.add_node("price", lambda state: {"euros": 5}).add_node("end", lambda state: {})
-        builder.add_edge(START, "bill").add_edge(START, "price").add_edge("bill", "end")
+def test_a_finished_task_that_wrote_a_dropped_key_runs_again_with_a_warning(saver):
+    def build(schema, price, **options):
+        builder = StateGraph(schema).add_node("bill", bill).add_node("price", lambda state: price)
+        builder.add_edge(START, "bill").add_edge(START, "price")
         return builder.compile(checkpointer=saver, **options)
 
-    build(Old).invoke({"euros": 3}, T)
-    assert build(New, upgrade_state=upgrade).invoke(Command(resume="yes"), T)["cents"] == 500
+    build(Old, {"euros": 5}).invoke({"euros": 3}, T)
+    graph = build(New, {"cents": 500}, upgrade_state=upgrade)
+    with pytest.warns(ForkpointWarning, match="'price'"):
+        assert graph.invoke(Command(resume="yes"), T)["cents"] == 500
 
 
 def test_a_failing_upgrade_changes_nothing(saver):

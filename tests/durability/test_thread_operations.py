@@ -29,6 +29,7 @@ from forkpoint.checkpoint.base import BaseCheckpointSaver
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.errors import ThreadBusyError, UnknownCheckpointError, UnknownThreadError
 from forkpoint.graph import START, StateGraph
+from forkpoint.storage.records import Branch, tick_of
 from forkpoint.types import Command, interrupt
 from servers import sql
 
@@ -133,6 +134,19 @@ def test_prune_by_count_and_its_dry_run(saver):
     assert graph.invoke({"log": []}, T) == {"log": [*"abcabc"]}
     assert saver.prune(["t"], strategy="delete").checkpoints == 6
     assert [saver.store.thread(name) for name in ("t", "missing")] == [None, None]
+
+
+def test_prune_keeps_the_tip_of_a_named_branch(saver):
+    graph = three(saver)
+    graph.invoke({"log": []}, T)
+    past = list(graph.get_state_history(T))[2]
+    with saver._session("t") as session:
+        tip = tick_of(past.config["configurable"]["checkpoint_id"])
+        session.branches["idea"] = Branch(
+            id=session.tick(), tip=tip, base=0, visible=False, status="paused"
+        )
+    assert saver.prune(["t"]).checkpoints == 3
+    assert graph.get_state(past.config).values == past.values == {"log": ["a"]}
 
 
 def test_prune_by_age(saver, monkeypatch):

@@ -214,7 +214,7 @@ class BaseCheckpointSaver:
         if thread_ids is None:
             thread_ids = [info.thread_id for info in self.list_threads()]
         if isinstance(thread_ids, str | bytes) or not isinstance(thread_ids, Iterable):
-            thread_ids = [thread_ids]
+            thread_ids = [thread_key(thread_ids)]
         age, reports = _seconds(older_than), [PruneReport()]
         skipped: dict[str, ForkpointError] = {}
         for key in dict.fromkeys(map(thread_key, thread_ids)):
