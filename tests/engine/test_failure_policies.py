@@ -115,32 +115,21 @@ def test_a_parents_handler_takes_a_subgraphs_failure(rig):
     assert thread.start()["trail"] == ["inner: ConnectionError('the service is down')"]
 
 
-def hanging_once():
-    hangs = [True]
-
-    async def hang(state):
-        if hangs and hangs.pop():
-            await asyncio.Event().wait()
-        return {"trail": ["done"]}
-
-    return hang
+async def hang(state):
+    """Never returns, so a timeout fires however slow the machine is."""
+    await asyncio.Event().wait()
 
 
-# The limit only has to pass for a node that never returns. Later attempts run without one.
 @pytest.mark.parametrize(
     ("timeout", "kind"), [(0.01, "run"), (TimeoutPolicy(idle_timeout=0.01), "idle")]
 )
 def test_a_timeout_fails_the_node_and_leaves_the_thread_resumable(async_rig, timeout, kind):
-    thread = async_rig.thread(async_rig.build("START>a", a=node(hanging_once(), timeout=timeout)))
+    thread = async_rig.thread(async_rig.build("START>a", a=node(hang, timeout=timeout)))
     with pytest.raises(NodeTimeoutError) as caught:
         thread.start()
     assert (caught.value.node, caught.value.kind) == ("a", kind)
     assert "NodeTimeoutError" in thread.state().tasks[0].error
     assert thread.under(async_rig.build("START>a")).resume()["trail"] == ["a"]
-
-
-async def hang(state):
-    await asyncio.Event().wait()
 
 
 def test_a_timeout_is_retried_and_then_handled(async_rig):
