@@ -100,6 +100,14 @@ class Acting:
     def _goes_on(self, task: Task) -> bool:
         return task.kind not in _PLANNED_AGAIN and task.node in self._frame.blueprint.nodes
 
+    def _leads_to(self, task: Task) -> bool:
+        """Whether the update's own routes decide about this task."""
+        if task.node not in self._frame.blueprint.nodes:
+            return True
+        if task.kind in Kind.SENT:
+            return any(route.node == task.node for route in self.outcome.routes)
+        return any(task.node in (r.path_map or {}).values() for r in self._node.routers)
+
     def _rest_of_step(self) -> list[Task]:
         """The update is one more result of the step, whose other tasks go on if it has begun."""
         old, done = self._frame.tasks, {outcome.index: outcome for outcome in self._finished}
@@ -121,8 +129,11 @@ class Acting:
         """The update decides anew which step comes next. Work that is finished stays so."""
         frame, old = self._frame, self._frame.tasks
         plan = Plan(frame)
-        for task in filter(self._goes_on, old):
-            plan.add(task)
+        # After a parallel step no one node leads to all the tasks, and none that began may be lost.
+        keeps_all = self._has_begun and len(frame.last) > 1 and self.node in frame.last
+        for task in old:
+            if self._goes_on(task) or (keeps_all and not self._leads_to(task)):
+                plan.add(task)
         plan.follow(self.node, self.outcome)
         tasks = _without_held(plan.tasks())
         # A node that led to a pending join has already counted towards it.

@@ -82,7 +82,7 @@ def checkpoint(frame: Frame) -> None:
             child = f"{namespace}|{task.node}:{id}".removeprefix("|")
             inside = {"configurable": {"thread_id": thread_id, "checkpoint_ns": child}}
         known: dict[str, Any] = {"interrupts": tuple(map(vars, asked))}
-        if (done := frame.progress.outcomes.get(index)) and done.is_done:
+        if (done := frame.progress.outcomes.get(index)) and done.is_done and done.writes:
             known = {"result": task_result(done.writes or (), frame.blueprint.state_keys), **known}
         elif failed := recorder.log.stored.failed.get(index):
             known = {"error": failed.text}

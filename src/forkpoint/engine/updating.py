@@ -121,6 +121,8 @@ class _Update:
         same_step = [task.node for task in frame.tasks] == waiting and as_node not in waiting
         if self._enclosing and not (self._is_tip and same_step):
             self._withdraw_questions(*self._enclosing)
+        elif self._enclosing:
+            self._doubt_answers(*self._enclosing)
         draft = recorder.draft(frame.values, frame.tasks)
         frame.step, frame.nonce, frame.source = frame.step + 1, new_nonce(), source
         frame.progress = Progress()
@@ -130,10 +132,8 @@ class _Update:
     def _log_as_result(self, acting: Acting) -> None:
         """An update in place of a task that has no result shows as that task's result."""
         log, index = self._log, acting.replaced
-        if index is None or index in log.finished:
+        if index is None or index in log.finished or not self._is_tip or not acting.outcome.writes:
             return
-        if not self._is_tip and (index in log.asked or index in log.failed):
-            return  # The old branch keeps its question or its failure.
         journal, outcome = self._recorder.log, acting.outcome
         outcome.started = now()
         journal.freeze([outcome])
@@ -152,6 +152,15 @@ class _Update:
                 events.append(event._replace(task=carried[event.task]))
         answers = [answered for answered in log.answers.values() if answered.task in asking]
         return events + [a._replace(task=carried[a.task], inherited=True) for a in answers]
+
+    def _doubt_answers(self, root: Point, task: int, path: str) -> None:
+        """From now on, an answer in the subgraph holds only while its question reads the same."""
+        session, inside = self._recorder.session, f"{path}/{self.frame.slot}."
+        answers = [
+            a for a in root.log.answers.values() if a.task == task and a.path.startswith(inside)
+        ]
+        if answers and root.checkpoint.tick == session.tip:
+            session.stage_log(root.checkpoint, [a._replace(inherited=True) for a in answers])
 
     def _withdraw_questions(self, root: Point, task: int, path: str) -> None:
         """The subgraph has moved, so earlier questions and answers are not for its next step."""

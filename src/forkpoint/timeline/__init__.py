@@ -1,1 +1,70 @@
-"""The time-travel debugger as a library."""
+"""The time-travel debugger as a library: look into threads, and run them again from any place."""
+
+from forkpoint.engine.recording import CallReport
+from forkpoint.timeline.plain import to_json
+from forkpoint.timeline.repeating import Repetition, StepVariation
+from forkpoint.timeline.replaying import RunResult, RunSettings
+from forkpoint.timeline.results import (
+    Bisection,
+    Blame,
+    BlameLine,
+    BranchSummary,
+    Bundle,
+    Change,
+    CheckpointView,
+    Diff,
+    Divergence,
+    Edge,
+    Failure,
+    LogEntry,
+    LogPage,
+    Origin,
+    Part,
+    Question,
+    Rails,
+    RecordedCall,
+    Shape,
+    Step,
+    StepPair,
+    SubgraphCall,
+    Task,
+    TaskRun,
+    ThreadSummary,
+)
+from forkpoint.timeline.runner import Timeline, replay_fixture
+
+__all__ = [
+    "Bisection",
+    "Blame",
+    "BlameLine",
+    "BranchSummary",
+    "Bundle",
+    "CallReport",
+    "Change",
+    "CheckpointView",
+    "Diff",
+    "Divergence",
+    "Edge",
+    "Failure",
+    "LogEntry",
+    "LogPage",
+    "Origin",
+    "Part",
+    "Question",
+    "Rails",
+    "RecordedCall",
+    "Repetition",
+    "RunResult",
+    "RunSettings",
+    "Shape",
+    "Step",
+    "StepPair",
+    "StepVariation",
+    "SubgraphCall",
+    "Task",
+    "TaskRun",
+    "ThreadSummary",
+    "Timeline",
+    "replay_fixture",
+    "to_json",
+]
