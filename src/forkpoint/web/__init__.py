@@ -1,0 +1,1 @@
+"""The debugger's web page: a view of `forkpoint.timeline`. It needs the `ui` extra."""
