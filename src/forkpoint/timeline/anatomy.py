@@ -71,7 +71,7 @@ def children(image: Image) -> Children | None:
         return dict(zip(map(_label, image[1::2]), image[2::2], strict=True))
     if found.code == Kind.CUSTOM:
         return image[1] if type(image[1]) is dict else {"value": image[1]}
-    return {**Record(image[1]).readable()}
+    return dict(Record(image[1]).readable().items())
 
 
 def _label(key: Image) -> str | int:

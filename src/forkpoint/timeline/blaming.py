@@ -52,7 +52,7 @@ def blame(place: Place, path: Path, offset: int, limit: int | None) -> Blame:
             trace.children,
         )
     else:
-        found = {**trace_keys(reader, checkpoint, map(str, shown))}
+        found = dict(trace_keys(reader, checkpoint, map(str, shown)).items())
     authors.prefetch(found.values())
     lines = [
         BlameLine(format_path((*path, name)), anatomy.preview(item), authors.origin(found[name]))

@@ -140,6 +140,7 @@ class Scrubber:
             return self._atom(image)
         if done := self._done.get(id(image)):
             return done[1]
+        result: Image
         if kind is dict:
             is_guided = type(before) is dict and type(cleaned) is dict
             result = self._fields(image, *((before, cleaned) if is_guided else ({}, {})))
@@ -155,7 +156,7 @@ class Scrubber:
         return result
 
     def text(self, text: str) -> str:
-        pieces, done = [], 0
+        pieces, done = list[str](), 0
         for at in self._starts(text):
             for length in self._lengths[text[at : at + SHORTEST]]:
                 if at + length <= len(text) and text[at : at + length] in self._texts:

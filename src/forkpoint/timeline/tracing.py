@@ -163,7 +163,8 @@ class _Layout:
             else:
                 self._is_known = False
             image = anatomy.child(image, step)
-        self._first_index = min(self._lengths, default=len(self._steps))
+        self._item = self._steps[: min(self._lengths, default=-1) + 1]
+        """The outermost list item on the way."""
         self._is_dict, self._shift = type(image) is dict, bool(anatomy.tag(image))
         self._is_list = anatomy.form(image) == "list"
         if self._is_list:
@@ -178,10 +179,11 @@ class _Layout:
         replaced = None
         for op, path, *arguments in edits:
             size = len(path)
+            if self._item and path[: len(self._item)] == self._item and not _grows(op, arguments):
+                return None  # The item that holds the value may have changed places with another.
             if path[:depth] != steps[:size]:
-                if size > self._first_index and _shares(path, steps, self._first_index + 1):
-                    return None  # The item that holds the value may have become another.
-            elif size > depth and self._is_dict:
+                continue
+            if size > depth and self._is_dict:
                 touched.append(path[depth])
             elif size > depth:
                 # Several items that changed at once may only have changed places.
@@ -205,5 +207,5 @@ def _has_field(image: Image, step: Name) -> bool:
     return type(image[1]) is dict and step in image[1]
 
 
-def _shares(path: list[Name], steps: list[Name], depth: int) -> bool:
-    return depth <= len(steps) and path[:depth] == steps[:depth]
+def _grows(op: int, arguments: list[Any]) -> bool:
+    return op == Op.APPEND and type(arguments[0]) is list
