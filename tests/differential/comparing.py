@@ -110,7 +110,7 @@ def _copy(value):
         copy = {key: _copy(item) for key, item in value.items()}
         # Parallel questions are listed in the order in which their tasks happened to end.
         for key in copy.keys() & {"__interrupt__", "interrupts"}:
-            copy[key] = type(copy[key])(sorted(copy[key], key=sort_key))
+            copy[key] = type(copy[key])(sorted(copy[key], key=lambda asked: asked["value"]))
         return copy
     return type(value)(map(_copy, value)) if isinstance(value, list | tuple) else value
 

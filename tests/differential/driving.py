@@ -80,6 +80,8 @@ class Side:
         self._program.ran.clear()
         config = _config() if step.at is None else self._configs[step.namespace][step.at]
         config = {"configurable": dict(config["configurable"]), "recursion_limit": RECURSION_LIMIT}
+        # The default depends on the machine, and a task that waits for a thread may never start.
+        config["max_concurrency"] = 64
         action, chunks = step.action, None
         if step.do == "update":
             values = None if action.get("empty") else {"log": [step.tag]}

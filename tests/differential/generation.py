@@ -53,7 +53,9 @@ def _graph(dice, prefix, exits):
     for side in ("before", "after"):
         if dice.roll("breaks", 0.5):
             graph[side] = [rng.choice(names)]
-    if prefix and (kind := rng.choice([None, None, None, None, True, False])) is not None:
+    kind = rng.choice([None, None, None, None, True, False]) if prefix else None
+    # Beside a stateless subgraph LangGraph must save in the background, which races with joins.
+    if kind or (kind is False and "join" not in dice.features):
         graph["checkpointer"] = kind
     return graph
 

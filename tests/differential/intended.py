@@ -61,7 +61,9 @@ def recursion_limit_is_recorded(situation, reference, ours):
 @adjusted
 def cancelled_sibling_has_no_error(situation, reference, ours):
     """A task that was cancelled because another failed did nothing wrong itself."""
-    cancelled = [task for task in _dicts(reference) if task.get("error") == "CancelledError()"]
+    cancelled = [
+        task for task in _dicts([reference, ours]) if task.get("error") == "CancelledError()"
+    ]
     for task in cancelled:
         task["error"] = None
         if "path" not in task:  # In a stream, a task has either an error or its interrupts.
@@ -107,6 +109,10 @@ def nothing_is_stored_under_a_stateless_subgraph(situation, reference, ours):
     inner = [name for name in reference["histories"] if situation.is_under_stateless(name)]
     for name in inner:
         del reference["histories"][name]
+    for chunk in list(reference["stream"] or ()) if inner else ():
+        kind = chunk["data"]["type"] if chunk["mode"] == "debug" else chunk["mode"]
+        if kind.startswith("checkpoint") and situation.is_under_stateless("|".join(chunk["ns"])):
+            reference["stream"].remove(chunk)
     return bool(inner)
 
 
@@ -136,14 +142,32 @@ def failed_node_streams_no_update(situation, reference, ours):
 @adjusted
 def pending_subgraph_shows_its_branch_memory(situation, reference, ours):
     """After a replay, LangGraph's get_state shows what the abandoned branch remembered."""
+    if all(step.at is None for step, _, _ in situation.story):
+        return False
     found = False
-    if any(step.at is not None for step, _, _ in situation.story):
-        for theirs, mine in zip(_dicts(reference["nested"]), _dicts(ours["nested"]), strict=False):
-            child = "path" in theirs and situation.nodes.get(theirs["name"], {}).get("child")
-            if child and child.get("checkpointer") and theirs["state"] != mine.get("state"):
-                if not theirs["state"]["next"]:
-                    theirs["state"], mine["state"], found = None, None, True
+    for theirs, mine in zip(_dicts(reference["nested"]), _dicts(ours["nested"]), strict=False):
+        child = situation.nodes.get(theirs["name"], {}).get("child", {}) if "path" in theirs else {}
+        waiting = child.get("checkpointer") and not (theirs["interrupts"] or theirs["error"])
+        if waiting and theirs["state"] != mine.get("state"):
+            theirs["state"], mine["state"], found = None, None, True
     return found
+
+
+@adjusted
+def every_parallel_failure_is_streamed(situation, reference, ours):
+    """LangGraph ends the stream at the first failure, and drops the results of later ones."""
+
+    def is_failure(chunk):
+        data = chunk["data"]["payload"] if chunk["mode"] == "debug" else chunk["data"]
+        return chunk["mode"] in ("tasks", "debug") and data.get("error")
+
+    if not (situation.raised("ConnectionError") and situation.is_parallel and ours["stream"]):
+        return False
+    later = [c for c in ours["stream"] if is_failure(c) and c not in reference["stream"]]
+    if not any(map(is_failure, reference["stream"])):
+        return False
+    ours["stream"] = [chunk for chunk in ours["stream"] if chunk not in later]
+    return bool(later)
 
 
 @adjusted
@@ -157,10 +181,10 @@ def private_keys_in_a_config(situation, reference, ours):
 
 @adjusted
 def task_order_after_an_update(situation, reference, ours):
-    """Streams list tasks by name. At an update checkpoint alone, LangGraph lists them as added."""
+    """Streams list tasks by name. At an update or a fork, LangGraph lists them as added."""
     found = False
     for part in _dicts(reference["stream"]):
-        if "next" in part and part["metadata"]["source"] == "update":
+        if "next" in part and part["metadata"]["source"] in ("update", "fork"):
             sent = situation.sent_task_ids
             tasks = sorted(part["tasks"], key=lambda t: "" if t["id"] in sent else t["name"])
             found |= tasks != part["tasks"]
@@ -183,7 +207,9 @@ def answer_by_id_reaches_a_stateless_subgraph(situation):
 @final("result", "work")
 def write_conflict_is_recorded(situation):
     """After a conflict LangGraph cannot read the thread. Here it stays readable."""
-    return situation.raised("InvalidUpdateError") and situation.step.do != "update"
+    view = situation.after
+    seen = "raised InvalidUpdateError" in (view.result, view.state, view.nested)
+    return seen and situation.step.do != "update"
 
 
 @final(*_OUTCOME)
@@ -286,7 +312,7 @@ def new_answer_to_a_failed_node(situation):
 
 @final()
 def memory_rewinds_with_its_parent(situation):
-    """LangGraph rewinds a subgraph's memory on a replay only, not for new input or an update."""
+    """LangGraph rewinds a subgraph's memory only within the very call that replays."""
     return situation.has_memory and situation.left_the_newest_line
 
 
@@ -298,11 +324,34 @@ def clearing_a_past_checkpoint(situation):
 
 
 @avoided
-def update_skips_a_deferred_node(situation):
-    """An update as a pending node stands for its run. LangGraph runs a deferred one anyway."""
+def update_plans_a_waiting_node_anew(situation):
+    """LangGraph keeps a due deferred node or join target in `next`, whatever the update does."""
+    return situation.step.do == "update" and situation.displaces_a_waiting_node
+
+
+@final()
+def default_author_is_a_node_that_finished(situation):
+    """LangGraph may act as a node that failed, was cleared away or never started."""
     step = situation.step
-    deferred = step.do == "update" and situation.nodes.get(step.node, {}).get("defer")
-    return deferred and situation.target and step.node in situation.target["next"]
+    return step.do == "update" and step.node is None and situation.follows_an_unfinished_node
+
+
+@final()
+def update_in_a_subgraph_keeps_questions_true(situation):
+    """A listed question can be answered. LangGraph's parent goes on listing the dead ids."""
+    return situation.updated_a_paused_subgraph
+
+
+@final()
+def async_router_after_a_parent_command(situation):
+    """LangGraph calls the router as a plain function and fails."""
+    return situation.raised("TypeError") and situation.routes_async_after_a_parent_command
+
+
+@final()
+def retry_keeps_the_answer_of_a_call(situation):
+    """LangGraph runs a retried node's @task again, which then asks again."""
+    return situation.step.do == "resume" and situation.retried_a_caller and situation.a_call_asks
 
 
 @avoided

@@ -89,7 +89,8 @@ class Situation:
             return False
         caller = self.nodes[step.namespace.partition(":")[0]]
         is_first = not (caller.get("asks") or caller.get("calls") or caller["child"].get("before"))
-        return is_first and step.at <= 1
+        remembers = any(graph.get("checkpointer") for graph in graphs(caller["child"]))
+        return is_first and step.at <= 1 and not remembers
 
     @property
     def in_the_past(self):
@@ -159,7 +160,8 @@ class Situation:
         edited = [
             (ns, h[-1]) for ns, h in history.items() if h[-1]["metadata"]["source"] == "update"
         ]
-        for namespace, snapshot in [(self.step.namespace, self.target), *edited]:
+        for namespace, newest in [(self.step.namespace, self.target), *edited]:
+            snapshot = newest
             while snapshot and snapshot["metadata"]["source"] == "update":
                 snapshot = self._parent(snapshot, namespace)
                 if snapshot and any(map(self._is_later_question, snapshot["interrupts"])):
@@ -188,16 +190,51 @@ class Situation:
     def replays_an_answered_edit(self):
         if self.step.do != "continue" or self.step.at is None or not self.at_head:
             return False
-        here = self.before.state["config"]
-        answered = any(
-            s.do == "resume" and v.state["config"] == here for s, v, _ in self.story[:-1]
-        )
-        return answered and self.target["metadata"]["source"] in ("update", "fork")
+        return self._was_answered_here and self.target["metadata"]["source"] in ("update", "fork")
 
     @property
     def waits_for_a_second_answer(self):
-        asked = self.target["interrupts"] if self.target and self.step.at is None else ()
-        return any(map(self._is_later_question, asked))
+        waiting = self.target and self.step.at is None and self.target["interrupts"]
+        return waiting and self._was_answered_here
+
+    @property
+    def _was_answered_here(self):
+        here = self.before.state["config"]
+        return any(s.do == "resume" and v.state["config"] == here for s, v, _ in self.story[:-1])
+
+    @property
+    def displaces_a_waiting_node(self):
+        joins = graph_at(self.case, self.step.namespace).get("joins", {})
+        due = self.target["next"] if self.target else ()
+        deferred = any(self.nodes.get(name, {}).get("defer") for name in due)
+        return (deferred and self.step.node) or (self.step.node in due and self.step.node in joins)
+
+    @property
+    def follows_an_unfinished_node(self):
+        ran = self.previous["tasks"] if self.previous else ()
+        if any(task["error"] and "handler" in self.nodes.get(task["name"], {}) for task in ran):
+            return True
+        cleared = any(step.node == "__end__" for step, _, _ in self.story[:-1])
+        later_input = self.target and self.target["metadata"]["source"] == "input" and self.previous
+        return cleared or later_input
+
+    @property
+    def updated_a_paused_subgraph(self):
+        views = [View(), *(view for _, view, _ in self.story)]
+        for (step, _, _), before in zip(self.story, views, strict=False):
+            paused = step.do == "update" and before.state and before.state["interrupts"]
+            if paused and (step.namespace or self.has_memory):
+                return True
+        return False
+
+    @property
+    def routes_async_after_a_parent_command(self):
+        routed = [node for node in self.nodes.values() if "route" in node or "back" in node]
+        return self.case.get("async") and any("'parent'" in str(n.get("child")) for n in routed)
+
+    @property
+    def a_call_asks(self):
+        return any(c.get("asks") for node in self.nodes.values() for c in node.get("calls", ()))
 
     @property
     def restarts_a_caller_of_a_memory(self):
@@ -238,7 +275,7 @@ class Situation:
     @property
     def left_the_newest_line(self):
         def branched(step):
-            return step.at is not None and step.do != "continue"
+            return step.at is not None and (step.do != "continue" or step is not self.step)
 
         return any(branched(step) for step, _, _ in self.story)
 

@@ -174,4 +174,5 @@ def test_run_tree_of_other_endings(api, ending):
     builder = api.StateGraph(dict).add_node(work).add_edge(api.START, "work")
     graph, tree = builder.add_conditional_edges("work", choose).compile(name="g"), RunTree()
     attempt(graph.invoke, {"n": 0}, {"callbacks": [tree]})
-    return brief(tree.events)
+    # Sorted, because forkpoint ends a node's run before its router's and LangGraph after.
+    return sorted(brief(tree.events), key=lambda event: next(iter(event.items())))

@@ -156,6 +156,8 @@ def test_entrypoint_replay_and_update(api, version):
     seen.append(flow.invoke(None, history(flow, thread())[-1].config, version=version))
     seen.append(flow.invoke(api.Command(resume=2), thread(), version=version))
     seen.append(attempt(flow.update_state, thread(), 5))
+    # While it is paused, a v2 result's value is None here and an empty dict in LangGraph.
+    seen = [(s.value or None, s.interrupts) if hasattr(s, "interrupts") else s for s in seen]
     return {"seen": seen, "ran": ran, "history": history(flow, thread())}
 
 
