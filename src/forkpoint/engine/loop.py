@@ -63,6 +63,8 @@ def run_graph(frame: Frame, given: Any) -> Program[GraphOutput[Any]]:
             frame.span.end(failure)
         if ended:
             ended.set_result(None)
+        if frame.recorder and not frame.stopping:
+            frame.recorder.forget_state()
     if trace:
         yield from trace.end(_traced(output))
     return output

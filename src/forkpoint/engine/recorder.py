@@ -34,7 +34,7 @@ class Recorder:
         self.frame = frame
         self.session = session
         self._saver = frame.run.saver
-        self.state = TrackedState(session, frame.blueprint.classes, self._saver._watch_limit)
+        self.state = self._new_state()
         self.log = Journal(self)
         self.is_deferred = frame.run.durability == "exit"
         self.saved: Checkpoint | None = None
@@ -196,6 +196,13 @@ class Recorder:
         if self.saved is not None and self.saved.tick == self.tick and not self.frame.namespace:
             state = StateImages(self.state.manifest, self.state.images)
             self._saver._cache.put(self.session.thread_id, self.saved, state)
+
+    def forget_state(self) -> None:
+        """A recorder is in a reference cycle, and a large state must not wait for the collector."""
+        self.frame.values, self.state, self.loaded_values = {}, self._new_state(), None
+
+    def _new_state(self) -> TrackedState:
+        return TrackedState(self.session, self.frame.blueprint.classes, self._saver._watch_limit)
 
     def links(self) -> Mapping[str, int]:
         """Where this subgraph, and those below it, now stand if they have a memory."""

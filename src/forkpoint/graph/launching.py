@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 from dataclasses import is_dataclass
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, get_args
 
 from forkpoint.engine.chunks import INTERRUPT
@@ -69,7 +69,7 @@ def launch(
         wants_messages
         or config.get("callbacks")
         or "langchain_core.callbacks.manager" in sys.modules
-        or any(os.environ.get(name, "").lower() == "true" for name in _TRACING_SWITCHES)
+        or _tracing_is_on()
     ):
         from forkpoint.interop.tracing import trace_for
 
@@ -77,6 +77,12 @@ def launch(
     for key in ("run_name", "run_id", "callbacks"):
         config.pop(key, None)
     return frame
+
+
+@cache
+def _tracing_is_on() -> bool:
+    """Read once, as LangSmith's own client does."""
+    return any(os.environ.get(name, "").lower() == "true" for name in _TRACING_SWITCHES)
 
 
 def _new_run(

@@ -25,7 +25,7 @@ class _Codecs(threading.local):
 
     def __init__(self) -> None:
         self.packer = msgpack.Packer(unicode_errors="surrogatepass", buf_size=1024)
-        self.compressor = zstandard.ZstdCompressor(level=3)
+        self.compressor = zstandard.ZstdCompressor(level=1)
         self.decompressor = zstandard.ZstdDecompressor()
 
 

@@ -37,9 +37,18 @@ class Staging(Protocol):
 class Revision(NamedTuple):
     parent: Address | None
     known: Sequence[Address]
-    """The records whose contents `body` was compressed against."""
-    compressed: bool
-    body: bytes
+    """The records whose contents `body` relies on."""
+    form: int
+    body: Any
+
+    @property
+    def compressed(self) -> bool:
+        return self.form == _COMPRESSED
+
+
+# How a body gives the contents: as it is, by decompressing it against the known records, or as
+# the bytes that go before and after the one known record.
+_PLAIN, _COMPRESSED, _AROUND = 0, 1, 2
 
 
 class Chain:
@@ -122,15 +131,26 @@ class Chain:
     ) -> Address:
         position = staging.tick()
         self._lane = self._lane or position
+        form, body, sources = _encode(payload, known)
+        staging.stage(seal(self._lane, position, (parent, sources, form, body), False))
+        address = self._lane, position
+        self.latest = None if sources else (address, payload)
+        return address
+
+
+def _encode(payload: bytes, known: list[Known]) -> tuple[int, Any, list[Address]]:
+    text = b""
+    if known:
         text = b"".join([data for _, data in known])
-        if not len(text) <= min(_MOST_KNOWN_BYTES, 8 * len(payload)):
+        if len(known) == 1 and 0 <= len(payload) - len(text) <= INLINE_BYTES:
+            before, found, after = payload.partition(text)  # An append, as a rule.
+            if found:
+                return _AROUND, (before, after), [known[0][0]]
+        if len(text) > min(_MOST_KNOWN_BYTES, 8 * len(payload)):
             known, text = [], b""  # Reading would fetch far more than sharing saves.
-        body = compress(payload, text)
-        addresses = [] if body is None else [address for address, _ in known]
-        fields = (parent, addresses, body is not None, body or payload)
-        staging.stage(seal(self._lane, position, fields, squeeze=False))
-        self.latest = None if addresses else ((self._lane, position), payload)
-        return self._lane, position
+    if (body := compress(payload, text)) is None:
+        return _PLAIN, payload, []
+    return _COMPRESSED, body, [address for address, _ in known]
 
 
 def store_alone(image: Image, staging: Staging, known: Iterable[Known] = ()) -> Stored:
@@ -216,11 +236,13 @@ class ValueReader:
         return patch(base, edit_lists[::-1]) if edit_lists else base
 
     def payload(self, position: int) -> bytes:
-        revision = self.revisions[position]
-        if not revision.compressed:
-            return revision.body
-        known = b"".join([self.payload(address[1]) for address in revision.known])
-        return decompress(revision.body, known)
+        _, sources, form, body = self.revisions[position]
+        if form == _PLAIN:
+            return bytes(body)
+        if any(address[1] >= position for address in sources):
+            raise damaged(self._thread_id, f"record {position} relies on a later one")
+        known = b"".join([self.payload(address[1]) for address in sources])
+        return known.join(body) if form == _AROUND else decompress(body, known)
 
     def _decode(self, position: int) -> Any:
         if position not in self._decoded:

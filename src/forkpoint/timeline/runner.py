@@ -200,7 +200,7 @@ class Timeline(Inspector):
         return replayer
 
 
-def replay_fixture(file: File, reference: str, app: App, **settings: Any) -> RunResult:
+def replay_fixture(file: File, reference: str, app: App, **settings: Unpack[RunSettings]) -> RunResult:
     """Run `app` in memory from a place in an exported thread, as the tests of make_test do.
 
     Models answer from the recording only. Tools and tasks do too, unless they failed or their
@@ -210,9 +210,8 @@ def replay_fixture(file: File, reference: str, app: App, **settings: Any) -> Run
     timeline.import_file(file, "fixture")
     place = timeline._resolve(f"fixture@{reference}")
     progress = testcase.stop_after_failure(place, control.request_drain)
-    replayer = timeline._replayer(
-        place, False, False, {"control": control, "progress": progress, **settings}
-    )  # type: ignore[typeddict-item]
+    settings = {"control": control, "progress": progress, **settings}
+    replayer = timeline._replayer(place, False, False, settings)
     replayer.use_recording(offline=["model"])
     branch = timeline._branch(place, None, "test", {})
     try:

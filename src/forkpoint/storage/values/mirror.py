@@ -221,10 +221,11 @@ class Mirror:
             self._keep_only(cells)
         self._partial = cells is None
         if cells is None:
-            cells = likeliest_edited(root, (limit or 0) * 3 // 4)
+            cells = likeliest_edited(root, (limit or 0) // 4)
             if self._litter >= _LITTER_STEPS:
                 self._keep_only(below(root) or [])
         self._watch = watch = Watch(cell for cell in cells if not cell.stale)
         self._max_cost = 3 * watch.cost + 512
         if limit is not None:
-            self._max_weight = max(limit, watch.weight + limit // 8)
+            room = watch.weight + limit // 8
+            self._max_weight = room + limit // 8 if self._partial else max(limit, room)
