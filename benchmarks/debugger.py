@@ -95,6 +95,7 @@ def limited(inspector: Inspector, steps: int) -> Iterator[Case]:
     yield "grow: blame the last 100 items", lambda i: i.blame("grow", "items", -100)
     yield "grow: blame every item", lambda i: i.blame("grow", "items")
     yield "slide: blame every item", lambda i: i.blame("slide", "window")
+    yield "slide: blame window[0].text", lambda i: i.blame("slide", "window[0].text")
     other = next(e.place for e in inspector.log("grow", None).entries if not e.on_head)
     yield "grow: diff two equal branches", lambda i: i.diff(other, "grow")
     yield "5 MB value: show, folded", lambda i: i.show("large", fold=True)

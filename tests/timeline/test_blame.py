@@ -201,6 +201,8 @@ def test_blame_agrees_with_a_model(seed):
         changed = [at for at in range(step + 1) if not at or values[at] != values[at - 1]]
         assert blame.subject.origin.step == changed[-1]
         for at in dice.sample(range(len(truths[step])), 2):
+            (alone,) = inspector.blame(f"t@{step}", path, at, 1).lines
+            assert alone == blame.lines[at]
             _, price, text = inspector.blame(f"t@{step}", f"{path}[{at}]").lines
             truth = truths[step][at]
             assert (price.origin.step, text.origin.step) == (truth["price"], truth["text"])

@@ -5,8 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
-from itertools import compress, count, islice
-from operator import is_not
+from itertools import count, islice
 from typing import NamedTuple
 
 from forkpoint.engine.identity import without_generated
@@ -73,7 +72,7 @@ def in_order(pairs: dict[int, int]) -> list[tuple[int, int]]:
 
 def _common_start(old: list[Image], new: list[Image]) -> int:
     shorter = min(len(old), len(new))
-    at = next(compress(count(), map(is_not, old, new)), shorter)
+    at = anatomy.shared_start(old, new)
     size = 1
     while at < shorter and size:  # Equal copies are compared in blocks, which pack quickly.
         stop = min(shorter, at + size)

@@ -9,6 +9,7 @@ from typing import Any, Final
 from forkpoint.errors import UnknownPlaceError
 from forkpoint.storage.values import Image, thaw
 from forkpoint.storage.values.format import MAPPING_KINDS, Kind, Mark
+from forkpoint.storage.values.identity import differing
 from forkpoint.storage.values.image import TAG_TYPE
 from forkpoint.storage.values.record import Record
 from forkpoint.timeline.paths import Path, format_path
@@ -124,6 +125,11 @@ def identity(image: Image) -> str | int | None:
     return name if type(name) in (str, int) else None
 
 
+def shared_start(a: list[Image], b: list[Image]) -> int:
+    """For how many items two lists begin with the very same objects."""
+    return next(iter(differing(a, b)), min(len(a), len(b)))
+
+
 def is_small(image: Image, budget: int) -> bool:
     """Whether it takes about `budget` bytes or fewer. It looks at no more than that."""
     pending = [image]
@@ -154,6 +160,8 @@ def _sketch(image: Image, room: int) -> str:
         return f"<int of {image.bit_length():,} bits>"
     if type(image) not in (list, dict):
         return repr(image)
+    if type(image) is dict and len(image) < 8 and all(map(_is_brief, image.values())):
+        return repr(image)
     kind, name = form(image), type_name(image)
     if kind == "scalar":
         return _scalar(image, name)
@@ -171,6 +179,11 @@ def _sketch(image: Image, room: int) -> str:
         room -= len(pieces[-1]) + 2
     brackets = {"list": "[]", "tuple": "()", "dict": "{}", "set": "{}"}.get(name, (f"{name}(", ")"))
     return f"{brackets[0]}{', '.join(pieces)}{brackets[1]}"
+
+
+def _is_brief(image: Image) -> bool:
+    kind = type(image)
+    return len(image) < _PREVIEW if kind is str else kind is int and image.bit_length() < 64
 
 
 def _scalar(image: Image, name: str) -> str:

@@ -8,8 +8,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
-from itertools import compress, count
-from operator import is_not
 from typing import Any
 
 from forkpoint.engine.channels import ROOT
@@ -21,7 +19,7 @@ from forkpoint.timeline.activity import step_of
 from forkpoint.timeline.diffing import diff_images
 from forkpoint.timeline.places import Place, address, lineage, suggestion
 from forkpoint.timeline.results import Bisection, Step
-from forkpoint.timeline.versions import Versions, with_manifests
+from forkpoint.timeline.versions import Versions, with_values
 
 
 def bisect(place: Place, bad: Callable[[Any], object], classes: Classes) -> Bisection:
@@ -31,7 +29,7 @@ def bisect(place: Place, bad: Callable[[Any], object], classes: Classes) -> Bise
     judged: Manifest | None = None
     missed: LookupError | None = None
     skipped = 0
-    for index, (checkpoint, manifest) in enumerate(with_manifests(reader, line)):
+    for index, (checkpoint, manifest) in enumerate(with_values(reader, line)):
         if manifest != judged:
             judged, state, missed = manifest, states.build(manifest), None
             try:
@@ -84,7 +82,7 @@ class _States:
         if stored != known:
             image = self._versions[key].image(stored)
             if type(value) is list and anatomy.type_name(image) == "list":
-                kept = next(compress(count(), map(is_not, old, image)), min(len(old), len(image)))
+                kept = anatomy.shared_start(old, image)
                 value[kept:] = thaw(image[kept:], self._classes)
             else:
                 value = thaw(image, self._classes)

@@ -37,7 +37,9 @@ _LOG_GAP = 64
 
 def blame(place: Place, path: Path, offset: int, limit: int | None) -> Blame:
     reader, checkpoint = place.reader, place.point.checkpoint
-    here, state = address(reader.thread_id, checkpoint), reader.state(checkpoint).images
+    here, versions = address(reader.thread_id, checkpoint), Versions(reader)
+    manifest = versions.image(checkpoint.state)
+    state = {k: versions.image(v) if path[:1] in ((), (k,)) else None for k, v in manifest.items()}
     path, image = anatomy.require(state, path, here)
     inside = anatomy.children(image) or []
     items = list(inside.items() if isinstance(inside, dict) else enumerate(inside))
@@ -45,7 +47,7 @@ def blame(place: Place, path: Path, offset: int, limit: int | None) -> Blame:
     shown = dict(items[page.start : page.stop])
     authors, subject = _Authors(reader), None
     if path:
-        trace = Trace(reader, path, shown)
+        trace = Trace(reader, versions, path, shown)
         origin = authors.origin(trace.run(checkpoint))
         subject, found = (
             BlameLine(format_path(path), anatomy.preview(image), origin),
@@ -112,8 +114,8 @@ class _Authors:
         index, done = writers[-1], point.log.finished[writers[-1]]
         node = done.handler or task_node(tasks[index])
         origin = self._at(seen, "node", node, [task_node(tasks[i]) for i in writers[:-1]])
-        for call in reversed(point.log.calls()):
-            if call.task == index and not done.handler:
+        for call in reversed(point.log.calls()) if not done.handler else ():
+            if call.task == index:
                 written = self._step_writes(point, key).of(index)
                 if inner := self._inside(call, seen, written):
                     return _through(origin, node, inner)
@@ -156,7 +158,8 @@ class _Authors:
         for name in [key] if key in sources or not sources else sources:
             path = _find(state.get(name, MISSING), value, seen.path[1:], name in sources)
             if path is not None:
-                origin = self.origin(Trace(self._reader, (name, *path)).run(last.checkpoint))
+                trace = Trace(self._reader, self._versions[name], (name, *path))
+                origin = self.origin(trace.run(last.checkpoint))
                 if origin.kind not in ("input", "initial", "pruned", "unrecorded"):
                     return origin
         return ending

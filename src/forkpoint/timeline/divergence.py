@@ -11,14 +11,15 @@ from typing import Literal
 from forkpoint.engine.identity import without_generated
 from forkpoint.storage.reading import Manifest, ThreadReader
 from forkpoint.storage.records import Checkpoint
-from forkpoint.storage.values import Image, pack
+from forkpoint.storage.values import Image, pack, unpack
 from forkpoint.timeline.activity import step_of
 from forkpoint.timeline.diffing import diff_images, differ
 from forkpoint.timeline.places import Place, address, lineage
 from forkpoint.timeline.results import Divergence, Step, StepPair
-from forkpoint.timeline.versions import Versions, with_manifests
+from forkpoint.timeline.versions import Versions, with_values
 
 _STEPS_BEFORE, _STEPS_AFTER = 20, 200
+_NO_EDITS = pack([])
 
 Reason = Literal["edit", "route", "state", "length"]
 
@@ -38,11 +39,15 @@ class _Line:
             for c in reversed(own)
             if c.source != "fork" or c.parent not in by_tick or c.state != by_tick[c.parent].state
         ]
-        self._manifests = with_manifests(reader, self.checkpoints)
+        self._manifests = with_values(reader, self.checkpoints)
         self._versions: defaultdict[str, Versions] = defaultdict(partial(Versions, reader))
         self._base = base
         self.manifest: Manifest = Versions(reader).image(base.state) if base else {}
         self.previous = self.manifest
+
+    def shares(self, other: _Line) -> bool:
+        """Whether an address means the same record on both lines."""
+        return self._reader.thread_id == other._reader.thread_id
 
     def advance(self) -> None:
         self.previous, self.manifest = self.manifest, next(self._manifests)[1]
@@ -51,9 +56,19 @@ class _Line:
         return self._versions[key].image(self.manifest[key])
 
     def edits(self, key: str) -> bytes | None:
+        """What the last step did to a key, packed. None if it stored the key anew."""
         old, new = self.previous.get(key), self.manifest[key]
-        edits = [] if old == new else self._versions[key].edits(old, new)
-        return None if edits is None else pack(without_generated(edits))
+        if old == new:
+            return _NO_EDITS
+        return (
+            self._reader.values.payload(new[1]) if self._versions[key].revises(old, new) else None
+        )
+
+    def cause(self, index: int) -> object:
+        """Equal for two steps only if their labels are, and far cheaper to tell."""
+        checkpoint = self.checkpoints[index]
+        parent = self._parents.get(checkpoint.parent)
+        return checkpoint.source, checkpoint.last, parent and parent.tasks
 
     def step(self, index: int) -> Step:
         checkpoint = self.checkpoints[index]
@@ -120,13 +135,15 @@ def _apart(a: Place, b: Place) -> tuple[list[Checkpoint], list[Checkpoint], Chec
 def _first_difference(left: _Line, right: _Line) -> tuple[int, Reason | None]:
     lengths = len(left.checkpoints), len(right.checkpoints)
     for index in range(min(lengths)):
-        a, b = left.step(index), right.step(index)
-        if _label(a) != _label(b):
-            return index, "edit" if _is_edit(a) or _is_edit(b) else "route"
+        is_edit = "update" in (left.checkpoints[index].source, right.checkpoints[index].source)
+        if left.cause(index) != right.cause(index) and (
+            _label(left.step(index)) != _label(right.step(index))
+        ):
+            return index, "edit" if is_edit else "route"
         left.advance()
         right.advance()
         if not _agree(left, right):
-            return index, "edit" if _is_edit(a) else "state"
+            return index, "edit" if is_edit else "state"
     if lengths[0] == lengths[1]:
         return lengths[0], None
     extra = (left if lengths[0] > lengths[1] else right).step(min(lengths))
@@ -138,14 +155,19 @@ def _agree(left: _Line, right: _Line) -> bool:
     if left.manifest.keys() != right.manifest.keys():
         return False
     for key, stored in left.manifest.items():
-        if isinstance(stored, bytes) and stored == right.manifest[key]:
+        if stored == right.manifest[key] and (isinstance(stored, bytes) or left.shares(right)):
             continue
-        edits = left.edits(key)
-        if (edits is None or edits != right.edits(key)) and differ(
+        if not _same(left.edits(key), right.edits(key)) and differ(
             left.image(key), right.image(key)
         ):
             return False
     return True
+
+
+def _same(a: bytes | None, b: bytes | None) -> bool:
+    if a is None or b is None:
+        return False
+    return a == b or pack(without_generated(unpack(a))) == pack(without_generated(unpack(b)))
 
 
 def _is_edit(step: Step | None) -> bool:

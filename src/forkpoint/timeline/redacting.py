@@ -27,7 +27,8 @@ from forkpoint.storage.framing import compress, seal
 from forkpoint.storage.reading import Manifest, Point
 from forkpoint.storage.records import SHAPES_LANE, Checkpoint, Stored
 from forkpoint.storage.values import Image, diff, pack, patch, unpack
-from forkpoint.timeline.anatomy import MISSING
+from forkpoint.storage.values.format import Op
+from forkpoint.timeline.anatomy import MISSING, tag
 from forkpoint.timeline.copies import ThreadCopy
 from forkpoint.timeline.places import suggestion
 from forkpoint.timeline.scrubbing import Scrubber, Secrets, blank
@@ -44,6 +45,12 @@ class _Version(NamedTuple):
     before: Image
     is_parent: bool
     frees_parent: bool
+    tail: list[Image] | None
+    """If it only appended to a plain list, those items: the rest needs no second look."""
+
+    @property
+    def guide(self) -> Image:
+        return MISSING if self.tail else self.before
 
 
 def redacted(copy: ThreadCopy, keys: Sequence[str]) -> ThreadCopy:
@@ -80,10 +87,10 @@ class _Redaction:
         for version in self._versions("manifest"):
             self._note_manifest(version.image, version.before)
         for version in self._versions("secret"):
-            self._secrets.gather(version.image, True, version.before)
+            self._secrets.gather(version.tail or version.image, True, version.guide)
             self._blanks[version.position] = pack(blank(version.image))
         for version in self._versions("other"):
-            self._secrets.gather(version.image, False, version.before)
+            self._secrets.gather(version.tail or version.image, False, version.guide)
 
     def _note_manifest(self, manifest: Manifest, before: Image = MISSING) -> None:
         for key, stored in manifest.items():
@@ -115,16 +122,18 @@ class _Redaction:
         waiting = Counter(parent[1] for parent in links.values() if parent)
         images: dict[int, Image] = {}
         for position, link in links.items():
-            image, before = unpack(self._values.payload(position)), MISSING
+            image, before, tail = unpack(self._values.payload(position)), MISSING, None
             if link:
                 waiting[link[1]] -= 1
                 before = images[link[1]] if waiting[link[1]] else images.pop(link[1])
+                if len(image) == 1 and image[0][:2] == [Op.APPEND, []] and _is_plain_list(before):
+                    tail = image[0][2]
                 image = patch(before, [image])
             if is_parent := waiting[position] > 0:
                 images[position] = image
             parent = link[1] if link else None
             frees = parent is not None and not waiting[parent]
-            yield _Version(position, image, parent, before, is_parent, frees)
+            yield _Version(position, image, parent, before, is_parent, frees, tail)
 
     def result(self) -> ThreadCopy:
         copy, scrubber = self._copy, self._scrubber
@@ -153,26 +162,31 @@ class _Redaction:
     def _manifest(self, manifest: Manifest) -> Manifest:
         return {key: self._clean(stored, key) for key, stored in manifest.items()}
 
+    def _cleaned(self, version: _Version, old: Image) -> tuple[Image, list[Any] | None]:
+        """A version without the secrets, and its edits to `old`, which is its cleaned parent."""
+        if version.tail:
+            tail = self._scrubber.image(version.tail)
+            return old + tail, [[Op.APPEND, [], tail]]
+        if self._roles[version.position] == "manifest":
+            new = self._manifest(version.image)
+        else:
+            new = self._scrubber.image(version.image, version.before, old)
+        return new, None if version.parent is None else diff(old, new)
+
     def _revisions(self) -> Iterator[Record]:
         lanes = {record.position: record.lane for record in self._copy.in_lanes_of_values()}
         wanted = {address[1] for r in self._values.revisions.values() for address in r.known}
         payloads: dict[int, bytes] = {}
         cleaned: dict[int, Image] = {}
-        for position, image, parent, before, is_parent, frees in self._versions(
-            "manifest", "other"
-        ):
-            old = None if parent is None else cleaned.pop(parent) if frees else cleaned[parent]
-            if self._roles[position] == "manifest":
-                new = self._manifest(image)
-            else:
-                new = self._scrubber.image(image, before, old)
-            if is_parent:
+        for version in self._versions("manifest", "other"):
+            position, parent, old = version.position, version.parent, None
+            if parent is not None:
+                old = cleaned.pop(parent) if version.frees_parent else cleaned[parent]
+            new, edits = self._cleaned(version, old)
+            if version.is_parent:
                 cleaned[position] = new
-            edits = None if parent is None else diff(old, new)
-            payload, revision = (
-                pack(new if edits is None else edits),
-                self._values.revisions[position],
-            )
+            payload = pack(new if edits is None else edits)
+            revision = self._values.revisions[position]
             if position in wanted:
                 payloads[position] = payload
             known = [address for address in revision.known if address[1] in payloads]
@@ -180,6 +194,10 @@ class _Redaction:
             link = None if edits is None else revision.parent
             fields = (link, known if body else [], body is not None, body or payload)
             yield seal(lanes[position], position, fields, squeeze=False)
+
+
+def _is_plain_list(image: Image) -> bool:
+    return type(image) is list and bool(image) and tag(image) is None
 
 
 def _converted(

@@ -7,8 +7,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import compress, count
-from operator import is_not
 from typing import Any
 from urllib.parse import quote, quote_plus
 
@@ -45,7 +43,7 @@ def _fresh(items: list[Image], before: Image) -> int:
     """Where a list stops having the very same items as its previous version."""
     if type(before) is not list:
         return 0
-    return next(compress(count(), map(is_not, items, before)), min(len(items), len(before)))
+    return anatomy.shared_start(items, before)
 
 
 def _plain_name(key: str) -> str:

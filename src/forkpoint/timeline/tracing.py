@@ -12,15 +12,13 @@ from typing import Any, NamedTuple
 from forkpoint.storage.reading import Manifest, ThreadReader
 from forkpoint.storage.records import Checkpoint, Stored
 from forkpoint.storage.values import Image, equal
-from forkpoint.storage.values.format import Op
 from forkpoint.timeline import anatomy
 from forkpoint.timeline.aligning import align
 from forkpoint.timeline.anatomy import MISSING
+from forkpoint.timeline.layouts import Layout, Name
 from forkpoint.timeline.paths import Path
 from forkpoint.timeline.places import lineage
 from forkpoint.timeline.versions import Versions, with_manifests
-
-Name = str | int
 
 
 class Sighting(NamedTuple):
@@ -64,13 +62,15 @@ def trace_keys(reader: ThreadReader, last: Checkpoint, keys: Iterable[str]) -> d
 class Trace:
     """Traces the value at a path, and some of its children."""
 
-    def __init__(self, reader: ThreadReader, path: Path, names: Iterable[Name] = ()) -> None:
+    def __init__(
+        self, reader: ThreadReader, versions: Versions, path: Path, names: Iterable[Name] = ()
+    ) -> None:
         self._reader = reader
-        self._versions = Versions(reader)
+        self._versions = versions
         self._key, self._path = str(path[0]), path[1:]
         self._open: dict[Name, Name] = {name: name for name in names}
         """For each child that is still to be found: from its name here to its name today."""
-        self._layout: _Layout | None = None
+        self._layout: Layout | None = None
         self._here: Sighting
         self.subject: Sighting | None = None
         self.children: dict[Name, Sighting] = {}
@@ -105,11 +105,16 @@ class Trace:
     def _read_edits(self, edits: list[Any], new: Stored) -> bool:
         """Take a step back without decoding, or return False if the edits leave any doubt."""
         if self._layout is None:
-            self._layout = _Layout(self._versions.image(new), self._path)
-        touched = self._layout.undo(edits)
-        if touched:
-            self._changed(touched)
-        return touched is not None
+            self._layout = Layout(self._versions.image(new), self._path)
+        undone = self._layout.undo(edits, self._open)
+        if undone is None:
+            return False
+        if undone.changed:
+            self._changed(undone.touched)
+        if undone.moves is not None:
+            self._open = {undone.moves[name]: today for name, today in self._open.items()}
+        self._path = self._layout.path
+        return True
 
     def _compare(self, old: Image, new: Image) -> None:
         self._layout, path = None, []
@@ -141,71 +146,3 @@ class Trace:
             self._open.update(moved.items())
         else:
             self._born()
-
-
-class _Layout:
-    """Where a path leads in the stored form of a value, and how long the lists on the way are."""
-
-    def __init__(self, image: Image, path: Path) -> None:
-        self._steps: list[Name] = []
-        self._lengths: dict[int, int] = {}
-        """By depth."""
-        self._is_known = True
-        for step in path:
-            tag = anatomy.tag(image)
-            if anatomy.form(image) == "list":
-                self._lengths[len(self._steps)] = len(image)
-                self._steps.append(int(step) + bool(tag))
-            elif type(image) is dict:
-                self._steps.append(step)
-            elif anatomy.form(image) in ("object", "message") and _has_field(image, step):
-                self._steps += (1, step)
-            else:
-                self._is_known = False
-            image = anatomy.child(image, step)
-        self._item = self._steps[: min(self._lengths, default=-1) + 1]
-        """The outermost list item on the way."""
-        self._is_dict, self._shift = type(image) is dict, bool(anatomy.tag(image))
-        self._is_list = anatomy.form(image) == "list"
-        if self._is_list:
-            self._lengths[len(self._steps)] = len(image)
-
-    def undo(self, edits: list[Any]) -> list[Name] | None:
-        """The children that the edits touched, or None if they take a comparison to tell."""
-        if not self._is_known:
-            return None
-        steps, depth, lengths = self._steps, len(self._steps), self._lengths
-        touched: list[Name] = []
-        replaced = None
-        for op, path, *arguments in edits:
-            size = len(path)
-            if self._item and path[: len(self._item)] == self._item and not _grows(op, arguments):
-                return None  # The item that holds the value may have changed places with another.
-            if path[:depth] != steps[:size]:
-                continue
-            if size > depth and self._is_dict:
-                touched.append(path[depth])
-            elif size > depth:
-                # Several items that changed at once may only have changed places.
-                if not self._is_list or replaced not in (None, path[depth]):
-                    return None
-                replaced = path[depth]
-                touched.append(replaced - self._shift)
-            elif op == Op.APPEND and size in lengths:
-                end = lengths[size]
-                start = lengths[size] = end - len(arguments[0])
-                if size == depth:
-                    touched += range(start - self._shift, end - self._shift)
-                elif int(steps[size]) >= start:
-                    return None
-            else:
-                return None
-        return touched
-
-
-def _has_field(image: Image, step: Name) -> bool:
-    return type(image[1]) is dict and step in image[1]
-
-
-def _grows(op: int, arguments: list[Any]) -> bool:
-    return op == Op.APPEND and type(arguments[0]) is list

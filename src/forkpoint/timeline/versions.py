@@ -52,13 +52,16 @@ class Versions:
             self._keep(group[-1], image)
         return image
 
-    def edits(self, old: Stored | None, new: Stored | None) -> list[Any] | None:
+    def edits(self, old: Stored | None, new: Stored) -> list[Any] | None:
         """The edits from `old` to `new`, if that is how `new` is stored."""
+        return self._payload(new[1]) if self.revises(old, new) else None
+
+    def revises(self, old: Stored | None, new: Stored) -> bool:
         if type(old) is not list or type(new) is not list:
-            return None
+            return False
         self._fetch(new)
         parent = self._values.revisions[new[1]].parent
-        return self._payload(new[1]) if parent and parent[1] == old[1] else None
+        return parent is not None and parent[1] == old[1]
 
     def _fetch(self, stored: list[int]) -> None:
         if stored[1] not in self._values.revisions:
@@ -90,3 +93,14 @@ def with_manifests(
         for checkpoint in page:
             yield checkpoint, versions.image(checkpoint.state)
         size = min(4 * size, 512)
+
+
+def with_values(
+    reader: ThreadReader, line: Iterable[Checkpoint]
+) -> Iterator[tuple[Checkpoint, Manifest]]:
+    """For a walk forwards. Each fetch reads its chains from their start, so pages keep growing."""
+    rest, size = with_manifests(reader, line), 32
+    while page := list(islice(rest, size)):
+        reader.values.fetch([stored for _, manifest in page for stored in manifest.values()])
+        yield from page
+        size *= 8
