@@ -75,11 +75,10 @@ def cancelled_sibling_has_no_error(situation, reference, ours):
 @adjusted
 def retry_reuses_finished_calls(situation, reference, ours):
     """A finished @task is never repeated. LangGraph repeats it when its node is retried."""
-    if not situation.retried_a_caller:
+    if not (retried := situation.retried_callers):
         return False
     for view in (reference, ours):
-        calls = {entry for entry in view["ran"] if "_" in entry}
-        view["ran"] = sorted([*calls, *(entry for entry in view["ran"] if entry not in calls)])
+        view["ran"] = [entry for entry in view["ran"] if entry.partition("_")[0] not in retried]
         view["stream"] = view["stream"] and [c for c in view["stream"] if not _is_of_call(c)]
     return True
 
@@ -163,10 +162,15 @@ def every_parallel_failure_is_streamed(situation, reference, ours):
 
     if not (situation.raised("ConnectionError") and situation.is_parallel and ours["stream"]):
         return False
-    later = [c for c in ours["stream"] if is_failure(c) and c not in reference["stream"]]
-    if not any(map(is_failure, reference["stream"])):
+    later = list(filter(is_failure, ours["stream"]))
+    shown = [chunk for chunk in reference["stream"] if is_failure(chunk)]
+    if not shown:
         return False
-    ours["stream"] = [chunk for chunk in ours["stream"] if chunk not in later]
+    for chunk in shown:
+        if chunk in later:
+            later.remove(chunk)
+    for chunk in later:
+        ours["stream"].remove(chunk)
     return bool(later)
 
 
@@ -208,7 +212,7 @@ def answer_by_id_reaches_a_stateless_subgraph(situation):
 def write_conflict_is_recorded(situation):
     """After a conflict LangGraph cannot read the thread. Here it stays readable."""
     view = situation.after
-    seen = "raised InvalidUpdateError" in (view.result, view.state, view.nested)
+    seen = "raised InvalidUpdateError" in (view.result, view.state)
     return seen and situation.step.do != "update"
 
 
@@ -343,6 +347,31 @@ def update_in_a_subgraph_keeps_questions_true(situation):
 
 
 @final()
+def parallel_parent_commands_race(situation):
+    """On both engines only one of them takes effect, and which one is a race."""
+    return situation.has_parallel_parent_commands
+
+
+@final()
+def conflict_in_a_paused_subgraph_is_raised(situation):
+    """LangGraph asks the question first, though it can no longer read the subgraph's state."""
+    return situation.after.nested == "raised InvalidUpdateError"
+
+
+@final()
+def no_memory_under_a_stateless_subgraph(situation):
+    """checkpointer=False covers the subgraph's own subgraphs too, even those with True."""
+    return any(situation.is_under_stateless(n) and ":" not in n for n in situation.after.histories)
+
+
+@final()
+def resume_in_the_past_runs_subgraphs_again(situation):
+    """A fork starts its subgraphs anew. Without one, LangGraph finds them finished."""
+    past = situation.step.do == "resume" and situation.in_the_past
+    return past and len(situation.before.histories) > 1
+
+
+@final()
 def async_router_after_a_parent_command(situation):
     """LangGraph calls the router as a plain function and fails."""
     return situation.raised("TypeError") and situation.routes_async_after_a_parent_command
@@ -351,7 +380,7 @@ def async_router_after_a_parent_command(situation):
 @final()
 def retry_keeps_the_answer_of_a_call(situation):
     """LangGraph runs a retried node's @task again, which then asks again."""
-    return situation.step.do == "resume" and situation.retried_a_caller and situation.a_call_asks
+    return situation.step.do == "resume" and situation.retried_callers and situation.a_call_asks
 
 
 @avoided

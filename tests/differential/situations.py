@@ -1,6 +1,7 @@
 """The facts about an action that the list of intended differences may ask for."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 
 from differential.driving import Step, View
@@ -194,8 +195,11 @@ class Situation:
 
     @property
     def waits_for_a_second_answer(self):
-        waiting = self.target and self.step.at is None and self.target["interrupts"]
-        return waiting and self._was_answered_here
+        if not self.target or self.step.at is not None or not self._was_answered_here:
+            return False
+        names = {re.split("[._]", entry)[0] for entry in self.after.ran}
+        asked = any("'asks'" in str(self.nodes.get(name)) for name in names)
+        return asked and not self.raised("ConnectionError")
 
     @property
     def _was_answered_here(self):
@@ -264,7 +268,7 @@ class Situation:
         for step, view, _ in reversed(self.story):
             if view.state["config"] != self.before.state["config"]:
                 return False
-            if step.do == "resume" and view.result == "raised ConnectionError":
+            if step.do == "resume" and str(view.result).startswith("raised"):
                 return True
         return False
 
@@ -280,10 +284,19 @@ class Situation:
         return any(branched(step) for step, _, _ in self.story)
 
     @property
-    def retried_a_caller(self):
+    def retried_callers(self):
         names = {entry.partition(".")[0] for entry in self.after.ran}
-        ran = [self.nodes.get(name, {}) for name in names]
-        return any(node.get("retry") and node.get("fails") and node.get("calls") for node in ran)
+        needed = {"retry", "fails", "calls"}
+        return {name for name in names if needed <= self.nodes.get(name, {}).keys()}
+
+    @property
+    def has_parallel_parent_commands(self):
+        steps = Counter(
+            entry.rpartition(" ")[2]
+            for entry in self.after.ran
+            if "parent" in self.nodes.get(entry.partition(".")[0], {})
+        )
+        return any(count > 1 for count in steps.values())
 
     def is_under_stateless(self, namespace):
         outer = [self.nodes.get(part.partition(":")[0], {}) for part in namespace.split("|")[:-1]]
