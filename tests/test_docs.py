@@ -20,7 +20,9 @@ def examples(page):
     return re.findall(r"^```python\n(.*?)^```$", text_of(page), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if examples(page)], ids=lambda page: page.name
+)
 def test_the_examples_run(page, tmp_path, request):
     script, environment = tmp_path / "example.py", os.environ.copy()
     code = "\n\n".join(examples(page))

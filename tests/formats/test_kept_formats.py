@@ -1,0 +1,79 @@
+"""What an earlier release stored opens whole, and its runs go on."""
+
+import gzip
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from forkpoint.checkpoint.memory import MemorySaver
+from forkpoint.checkpoint.postgres import PostgresSaver
+from forkpoint.checkpoint.sqlite import SqliteSaver
+from forkpoint.storage.stores.schema import FORMAT_VERSION
+from forkpoint.timeline import Timeline
+from forkpoint.types import Command
+from formats import stored_app
+from formats.stored_app import build, one_of_each, outline, thread
+from servers import sql
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+def folder(request):
+    return Path(__file__).parent / str(request.param)
+
+
+@pytest.fixture(params=["sqlite", "postgres", "export"])
+def kept(request, folder, tmp_path):
+    """A graph on a copy of the kept threads, and the histories that their writer saw."""
+    seen = json.loads(gzip.decompress((folder / "seen.json.gz").read_bytes()))
+    if request.param == "sqlite":
+        saver = SqliteSaver.from_conn_string(shutil.copy(folder / "threads.sqlite", tmp_path))
+    elif request.param == "postgres":
+        url = request.getfixturevalue("postgres_url")
+        sql(url, gzip.decompress((folder / "postgres.sql.gz").read_bytes()).decode())
+        saver = PostgresSaver.from_conn_string(url)
+    else:
+        saver = MemorySaver()
+        for file in folder.glob("*.forkpoint"):
+            Timeline(saver).import_file(file)
+    stored_app.ran.clear()
+    with saver:
+        yield build(saver), seen.get(request.param, seen["sqlite"])
+
+
+def test_every_checkpoint_reads_as_it_was_written(kept):
+    graph, seen = kept
+    assert {name: outline(graph, name) for name in seen} == seen
+    assert ascii(graph.get_state(thread("paused")).values["values"]) == ascii(one_of_each())
+    statuses = {info.thread_id: info.status for info in graph.checkpointer.list_threads()}
+    assert statuses == {"paused": "paused", "failed": "failed"}
+
+
+def test_the_pause_takes_its_answer_and_nothing_runs_again(kept):
+    graph, _ = kept
+    (question,) = graph.get_state(thread("paused")).interrupts
+    with pytest.raises(ValueError, match="1,5"):
+        graph.invoke(Command(resume={question.id: "sure"}), thread("paused"))
+    values = graph.get_state(thread("paused")).values
+    assert values["approved"] == ("yes", "sure")
+    assert [message.id for message in values["messages"]] == ["greet-0", "notify-1"]
+    assert stored_app.ran == []
+
+
+def test_the_failure_is_repaired_and_the_subgraph_has_its_memory(kept):
+    graph, _ = kept
+    assert "could not convert" in graph.get_state(thread("failed")).tasks[0].error.traceback
+    assert graph.invoke(Command(update={"amount": "3"}), thread("failed"))["total"] == 3
+    graph.invoke({"amount": "4"}, thread("failed"))
+    inside = graph.get_state(thread("failed"), subgraphs=True).tasks[0].state
+    assert inside.values["reviews"] == 2
+
+
+def test_the_named_branch_and_the_recorded_answers_are_there(kept):
+    graph, _ = kept
+    timeline = Timeline(graph.checkpointer, graph)
+    assert timeline.replay("failed@review", recorded=True).answers_reused == 2
+    assert [call.name for call in timeline.show("failed@price").calls] == ["quote"] * 3
+    timeline.checkout("failed@fix")
+    assert graph.get_state(thread("failed")).values["total"] == 2.5
