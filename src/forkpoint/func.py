@@ -9,11 +9,10 @@ from functools import partial, wraps
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from forkpoint.constants import END
-from forkpoint.engine.blueprint import Action, Blueprint, Node, View
+from forkpoint.engine.blueprint import Action, Blueprint, Node, View, refuse_sync_timeout
 from forkpoint.engine.calls import start_call
 from forkpoint.engine.channels import Channel, Write
 from forkpoint.engine.current import current_task
-from forkpoint.engine.invoking import refuse_sync_timeout
 from forkpoint.engine.scope import PREVIOUS
 from forkpoint.graph import actions
 from forkpoint.graph.arguments import refuse_unsupported, retry_policies
@@ -63,6 +62,7 @@ def task(
             called = replace(node, action=replace(action, parameters=missing))
         return start_call(scope, called, args, kwargs)
 
+    vars(call)["_is_task"] = True
     return call
 
 

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from forkpoint.constants import START
 from forkpoint.engine.channels import Channel, Managed, Values, Write
 from forkpoint.storage.records import Kind, StoredTask, digest
-from forkpoint.storage.values import Classes
 from forkpoint.types import RetryPolicy, TimeoutPolicy
+
+if TYPE_CHECKING:
+    from forkpoint.storage.values import Classes
 
 
 @dataclass(slots=True)
@@ -72,8 +73,8 @@ class Node:
     """Where its Commands may go, with labels. Only for drawing."""
     to_writes: Callable[[Any], list[Write]] | None = None
     """Set for an entrypoint, whose result is not an update."""
-    subgraphs: list[Any] | None = None
-    """The compiled graphs that it calls, found on first use."""
+    callees: list[Any] | None = None
+    """The compiled graphs and @task functions that it calls, found on first use."""
     task: Task = field(init=False)
     """Its task when an edge leads to it."""
 
@@ -137,9 +138,16 @@ class Blueprint:
 
     @cached_property
     def fingerprint(self) -> int:
-        return int.from_bytes(digest(json.dumps(self.shape), 5))
+        return int.from_bytes(digest(ascii(self.shape), 5))
 
     def node_names(self) -> str:
         names = [name for name in self.nodes if name != START]
         more = f" and {len(names) - 50} more" if len(names) > 50 else ""
         return ", ".join(map(repr, names[:50])) + more
+
+
+def refuse_sync_timeout(name: str) -> ValueError:
+    return ValueError(
+        f"{name!r} has a timeout but is a sync function, which cannot be stopped from outside. "
+        "Make it async, or remove the timeout."
+    )

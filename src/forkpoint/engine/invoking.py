@@ -9,7 +9,7 @@ from functools import partial
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from forkpoint.engine.blueprint import Action
+from forkpoint.engine.blueprint import Action, refuse_sync_timeout
 from forkpoint.errors import NodeCancelledError, NodeTimeoutError
 from forkpoint.types import TimeoutPolicy
 
@@ -152,10 +152,3 @@ class Invoke:
 
 class _Escaped(NamedTuple):
     error: BaseException
-
-
-def refuse_sync_timeout(name: str) -> ValueError:
-    return ValueError(
-        f"{name!r} has a timeout but is a sync function, which cannot be stopped from outside. "
-        "Make it async, or remove the timeout."
-    )

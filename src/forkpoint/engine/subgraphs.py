@@ -1,4 +1,4 @@
-"""Finding the compiled graphs that a node calls, without running it."""
+"""Finding the compiled graphs and the @task functions that a node calls, without running it."""
 
 from __future__ import annotations
 
@@ -18,10 +18,22 @@ def is_graph(value: Any) -> bool:
 
 
 def subgraphs_of(node: Node) -> list[Any]:
-    if node.subgraphs is None:
-        found = _search(node.action.source, _DEEPEST, set()) if node.action else ()
-        node.subgraphs = list(found)
-    return node.subgraphs
+    return [callee for callee in _callees(node) if is_graph(callee)]
+
+
+def calls_tasks(blueprint: Blueprint) -> bool:
+    """Whether any node is seen to call an @task."""
+    return any(_is_task(callee) for node in blueprint.nodes.values() for callee in _callees(node))
+
+
+def _is_task(value: Any) -> bool:
+    return type(value) is FunctionType and "_is_task" in vars(value)
+
+
+def _callees(node: Node) -> list[Any]:
+    if node.callees is None:
+        node.callees = list(_search(node.action.source, _DEEPEST, set())) if node.action else []
+    return node.callees
 
 
 def stores_subgraph(node: Node) -> bool:
@@ -65,6 +77,8 @@ def _search(value: Any, depth: int, seen: set[int]) -> Iterator[Any]:
     if is_graph(value):
         yield value
     elif depth:
+        if _is_task(value):
+            yield value
         for neighbour in _neighbours(value):
             yield from _search(neighbour, depth - 1, seen)
 

@@ -9,10 +9,12 @@ from dataclasses import is_dataclass
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, get_args
 
+from forkpoint.constants import START
 from forkpoint.engine.chunks import INTERRUPT
 from forkpoint.engine.frame import DEFAULT_RECURSION_LIMIT, Frame, Options, Run
 from forkpoint.engine.scope import Scope
 from forkpoint.engine.streams import Chunk, Sink, Streams
+from forkpoint.engine.subgraphs import calls_tasks
 from forkpoint.graph import configs
 from forkpoint.graph.arguments import breakpoints, refuse_unsupported
 from forkpoint.runtime import RunControl
@@ -151,11 +153,14 @@ def _streams(
     else:
         present = partial(_as_v1, subgraphs, not isinstance(mode, str))
     streams = Streams([*sinks, own], own, present)
-    # Any node may call an @task, whose result is a chunk, once the program has defined one.
-    streams.live = (
-        subgraphs or bool(own.modes & {"custom", "messages"}) or "forkpoint.func" in sys.modules
-    )
+    streams.live = subgraphs or bool(own.modes & {"custom", "messages"}) or _streams_calls(graph)
     return streams
+
+
+def _streams_calls(graph: CompiledStateGraph) -> bool:
+    """The result of an @task is a chunk. The search is spared to programs that define none."""
+    blueprint = graph._blueprint
+    return "forkpoint.func" in sys.modules and (blueprint.entry != START or calls_tasks(blueprint))
 
 
 def _modes(given: str | Sequence[str]) -> list[str]:

@@ -6,18 +6,26 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from itertools import pairwise
-from typing import Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from forkpoint.constants import END, START
-from forkpoint.engine.blueprint import Action, Blueprint, Join, Node, Router, View
+from forkpoint.engine.blueprint import (
+    Action,
+    Blueprint,
+    Join,
+    Node,
+    Router,
+    View,
+    refuse_sync_timeout,
+)
 from forkpoint.engine.channels import ROOT, Channel
-from forkpoint.engine.invoking import refuse_sync_timeout
 from forkpoint.graph import actions
 from forkpoint.graph.arguments import refuse_unsupported, retry_policies
-from forkpoint.graph.compiled import CompiledStateGraph
 from forkpoint.graph.schemas import Schema, read_schema
-from forkpoint.storage.values import Classes
 from forkpoint.types import All, Checkpointer, RetryPolicy, TimeoutPolicy
+
+if TYPE_CHECKING:
+    from forkpoint.graph.compiled import CompiledStateGraph
 
 __all__ = ["END", "START", "CompiledStateGraph", "StateGraph"]
 
@@ -207,6 +215,9 @@ class StateGraph(Generic[StateT]):
         `upgrade_state` turns the stored values into today's whenever a run or an update loads them.
         `record_calls=False` stops model and tool calls from being stored for recorded replay.
         """
+        from forkpoint.graph.compiled import CompiledStateGraph
+        from forkpoint.storage.values import Classes
+
         refuse_unsupported("compile()", unsupported)
         self._validate(renamed_nodes or {})
         schemas = self._schemas.values()
@@ -290,6 +301,15 @@ class StateGraph(Generic[StateT]):
                 Router(router, view or nodes[source].view, targets, view is None)
             )
         return nodes
+
+
+def __getattr__(name: str) -> Any:
+    """The engine and storage load at the first compile(), so modules that only build stay light."""
+    if name != "CompiledStateGraph":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from forkpoint.graph.compiled import CompiledStateGraph
+
+    return CompiledStateGraph
 
 
 def _text(name: Any) -> str:
