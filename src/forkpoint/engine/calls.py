@@ -32,8 +32,9 @@ def start_call(scope: Scope, node: Node, args: tuple[Any, ...], kwargs: Mapping[
     with _creating:
         calls = scope.calls = scope.calls or Calls(scope)
     # With the name, so that changed code never receives another task's result.
-    inner = scope.within(node, f"{node.name}@{scope.label('call ' + node.name)}")
-    inner.call_number = scope.number("call")
+    place, number = f"{node.name}@{scope.label('call ' + node.name)}", scope.number("call")
+    inner = scope.within(node, scope.frame.run.questions.imported.name(scope, f"#{number}", place))
+    inner.call_number = number
     return calls.start(node, _call(scope, inner, args, kwargs))
 
 

@@ -13,6 +13,7 @@ from forkpoint.engine.questions import Questions
 from forkpoint.engine.streams import Streams
 from forkpoint.engine.telemetry import Span
 from forkpoint.runtime import RunControl
+from forkpoint.storage.contract import Status
 from forkpoint.storage.events import Entered, Stage
 from forkpoint.storage.forks import new_nonce
 from forkpoint.storage.framing import new_tuple
@@ -73,6 +74,8 @@ class Run:
         """The named branch to run on instead of the head."""
         self.guard: Callable[[Session], None] | None = None
         """Called as soon as the thread is held. It may raise, and nothing is written."""
+        self.drained_status: Status = "paused"
+        """A worker leaves a drained thread "running", to tell it from one at a breakpoint."""
         self.tape: Tape | None = None
         """The recorded calls to reuse."""
         self.lease: Lease | None = None

@@ -78,6 +78,8 @@ def load_tasks(recorder: Recorder, reader: ThreadReader, point: Point) -> None:
             with suppress(StoredClassError):
                 if failed.exception is not None:
                     progress.handled[index] = recorder.read(failed.exception)
+    root_task = frame.caller.root.index if frame.caller else None
+    frame.run.questions.imported.load(log, root_task, reader.values.image)
     if not frame.namespace:
         _load_answers(recorder, log)
 

@@ -165,7 +165,7 @@ def _reason_to_stop(frame: Frame, ran: Sequence[Any]) -> Ending | None:
     if not frame.tasks:
         return Ending("done")
     if (reason := options.control.drain_reason) is not None:
-        return Ending("paused", GraphDrained(reason))
+        return Ending(frame.run.drained_status, GraphDrained(reason))
     if frame.caller and frame.is_stopping():
         return Ending("paused", GraphDrained("its caller stopped"))
     return None
@@ -196,7 +196,7 @@ def _halt(frame: Frame, unreported: list[Outcome]) -> Ending:
         if isinstance(first.error, ParentCommand) and frame.caller:
             first.error.target = frame.caller.frame  # type: ignore[attr-defined]
             return Ending("done", first.error)
-        status: Status = "paused" if isinstance(first.error, GraphDrained) else "failed"
+        status = frame.run.drained_status if isinstance(first.error, GraphDrained) else "failed"
         return Ending(status, first.error, node=frame.tasks[first.index].node)
     _show(frame, partial)
     paused = [o for i in frame.start_order() if (o := frame.progress.outcomes[i]).pause]

@@ -188,7 +188,8 @@ def _open_subgraph(frame: Frame, given: Any) -> Program[None]:
     if run.session is not None:
         run.session.check()
     above, number = caller.frame, caller.number("subgraph")
-    frame.path = f"{caller.path}/{caller.label('subgraph')}"
+    label = run.questions.imported.name(caller, f"&{number}", caller.label("subgraph"))
+    frame.path = f"{caller.path}/{label}"
     frame.namespace = f"{caller.namespace}|{number}" if number else caller.namespace
     if frame.remembers:
         frame.namespace = _memory_of(above, without_task_ids(frame.namespace))

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from forkpoint.engine.imported import ImportedPlaces
 from forkpoint.storage.events import Question
 from forkpoint.storage.values import freeze, pack
 
@@ -26,6 +27,7 @@ class Questions:
         self.asked: dict[Place, Question] = {}
         self.paths: dict[str, str] = {}
         """By interrupt id."""
+        self.imported = ImportedPlaces()
         self._unaddressed: Callable[[Place], None] | None = None
         self._lock = threading.Lock()
 
@@ -48,6 +50,8 @@ class Questions:
 
     def end_step(self) -> None:
         self._unaddressed = None
+        if self.imported.known:
+            self.imported = ImportedPlaces()
         if self.answers or self.paths or self.asked:
             self.answers, self.asked, self.paths = {}, {}, {}
 

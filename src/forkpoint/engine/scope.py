@@ -218,6 +218,8 @@ class Scope:
     def ask(self, value: Any, response_schema: Any) -> Any:
         questions, root = self.frame.run.questions, self.root
         path = f"{self.path}?{self.label('question')}"
+        if questions.imported.known:
+            path = questions.imported.question(self, value) or path
         place = root.index, path
         if answer := questions.answer_for(place, value):
             return validated(answer.read(), response_schema, place)

@@ -11,7 +11,14 @@ from typing import Any, NamedTuple
 from forkpoint.constants import START
 from forkpoint.engine import chunks
 from forkpoint.engine.blueprint import Blueprint
-from forkpoint.engine.channels import Values, Write, WriteFailure, apply_writes, select
+from forkpoint.engine.channels import (
+    Values,
+    Write,
+    WriteFailure,
+    apply_writes,
+    initial_values,
+    select,
+)
 from forkpoint.engine.journal import read_questions, read_writes
 from forkpoint.engine.subgraphs import stores_subgraph, subgraphs_of, without_task_ids
 from forkpoint.errors import DamagedRecordError, UnknownCheckpointError
@@ -175,6 +182,8 @@ class _Fields:
         values = {key: self._read(stored) for key, stored in manifest.items()}
         if self._graph is None:
             return values
+        if self._checkpoint.imported_id:  # LangGraph stores no value for a key until it is written.
+            values = initial_values(self._graph.channels) | values
         if self._at_head and self._log.finished:
             values = self._with_finished_work(self._graph, values)
         keys = self._graph.state_keys

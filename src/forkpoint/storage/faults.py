@@ -40,6 +40,10 @@ class UnknownThreadError(ForkpointError, ValueError):
     """No thread has this id."""
 
 
+class UnimportedThreadError(ForkpointError):
+    """The thread is only in LangGraph's tables, and has to be imported first."""
+
+
 class UnknownCheckpointError(ForkpointError, ValueError):
     """The thread has no checkpoint with this id."""
 

@@ -11,7 +11,7 @@ from forkpoint.storage.contract import Record, Span, Store, ThreadQuery, ThreadR
 from forkpoint.storage.events import Entered
 from forkpoint.storage.leases import has_ended
 from forkpoint.storage.reading import Point, ThreadReader
-from forkpoint.storage.records import FIRST_TICK, SHAPES_LANE, Checkpoint, checkpoint_lane, tick_of
+from forkpoint.storage.records import FIRST_TICK, SHAPES_LANE, Checkpoint, checkpoint_lane
 
 ThreadStatus = Literal["running", "stalled", "paused", "failed", "done"]
 
@@ -120,7 +120,7 @@ class Pruning:
             # A link gets no such care: a memory's callers would lead back through every turn.
             for checkpoint, _ in called:
                 parents = checkpoint.nesting.parents if checkpoint.nesting else {}
-                addresses.update((namespace, tick_of(id)) for namespace, id in parents.items())
+                addresses.update((ns, reader.tick_of(id)) for ns, id in parents.items())
             linked = [
                 reader.at(namespace, tick)
                 for namespace, tick in addresses

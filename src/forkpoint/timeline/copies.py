@@ -10,7 +10,14 @@ from forkpoint.storage.contract import Commit, Record, Span, Store, Summary
 from forkpoint.storage.events import WHOLE_STEP, Log
 from forkpoint.storage.framing import damaged, seal
 from forkpoint.storage.reading import Point, ThreadReader
-from forkpoint.storage.records import FIRST_TICK, ROOT_LANE, SHAPES_LANE, Checkpoint, Root
+from forkpoint.storage.records import (
+    ALIASES_LANE,
+    FIRST_TICK,
+    ROOT_LANE,
+    SHAPES_LANE,
+    Checkpoint,
+    Root,
+)
 from forkpoint.storage.retention import all_records
 from forkpoint.storage.stores.memory import MemoryStore
 from forkpoint.timeline.versions import with_manifests
@@ -130,5 +137,7 @@ class ThreadCopy:
 def _is_within(root: Root, record: Record) -> bool:
     if record.lane == SHAPES_LANE:
         return record.position in root.shapes
+    if record.lane == ALIASES_LANE:  # Its position is a hash.
+        return record.position >= 0
     tick = record.position & 0xFFFF_FFFF if holds_logs(record.lane) else record.position
     return record.position >= 0 and tick <= root.clock

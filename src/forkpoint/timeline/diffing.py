@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 from forkpoint.engine.identity import without_generated
@@ -14,13 +15,15 @@ from forkpoint.timeline.paths import Path, format_path
 from forkpoint.timeline.results import Change
 
 
-def diff_images(a: Image, b: Image, *, fold: bool = False) -> list[Change]:
+def diff_images(
+    a: Image, b: Image, *, fold: bool = False, limit: int | None = None
+) -> list[Change]:
     """How `b` differs from `a`.
 
     The order of a dict's keys is no difference, and neither is what a provider makes up anew for
     each message: its id, the ids of its tool calls, and its response and usage metadata.
     """
-    return list(_Differ(fold).changes(a, b, _At((), (), None)))
+    return list(islice(_Differ(fold).changes(a, b, _At((), (), None)), limit))
 
 
 def differ(a: Image, b: Image) -> bool:

@@ -14,7 +14,7 @@ from forkpoint.storage.retention import ThreadStatus
 from forkpoint.storage.saver import BaseCheckpointSaver, thread_key
 from forkpoint.storage.stores.location import open_store
 from forkpoint.storage.stores.sqlite.store import SqliteStore
-from forkpoint.storage.values import Classes
+from forkpoint.storage.values import Classes, thaw
 from forkpoint.timeline import anatomy, bisecting, blaming, folding, history
 from forkpoint.timeline.diffing import diff_images
 from forkpoint.timeline.divergence import divergence
@@ -151,13 +151,19 @@ class Inspector:
         steps, image = anatomy.require(root, _steps(path, root), _address(found))
         return folding.opened(image, steps, section, offset, limit)
 
-    def diff(self, a: str, b: str, *, fold: bool = False) -> Diff:
+    def value(self, place: str, path: str | Path = "") -> Any:
+        """The whole value at a path in the state, decoded as `show` does."""
+        found = self._resolve(place)
+        root = Contents(found).section("state")
+        return thaw(anatomy.require(root, _steps(path, root), _address(found))[1], None)
+
+    def diff(self, a: str, b: str, *, fold: bool = False, limit: int | None = None) -> Diff:
         """How the state at `b` differs from that at `a` and, on two lines, where they part."""
         left, right = self._resolve(a), self._resolve(b)
         if left.thread_id == right.thread_id:
             right = right._replace(reader=left.reader)  # What they share is then decoded once.
         old, new = (place.reader.state(place.point.checkpoint).images for place in (left, right))
-        changes = tuple(diff_images(old, new, fold=fold))
+        changes = tuple(diff_images(old, new, fold=fold, limit=limit))
         return Diff(_address(left), _address(right), changes, divergence(left, right, fold))
 
     def blame(

@@ -12,12 +12,20 @@ from forkpoint.errors import UnknownPlaceError, UnknownThreadError
 from forkpoint.storage.contract import Span, Store, ThreadQuery
 from forkpoint.storage.forks import ancestry
 from forkpoint.storage.reading import Point, ThreadReader
-from forkpoint.storage.records import Checkpoint, Kind, task_kind, task_node, ticks_with_prefix
+from forkpoint.storage.records import (
+    ALIASES_LANE,
+    Checkpoint,
+    Kind,
+    task_kind,
+    task_node,
+    ticks_with_prefix,
+)
 from forkpoint.storage.saver import LONGEST_THREAD_ID, storable_text
 
 MAIN = "main"
 """The name of a thread's own line of history, until another branch is checked out."""
 
+_IMPORTED_ID = re.compile(r"[0-9a-f][0-9a-f-]{3,35}")
 _STEP = re.compile(r"-?[0-9]{1,18}")
 
 
@@ -40,7 +48,7 @@ class Place(NamedTuple):
 
 def address(thread_id: str, checkpoint: Checkpoint) -> str:
     """A place that names this checkpoint for good."""
-    return f"{thread_id}@{checkpoint.id[:8]}"
+    return f"{thread_id}@{checkpoint.short_id}"
 
 
 def suggestion(given: str, names: Iterable[str]) -> str:
@@ -96,14 +104,21 @@ def resolve(store: Store, place: str) -> Place:
     )
 
 
+def _is_thread_id(text: str) -> bool:
+    return 0 < len(text) <= LONGEST_THREAD_ID and text == storable_text(text)
+
+
 def _existing(store: Store, thread_id: str) -> ThreadReader | None:
-    if not 0 < len(thread_id) <= LONGEST_THREAD_ID or thread_id != storable_text(thread_id):
+    if not _is_thread_id(thread_id):
         return None
     reader = ThreadReader(store, thread_id)
     return reader if reader.root.head else None
 
 
 def _unknown_thread(store: Store, *given: str) -> UnknownThreadError:
+    for thread_id in given:
+        if _is_thread_id(thread_id):
+            store.refuse_unimported(thread_id)
     prefixes = dict.fromkeys(
         storable_text(given[0][:length]) for length in (len(given[0]) - 1, 3, 0)
     )
@@ -149,19 +164,26 @@ def _before_node(
 
 def _by_id(reader: ThreadReader, prefix: str) -> Point | None:
     ticks = ticks_with_prefix(prefix)
-    if ticks is None:
+    if ticks is None and not _IMPORTED_ID.fullmatch(prefix):
         return None
     store, thread_id = reader.store, reader.thread_id
-    lanes = [lane for lane in store.lanes(thread_id) if lane <= 0 and lane % 2 == 0]
-    spans = [Span(lane, *ticks, limit=2) for lane in lanes]
+    all_lanes = store.lanes(thread_id)
+    lanes = [lane for lane in all_lanes if lane <= 0 and lane % 2 == 0]
+    if ticks is not None:
+        spans = [Span(lane, *ticks, limit=2) for lane in lanes]
+    elif ALIASES_LANE not in all_lanes:
+        return None
+    else:  # Only the whole of an imported id says where its checkpoint is.
+        tick = reader.tick_of(prefix)
+        spans = [Span(lane, tick, tick) if tick else Span(lane) for lane in lanes]
     found = [
         Checkpoint.read(r, thread_id) for records in store.read(thread_id, spans) for r in records
     ]
-    found = [checkpoint for checkpoint in found if checkpoint.id.startswith(prefix)]
+    found = [c for c in found if c.id.startswith(prefix) or c.short_id.startswith(prefix)]
     if len(found) > 1:
         raise UnknownPlaceError(
             f"Several checkpoints of thread {thread_id!r} have an id that starts with {prefix!r}, "
-            f"such as {found[0].id[:8]} and {found[1].id[:8]}. Give 8 characters."
+            f"such as {found[0].id} and {found[1].id}. Give more of it."
         )
     return reader.at(found[0].namespace, found[0].tick) if found else None
 

@@ -11,6 +11,7 @@ from datetime import date, time
 from enum import Enum
 from typing import Any
 
+from forkpoint.engine.snapshots import TaskError
 from forkpoint.storage.values import Placeholder
 from forkpoint.timeline import anatomy
 
@@ -29,6 +30,8 @@ def to_json(value: Any) -> Any:
         return value
     if isinstance(value, Placeholder):
         return _placeholder(value)
+    if isinstance(value, TaskError):
+        return dict(vars(value))
     if (fields := _fields(value)) is not None:
         named = {_key(key): to_json(item) for key, item in fields.items()}
         # Keys such as 1 and "1" would overwrite each other.
@@ -58,7 +61,11 @@ def _fields(value: Any) -> Mapping[Any, Any] | None:
     if isinstance(value, Mapping):
         return value
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        shown = [field.name for field in dataclasses.fields(value) if field.name[0] != "_"]
+        shown = [
+            f.name
+            for f in dataclasses.fields(value)
+            if f.name[0] != "_" and f.metadata.get("json", True)
+        ]
         return {name: getattr(value, name) for name in shown}
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return dict(zip(value._fields, value, strict=True))

@@ -200,7 +200,9 @@ class Timeline(Inspector):
         return replayer
 
 
-def replay_fixture(file: File, reference: str, app: App, **settings: Unpack[RunSettings]) -> RunResult:
+def replay_fixture(
+    file: File, reference: str, app: App, **settings: Unpack[RunSettings]
+) -> RunResult:
     """Run `app` in memory from a place in an exported thread, as the tests of make_test do.
 
     Models answer from the recording only. Tools and tasks do too, unless they failed or their

@@ -10,6 +10,7 @@ from typing import Any
 from forkpoint.constants import START
 from forkpoint.engine.snapshots import created_at
 from forkpoint.storage.events import Answered, Called
+from forkpoint.storage.forks import ancestry
 from forkpoint.storage.records import Kind, Stored, task_id, task_kind, task_node
 from forkpoint.storage.values import Image
 from forkpoint.timeline import activity, anatomy
@@ -39,7 +40,7 @@ class Contents:
 
         thread_id, parent = place.thread_id, checkpoint.parent_id
         is_kept = parent and self._reader.find(checkpoint.namespace, parent)
-        enclosing = checkpoint.nesting.parents.values() if checkpoint.nesting else ()
+        enclosing = ancestry(place.reader, place.point)[:-1]
         tasks, questions = self._task_views(fold), self._question_views(fold)
         line = place.branch or root.checked_out or MAIN
         return CheckpointView(
@@ -48,7 +49,7 @@ class Contents:
             place=address(thread_id, checkpoint),
             namespace=checkpoint.namespace,
             parent=f"{thread_id}@{parent[:8]}" if parent and is_kept else None,
-            enclosing=tuple(f"{thread_id}@{id[:8]}" for id in enclosing),
+            enclosing=tuple(address(thread_id, above.checkpoint) for above in enclosing),
             branch=line if tips(root).get(line) == place.tip else "",
             is_head=checkpoint.tick == root.head,
             step=checkpoint.step,

@@ -29,6 +29,8 @@ _KIND_NAMES = {
     Kind.EXCEPTION: "an exception",
     Kind.OBJECT: "a registered class",
 }
+# Their records have one form, and an import from LangGraph cannot tell them apart.
+_ALIKE = frozenset({Kind.DATACLASS, Kind.NAMED_TUPLE})
 _RECORD_KINDS = frozenset({Kind.MESSAGE, *_KIND_NAMES} - {Kind.CUSTOM})
 
 
@@ -152,7 +154,7 @@ class Thawer:
             if kind == Kind.CUSTOM:
                 if cls in registrations and (decode := registrations[cls].decode):
                     return partial(_decoded, name, decode)
-            elif (shape := shape_of(cls)) and shape.kind == kind:
+            elif (shape := shape_of(cls)) and (shape.kind == kind or {shape.kind, kind} == _ALIKE):
                 return shape.build
             problem = "the class of that name here is not one"
         self._refuse(
