@@ -62,7 +62,7 @@ class Node:
     order: int = 0
     edges: list[str] = field(default_factory=list)
     joins: list[Join] = field(default_factory=list)
-    awaited_joins: list[str] = field(default_factory=list)
+    awaited_joins: list[Join] = field(default_factory=list)
     routers: list[Router] = field(default_factory=list)
     retry: Sequence[RetryPolicy] = ()
     timeout: TimeoutPolicy | None = None

@@ -41,7 +41,7 @@ def triggers(node: Node, task: Task) -> tuple[str, ...]:
         return ("__pregel_push",)
     if task.kind == Kind.INPUT:
         return (START,)
-    return (f"branch:to:{task.node}", *node.awaited_joins)
+    return (f"branch:to:{task.node}", *(join.name for join in node.awaited_joins))
 
 
 def task_result(writes: Sequence[Write], keys: str | Sequence[str] | None) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from operator import attrgetter
@@ -19,6 +20,7 @@ from forkpoint.engine.planning import all_writes, in_write_order
 from forkpoint.engine.steps import advance, blame_writers, flush, run_tasks, runs_user_code
 from forkpoint.errors import (
     ForkpointError,
+    ForkpointWarning,
     GraphBubbleUp,
     GraphDrained,
     GraphInterrupt,
@@ -194,6 +196,8 @@ def _halt(frame: Frame, unreported: list[Outcome]) -> Ending:
     failed = [outcome for outcome in unreported if outcome.error is not None]
     if first := min(failed, key=lambda o: isinstance(o.error, GraphBubbleUp), default=None):
         if isinstance(first.error, ParentCommand) and frame.caller:
+            if len(failed) > 1:
+                _warn_lost_commands([frame.tasks[outcome.index].node for outcome in failed])
             first.error.target = frame.caller.frame  # type: ignore[attr-defined]
             return Ending("done", first.error)
         status = frame.run.drained_status if isinstance(first.error, GraphDrained) else "failed"
@@ -202,6 +206,15 @@ def _halt(frame: Frame, unreported: list[Outcome]) -> Ending:
     paused = [o for i in frame.start_order() if (o := frame.progress.outcomes[i]).pause]
     interrupts = [question for o in paused if o.pause for question in o.pause.args[0]]
     return Ending("paused", None, interrupts, frame.tasks[paused[0].index].node)
+
+
+def _warn_lost_commands(nodes: list[str]) -> None:
+    warnings.warn(
+        f"Nodes {', '.join(map(repr, nodes))} each sent a Command to the parent graph in one step. "
+        "Only the first is obeyed: send one Command that lists every goto.",
+        ForkpointWarning,
+        stacklevel=2,
+    )
 
 
 def _as_it_stands(frame: Frame) -> Ending:

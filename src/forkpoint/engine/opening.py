@@ -125,13 +125,14 @@ def _continue(
         decision = Resumption(session, reader, path, is_named).decide(command.resume)
     # Naming a checkpoint asks for a replay, unless there is a command for the step at the head.
     stays = not is_named or (command is not None and is_live(session, reader, path))
+    # A manual checkpoint at the head is there to be run.
+    is_fresh = point.checkpoint.source in ("update", "fork") and not point.log.answers
+    stays = stays or (is_tip and is_fresh and len(path) == 1)
     if not decision.proceed:
         point = reader.linked("", session.tip)
     elif decision.reopen_at is not None:
         point = Forker(session, reader, recorder.metadata).reopen(point, decision.reopen_at)
-    elif len(path) == 1 and can_run_in_place(point, is_tip):
-        session.move_tip(point.checkpoint.tick)
-    elif not stays and not decision.answers:
+    elif not (stays or decision.answers):
         point = Forker(session, reader, recorder.metadata).replay(path)
     _stand_at(recorder, reader, point, path[0].checkpoint.step if decision.proceed else None)
     if command is not None and decision.proceed:
@@ -156,7 +157,7 @@ def _stand_at(
     require_nodes(frame, point.checkpoint)
     frame.allow_steps_from(from_step)
     frame.resuming = True
-    if can_run_in_place(point):
+    if frame.caller and can_run_in_place(point):
         recorder.log.note(Started())
     if upgraded is not None and recorder.state.differs_from(upgraded):
         edited = frame.values

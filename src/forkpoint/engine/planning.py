@@ -197,17 +197,34 @@ class Plan:
         elif name not in self._named or task.kind > self._named[name].kind:
             self._named[name] = task
 
-    def tasks(self) -> list[Task]:
+    def _count_arrivals(self) -> None:
+        joins = self.joins = self.joins.copy()
         for join, arrived in self._arrivals.items():
-            self.joins = self.joins.copy()
-            arrived.update(self.joins.pop(join.name, ()))
-            if arrived != join.sources:
-                self.joins[join.name] = sorted(arrived)
-            elif join.target != END:
+            arrived.update(joins.pop(join.name, ()))
+            is_full = arrived == join.sources
+            # A full join stays so, and counts nothing new, while its deferred target waits.
+            if not is_full or (join.target != END and self._nodes[join.target].defer):
+                joins[join.name] = sorted(arrived)
+            if is_full and join.target != END:
                 self.add(Task(join.target, Kind.JOIN, join.name))
+
+    def _release_deferred(self) -> list[Task]:
+        released, self.deferred = self.deferred, []
+        full = [
+            join.name
+            for name in released
+            for join in self._nodes[name].awaited_joins
+            if len(self.joins.get(join.name, ())) == len(join.sources)
+        ]
+        self.joins = {name: arrived for name, arrived in self.joins.items() if name not in full}
+        return [Task(name, Kind.DEFERRED) for name in released]
+
+    def tasks(self) -> list[Task]:
+        if self._arrivals:
+            self._count_arrivals()
         named = list(self._named.values())
         if self.deferred and not named and not self._sends:
-            named, self.deferred = [Task(name, Kind.DEFERRED) for name in self.deferred], []
+            named = self._release_deferred()
         if len(named) > 1:
             named.sort(key=lambda task: self._nodes[task.node].order)
         return self._sends + named

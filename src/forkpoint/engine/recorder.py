@@ -12,7 +12,7 @@ from forkpoint.engine.frame import Frame, Outcome
 from forkpoint.engine.journal import FrozenWrite, Journal, read_questions
 from forkpoint.engine.tracking import Images, TrackedState
 from forkpoint.errors import UnstorableValueError
-from forkpoint.storage.events import Called, Event, Log, Question, Started
+from forkpoint.storage.events import Called, Event, Log, Question
 from forkpoint.storage.forks import now
 from forkpoint.storage.framing import new_tuple
 from forkpoint.storage.reading import StateImages
@@ -21,8 +21,6 @@ from forkpoint.storage.revisions import Chain, ValueReader, store_alone
 from forkpoint.storage.session import Session
 from forkpoint.storage.values import Image, freeze, thaw
 from forkpoint.types import Interrupt
-
-_MANUAL = ("update", "fork")
 
 Draft = tuple[Images, list[Image], list[FrozenWrite] | None]
 """All of a checkpoint that could refuse to be stored: its state, task arguments and input."""
@@ -107,13 +105,6 @@ class Recorder:
                         events.append(journal.finished(outcome))
             elif before is not None and before.tick == self.tick:
                 journal.write()
-            if (
-                before
-                and before.source in _MANUAL
-                and before.tick == self.tick
-                and not journal.stored.has_run
-            ):
-                events.append(Started())  # It has a child now, so running it takes a fork.
             self.tick, self.created_at, self._author = session.tick(), now(), author
             if journal.stored.entries or journal.postponed:
                 journal.stored, journal.postponed = Log(), []
@@ -182,13 +173,11 @@ class Recorder:
         with self.session.lock:
             self.save()
             events = [
-                event
-                for _, event in self.log.stored.entries
-                if not isinstance(event, Started | Called)
+                event for _, event in self.log.stored.entries if not isinstance(event, Called)
             ]
             self.frame.values, self.frame.tasks, self.frame.source = values, tasks, "update"
             self.checkpoint(draft)
-            self.log.note(Started(), *events)
+            self.log.note(*events)
             if self.session.answered and self.saved and self.session.answered == self.saved.parent:
                 self.session.answered = self.tick
 

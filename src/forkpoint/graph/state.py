@@ -293,7 +293,7 @@ class StateGraph(Generic[StateT]):
             nodes[source].edges.append(target)
         for join in self._joins.values():
             if join.target != END:
-                nodes[join.target].awaited_joins.append(join.name)
+                nodes[join.target].awaited_joins.append(join)
             for source in join.sources:
                 nodes[source].joins.append(join)
         for source, router, view, targets in self._routers:

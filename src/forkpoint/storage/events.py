@@ -126,7 +126,7 @@ class Called(NamedTuple):
 
 
 class Started(NamedTuple):
-    """This manual checkpoint was run or built upon, so running it again takes a fork."""
+    """A subgraph's manual checkpoint was run, so running it again takes a fork."""
 
     task: int = WHOLE_STEP
 

@@ -24,10 +24,9 @@ def now() -> int:
     return time.time_ns() // 1000
 
 
-def can_run_in_place(point: Point, is_tip: bool = False) -> bool:
-    """A manual checkpoint needs no fork if it was never run, or is where a run broke off."""
-    unused = not point.log.has_run or (is_tip and not point.log.answers)
-    return point.checkpoint.source in ("update", "fork") and unused
+def can_run_in_place(point: Point) -> bool:
+    """A subgraph's manual checkpoint that has never been run needs no fork."""
+    return point.checkpoint.source in ("update", "fork") and not point.log.has_run
 
 
 def ancestry(reader: ThreadReader, point: Point) -> list[Point]:

@@ -39,7 +39,7 @@ class Contents:
             return self._value(section, path, fold)
 
         thread_id, parent = place.thread_id, checkpoint.parent_id
-        is_kept = parent and self._reader.find(checkpoint.namespace, parent)
+        kept = self._reader.find(checkpoint.namespace, parent) if parent else None
         enclosing = ancestry(place.reader, place.point)[:-1]
         tasks, questions = self._task_views(fold), self._question_views(fold)
         line = place.branch or root.checked_out or MAIN
@@ -48,7 +48,7 @@ class Contents:
             id=checkpoint.id,
             place=address(thread_id, checkpoint),
             namespace=checkpoint.namespace,
-            parent=f"{thread_id}@{parent[:8]}" if parent and is_kept else None,
+            parent=address(thread_id, kept.checkpoint) if kept else None,
             enclosing=tuple(address(thread_id, above.checkpoint) for above in enclosing),
             branch=line if tips(root).get(line) == place.tip else "",
             is_head=checkpoint.tick == root.head,
