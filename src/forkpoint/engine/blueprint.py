@@ -30,6 +30,7 @@ class Action:
     is_graph: bool = False
     quick_calls: int = 0
     """For a sync router in async runs: how many calls were too quick to need a thread."""
+    slow_calls: int = 0
 
 
 class View(NamedTuple):

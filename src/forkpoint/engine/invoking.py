@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from forkpoint.engine.scope import Scope
 
 # A hop to a thread costs far more than most routers. One that has been this quick a few times
-# runs on the event loop, until it is once slow enough to have blocked on something.
+# runs on the event loop, until it is slow enough to have blocked on something.
 _QUICK_SECONDS, _SLOW_SECONDS, _CALLS_TO_TRUST = 0.0002, 0.02, 5
 
 
@@ -57,7 +57,10 @@ class Invoke:
         action, loop = self.action, asyncio.get_running_loop()
         self.scope.loop = loop
         if action.coroutine is not None:
-            return await self._supervise(loop.create_task(self._await()))
+            task = loop.create_task(self._await())
+            return _unwrapped(
+                await (self._within_timeout(task, self.timeout) if self.timeout else task)
+            )
         if self.timeout:
             raise refuse_sync_timeout(self.scope.name)
         if self.is_router and action.quick_calls >= _CALLS_TO_TRUST:
@@ -65,7 +68,7 @@ class Invoke:
         else:
             result = await loop.run_in_executor(None, partial(copy_context().run, self._call_sync))
         if type(result) is CoroutineType:
-            return await self._supervise(loop.create_task(self._await(result)))
+            return _unwrapped(await loop.create_task(self._await(result)))
         return result
 
     def _call(self, function: Any) -> Any:
@@ -84,16 +87,19 @@ class Invoke:
         finally:
             elapsed = time.perf_counter() - start
             if elapsed > _SLOW_SECONDS:
-                action.quick_calls = -1000
+                # Once may be a busy machine, so the wait for new trust grows with each time.
+                action.slow_calls += 1
+                action.quick_calls = -(8 ** min(action.slow_calls, 10))
             elif elapsed < _QUICK_SECONDS:
-                action.quick_calls += 1
-            elif action.quick_calls > -1000:
-                action.quick_calls = min(action.quick_calls, _CALLS_TO_TRUST) - 1
+                action.quick_calls = min(action.quick_calls + 1, 2 * _CALLS_TO_TRUST)
+            else:
+                action.quick_calls -= 1
 
     async def _await(self, started: Awaitable[Any] | None = None) -> Any:
         import asyncio
 
-        self.scope.activate()
+        if started is not None:
+            self.scope.activate()
         try:
             return await (started or self._call(self.action.coroutine))
         except asyncio.CancelledError as error:
@@ -103,15 +109,6 @@ class Invoke:
         except (KeyboardInterrupt, SystemExit) as error:
             # Raised in a task, these would stop the event loop before the run could clean up.
             return _Escaped(error)
-
-    async def _supervise(self, task: asyncio.Task[Any]) -> Any:
-        if self.timeout is None:
-            result = await task
-        else:
-            result = await self._within_timeout(task, self.timeout)
-        if type(result) is _Escaped:
-            raise result.error
-        return result
 
     async def _within_timeout(self, task: asyncio.Task[Any], policy: TimeoutPolicy) -> Any:
         import asyncio
@@ -148,6 +145,12 @@ class Invoke:
             f"{self.action.name!r} is async, and the graph was called in the sync style. "
             "Use ainvoke(), astream() or aupdate_state()."
         )
+
+
+def _unwrapped(result: Any) -> Any:
+    if type(result) is _Escaped:
+        raise result.error
+    return result
 
 
 class _Escaped(NamedTuple):
