@@ -1,0 +1,50 @@
+"""Results and refusals as HTTP responses."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from starlette.responses import Response
+
+from forkpoint.errors import (
+    StorageError,
+    ThreadBusyError,
+    UnknownCheckpointError,
+    UnknownInterruptError,
+    UnknownPlaceError,
+    UnknownThreadError,
+)
+from forkpoint.timeline import to_json
+from forkpoint.web.documents import Problem
+
+_STATUSES: tuple[tuple[tuple[type[Exception], ...], int], ...] = (
+    ((UnknownThreadError, UnknownPlaceError, UnknownCheckpointError), 404),
+    ((ThreadBusyError, UnknownInterruptError), 409),
+    ((StorageError,), 503),
+)
+
+
+class Refusal(Exception):
+    """A request that changed nothing."""
+
+    def __init__(self, status: int, message: str, field: str | None = None) -> None:
+        super().__init__(message)
+        self.status, self.field = status, field
+
+
+def document(result: Any, status: int = 200) -> Response:
+    # ASCII, since stored text may hold half of a surrogate pair, which UTF-8 cannot.
+    body = json.dumps(to_json(result), separators=(",", ":"))
+    return Response(body, status, media_type="application/json")
+
+
+def status_of(error: Exception) -> int:
+    if isinstance(error, Refusal):
+        return error.status
+    return next((status for kinds, status in _STATUSES if isinstance(error, kinds)), 400)
+
+
+def refusals(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    """For the OpenAPI description."""
+    return {status: {"model": Problem} for status in (400, 401, 404, 422, 503, *statuses)}

@@ -1,0 +1,81 @@
+"""Runs that the page starts. They go on in the background, and are watched like any other."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from itertools import count
+from typing import Any
+
+from forkpoint.runtime import RunControl
+from forkpoint.timeline import RunResult, RunSettings
+from forkpoint.web.documents import Run
+
+_REMEMBERED = 100
+_SECONDS_FOR_A_REFUSAL = 0.25
+_SECONDS_TO_DRAIN = 5
+
+
+class Runs:
+    def __init__(self) -> None:
+        self._numbers = count(1)
+        self._recent: deque[Run] = deque(maxlen=_REMEMBERED)
+        self._active: set[threading.Thread] = set()
+        self._control = RunControl()
+
+    def start(self, thread_id: str, branch: str, work: Callable[[RunSettings], RunResult]) -> Run:
+        """Return once the run is under way. If it is refused before that, raise the reason."""
+        run, begun = Run(next(self._numbers), thread_id, branch), threading.Event()
+        raised: list[BaseException] = []
+
+        def progress(*_: Any) -> None:
+            begun.set()
+
+        def supervise() -> None:
+            try:
+                run.summary = _summary(work({"progress": progress, "control": self._control}))
+            except BaseException as error:
+                raised.append(error)
+                run.problem = str(error) or type(error).__name__
+            finally:
+                run.ended = True
+                self._active.discard(thread)
+                begun.set()
+
+        # A daemon, since a node that never returns must not keep the command from ending.
+        thread = threading.Thread(target=supervise, name="forkpoint-ui-run", daemon=True)
+        self._active.add(thread)
+        thread.start()
+        begun.wait()
+        # An answer is checked against its schema only once its node runs.
+        thread.join(_SECONDS_FOR_A_REFUSAL)
+        if raised and isinstance(raised[0], Exception):
+            raise raised[0]
+        self._recent.append(run)
+        return run
+
+    def of(self, thread_id: str) -> tuple[Run, ...]:
+        return tuple(run for run in list(self._recent) if run.thread_id == thread_id)
+
+    def drain(self) -> None:
+        """Let each run finish its step. One that takes too long is left stalled, to be resumed."""
+        self._control.request_drain()
+        deadline = time.monotonic() + _SECONDS_TO_DRAIN
+        for thread in list(self._active):
+            thread.join(max(0, deadline - time.monotonic()))
+
+
+def _summary(result: RunResult) -> str:
+    ending = {"done": "finished", "failed": "failed"}.get(result.status, "paused")
+    text = f"{result.branch} {ending} after {_count(len(result.nodes), 'node')}."
+    if result.calls_reused:
+        text += f" It reused {_count(result.calls_reused, 'call')} and made {result.calls_made}."
+    if result.tokens_saved:
+        text += f" That saved {_count(result.tokens_saved, 'token')}."
+    return text
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,36 @@
+// Numbers, times and checkpoints in words.
+
+export const START = "__start__";
+export const END = "__end__";
+
+export const number = (n) => n.toLocaleString("en");
+export const count = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
+export const moment = (time) => new Date(time).toLocaleString();
+
+export function age(time) {
+  const seconds = (Date.now() - new Date(time)) / 1000;
+  const units = [["d", 86400], ["h", 3600], ["min", 60]];
+  const [unit, size] = units.find(([, size]) => seconds >= size) ?? [];
+  return unit ? `${Math.floor(seconds / size)} ${unit} ago` : "just now";
+}
+
+export function duration(seconds) {
+  if (seconds < 0.001) return "<1 ms";
+  return seconds < 1 ? `${Math.round(seconds * 1000)} ms` : `${seconds.toFixed(1)} s`;
+}
+
+export const nodeName = (node) => (node === START ? "start" : node === END ? "end" : node);
+
+/** "plan, search ×40" */
+export function nodeList(nodes) {
+  const counts = new Map();
+  for (const node of nodes) counts.set(node, (counts.get(node) ?? 0) + 1);
+  const names = [...counts].map(([node, n]) => nodeName(node) + (n > 1 ? ` ×${number(n)}` : ""));
+  return names.join(", ");
+}
+
+/** What made a checkpoint. */
+export function cause(source, nodes) {
+  if (source === "loop") return nodeList(nodes) || "step";
+  return { input: "input", update: "edit", fork: "fork" }[source];
+}
