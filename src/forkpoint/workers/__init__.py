@@ -4,6 +4,7 @@ A client needs the `postgres` extra, and a worker the `workers` extra.
 """
 
 from forkpoint.workers.client import AsyncClient, Client
+from forkpoint.workers.logs import JsonFormatter
 from forkpoint.workers.records import (
     Result,
     Run,
@@ -14,11 +15,15 @@ from forkpoint.workers.records import (
     UnknownGraphError,
     UnknownRunError,
 )
+from forkpoint.workers.retention import Retention
+from forkpoint.workers.worker import Worker
 
 __all__ = [
     "AsyncClient",
     "Client",
+    "JsonFormatter",
     "Result",
+    "Retention",
     "Run",
     "RunFailedError",
     "RunStatus",
@@ -26,4 +31,5 @@ __all__ = [
     "Step",
     "UnknownGraphError",
     "UnknownRunError",
+    "Worker",
 ]

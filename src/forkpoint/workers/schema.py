@@ -54,7 +54,8 @@ _INDEXES = (
 )
 
 # Plans made while the tables are tiny stay in use as they grow, so they must use the indexes.
-_PLPGSQL = """LANGUAGE plpgsql SET search_path = {home}, {queue}, pg_temp
+# The queue comes first, since the application's own Procrastinate may live beside the threads.
+_PLPGSQL = """LANGUAGE plpgsql SET search_path = {queue}, {home}, pg_temp
 SET enable_seqscan = off SET jit = off"""
 _JOBS = "{queue}.procrastinate_jobs"
 

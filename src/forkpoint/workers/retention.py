@@ -1,0 +1,60 @@
+"""A retention policy, which one of the workers that have it applies on a schedule."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+from forkpoint.errors import DamagedRecordError, ThreadBusyError
+from forkpoint.storage.contract import Store
+from forkpoint.storage.saver import BaseCheckpointSaver
+from forkpoint.workers import logs
+
+if TYPE_CHECKING:
+    from forkpoint.workers.ledger import Ledger
+
+
+@dataclass(frozen=True, kw_only=True)
+class Retention:
+    """`keep` and `older_than` are as in `prune`; with neither, every checkpoint stays.
+
+    The record of a run, with its result and its key, goes `runs_older_than` after its end.
+    `schedule` is a cron expression in UTC.
+    """
+
+    keep: int | None = None
+    older_than: timedelta | None = None
+    runs_older_than: timedelta = timedelta(days=7)
+    schedule: str = "0 * * * *"
+
+    def __post_init__(self) -> None:
+        if self.keep is not None and self.keep < 1:
+            raise ValueError("keep must be at least 1: a thread's head is always kept.")
+        for age in (self.older_than or timedelta(0), self.runs_older_than):
+            if not isinstance(age, timedelta) or age < timedelta(0):
+                raise ValueError("An age is a timedelta that is not negative.")
+
+
+def apply(policy: Retention, store: Store, ledger: Ledger, is_stopping: Callable[[], bool]) -> None:
+    runs, checkpoints = ledger.forget(policy.runs_older_than.total_seconds()), 0
+    if policy.keep is not None or policy.older_than is not None:
+        saver = BaseCheckpointSaver(store, wait_seconds=0)  # A busy thread can wait its turn.
+        for info in saver.list_threads():
+            if is_stopping():
+                break
+            # A run between workers may need its checkpoints, to tell how far it came.
+            if ledger.runs({"thread_id": [info.thread_id], "status": ["queued", "running"]}, 1):
+                continue
+            try:
+                with suppress(ThreadBusyError):
+                    checkpoints += saver.prune(
+                        [info.thread_id], keep=policy.keep, older_than=policy.older_than
+                    ).checkpoints
+            except DamagedRecordError as error:
+                logs.event(logging.ERROR, "prune_failed", str(error), thread_id=info.thread_id)
+    message = f"Removed {checkpoints} checkpoints and the records of {runs} runs"
+    logs.event(logging.INFO, "retention_applied", message)

@@ -1,0 +1,9 @@
+import pytest
+from worker_rig import Site
+
+
+@pytest.fixture
+def site(postgres_url, tmp_path, monkeypatch):
+    monkeypatch.setenv("WORKER_FOLDER", str(tmp_path))
+    with Site(postgres_url, tmp_path) as made:
+        yield made
