@@ -1,10 +1,19 @@
 """Runs the command as a user does, in a folder of its own."""
 
+import importlib
+import io
 import json
 import os
+import re
+import shlex
+import shutil
 import subprocess
 import sys
+from contextlib import ExitStack, chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
+from unittest.mock import patch
+
+from forkpoint.cli.program import execute
 
 APP = """
 import asyncio
@@ -93,9 +102,13 @@ class Graphs:
 
 
 class Shell:
+    """Calling it runs a command in this process, which is much faster than `start`."""
+
     def __init__(self, folder: Path):
         self.folder = folder
-        self.env = {k: v for k, v in os.environ.items() if k not in ("FORKPOINT_DB", "FORCE_COLOR")}
+        unwanted = ("FORKPOINT_DB", "FORKPOINT_APP", "FORCE_COLOR", "NO_COLOR")
+        self.env = {k: v for k, v in os.environ.items() if k not in unwanted}
+        shutil.copy(Path(__file__).with_name("cli_shop.py"), folder / "shop.py")
         self.env.update(COLUMNS="80", PYTHONIOENCODING="utf-8")
         (folder / "app.py").write_text(APP)
         (folder / "sibling.py").write_text("def shout(text):\n    return text.upper()\n")
@@ -113,11 +126,41 @@ class Shell:
         )
 
     def __call__(self, *arguments, code=0, stdin=""):
-        with self.start(*arguments) as process:
-            out, err = process.communicate(stdin)
-        assert process.returncode == code, out + err
+        encoding = self.env["PYTHONIOENCODING"]
+        streams = [io.TextIOWrapper(io.BytesIO(), encoding, "backslashreplace") for _ in "oe"]
+        with ExitStack() as stack:
+            for context in (
+                chdir(self.folder),
+                patch.dict(os.environ, self.env, clear=True),
+                patch.multiple(
+                    sys,
+                    argv=[""],
+                    path=sys.path.copy(),
+                    stdin=io.TextIOWrapper(io.BytesIO(stdin.encode())),
+                    dont_write_bytecode=True,
+                ),
+                redirect_stdout(streams[0]),
+                redirect_stderr(streams[1]),
+            ):
+                stack.enter_context(context)
+            stack.callback(self._forget_modules, set(sys.modules))
+            importlib.invalidate_caches()
+            returned = execute([*map(str, arguments)])
+        out, err = (stream.detach().getvalue().decode(encoding) for stream in streams)
+        assert returned == code, out + err
         assert "Traceback" not in err
         return subprocess.CompletedProcess(arguments, code, out, err)
+
+    def _forget_modules(self, before):
+        """The next command must import the app afresh, as a new process would."""
+        for name in sys.modules.keys() - before:
+            if str(vars(sys.modules[name]).get("__file__")).startswith(str(self.folder.resolve())):
+                del sys.modules[name]
+
+    def offered(self, done):
+        """The arguments of each command that a command's output offers."""
+        shown = (done.stdout + done.stderr).replace("\\\n", "")
+        return [shlex.split(line) for line in re.findall(r"(?m)^  forkpoint (?!demo:)(.*)", shown)]
 
     def json(self, *arguments, code=0):
         return json.loads(self(*arguments, "--json", code=code).stdout)

@@ -1,9 +1,10 @@
+import re
 import shlex
 
 import pytest
 from cli_rig import Shell
 
-from forkpoint.checkpoint.sqlite import SqliteSaver
+from forkpoint.cli.commands import ui
 from forkpoint.demo import agent
 
 
@@ -12,32 +13,39 @@ def shell(tmp_path):
     return Shell(tmp_path)
 
 
-def test_the_fork_runs_only_the_last_three_steps(shell):
-    report = shell.json("demo", "--db", "d.db")
-    assert report["failed_at"] == agent.STEPS[7]
+def test_the_fork_runs_three_steps_and_the_replay_pays_for_nothing(shell):
+    report = shell.json("demo")
+    assert report["error"]["node"] == agent.STEPS[7]
     assert report["state_at_failure"]["amounts"]["Rack server"] == 1.249
-    assert list(report["first_run"].values()) == [1] * 8 + [0] * 2
-    assert list(report["fork"].values()) == [0] * 7 + [1] * 3
-    with SqliteSaver.from_conn_string(shell.folder / "d.db") as saver:
-        graph = agent.builder.compile(checkpointer=saver)
-        history = list(
-            graph.get_state_history({"configurable": {"thread_id": report["thread_id"]}})
-        )
-    assert history[0].values["payment"]["usd"] == 1472.47
-    assert [task.name for s in history for task in s.tasks if task.error] == ["match_order"]
+    assert (report["blamed"]["step"], report["blamed"]["node"]) == (3, "parse_amounts")
+    first, fork, replay = (report[run] for run in ("first_run", "fork", "replay"))
+    assert list(first["nodes"].values()) == [1] * 8 + [0] * 2
+    assert list(fork["nodes"].values()) == [0] * 7 + [1] * 3
+    assert list(replay["nodes"].values()) == [0] * 2 + [1] * 6 + [0] * 2
+    counts = [(run["calls_made"], run["calls_reused"]) for run in (first, fork, replay)]
+    assert counts == [(6, 0), (2, 0), (0, 4)]
+    assert shell.json("show", f"{report['thread_id']}@fix", "payment.usd") == 1472.47
 
 
 def test_it_fits_80_columns_and_its_commands_work(shell):
-    story, _, suggestions = shell("demo").stdout.partition("Try next")
-    assert "forkpoint.db (the default" in story
-    assert "Steps 1 to 7 did not run again" in story
-    assert max(map(len, story.splitlines())) <= 80
-    lines = suggestions.replace("\\\n", "").splitlines()
-    commands = [shlex.split(line) for line in lines if "-m forkpoint" in line]
-    assert len(commands) == 3
+    done = shell("demo")
+    assert "forkpoint.db (the default" in done.stdout
+    assert "Steps 1 to 7 did not run again" in done.stdout
+    assert max(map(len, done.stdout.splitlines())) <= 80
+    commands = shell.offered(done)
+    assert len(commands) == 6
     for command in commands:
-        shell(*command[3:], stdin="y\n")
-    assert [thread["status"] for thread in shell.json("threads")] == ["done"]
+        shell(*command, stdin="y\n")
+    assert shell.thread_ids() == []
+
+
+def test_the_commands_in_its_story_do_what_it_did(shell):
+    story = shell("demo").stdout.replace("\\\n", "").replace("--name fix", "--name again")
+    commands = map(shlex.split, re.findall(r"\$ forkpoint (.*)", story))
+    show, blame, fork, replay = (shell.json(*command) for command in commands)
+    assert show["error"]["node"] == "match_order"
+    assert blame["subject"]["origin"]["node"] == "parse_amounts"
+    assert (fork["status"], replay["calls_reused"]) == ("done", 4)
 
 
 def test_it_leaves_other_threads_alone(shell):
@@ -46,10 +54,23 @@ def test_it_leaves_other_threads_alone(shell):
     before = shell.json(*mine, "--input", '{"text": "hi"}')["values"]
     assert "mine.db (from FORKPOINT_DB)" in shell("demo").stdout
     shell("demo")
-    assert len(shell.thread_ids("--status", "done")) == 3
+    assert len(shell.thread_ids()) == 3
     assert shell.json(*mine)["values"] == before
 
 
 def test_it_survives_an_encoding_without_symbols(shell):
     shell.env["PYTHONIOENCODING"] = "ascii"
-    assert "did not run again" in shell("demo").stdout
+    done = shell("demo")
+    assert "did not run again" in done.stdout
+    drawn = shell(*shell.offered(done)[0]).stdout
+    assert "| * " in drawn
+    assert "\\u" not in done.stdout + drawn
+
+
+def test_ui_serves_the_demos_thread(shell, monkeypatch):
+    served = []
+    monkeypatch.setattr(
+        ui, "serve", lambda *given, open_thread: served.extend([*given, open_thread])
+    )
+    thread_id = shell.json("demo", "--ui", "--db", "d.db")["thread_id"]
+    assert (served[0].location, *served[1:]) == ("d.db", agent.graph, thread_id)

@@ -93,7 +93,7 @@ def test_one_of_several_questions_is_chosen_by_id(shell):
     ids = {q["value"]: q["id"] for q in shell.json(*on("asking_two"), *HI)["questions"]}
     refusal = shell.error(*on("asking_two"), "--answer", "3")
     assert all(id in refusal for id in ids.values())
-    assert "'nope'" in shell.error(*on("asking_two"), "--answer", "3", "--question", "nope")
+    assert "open ones" in shell.error(*on("asking_two"), "--answer", "3", "--question", "nope")
     how_many = (*on("asking_two"), "--question", ids["How many?"][:-1], "--answer")
     assert "does not fit" in shell(*how_many, '"lots"', code=1).stderr
     assert [q["value"] for q in shell.json(*how_many, "3")["questions"]] == ["Ship it?"]
@@ -116,7 +116,7 @@ def test_ctrl_c_leaves_a_stuck_node_and_a_thread_that_continues(shell):
         try:
             assert any("waiting" in line for line in process.stderr)
             process.send_signal(signal.SIGINT)
-            assert "interrupted at slow" in process.stderr.read()
+            assert "was interrupted" in process.stderr.read()
             assert process.wait() == 130
         finally:
             process.kill()

@@ -6,6 +6,7 @@ import pytest
 from cli_rig import Shell
 
 from forkpoint.checkpoint.sqlite import SqliteSaver
+from forkpoint.cli.program import app
 from forkpoint.demo import agent
 
 
@@ -98,7 +99,7 @@ def test_a_url_in_the_wrong_place_keeps_its_password(shell):
     assert "s3cret" not in shell.error("threads", "postgresql://app:s3cret@localhost/x", code=2)
 
 
-def test_every_command_on_postgres(shell, postgres_url):
+def test_commands_on_postgres(shell, postgres_url):
     url = urlsplit(postgres_url)
     password = url.password or "s3cret"
     login = f"{url.username}:{password}@{url.hostname}:{url.port}"
@@ -108,22 +109,26 @@ def test_every_command_on_postgres(shell, postgres_url):
         shell("threads", *db),
         shell(*run, "--input", "{}"),
         shell(*run, "--answer", '"yes"'),
+        shell("fork", "t@ask", "--set", 'text="b"', "--recorded", "--app", "app:asking", *db),
+        shell("log", "t", *db),
+        shell("diff", "t", "t@fork-1", *db),
         shell("prune", "--all", *db),
         shell("delete", "tt", *db, code=1),
         shell("delete", "t", *db, stdin="y\n"),
     ]
-    expected = ["No threads", "Ship it?", "'yes'", "Removed", "Did you mean 't'", "Deleted"]
+    expected = ["No threads", "Ship it?", "'yes'", "1 answer reused", "fork-1", "+ text"]
+    expected += ["Removed", "Did you mean 't'", "Deleted"]
     for result, words in zip(results, expected, strict=True):
         assert words in result.stdout + result.stderr
         assert password not in result.stdout + result.stderr
     assert shell.thread_ids(*db) == []
 
 
-@pytest.mark.parametrize("command", ["demo", "run", "threads", "prune", "delete"])
+@pytest.mark.parametrize("command", [command.name for command in app.registered_commands])
 def test_help_has_the_shared_options_and_an_example(shell, command):
     shown = shell(command, "--help").stdout
     assert "--db" in shown
-    assert "--json" in shown
+    assert "--json" in shown or command in ("ui", "worker")  # Servers have no one result.
     assert f"forkpoint {command}" in shown.partition("Examples:")[2]
 
 

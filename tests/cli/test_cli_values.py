@@ -1,14 +1,18 @@
 import enum
-import json
+import io
+from collections import deque
 from dataclasses import dataclass
-from datetime import date
 from decimal import Decimal
 
 import pytest
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage
+from pydantic import SecretStr
+from rich.console import Console
 
+from forkpoint.cli.failures import own_frames
+from forkpoint.cli.parsing import read_edits
 from forkpoint.cli.text import safe
-from forkpoint.cli.values import plain, render
+from forkpoint.cli.values import render
 
 
 class Colour(enum.Enum):
@@ -17,32 +21,72 @@ class Colour(enum.Enum):
 
 @dataclass
 class Order:
-    day: date
     price: Decimal
 
 
+def printed(value, width=80):
+    out = Console(file=io.StringIO(), width=width)
+    out.print(render(value, width))
+    return out.file.getvalue().rstrip()
+
+
 @pytest.mark.parametrize(
-    ("value", "expected"),
+    ("value", "shown"),
     [
-        (Order(date(2026, 1, 2), Decimal("1.10")), {"day": "2026-01-02", "price": "1.10"}),
-        ((Colour.RED, {2, 1}, b"hi", float("nan")), ["red", [1, 2], "aGk=", "nan"]),
-        ({1: "a"}, {"1": "a"}),
-        ({1: "a", "1": "b"}, [[1, "a"], ["1", "b"]]),
+        ([Decimal("1.10"), "1.10", 1, 1.0, True], "[Decimal('1.10'), '1.10', 1, 1.0, True]"),
+        ([(1,), (), {2, 1}, set(), frozenset("a")], "[(1,), (), {1, 2}, set(), frozenset({'a'})]"),
+        ({(1, 2): b"x", 1: None, "1": Colour.RED}, "{(1, 2): b'x', 1: None, '1': Colour.RED}"),
+        (Order(Decimal(2)), "Order(price=Decimal('2'))"),
+        (deque([1], 3), "deque([1], maxlen=3)"),
     ],
 )
-def test_values_become_strict_json(value, expected):
-    assert json.loads(json.dumps(plain(value), allow_nan=False)) == expected
+def test_types_are_visible(value, shown):
+    assert printed(value) == shown
 
 
-def test_people_see_the_type_of_a_value_that_json_lacks():
-    assert render([Decimal("1.10"), "1.10"], 80).plain == "[Decimal('1.10'), '1.10']"
+def test_a_wrapped_value_is_still_the_same_python():
+    value = {"rows": [{"id": n, "tags": ("a" * 20,)} for n in range(3)], "n": list(range(15))}
+    shown = printed(value, 30)
+    assert max(map(len, shown.splitlines())) <= 30
+    assert eval(shown) == value
+
+
+def test_a_secret_stays_hidden():
+    assert "hunter2" not in printed({"key": SecretStr("hunter2")})
 
 
 def test_a_long_conversation_shows_both_ends():
-    shown = render([HumanMessage(f"m{n}") for n in range(100)], 80).plain
-    assert "{'human': 'm0'}" in shown
-    assert "... 84 more" in shown
-    assert "{'human': 'm99'}" in shown
+    rows = [row.split() for row in printed([HumanMessage(f"m{n}") for n in range(100)]).split("\n")]
+    assert (rows[0], rows[4], rows[-1]) == (
+        ["[0]", "human", "m0"],
+        ["...", "84", "more"],
+        ["[99]", "human", "m99"],
+    )
+
+
+def test_content_blocks_are_readable():
+    shown = printed([AIMessage([{"type": "text", "text": "Look:"}, {"type": "image", "id": "7"}])])
+    assert "ai  Look:" in shown
+    assert "{'type': 'image', 'id': '7'}" in shown
+
+
+def test_a_bushy_value_is_folded_as_a_whole():
+    assert len(printed([[[list(range(10))] * 10] * 10] * 10).splitlines()) < 100
+
+
+def test_a_path_may_hold_an_equals_sign():
+    assert read_edits(['a["x=y"]="p=q"', "b[0] = 1"]) == {'a["x=y"]': "p=q", "b[0]": 1}
+
+
+def test_frames_from_another_machine_are_sorted_out():
+    files = [
+        r"C:\env\Lib\site-packages\forkpoint\engine\tasks.py",
+        r"C:\Python\Lib\asyncio\runners.py",
+        r"C:\forkpoint\agent.py",
+        r"C:\env\Lib\site-packages\httpx\client.py",
+    ]
+    trace = "".join(f'  File "{file}", line 3, in call\n    call()\n' for file in files)
+    assert [frame.file for frame in own_frames(trace)] == [files[2]]
 
 
 @pytest.mark.parametrize(

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from forkpoint.cli import terminal
-from forkpoint.cli.problems import UserError, suggestion
+from forkpoint.cli.problems import UserError
 
 if TYPE_CHECKING:
     from forkpoint.storage.retention import ThreadInfo
     from forkpoint.storage.saver import BaseCheckpointSaver
+    from forkpoint.timeline import Timeline
 
 VARIABLE = "FORKPOINT_DB"
 DEFAULT = "forkpoint.db"
@@ -59,6 +62,20 @@ class Database(NamedTuple):
             self._require_file()
         return BaseCheckpointSaver(open_store(self.location, read_only=access == "read"))
 
+    @contextmanager
+    def timeline(self, access: Literal["read", "change", "create"]) -> Iterator[Timeline]:
+        """The debugger on this database. What it refuses becomes a UserError."""
+        from forkpoint.timeline import Timeline
+
+        with self.open(access) as saver:
+            try:
+                yield Timeline(saver)
+            except ValueError as error:
+                raise UserError(str(error)) from error
+            except OSError as error:
+                cause = f"{error.filename}: {error.strerror}." if error.filename else str(error)
+                raise UserError(cause) from error
+
     def command(self, *arguments: str) -> str:
         """A command to paste, for this same database."""
         if self.source != "option":
@@ -70,19 +87,24 @@ class Database(NamedTuple):
     ) -> ThreadInfo:
         if info := find_thread(saver, thread_id):
             return info
+        from forkpoint.timeline.places import suggestion
+
+        saver.store.refuse_unimported(thread_id)
         recent = saver.list_threads(limit=_THREADS_TO_SUGGEST_FROM)
         near = suggestion(thread_id, (info.thread_id for info in recent))
         hint = f"{near} {advice}".strip() or f"List them with: {self.command('threads')}"
         raise UserError(f"There is no thread {thread_id!r} in {self.name}. {hint}")
 
     def _require_file(self) -> None:
-        from glob import escape, glob
-
         path = os.path.expanduser(self.location)
         if not os.path.exists(path):
+            from glob import escape, glob
+
+            from forkpoint.timeline.places import suggestion
+
             beside = glob(os.path.join(escape(os.path.dirname(path)), "*.db"))
-            hint = suggestion(path, beside, f"Name one with --db or {VARIABLE}.")
-            raise UserError(f"There is no database at {self.location}. {hint}")
+            hint = suggestion(path, beside) or f" Name one with --db or {VARIABLE}."
+            raise UserError(f"There is no database at {self.location}.{hint}")
 
 
 def find_thread(saver: BaseCheckpointSaver, thread_id: str) -> ThreadInfo | None:

@@ -7,15 +7,17 @@ import importlib.util
 import os
 import pkgutil
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from forkpoint.cli.failures import Failure
-from forkpoint.cli.problems import UserError, suggestion
+from forkpoint.cli.failures import brief
+from forkpoint.cli.problems import UserError
 from forkpoint.graph.compiled import CompiledStateGraph
 from forkpoint.graph.state import StateGraph
 from forkpoint.storage.saver import BaseCheckpointSaver
+from forkpoint.timeline.places import suggestion
 
 
 def load_graph(target: str) -> CompiledStateGraph:
@@ -37,6 +39,15 @@ def load_graph(target: str) -> CompiledStateGraph:
     )
 
 
+def load_predicate(target: str) -> Callable[[Any], object]:
+    found: Callable[[Any], object] = load_object(target)
+    if not callable(found):
+        raise UserError(
+            f"{target} is of type {type(found).__name__}. Name a function that takes a state."
+        )
+    return found
+
+
 def with_saver(graph: CompiledStateGraph, saver: BaseCheckpointSaver) -> CompiledStateGraph:
     """A copy that keeps its threads in `saver`, whatever the graph was compiled with."""
     bound = graph.with_config()
@@ -54,9 +65,9 @@ def load_object(target: str) -> Any:
         try:
             found = getattr(found, name)
         except AttributeError as error:
-            raise UserError(f"{owner} has no {name!r}. {_instead(found, name)}") from error
+            raise UserError(f"{owner} has no {name!r}.{_instead(found, name)}") from error
         except Exception as error:
-            raise UserError(f"Reading {target} raised {Failure.of(error)}") from error
+            raise UserError(f"Reading {target} raised {brief(error)}") from error
         owner = repr(name)
     return found
 
@@ -64,8 +75,8 @@ def load_object(target: str) -> Any:
 def _instead(owner: Any, name: str) -> str:
     members = getattr(owner, "__dict__", {})
     graphs = [key for key, v in members.items() if isinstance(v, StateGraph | CompiledStateGraph)]
-    listing = f"Its graphs are: {', '.join(graphs)}." if graphs else ""
-    return suggestion(name, graphs, listing) or suggestion(name, members)
+    listing = f" Its graphs are: {', '.join(graphs)}." if graphs else ""
+    return suggestion(name, graphs) or suggestion(name, members) or listing
 
 
 def _import(source: str) -> ModuleType:
@@ -79,22 +90,22 @@ def _import(source: str) -> ModuleType:
     except (Exception, SystemExit) as error:
         missing = error.name if isinstance(error, ModuleNotFoundError) else None
         if missing and f"{source}.".startswith(f"{missing}."):
-            raise UserError(f"There is no module {missing!r}. {_near_modules(missing)}") from error
-        raise UserError(f"Importing {source} raised {Failure.of(error)}") from error
+            raise UserError(f"There is no module {missing!r}.{_near_modules(missing)}") from error
+        raise UserError(f"Importing {source} raised {brief(error)}") from error
 
 
 def _near_modules(missing: str) -> str:
     package, dot, _ = missing.rpartition(".")
     folders = getattr(sys.modules.get(package), "__path__", [os.getcwd()])
     names = [module.name for module in pkgutil.iter_modules(folders, package + dot)]
-    return suggestion(missing, names, "Run from its folder, or name its file: path/file.py:graph")
+    return suggestion(missing, names) or " Run from its folder, or name its file: dir/file.py:name"
 
 
 def _import_file(source: str) -> ModuleType:
     given = Path(os.path.expanduser(source))
     if not given.is_file() or given.suffix != ".py":
         hint = suggestion(str(given), map(str, given.parent.glob("*.py")))
-        raise UserError(f"There is no Python file {source}. {hint}")
+        raise UserError(f"There is no Python file {source}.{hint}")
     file = given.resolve()
     _search_first(str(file.parent))
     # It gets the name that an import would give it, since stored objects name their module.

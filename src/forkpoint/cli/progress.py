@@ -1,28 +1,21 @@
-"""Running a graph while showing what it does."""
+"""Showing what a run does, from the events of its `debug` stream."""
 
 from __future__ import annotations
 
-import asyncio
+import threading
 import time
-from collections.abc import Callable
-from contextlib import aclosing
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from rich.console import Console
 from rich.text import Text
 
 from forkpoint.cli import terminal, text
 
-if TYPE_CHECKING:
-    from forkpoint.graph.compiled import CompiledStateGraph
-
-_MARKS = {
-    "done": ("✓", "+", "green"),
-    "failed": ("✗", "x", "bold red"),
-    "paused": ("?", "?", "bold yellow"),
-}
 _NAMES_IN_SPINNER = 4
+_WIDEST_KEYS = 34
 
 
 class Ended(NamedTuple):
@@ -37,70 +30,73 @@ class Ended(NamedTuple):
     seconds: float
 
 
-def mark(ended: Ended) -> tuple[str, str]:
-    symbol, letter, style = _MARKS[ended.status]
-    return symbol if terminal.has_symbols() else letter, style
-
-
 def describe(ended: Ended) -> Text:
     is_own = ended.kind == "node" and "/" not in ended.name
     name = f"{ended.name}()" if ended.kind == "call" else ended.name
+    wrote = text.shortened(", ".join(ended.wrote), _WIDEST_KEYS)
     return terminal.line(
-        mark(ended),
+        terminal.mark(ended.status),
         (f" {ended.step if is_own else '':>3}  ", "dim"),
         (f"{name if is_own else '  ' + name:<28}", "" if is_own else "dim"),
         (f" {text.duration(ended.seconds):>7}", "dim"),
-        (f"  {', '.join(ended.wrote)}" if ended.wrote else "", "cyan"),
+        (f"  {wrote}" if wrote else "", "cyan"),
     )
 
 
 class Progress:
     """Prints a line for each task that ends, above a spinner that names those still running."""
 
-    def __init__(self, console: Console, show: Callable[[Ended], Text | None] = describe) -> None:
+    def __init__(
+        self,
+        console: Console,
+        show: Callable[[Ended], Text | None] = describe,
+        debugging: bool = False,
+    ) -> None:
+        """While `debugging`, pdb needs the terminal, so nothing spins."""
         self.ended: list[Ended] = []
         self.began = False
-        """Whether the thread accepted the run. An error before that changed nothing."""
+        """Whether the thread accepted the run. An error before that ran no node."""
+        self.heading: Text | None = None
+        """Printed once the run begins, so that a refusal stays the only line."""
         self._console = console
         self._show = show
+        self._debugging = debugging
         self._spinner = console.status("Opening the thread", spinner=terminal.spinner())
+        self._lock = threading.Lock()
         self._running: dict[str, tuple[str, float]] = {}
         self._calls: set[str] = set()
         self._failures: list[tuple[BaseException, str]] = []
 
-    def run(self, graph: CompiledStateGraph, given: Any, config: dict[str, Any]) -> None:
-        """Run to the end or to a pause, and raise what the run raises."""
-        runner = asyncio.Runner()  # The async driver runs sync nodes too.
-        with self._spinner:
-            try:
-                runner.run(self._follow(graph, given, config))
-            except Exception:
-                runner.close()
-                raise
-            # Not in a `finally`: after Ctrl-C, closing would wait for a sync node to return.
-            runner.close()
+    @contextmanager
+    def shown(self) -> Iterator[None]:
+        if not self._debugging:
+            self._spinner.start()
+        try:
+            yield
+        finally:
+            self._spinner.stop()
 
-    def raiser(self, error: BaseException) -> str | None:
+    def __call__(self, namespace: tuple[str, ...], event: dict[str, Any]) -> None:
+        with self._lock:  # Parallel tasks report from their own threads.
+            if not self.began and self.heading is not None:
+                self._console.print(self.heading)
+            self.began = True
+            if event["type"] == "checkpoint":
+                return
+            task = event["payload"]
+            parents = [part.partition(":")[0] for part in namespace if ":" in part]
+            name = "/".join([*parents, task["name"]])
+            if event["type"] == "task":
+                self._running[task["id"]] = name, time.monotonic()
+                if _is_call(task):
+                    self._calls.add(task["id"])
+            else:
+                self._end(event["step"], name, task)
+            self._name_running()
+
+    def raiser(self, error: BaseException | None) -> str | None:
         """The innermost node that `error` came from."""
         return next((name for raised, name in self._failures if raised is error), None)
-
-    async def _follow(self, graph: CompiledStateGraph, given: Any, config: dict[str, Any]) -> None:
-        stream = graph.astream(given, config, stream_mode="debug", subgraphs=True)
-        async with aclosing(stream):
-            async for namespace, event in stream:
-                self.began = True
-                if event["type"] == "checkpoint":
-                    continue
-                task = event["payload"]
-                parents = [part.partition(":")[0] for part in namespace if ":" in part]
-                name = "/".join([*parents, task["name"]])
-                if event["type"] == "task":
-                    self._running[task["id"]] = name, time.monotonic()
-                    if _is_call(task):
-                        self._calls.add(task["id"])
-                else:
-                    self._end(event["step"], name, task)
-                self._name_running()
 
     def _end(self, step: int, name: str, task: dict[str, Any]) -> None:
         now, error = time.monotonic(), task["error"]
@@ -120,6 +116,8 @@ class Progress:
         self.ended.append(ended)
         if (line := self._show(ended)) is not None:
             self._console.print(line, soft_wrap=True)
+        if self._debugging and error is not None:  # pdb does not say what was raised.
+            self._console.print(terminal.line((f"{type(error).__name__}: {error}", "red")))
 
     def _name_running(self) -> None:
         if self._console.is_terminal:

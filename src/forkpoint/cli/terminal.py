@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shlex
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING
 
@@ -29,6 +30,12 @@ STATUS_STYLES = {
     "stalled": "magenta",
 }
 
+_MARKS = {
+    "done": ("✓", "+", "green"),
+    "failed": ("✗", "x", "bold red"),
+    "paused": ("?", "?", "bold yellow"),
+    "pending": ("·", "-", "dim"),
+}
 _PIPE_WIDTH = 200
 
 
@@ -39,6 +46,17 @@ def console(*, stderr: bool = False) -> Console:
     file = sys.stderr if stderr else sys.stdout
     width = None if file.isatty() or "COLUMNS" in os.environ else _PIPE_WIDTH
     return Console(file=file, width=width, markup=False, emoji=False, highlight=False)
+
+
+def room() -> int | None:
+    """The width that lines must be cut to. None in a pipe, which gets them whole."""
+    return console().width if sys.stdout.isatty() or "COLUMNS" in os.environ else None
+
+
+def mark(status: str) -> tuple[str, str]:
+    """The symbol for what became of a task, and its style."""
+    symbol, letter, style = _MARKS[status]
+    return symbol if has_symbols() else letter, style
 
 
 def line(*parts: str | tuple[str, str]) -> Text:
@@ -70,6 +88,24 @@ def say(*parts: str | tuple[str, str], stderr: bool = False) -> None:
     console(stderr=stderr).print(line(*parts), soft_wrap=True)
 
 
+def print_rows(rows: Iterable[Text]) -> None:
+    out = console()
+    with out:  # One write, however many rows.
+        for row in rows:
+            out.print(row, soft_wrap=True)
+
+
+def offer(purpose: str, command: str, stderr: bool = False) -> None:
+    say(stderr=stderr)
+    say(purpose, stderr=stderr)
+    say("  ", (command, "cyan"), stderr=stderr)
+
+
+def hint(words: str) -> None:
+    say(stderr=True)
+    say((words, "dim"), stderr=True)
+
+
 def complain(message: str) -> None:
     say(("Error: ", "bold red"), text.one_line(message), stderr=True)
 
@@ -79,14 +115,15 @@ def warn(message: str) -> None:
 
 
 def print_json(document: object) -> None:
-    from forkpoint.cli.values import plain
+    from forkpoint.timeline import to_json
 
     # ASCII only, which escapes every control character and suits every encoding.
-    print(json.dumps(plain(document), indent=2, ensure_ascii=True))
+    print(json.dumps(to_json(document), indent=2, ensure_ascii=True))
 
 
 def has_symbols() -> bool:
-    return (sys.stdout.encoding or "").lower().startswith("utf")
+    stream = getattr(sys.stdout, "rich_proxied_file", sys.stdout)  # A spinner stands in for it.
+    return (stream.encoding or "").lower().startswith("utf")
 
 
 def spinner() -> str:
@@ -96,7 +133,15 @@ def spinner() -> str:
 @contextmanager
 def working(message: str) -> Iterator[None]:
     """Show a spinner, on a terminal only."""
-    with console(stderr=True).status(line(message), spinner=spinner()):
+    if not sys.stderr.isatty():
+        yield
+        return
+    from rich.live import Live
+    from rich.spinner import Spinner
+
+    # What the user's code prints meanwhile must stay on the stream that it chose.
+    shown = Spinner(spinner(), line(message), style="green")
+    with Live(shown, console=console(stderr=True), transient=True, redirect_stdout=False):
         yield
 
 
@@ -116,7 +161,15 @@ def command(*arguments: str) -> str:
         program = [_as_typed(started)]
     else:
         program = ["forkpoint"]
-    return shlex.join([*program, *arguments])
+    return " ".join(map(_quoted, [*program, *arguments]))
+
+
+def _quoted(argument: str) -> str:
+    """Masking a password later must not swallow a quote, or pasting could run stored text."""
+    argument = text.safe(argument)
+    if (quoted := shlex.quote(argument)) == argument:
+        return quoted
+    return re.sub(r"(?i)(?<=password)(?==)|(?<=:)(?=/)", "''", quoted)
 
 
 def _as_typed(program: str) -> str:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import re
+from collections import Counter
+from collections.abc import Iterable
 from datetime import UTC, datetime
 
 # Control characters, marks that reorder or break a line, and halves of surrogate pairs.
@@ -35,6 +37,17 @@ def safe_lines(text: str) -> str:
 
 def one_line(text: str) -> str:
     return safe(" ".join(line.strip() for line in text.split("\n") if line.strip()))
+
+
+def shortened(text: str, longest: int) -> str:
+    return text if len(text) <= longest else f"{text[: longest - 3]}..."
+
+
+def names(given: Iterable[str], most: int = 6) -> str:
+    """A list for a sentence. A name that repeats is counted."""
+    counted = [name if n == 1 else f"{name} x{n:,}" for name, n in Counter(given).items()]
+    others = f" and {len(counted) - most:,} more" if len(counted) > most else ""
+    return ", ".join(counted[:most]) + others
 
 
 def short_path(path: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, TypedDict
 
@@ -39,6 +40,15 @@ def parse_amounts(state: State) -> State:
         number = re.findall(r"\d+(?:[.,]\d+)?", printed)[0]
         amounts[item] = float(number.replace(",", "."))
     return {"amounts": amounts}
+
+
+def parse_amounts_fixed(state: State) -> State:
+    lines = state["invoice"]["lines"]
+    return {"amounts": {item: _euros(printed) for item, printed in lines.items()}}
+
+
+def _euros(printed: str) -> float:
+    return float(printed.replace(".", "").replace(",", "."))
 
 
 def verify_vendor(state: State) -> State:
@@ -89,9 +99,21 @@ _NODES = (
 )
 STEPS = tuple(node.__name__ for node in _NODES)
 
-builder: StateGraph[State] = StateGraph(State)
-for _node in _NODES:
-    builder.add_node(_node)
-for _source, _target in pairwise((START, *STEPS, END)):
-    builder.add_edge(_source, _target)
+
+def build(**replaced: Callable[[State], State]) -> StateGraph[State]:
+    made: StateGraph[State] = StateGraph(State)
+    for node in _NODES:
+        made.add_node(node.__name__, replaced.get(node.__name__, node))
+    for source, target in pairwise((START, *STEPS, END)):
+        made.add_edge(source, target)
+    return made
+
+
+def misread(state: State) -> bool:
+    """For `forkpoint bisect`: whether the amounts differ from those on the invoice."""
+    return state["amounts"] != parse_amounts_fixed(state)["amounts"]
+
+
+builder = build()
 graph = builder.compile()
+fixed = build(parse_amounts=parse_amounts_fixed).compile()

@@ -1,14 +1,13 @@
 """`forkpoint run`"""
 
-from functools import partial
 from typing import Annotated, Any
 
 import typer
 
 from forkpoint.cli import terminal
 from forkpoint.cli.database import Database, find_thread
-from forkpoint.cli.options import Db, Json
-from forkpoint.cli.parsing import read_json
+from forkpoint.cli.options import Answer, Config, Context, Db, Json, Question
+from forkpoint.cli.parsing import read_answer, read_json
 from forkpoint.cli.problems import UserError
 
 EXAMPLES = (
@@ -26,13 +25,6 @@ Input = Annotated[
     str | None,
     typer.Option("--input", metavar="JSON|@FILE", help="The input. Without it, continue."),
 ]
-Answer = Annotated[
-    str | None, typer.Option("--answer", metavar="JSON|@FILE", help="Answer an open question.")
-]
-Question = Annotated[
-    str | None,
-    typer.Option("--question", metavar="ID", help="Which one: its id, or the start of it."),
-]
 
 
 def run(
@@ -41,6 +33,8 @@ def run(
     input: Input = None,
     answer: Answer = None,
     question: Question = None,
+    config: Config = None,
+    context: Context = None,
     db: Db = None,
     as_json: Json = False,
 ) -> None:
@@ -49,41 +43,35 @@ def run(
     GRAPH is a StateGraph, a compiled graph or an @entrypoint. Its checkpoints go to the database
     of this command, whichever checkpointer it was compiled with.
     """
-    from forkpoint.cli import outcomes
-    from forkpoint.cli.loading import load_graph, with_saver
-    from forkpoint.cli.progress import Progress
+    from forkpoint.cli.running import Setup
+    from forkpoint.cli.views import outcomes
 
     given = _read_given(input, answer, question)
-    database, config = Database.choose(db), {"configurable": {"thread_id": thread}}
-    # The file appears with the first checkpoint, so a refused run creates nothing.
-    with terminal.reserving_stdout(as_json), database.open("create") as saver:
-        graph = with_saver(load_graph(target), saver)
+    setup = Setup(Database.choose(db), target, config, context)
+    with (
+        outcomes.interruptible("To continue:", setup.command("resume", thread), as_json),
+        # The file appears with the first checkpoint, so a refused run creates nothing.
+        setup.open(as_json, "create") as launcher,
+    ):
+        saver = launcher.timeline.saver
         if input is None:
-            database.require_thread(saver, thread, "To start it, give --input.")
-        elif (info := find_thread(saver, thread)) and info.status not in ("done", "running"):
-            terminal.warn(
-                f"Thread {thread!r} was {info.status} at {info.node}. New input starts the graph "
-                "again on its state; without --input it would have continued."
-            )
-        if answer is not None:
-            questions = graph.get_state(config).interrupts
-            given = outcomes.answer_command(thread, questions, question, given)
-        progress = Progress(terminal.console(stderr=True))
-        outcome = outcomes.run_to_outcome(graph, given, config, progress)
-    if as_json:
-        terminal.print_json(outcome)
-    else:
-        outcomes.show(outcome, partial(database.command, "run", target, "--thread", thread))
-    raise typer.Exit(outcome.exit_code)
+            setup.database.require_thread(saver, thread, "To start it, give --input.")
+            outcome = launcher.resume(thread, [] if answer is None else [given], question)
+        else:
+            if (info := find_thread(saver, thread)) and info.status not in ("done", "running"):
+                terminal.warn(
+                    f"Thread {thread!r} was {info.status} at {info.node}. New input starts the "
+                    "graph again on its state; without --input it would have continued."
+                )
+            outcome = launcher.start(thread, given)
+    outcomes.report(outcome, setup, as_json, counts_calls=input is None)
 
 
 def _read_given(input: str | None, answer: str | None, question: str | None) -> Any:
     if input is not None and answer is not None:
         raise UserError("--input starts a run and --answer resumes one. Give only one of them.")
-    if question is not None and answer is None:
-        raise UserError("--question chooses what --answer is for. Add --answer.")
-    if answer is not None:
-        return read_json("--answer", answer)
+    if answers := read_answer(answer, question):
+        return answers[0]
     if input is None:
         return None
     if (given := read_json("--input", input)) is None:

@@ -9,7 +9,7 @@ from forkpoint.cli import terminal, text
 from forkpoint.cli.database import Database
 from forkpoint.cli.options import Db, Json
 from forkpoint.cli.parsing import read_age
-from forkpoint.cli.problems import UserError, suggestion
+from forkpoint.cli.problems import UserError
 
 if TYPE_CHECKING:
     from forkpoint.storage.retention import ThreadInfo
@@ -41,8 +41,10 @@ def threads(
 ) -> None:
     """List threads, most recently run first."""
     if status is not None and status not in terminal.STATUS_STYLES:
-        hint = suggestion(status, terminal.STATUS_STYLES, f"Use one of: {_STATUSES}.")
-        raise UserError(f"There is no status {status!r}. {hint}")
+        from forkpoint.timeline.places import suggestion
+
+        hint = suggestion(status, terminal.STATUS_STYLES) or f" Use one of: {_STATUSES}."
+        raise UserError(f"There is no status {status!r}.{hint}")
     filters: dict[str, Any] = {
         "status": status,
         "prefix": prefix,

@@ -1,0 +1,32 @@
+"""`forkpoint diff`"""
+
+from typing import Annotated
+
+import typer
+
+from forkpoint.cli import terminal
+from forkpoint.cli.database import Database
+from forkpoint.cli.options import Db, Full, Json, Place
+
+EXAMPLES = ("diff order-17@2 order-17@3", "diff order-17 order-17@fix", "diff order-17 order-18")
+
+Other = Annotated[
+    str, typer.Argument(metavar="PLACE", help="The place to compare it with.", show_default=False)
+]
+
+
+def diff(a: Place, b: Other, full: Full = False, db: Db = None, as_json: Json = False) -> None:
+    """Compare two states, and find where two branches diverge."""
+    from forkpoint.cli.values import Printer
+    from forkpoint.cli.views import changes
+
+    with Database.choose(db).timeline("read") as timeline, terminal.working("Comparing"):
+        # One more than is shown, to know whether there are more.
+        found = timeline.diff(a, b, limit=None if full or as_json else changes.MOST_CHANGES + 1)
+    if as_json:
+        terminal.print_json(found)
+        return
+    out, printer = terminal.console(), Printer(full)
+    out.print(changes.diff(found, a, b, printer, out.width))
+    if printer.folded:
+        terminal.hint("Some of this is folded. Add --full to see all.")
