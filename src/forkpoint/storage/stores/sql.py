@@ -7,6 +7,7 @@ database is a library or a server: a loop of statements in SQLite, one statement
 from __future__ import annotations
 
 import sys
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, get_args
@@ -22,7 +23,7 @@ from forkpoint.storage.contract import (
     ThreadRow,
 )
 from forkpoint.storage.faults import DamagedRecordError, FormatVersionError, StorageError
-from forkpoint.storage.stores import refusals
+from forkpoint.storage.stores import refusals, unimported
 from forkpoint.storage.stores.schema import FORMAT_VERSION
 
 Row = tuple[Any, ...]
@@ -71,6 +72,8 @@ class Dialect(ABC):
 
     name: str
     """For messages: it holds no secret."""
+    argument: str
+    """What stands for it in a command that a message suggests."""
     blocking = True
     shared = True
     connections = 1
@@ -80,6 +83,10 @@ class Dialect(ABC):
     @abstractmethod
     def version(self) -> int:
         """The stored format version, or 0 without tables. Creates nothing."""
+
+    @abstractmethod
+    def has_langgraph_tables(self) -> bool:
+        """Creates nothing."""
 
     @abstractmethod
     def migrate(self) -> None:
@@ -126,6 +133,7 @@ class SqlStore(Store):
         self._dialect = dialect
         self._current = False  # The tables were seen, at this code's format version.
         self._closed = False
+        self._no_langgraph_until = 0.0
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self._dialect.name}>"
@@ -174,6 +182,17 @@ class SqlStore(Store):
         if any(char == "\0" or "\ud800" <= char <= "\udfff" for char in query.prefix):
             query = ThreadQuery(limit=0)  # No id holds these, and no driver can send them.
         return [self._thread_row(row) for row in self._select(*listing(query))]
+
+    def refuse_unimported(self, thread_id: str) -> None:
+        # This is on the path of every new thread, so most databases get no query at all.
+        if time.monotonic() < self._no_langgraph_until:
+            return
+        if not self._dialect.has_langgraph_tables():
+            self._no_langgraph_until = time.monotonic() + unimported.RECHECK_SECONDS
+        elif self._dialect.select(
+            unimported.HAS_THREAD, {"thread_id": thread_id}
+        ) and not unimported.was_imported(self, thread_id):
+            raise unimported.refusal(thread_id, self._dialect.name, self._dialect.argument)
 
     def setup(self) -> None:
         if self._current and not self.read_only:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import logging
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from forkpoint.storage.contract import Commit, Record, Span
 from forkpoint.storage.faults import StorageError
 from forkpoint.storage.stores import schema as tables
+from forkpoint.storage.stores import unimported
 from forkpoint.storage.stores.postgres import diagnosis
 from forkpoint.storage.stores.postgres.client import Client
 from forkpoint.storage.stores.postgres.wire import Request
@@ -36,6 +37,7 @@ _WORDS = {
 }
 _SETUP_LOCK = int.from_bytes(b"forkpoin")
 _COMMITS_PER_STATEMENT = 4096  # A statement takes at most 65,535 values.
+_BYTES_PER_STATEMENT = 2**27  # Commits that fit alone must not be refused together.
 _REWRITE_LIMIT = 2**27  # Bytes of live rows; more could not be copied within the time limit.
 
 _FIND_SCHEMA = """SELECT coalesce(
@@ -97,6 +99,8 @@ class PostgresStore(SqlStore):
 
 
 class _Postgres(Dialect):
+    argument = "URL"  # The real one may hold a password.
+
     def __init__(self, client: Client, schema: str | None) -> None:
         self.name = client.address.name
         self.connections = client.size
@@ -113,6 +117,9 @@ class _Postgres(Dialect):
         if not self._exists("to_regclass", f"{self._schema}.forkpoint_format"):
             return 0
         return int(self.select(tables.STORED_VERSION, {})[0][0])
+
+    def has_langgraph_tables(self) -> bool:
+        return bool(self.select(unimported.POSTGRES_PROBE, {})[0][0])
 
     def migrate(self) -> None:
         stored = self.version()
@@ -155,8 +162,7 @@ class _Postgres(Dialect):
     def commit(self, commits: Sequence[Commit]) -> list[bool]:
         order = sorted(range(len(commits)), key=lambda n: commits[n].thread_id)
         applied = [False] * len(commits)
-        for start in range(0, len(order), _COMMITS_PER_STATEMENT):
-            batch = order[start : start + _COMMITS_PER_STATEMENT]
+        for batch in _batches(commits, order) if len(order) > 1 else [order]:
             answers = self._call("forkpoint_commit", [_arguments(commits[n]) for n in batch])
             for n, answer in zip(batch, answers, strict=True):
                 applied[n] = answer
@@ -233,6 +239,19 @@ class _Postgres(Dialect):
                 raise
             return False
         return True
+
+
+def _batches(commits: Sequence[Commit], order: list[int]) -> Iterator[list[int]]:
+    batch: list[int] = []
+    total = 0
+    for n in order:
+        size = sum([len(record[2]) for record in commits[n].records])
+        if batch and (len(batch) == _COMMITS_PER_STATEMENT or total + size > _BYTES_PER_STATEMENT):
+            yield batch
+            batch, total = [], 0
+        batch.append(n)
+        total += size
+    yield batch
 
 
 def _quote(name: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 import time
 from collections.abc import Sequence
 from functools import lru_cache
@@ -10,7 +11,7 @@ from sqlite3 import Connection, Cursor
 from typing import Any, Protocol
 
 from forkpoint.storage.contract import Commit, Record, Span
-from forkpoint.storage.stores import schema
+from forkpoint.storage.stores import schema, unimported
 from forkpoint.storage.stores.sql import THREAD, Dialect, Row, SqlStore, Values
 from forkpoint.storage.stores.sqlite.handles import ConnectionHandle, Handle
 from forkpoint.storage.stores.sqlite.sources import open_handle
@@ -65,6 +66,7 @@ class _Sqlite(Dialect):
         self._pid = os.getpid()
         self._inherited: Handle | None = None
         self.name = self._opened.name
+        self.argument = shlex.quote(self._opened.path or "FILE")
         self.blocking = self.shared = self._opened.path is not None
 
     @property
@@ -77,6 +79,9 @@ class _Sqlite(Dialect):
 
     def version(self) -> int:
         return self._handle.read(_version) if self._handle.exists() else 0
+
+    def has_langgraph_tables(self) -> bool:
+        return self._handle.exists() and bool(self.select(unimported.SQLITE_PROBE, {})[0][0])
 
     def migrate(self) -> None:
         self._handle.write(_migrate)

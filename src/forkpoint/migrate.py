@@ -1,0 +1,123 @@
+"""Bringing threads in: from LangGraph's databases, or from a file that `forkpoint export` made."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from typing import TYPE_CHECKING
+
+from forkpoint.interop.langgraph.results import ImportProgress, ImportReport, ThreadImport
+from forkpoint.storage.faults import StorageError, UnknownThreadError
+from forkpoint.storage.saver import BaseCheckpointSaver, thread_key
+from forkpoint.storage.stores.location import _POSTGRES, open_store
+
+if TYPE_CHECKING:
+    from forkpoint.graph.compiled import CompiledStateGraph
+    from forkpoint.interop.langgraph.tables import Tables
+    from forkpoint.storage.saver import ThreadId
+
+__all__ = ["ImportProgress", "ImportReport", "import_threads"]
+
+_Location = str | os.PathLike[str]
+_Listener = Callable[[ImportProgress], object]
+
+
+def import_threads(
+    source: _Location,
+    db: BaseCheckpointSaver | _Location,
+    *,
+    app: CompiledStateGraph | None = None,
+    thread: ThreadId | None = None,
+    progress: _Listener | None = None,
+) -> ImportReport:
+    """Copy threads into `db`, a saver, a SQLite path or a PostgreSQL URL.
+
+    `source` is a LangGraph SQLite file or PostgreSQL URL, which may be `db` itself, or an exported
+    thread. `thread` picks one thread of a database, or gives an exported one a new id. `app` is
+    the forkpoint graph, for its reducers, classes and shape. A LangGraph thread that cannot be
+    carried over exactly raises nothing: it is in the report's `refused`.
+    """
+    if app is not None and not hasattr(app, "_blueprint"):
+        raise TypeError(
+            f"app is a compiled forkpoint graph, not {type(app).__module__}.{type(app).__name__}."
+        )
+    location, key = os.fspath(source), None if thread is None else thread_key(thread)
+    report = ImportReport()
+    with ExitStack() as opened:
+        if not isinstance(db, BaseCheckpointSaver):
+            db = opened.enter_context(BaseCheckpointSaver(open_store(db)))
+        if (tables := _open_tables(location)) is None:
+            report.add(_import_export(location, db, key))
+        else:
+            opened.enter_context(closing(tables))
+            for result in _import_tables(tables, db, app, key, progress or (lambda _: None)):
+                report.add(result)
+    return report
+
+
+def _open_tables(location: str) -> Tables | None:
+    """None for an exported thread."""
+    from forkpoint.interop.langgraph.sqlite import MAGIC, SqliteTables
+    from forkpoint.timeline import bundles
+
+    if _POSTGRES.match(location):
+        from forkpoint.interop.langgraph.postgres import PostgresTables
+
+        return PostgresTables(location)
+    if "://" in location:  # It is not repeated, since it may hold a password.
+        raise StorageError("The source is a path, or a URL that starts with postgresql://.")
+    path = os.path.expanduser(location)
+    start = _first_bytes(path, len(bundles.MAGIC))
+    if start == bundles.MAGIC:
+        return None
+    if start is not None and not start.startswith(MAGIC):
+        raise StorageError(f"{location} is neither a SQLite database nor an exported thread.")
+    return SqliteTables(path)
+
+
+def _first_bytes(path: str, count: int) -> bytes | None:
+    """None for a database that is in use: closing any handle to it drops this process's locks."""
+    if os.path.exists(f"{os.path.realpath(path)}-wal"):
+        return None
+    try:
+        with open(path, "rb") as file:
+            return file.read(count)
+    except OSError as error:
+        raise StorageError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def _import_export(path: str, saver: BaseCheckpointSaver, thread_id: str | None) -> ThreadImport:
+    from forkpoint.storage.retention import all_records
+    from forkpoint.timeline.inspector import Inspector
+
+    bundle = Inspector(saver).import_file(path, thread_id)
+    size = sum(len(record.data) for record in all_records(saver.store, bundle.thread_id))
+    return ThreadImport(bundle.thread_id, "imported", bundle.checkpoints, bundle.bytes, size)
+
+
+def _import_tables(
+    tables: Tables,
+    saver: BaseCheckpointSaver,
+    app: CompiledStateGraph | None,
+    only: str | None,
+    progress: _Listener,
+) -> Iterator[ThreadImport]:
+    from forkpoint.interop.langgraph.threads import ThreadImporter
+
+    if not tables.is_langgraph():
+        raise StorageError(f"There are no LangGraph checkpoint tables to read in {tables.name}.")
+    if only is not None and not tables.has_thread(only):
+        raise UnknownThreadError(f"There is no thread {only!r} in {tables.name}.")
+    saver.store.setup()  # Before any read is open, in case the two are one database.
+    importer = ThreadImporter(tables, saver, app._blueprint if app else None)
+    total = 1 if only else tables.count_threads()
+    for done, thread_id in enumerate([only] if only else tables.thread_ids()):
+
+        def show(*checkpoints: int, at: tuple[int, str] = (done, thread_id)) -> None:
+            progress(ImportProgress(at[0], max(total, at[0] + 1), at[1], *checkpoints))
+
+        result = importer.run(thread_id, only is not None, show)
+        count = result.checkpoints
+        progress(ImportProgress(done + 1, max(total, done + 1), thread_id, count, count))
+        yield result

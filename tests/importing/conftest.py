@@ -1,0 +1,24 @@
+from contextlib import ExitStack
+
+import pytest
+from import_rig import Move
+
+from forkpoint.checkpoint.base import BaseCheckpointSaver
+from forkpoint.storage.stores.location import open_store
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def move(request, tmp_path):
+    with ExitStack() as opened:
+        if request.param == "sqlite":
+            from langgraph.checkpoint.sqlite import SqliteSaver as Saver
+
+            location = str(tmp_path / "app.db")
+        else:
+            from langgraph.checkpoint.postgres import PostgresSaver as Saver
+
+            location = request.getfixturevalue("postgres_url")
+        theirs = opened.enter_context(Saver.from_conn_string(location))
+        theirs.setup()
+        ours = opened.enter_context(BaseCheckpointSaver(open_store(location)))
+        yield Move(location, theirs, ours)
