@@ -22,6 +22,8 @@ from forkpoint.timeline import CheckpointView, Failure, RunResult, RunSettings, 
 
 T = TypeVar("T")
 
+_SECONDS_BETWEEN_WAKES = 0.2
+
 
 class Setup(NamedTuple):
     """The options of a command that runs nodes, as they were typed."""
@@ -168,6 +170,7 @@ class Launcher:
 
     def _stream(self, graph: Any, given: Any, config: dict[str, Any]) -> None:
         async def follow() -> None:
+            _keep_waking(asyncio.get_running_loop())
             context = self._settings.get("context")
             stream = graph.astream(
                 given, config, context=context, stream_mode="debug", subgraphs=True
@@ -195,6 +198,11 @@ class Launcher:
                 raise
             ended = "stopped" if self.progress.began else "did not start"
             raise UserError(f"The run {ended}: {failures.brief(error)}") from error
+
+
+def _keep_waking(loop: asyncio.AbstractEventLoop) -> None:
+    """A Ctrl-C that comes just as the loop goes to sleep is noticed only when it next wakes."""
+    loop.call_later(_SECONDS_BETWEEN_WAKES, _keep_waking, loop)
 
 
 def _refuse_unfit_answer(error: Exception) -> None:
