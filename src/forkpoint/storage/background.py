@@ -57,4 +57,5 @@ class Background:
                 done.set_result(None)
 
     def close(self) -> None:
-        self._pool.shutdown(wait=False)
+        if self.pid == os.getpid():  # A forked child has the pool's lock, but not its threads.
+            self._pool.shutdown(wait=False)

@@ -6,15 +6,23 @@ import threading
 
 from forkpoint.storage.reading import StateImages
 from forkpoint.storage.records import Checkpoint
+from forkpoint.storage.stores.forks import ForkAware
 
 _MOST_BYTES = 32 << 20
 _ENTRY_BYTES = 4096
 
 
-class StateCache:
+class StateCache(ForkAware):
     """Images are immutable, and an entry is used only for the checkpoint that was just read."""
 
     def __init__(self) -> None:
+        self._reset()
+        self.watch_forks()
+
+    def after_fork_in_child(self) -> None:
+        self._reset()  # A thread that the child lacks may have held the lock.
+
+    def _reset(self) -> None:
         self._lock = threading.Lock()
         self._entries: dict[str, tuple[tuple[int, int, int], StateImages, int]] = {}
         self._bytes = 0

@@ -7,11 +7,12 @@ root graph (a question, a subgraph call or an @task call), and stays the same on
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from forkpoint.storage.contract import Record
-from forkpoint.storage.framing import seal, unseal
-from forkpoint.storage.records import Checkpoint, Stored, checkpoint_lane
+from forkpoint.storage.framing import seal, senseless, unseal
+from forkpoint.storage.records import Checkpoint, Stored, StoredWrite, checkpoint_lane
+from forkpoint.storage.soundness import check_for
 
 WHOLE_STEP = -1
 """The `task` of a failure that belongs to no one task."""
@@ -27,8 +28,7 @@ class Finished(NamedTuple):
     duration: int
     """Microseconds."""
     attempts: int
-    writes: Sequence[Sequence[Any]]
-    """(key, Stored) pairs; a third item marks an Overwrite."""
+    writes: Sequence[StoredWrite]
     routes: Stored | None = None
     """Left out when the next checkpoint, which has them, is committed together with this."""
     routed: bool = True
@@ -183,8 +183,12 @@ class Log:
 
     def read(self, record: Record, thread_id: str) -> None:
         events: list[Event] = []
-        for code, *fields in unseal(record, thread_id):
-            event = _TYPES[code](*fields)
+        for entry in unseal(record, thread_id):
+            code = entry[0] if type(entry) is list and entry else None
+            kind = _TYPES[code] if type(code) is int and 0 <= code < len(_TYPES) else None
+            if kind is None or not check_for(kind)(fields := entry[1:]):
+                raise senseless(record, thread_id)
+            event = kind(*fields)
             if isinstance(event, Asked):
                 event = event._replace(questions=[Question(*q) for q in event.questions])
             events.append(event)

@@ -12,6 +12,8 @@ import zstandard
 
 from forkpoint.storage.contract import Record
 from forkpoint.storage.faults import DamagedRecordError
+from forkpoint.storage.values.sizes import READABLE_BYTES
+from forkpoint.storage.values.unpacking import guards
 
 _WORTH_COMPRESSING = 256
 _PLAIN, _COMPRESSED = b"p", b"z"
@@ -56,9 +58,11 @@ def unseal(record: Record, thread_id: str) -> list[Any]:
         raise damaged(thread_id, f"record {position} of lane {lane} fails its checksum")
     try:
         packed = body[1:] if body[:1] == _PLAIN else decompress(body[1:])
-        fields: list[Any] = msgpack.unpackb(packed, unicode_errors="surrogatepass")
-    except (ValueError, TypeError, zstandard.ZstdError) as error:
+        fields = msgpack.unpackb(packed, unicode_errors="surrogatepass", **guards(packed))
+    except (ValueError, TypeError, OverflowError) as error:
         raise damaged(thread_id, f"record {position} of lane {lane} cannot be decoded") from error
+    if type(fields) is not list:
+        raise senseless(record, thread_id)
     return fields
 
 
@@ -67,6 +71,8 @@ def compress(data: bytes, known: bytes = b"") -> bytes | None:
 
     Whatever also occurs in `known` shrinks to a reference, and `known` is then needed to read it.
     """
+    if len(data) > READABLE_BYTES:
+        return None  # `decompress` would refuse it.
     if known:
         # The default tables forget the start of a large dictionary.
         settings = zstandard.ZstdCompressionParameters.from_level(
@@ -88,13 +94,24 @@ def compress(data: bytes, known: bytes = b"") -> bytes | None:
 
 
 def decompress(data: bytes, known: bytes = b"") -> bytes:
-    if known:
-        return zstandard.ZstdDecompressor(dict_data=_dictionary(known)).decompress(data)
-    return _codecs.decompressor.decompress(data)
+    """Raises ValueError for anything that `compress` cannot have made."""
+    try:
+        # The decoder allocates what the frame declares, and refuses a frame that holds more.
+        if not 0 <= zstandard.frame_content_size(data) <= READABLE_BYTES:
+            raise ValueError("the frame declares no size, or one past the limit")
+        if known:
+            return zstandard.ZstdDecompressor(dict_data=_dictionary(known)).decompress(data)
+        return _codecs.decompressor.decompress(data)
+    except zstandard.ZstdError as error:
+        raise ValueError("the frame does not decompress") from error
 
 
 def _dictionary(known: bytes) -> zstandard.ZstdCompressionDict:
     return zstandard.ZstdCompressionDict(known, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
+
+
+def senseless(record: Record, thread_id: str) -> DamagedRecordError:
+    return damaged(thread_id, f"record {record.position} of lane {record.lane} makes no sense")
 
 
 def damaged(thread_id: str, problem: str) -> DamagedRecordError:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import os
 import sys
 import threading
 import time
@@ -13,6 +12,7 @@ from typing import Any
 from forkpoint.storage import owners
 from forkpoint.storage.contract import Store, ThreadRow
 from forkpoint.storage.faults import LeaseLostError, StorageError, ThreadBusyError
+from forkpoint.storage.stores.forks import ForkAware
 
 # A wrapper such as asyncio.wait_for advances a live stream from a new task each time.
 _ABANDONED_AFTER = 0.5
@@ -43,6 +43,8 @@ class Lease:
         self.id = owners.new_lease_id()
         self.thread_id = thread_id
         self.lost = False
+        self.inherited = False
+        """True in a forked child, where a commit would pass for the parent's."""
         self.row: ThreadRow | None = None
         """The thread as it was when the lease was taken; None until then."""
         self.first_refusal: ThreadRow | None = None
@@ -114,7 +116,7 @@ class Lease:
         self._keeper.drop(self)
 
 
-class LeaseKeeper:
+class LeaseKeeper(ForkAware):
     """Renews all the leases of one saver from one thread, which ends when there are none."""
 
     def __init__(self, store: Store, lease_seconds: float, wait_seconds: float) -> None:
@@ -122,9 +124,14 @@ class LeaseKeeper:
         self.lease_seconds = lease_seconds
         self.wait_seconds = wait_seconds
         self._reset()
+        self.watch_forks()
+
+    def after_fork_in_child(self) -> None:
+        for lease in self._held.values():
+            lease.inherited = True
+        self._reset()  # A forked child has neither its parent's leases nor its threads.
 
     def _reset(self) -> None:
-        self._pid = os.getpid()
         self._lock = threading.RLock()
         self._held: dict[str, Lease] = {}
         self._idle: threading.Event | None = None
@@ -133,8 +140,6 @@ class LeaseKeeper:
     def keep(self, lease: Lease) -> None:
         if not self.store.shared:
             return
-        if self._pid != os.getpid():
-            self._reset()  # A forked child has neither its parent's leases nor its threads.
         with self._lock:
             self._held[lease.id] = lease
             if self._idle is None:

@@ -8,22 +8,25 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar, cast
 
-from forkpoint.storage.contract import LAST_POSITION, Span, Store
-from forkpoint.storage.events import Entered, Log, stored_values
+from forkpoint.storage.contract import LAST_POSITION, Record, Span, Store
+from forkpoint.storage.events import WHOLE_STEP, Entered, Failed, Log, Started, stored_values
 from forkpoint.storage.faults import DamagedRecordError, UnknownCheckpointError
-from forkpoint.storage.framing import damaged, unseal
+from forkpoint.storage.framing import damaged, senseless, unseal
 from forkpoint.storage.records import (
     ALIASES_LANE,
+    LAST_TICK,
     SHAPES_LANE,
     Checkpoint,
     Root,
     Stored,
     alias_position,
     checkpoint_lane,
+    is_stored,
     log_span,
     tick_of,
 )
 from forkpoint.storage.revisions import ValueReader
+from forkpoint.storage.soundness import check_for
 from forkpoint.storage.values import Image
 
 T = TypeVar("T")
@@ -45,9 +48,29 @@ class Point(NamedTuple):
             yield from stored_values(event)
 
 
+def _depth(namespace: str) -> int:
+    return namespace.count("|") + 1 if namespace else 0
+
+
 class StateImages(NamedTuple):
     manifest: Manifest
     images: dict[str, Image]
+
+
+class _Edge(NamedTuple):
+    source: str
+    target: str | None
+    kind: str
+    label: Any
+
+
+class _Shape(NamedTuple):
+    """The entries of a graph's stored shape."""
+
+    name: str
+    nodes: Sequence[str]
+    edges: Sequence[_Edge]
+    keys: str | Sequence[str]
 
 
 def despite_pruning(read: Callable[[], T]) -> T:
@@ -72,6 +95,8 @@ class ThreadReader:
         return Root.unpack(row.root if row else None, self.thread_id)
 
     def at(self, namespace: str, tick: int) -> Point | None:
+        if not 0 <= tick <= LAST_TICK:
+            return None
         spans = [Span(checkpoint_lane(namespace), tick, tick), log_span(namespace, tick, tick)]
         found, entries = self.store.read(self.thread_id, spans)
         if not found:
@@ -79,7 +104,21 @@ class ThreadReader:
         log = Log()
         for record in entries:
             log.read(record, self.thread_id)
-        return Point(Checkpoint.read(found[0], self.thread_id), log)
+        return self._point(Checkpoint.read(found[0], self.thread_id), log)
+
+    def _point(self, checkpoint: Checkpoint, log: Log) -> Point:
+        """Refuse a log that is not about these tasks, or whose subgraphs could form a loop."""
+        for _, event in log.entries:
+            lowest = WHOLE_STEP if type(event) is Failed or type(event) is Started else 0
+            if not lowest <= event.task < len(checkpoint.tasks) or (
+                type(event) is Entered
+                and (
+                    _depth(event.namespace) <= _depth(checkpoint.namespace)
+                    or not 0 <= event.owner <= LAST_TICK
+                )
+            ):
+                raise damaged(self.thread_id, f"the log of record {checkpoint.tick} makes no sense")
+        return Point(checkpoint, log)
 
     def linked(self, namespace: str, tick: int) -> Point:
         """A checkpoint that another record relies on."""
@@ -104,7 +143,13 @@ class ThreadReader:
             return tick
         position = alias_position(checkpoint_id)
         (found,) = self.store.read(self.thread_id, [Span(ALIASES_LANE, position, position)])
-        return int(unseal(found[0], self.thread_id)[0]) if found else None
+        return cast(int, self._only_field(found[0], int)) if found else None
+
+    def _only_field(self, record: Record, hint: Any) -> Any:
+        fields = unseal(record, self.thread_id)
+        if not fields or not check_for(hint)(fields[0]):
+            raise senseless(record, self.thread_id)
+        return fields[0]
 
     def require(self, namespace: str, checkpoint_id: str | None) -> Point:
         point = self.find(namespace, checkpoint_id)
@@ -153,7 +198,7 @@ class ThreadReader:
         logs: defaultdict[int, Log] = defaultdict(Log)
         for record in self.store.read(self.thread_id, [span])[0]:
             logs[record.position >> 32].read(record, self.thread_id)
-        return [Point(checkpoint, logs[checkpoint.tick]) for checkpoint in page]
+        return [self._point(checkpoint, logs[checkpoint.tick]) for checkpoint in page]
 
     def position(self, call: Entered, before: int = LAST_POSITION) -> Point | None:
         """Where a subgraph call stands, or stood before a tick."""
@@ -171,7 +216,27 @@ class ThreadReader:
         self.values.fetch([*wanted, *(v for c in checkpoints for v in self.manifest(c).values())])
 
     def manifest(self, checkpoint: Checkpoint) -> Manifest:
-        return cast(Manifest, self.values.image(checkpoint.state))
+        manifest = self.values.image(checkpoint.state)
+        if type(manifest) is dict:
+            for key, stored in manifest.items():
+                if type(key) is not str or not (type(stored) is bytes or is_stored(stored)):
+                    break
+            else:
+                return manifest
+        raise damaged(self.thread_id, f"the state of record {checkpoint.tick} makes no sense")
+
+    def metadata(self, checkpoint: Checkpoint) -> dict[str, Image]:
+        image = {} if checkpoint.metadata is None else self.values.image(checkpoint.metadata)
+        if type(image) is not dict:
+            raise damaged(self.thread_id, f"record {checkpoint.tick} has senseless metadata")
+        return image
+
+    def arguments(self, checkpoint: Checkpoint, count: int) -> list[Image]:
+        """The inputs of the `count` tasks that have a stored one."""
+        image = [] if checkpoint.arguments is None else self.values.image(checkpoint.arguments)
+        if type(image) is not list or len(image) != count:
+            raise damaged(self.thread_id, f"the tasks of record {checkpoint.tick} lack their input")
+        return image
 
     def state(self, checkpoint: Checkpoint) -> StateImages:
         self.values.fetch([checkpoint.state])
@@ -182,6 +247,8 @@ class ThreadReader:
     def fingerprint(self, checkpoint: Checkpoint) -> int:
         if checkpoint.shape >= len(self.root.shapes):
             del self.root  # A run has moved on since the root was read.
+        if checkpoint.shape >= len(self.root.shapes):
+            raise damaged(self.thread_id, "the record of its graph's shape is missing")
         return self.root.shapes[checkpoint.shape]
 
     def shape(self, checkpoint: Checkpoint) -> dict[str, Any]:
@@ -191,5 +258,7 @@ class ThreadReader:
         (records,) = self.store.read(self.thread_id, [Span(SHAPES_LANE, position, position)])
         if not records:
             raise damaged(self.thread_id, "the record of its graph's shape is missing")
-        shape: dict[str, Any] = unseal(records[0], self.thread_id)[0]
+        shape: dict[str, Any] = self._only_field(records[0], dict[str, Any])
+        if not check_for(_Shape)([shape.get(field) for field in _Shape._fields]):
+            raise senseless(records[0], self.thread_id)
         return shape

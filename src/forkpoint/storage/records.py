@@ -12,12 +12,60 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from hashlib import blake2b
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
-from forkpoint.storage.contract import Record, Span, Status
-from forkpoint.storage.framing import seal, unseal
+from forkpoint.storage.contract import LAST_POSITION, Record, Span, Status
+from forkpoint.storage.framing import seal, senseless, unseal
+from forkpoint.storage.soundness import check_for
 
-Stored: TypeAlias = bytes | list[int]
+LAST_TICK = 2**30 - 1
+_LAST_MOMENT = 2**57  # Microseconds; a datetime can hold it.
+
+
+def is_address(numbers: Any, count: int = 2) -> bool:
+    """Whether it is a list of `count` numbers that starts with a value's lane and position."""
+    return (
+        type(numbers) is list
+        and list(map(type, numbers)) == [int] * count
+        and 0 <= numbers[0] <= LAST_TICK
+        and 0 <= numbers[1] <= LAST_TICK
+    )
+
+
+def is_stored(value: Any) -> bool:
+    return type(value) is bytes or is_address(value, 3)
+
+
+def _is_write(write: list[Any]) -> bool:
+    return len(write) in (2, 3) and type(write[0]) is str and is_stored(write[1])
+
+
+def _is_task(task: list[Any]) -> bool:
+    if len(task) != 3 or type(task[0]) is not str or task[1] not in range(Kind.HELD + 1):
+        return False
+    _, kind, detail = task
+    if kind == Kind.HELD:
+        return type(detail) is list and len(detail) == 2 and isinstance(detail[0], str | None)
+    if detail is None:
+        return True
+    if kind == Kind.INPUT:
+        return are_routes(detail)
+    if kind in Kind.SENT:
+        return type(detail) is list and len(detail) == 3
+    return type(detail) is str
+
+
+def are_routes(routes: Any) -> bool:
+    """Whether it is a list of tasks, each as [name, kind, detail, argument]."""
+    return type(routes) is list and all(
+        type(route) is list and len(route) == 4 and _is_task(route[:3]) for route in routes
+    )
+
+
+StoredWrite: TypeAlias = Annotated[Sequence[Any], _is_write]
+"""A key and its Stored value; a third item marks an Overwrite."""
+
+Stored: TypeAlias = bytes | Annotated[list[int], is_stored]
 """A value: its packed image if small, otherwise [lane, position, cost of reading]."""
 
 Source = Literal["input", "loop", "update", "fork"]
@@ -53,7 +101,7 @@ class Kind:
     WITH_ARGUMENT = frozenset({INPUT, SEND, GOTO_SEND, HELD})
 
 
-StoredTask: TypeAlias = str | list[Any]
+StoredTask: TypeAlias = str | Annotated[list[Any], _is_task]
 """The node's name for a plain edge, otherwise [name, kind, detail]."""
 
 
@@ -63,6 +111,10 @@ def task_node(task: StoredTask) -> str:
 
 def task_kind(task: StoredTask) -> int:
     return Kind.EDGE if isinstance(task, str) else int(task[1])
+
+
+def _needs_argument(task: StoredTask) -> bool:
+    return type(task) is list and task[1] >= Kind.SEND
 
 
 class Checkpoint(NamedTuple):
@@ -90,7 +142,7 @@ class Checkpoint(NamedTuple):
     metadata: Stored | None = None
     arguments: Stored | None = None
     """A list with one entry for each task whose kind has an argument."""
-    input: Sequence[Sequence[Any]] | None = None
+    input: Sequence[StoredWrite] | None = None
     """The (key, Stored) writes of a pending START task."""
     joins: Mapping[str, Sequence[str]] | None = None
     """For each half-finished join, the nodes that have arrived."""
@@ -148,8 +200,23 @@ class Checkpoint(NamedTuple):
 
     @classmethod
     def read(cls, record: Record, thread_id: str) -> Checkpoint:
-        found = cls(record.position, *unseal(record, thread_id))
-        return found._replace(nesting=Nesting(*found.nesting)) if found.nesting else found
+        fields: list[Any] = [record.position, *unseal(record, thread_id)]
+        if not check_for(cls)(fields):
+            raise senseless(record, thread_id)
+        found = cls(*fields)
+        if found.nesting:
+            found = found._replace(nesting=Nesting(*found.nesting))
+        if not (
+            0 <= found.parent < found.tick <= LAST_TICK
+            and abs(found.step) <= LAST_TICK
+            and abs(found.created_at) < _LAST_MOMENT
+            and found.shape >= 0
+            and record.lane == (checkpoint_lane(found.namespace) if found.nesting else 0)
+            and (found.arguments is not None or not any(map(_needs_argument, found.tasks)))
+            and (not found.joins or all(found.joins.values()))
+        ):
+            raise senseless(record, thread_id)
+        return found
 
 
 class Nesting(NamedTuple):
@@ -195,7 +262,18 @@ class Root(NamedTuple):
     def unpack(cls, data: bytes | None, thread_id: str) -> Root:
         if data is None:
             return cls()
-        root = cls(*unseal(Record(ROOT_LANE, 0, data), thread_id))
+        record = Record(ROOT_LANE, 0, data)
+        fields = unseal(record, thread_id)
+        if not check_for(cls)(fields):
+            raise senseless(record, thread_id)
+        root = cls(*fields)
+        if not (
+            root.head <= root.clock <= LAST_TICK
+            and root.clock >= FIRST_TICK
+            and (root.checked_out is None or root.checked_out in root.branches)
+            and all(0 <= position <= LAST_POSITION for position in root.shapes)
+        ):
+            raise senseless(record, thread_id)
         if not root.branches:
             return root
         return root._replace(branches={name: Branch(*b) for name, b in root.branches.items()})

@@ -9,12 +9,21 @@ how the two share their bytes whatever the reducer did in between.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Annotated, Any, NamedTuple, Protocol
 
 from forkpoint.storage.contract import Record, Span
-from forkpoint.storage.framing import compress, damaged, decompress, seal, unseal
-from forkpoint.storage.records import Stored
+from forkpoint.storage.faults import UnstorableValueError
+from forkpoint.storage.framing import compress, damaged, decompress, seal, senseless, unseal
+from forkpoint.storage.records import Stored, is_address
+from forkpoint.storage.soundness import check_for
 from forkpoint.storage.values import Image, diff, pack, patch, unpack
+from forkpoint.storage.values.sizes import (
+    MOST_BYTES,
+    MOST_PARTS,
+    READABLE_BYTES,
+    TOO_LARGE,
+    size_of,
+)
 
 INLINE_BYTES = 192
 # Costs, in bytes that could be read instead: one more record, and one more query.
@@ -22,9 +31,10 @@ _RECORD_COST = 48
 _LANE_COST = 1024
 _FREE_COST = 4096
 _MOST_KNOWN_BYTES = 64 << 20
+_MOST_CHAIN_BYTES = 4 * MOST_BYTES  # A chain starts over well before this.
 _DIFFABLE = (list, dict, str, bytes)
 
-Address = Sequence[int]
+Address = Annotated[Sequence[int], is_address]
 Known = tuple[Address, bytes]
 """A record and its contents, for another to be compressed against."""
 
@@ -44,6 +54,19 @@ class Revision(NamedTuple):
     @property
     def compressed(self) -> bool:
         return self.form == _COMPRESSED
+
+    @classmethod
+    def read(cls, record: Record, thread_id: str) -> Revision:
+        fields = unseal(record, thread_id)
+        if check_for(cls)(fields):
+            revision = cls(*fields)
+            if revision.form == _AROUND:
+                sound = type(revision.body) is list and [*map(type, revision.body)] == [bytes] * 2
+            else:
+                sound = revision.form in (_PLAIN, _COMPRESSED) and type(revision.body) is bytes
+            if sound:
+                return revision
+        raise senseless(record, thread_id)
 
 
 # How a body gives the contents: as it is, by decompressing it against the known records, or as
@@ -86,6 +109,8 @@ class Chain:
             if edits == []:
                 return base
         payload = pack(image if edits is None else edits)
+        if edits and len(payload) > MOST_PARTS and size_of(edits) > MOST_BYTES:
+            edits, payload = None, pack(image)
         if edits is None and len(payload) <= INLINE_BYTES:
             return payload
         parent = base[:2] if edits is not None and isinstance(base, list) else None
@@ -103,6 +128,8 @@ class Chain:
         if not edits:
             return base
         payload = pack(edits)
+        if len(payload) > MOST_PARTS and size_of(edits) > MOST_BYTES:
+            return None
         cost = base[2] + max(len(payload), self._waste) + _RECORD_COST
         if self._lane != base[0]:
             cost += _LANE_COST
@@ -116,6 +143,9 @@ class Chain:
 
     def _restart(self, image: Image, staging: Staging) -> Stored:
         payload = pack(image)
+        # Images that were frozen one by one can be too much together, and must stay readable.
+        if len(payload) > MOST_PARTS and size_of(image) > READABLE_BYTES:
+            raise UnstorableValueError(f"What this step stores as one value {TOO_LARGE}")
         self._lane = 0
         if len(payload) <= INLINE_BYTES:
             return payload
@@ -176,6 +206,7 @@ class ValueReader:
         self._read = read
         self._records: dict[int, Record] = {}
         self._decoded: dict[int, Any] = {}
+        self._spent = 0  # About the bytes that decoding the current value has taken.
         self.revisions: dict[int, Revision] = {}
         """By position: every revision that the fetched values are made of."""
 
@@ -216,7 +247,7 @@ class ValueReader:
             if position not in self._records:
                 missing.append(item)
                 continue
-            revision = Revision(*unseal(self._records.pop(position), self._thread_id))
+            revision = Revision.read(self._records.pop(position), self._thread_id)
             self.revisions[position] = revision
             wanted += [(lane, known, False) for lane, known in revision.known]
             if revision.parent:
@@ -227,10 +258,13 @@ class ValueReader:
         if isinstance(stored, bytes):
             return unpack(stored)
         position, edit_lists = stored[1], []
+        self._spent = 0
         while parent := self.revisions[position].parent:
             if parent[1] >= position:
                 raise damaged(self._thread_id, f"record {position} descends from a later one")
             edit_lists.append(self._decode(position))
+            if self._spent > _MOST_CHAIN_BYTES:
+                raise damaged(self._thread_id, f"record {stored[1]} is past the size limit")
             position = parent[1]
         base = self._decode(position)
         return patch(base, edit_lists[::-1]) if edit_lists else base
@@ -239,12 +273,27 @@ class ValueReader:
         _, sources, form, body = self.revisions[position]
         if form == _PLAIN:
             return bytes(body)
-        if any(address[1] >= position for address in sources):
-            raise damaged(self._thread_id, f"record {position} relies on a later one")
-        known = b"".join([self.payload(address[1]) for address in sources])
-        return known.join(body) if form == _AROUND else decompress(body, known)
+        parts, size = [], 0
+        for _, source in sources:
+            # A source stands alone, or a few records could multiply each other without end.
+            if source >= position or self.revisions[source].known:
+                raise damaged(self._thread_id, f"record {position} cannot rely on {source}")
+            parts.append(self.payload(source))
+            if (size := size + len(parts[-1])) > MOST_BYTES:
+                raise damaged(self._thread_id, f"record {position} is past the size limit")
+        self._spent += size // 8
+        known = b"".join(parts)
+        try:
+            return known.join(body) if form == _AROUND else decompress(body, known)
+        except ValueError as error:
+            raise damaged(self._thread_id, f"record {position} cannot be decoded") from error
 
     def _decode(self, position: int) -> Any:
         if position not in self._decoded:
-            self._decoded[position] = unpack(self.payload(position))
+            payload = self.payload(position)
+            decoded = self._decoded[position] = unpack(payload)
+            # Bytes are a fair measure of memory only while there are few.
+            self._spent += len(payload)
+            if self._spent > MOST_PARTS:
+                self._spent += max(0, size_of(decoded) // 4 - len(payload))
         return self._decoded[position]

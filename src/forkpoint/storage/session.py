@@ -9,13 +9,14 @@ from typing import Any
 
 from forkpoint.storage.contract import Commit, Record, Span, Store, Summary
 from forkpoint.storage.events import Event, log_record
-from forkpoint.storage.faults import StorageError
+from forkpoint.storage.faults import LeaseLostError, StorageError
 from forkpoint.storage.framing import new_tuple, seal
 from forkpoint.storage.leases import Lease
 from forkpoint.storage.reading import ThreadReader
-from forkpoint.storage.records import ROOT_LANE, SHAPES_LANE, Checkpoint, Root
+from forkpoint.storage.records import LAST_TICK, ROOT_LANE, SHAPES_LANE, Checkpoint, Root
 
-_LAST_TICK = 2**30 - 1
+MOST_COMMIT_BYTES = 768 << 20
+"""Of values, as they are stored. PostgreSQL takes at most 1 GB in one message."""
 
 
 class Session:
@@ -48,6 +49,7 @@ class Session:
         self.shapes, self.branches = list(root.shapes), dict(root.branches)
         self.checked_out = root.checked_out
         self._records, self._erased, self._summary = list(records), (), None
+        self._staged_bytes = 0
 
     def root(self) -> Root:
         return Root(
@@ -86,9 +88,9 @@ class Session:
             self.branches[name] = self.branches[name]._replace(**summary._asdict())
 
     def tick(self) -> int:
-        if self.clock >= _LAST_TICK:
+        if self.clock >= LAST_TICK:
             raise StorageError(
-                f"Thread {self.thread_id!r} has reached the limit of {_LAST_TICK:,} records. "
+                f"Thread {self.thread_id!r} has reached the limit of {LAST_TICK:,} records. "
                 "Start a new thread with its state as the input."
             )
         self.clock += 1
@@ -96,6 +98,7 @@ class Session:
 
     def stage(self, record: Record) -> None:
         self._records.append(record)
+        self._staged_bytes += len(record[2])
 
     def stage_checkpoint(self, checkpoint: Checkpoint) -> None:
         self._records.append(checkpoint.record())
@@ -152,7 +155,12 @@ class Session:
                 self._records or self._summary or self._erased or self._releasing
             ):
                 return None
+            if self._staged_bytes > MOST_COMMIT_BYTES or self.lease.inherited:
+                self._records = []
+                self._break(self._refusal())
+                return None
             self._commits += 1
+            self._staged_bytes = 0
             root = (
                 self.clock,
                 self.head,
@@ -173,6 +181,18 @@ class Session:
             )
             self._records, self._erased, self._summary = [], (), None
             return new_tuple(Commit, fields)
+
+    def _refusal(self) -> Exception:
+        if self.lease.inherited:
+            return LeaseLostError(
+                f"This run of thread {self.thread_id!r} began before os.fork(), so it belongs to "
+                "the parent process and writes nothing here. Start a new run in the child."
+            )
+        return StorageError(
+            f"One commit to thread {self.thread_id!r} would store {self._staged_bytes >> 20:,} "
+            f"MiB, and the limit is {MOST_COMMIT_BYTES >> 20} MiB, so it was not made. Write the "
+            "large values in separate steps, or store references to them."
+        )
 
     def _is_void(self, commit: Commit) -> bool:
         """Whether it ends a session that has left the thread without a checkpoint."""

@@ -7,7 +7,7 @@ state key again and again at the cost of what changed.
 
 from forkpoint.storage.values.classes import Classes
 from forkpoint.storage.values.diffing import diff
-from forkpoint.storage.values.freezing import freeze
+from forkpoint.storage.values.freezing import freeze, freeze_together
 from forkpoint.storage.values.image import Image, equal, pack, unpack
 from forkpoint.storage.values.mirror import DEFAULT_WATCH_LIMIT, Mirror
 from forkpoint.storage.values.patching import patch
@@ -24,6 +24,7 @@ __all__ = [
     "diff",
     "equal",
     "freeze",
+    "freeze_together",
     "pack",
     "patch",
     "register_type",

@@ -50,6 +50,8 @@ class Cell:
     kids: Sequence["Cell | None"] = ()
     weight = 0  # Containers that this cell stands for.
     size = 0  # The same, with all below it. Zero means that nothing in it can change.
+    bulk = 0  # The size of its image, as `sizes` counts it.
+    content = 0  # The share of that which is its parts'.
     height = 1
     serial = 0  # Rises with time, so kids sort before their parents.
     stale = False  # It, or something below it, was edited.

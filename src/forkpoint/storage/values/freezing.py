@@ -12,6 +12,15 @@ from forkpoint.storage.values.image import ATOMS, Image, pack
 from forkpoint.storage.values.placeholder import Placeholder
 from forkpoint.storage.values.registry import splitters
 from forkpoint.storage.values.shapes import splitter_for
+from forkpoint.storage.values.sizes import (
+    MOST_BYTES,
+    MOST_PARTS,
+    PART,
+    TOO_LARGE,
+    atom_size,
+    size_of,
+    text_size,
+)
 
 MAX_DEPTH = 200
 _STEPS_SHOWN = 24
@@ -22,19 +31,42 @@ _TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep, or too deep for the s
 def freeze(value: Any, label: str) -> Image:
     """The image of a value. `label` names the value in the error, should a part be refused."""
     if type(value) in ATOMS:
-        return value
+        return checked_atom(value, label)
     return Freezer({}).run(value, label).image
+
+
+def freeze_together(labelled: Iterable[tuple[Any, str]], label: str) -> list[Image]:
+    """The images of values that are stored as one list, and so share one size limit."""
+    freezer, images, bulk = Freezer({}), [], PART
+    for value, own_label in labelled:
+        if type(value) in ATOMS:
+            images.append(checked_atom(value, own_label))
+            bulk += atom_size(value)
+        else:
+            cell = freezer.run(value, own_label)
+            images.append(cell.image)
+            bulk += cell.bulk
+        if bulk > MOST_BYTES:
+            raise UnstorableValueError(f"{label} {TOO_LARGE}")
+    return images
+
+
+def checked_atom(atom: Any, label: str) -> Image:
+    if atom_size(atom) > MOST_BYTES:
+        raise UnstorableValueError(f"{label} {TOO_LARGE}")
+    return atom
 
 
 class Freezer:
     """One pass over a value. `known` holds, by object id, the cells of earlier passes."""
 
-    __slots__ = ("_fresh", "_known", "_open", "_reach", "made")
+    __slots__ = ("_aside", "_fresh", "_known", "_open", "_reach", "made")
 
     def __init__(self, known: Mapping[int, Cell]) -> None:
         self._known = known
         self._fresh: dict[int, Cell] = {}
         self._open: set[int] = set()
+        self._aside: Freezer | None = None
         self._reach = 0  # The deepest level met below the object being frozen.
         self.made: list[Cell] = []
         """The new cells below the root, kids before parents."""
@@ -57,13 +89,15 @@ class Freezer:
         if depth >= MAX_DEPTH:
             raise Refusal(_TOO_DEEP)
         if kind is list:
+            if len(value) > MOST_PARTS:
+                raise Refusal(TOO_LARGE)
             cell = Cell(value)
             cell.parts, cell.plain, cell.weight = tuple(value), True, 1
         elif kind is dict:
             cell = _split_dict(value, prior)
         elif kind is Placeholder:
             cell = Cell(value)
-            cell.image = value.image
+            cell.image, cell.bulk = value.image, size_of(value.image)
             return cell
         else:
             cell = (splitters.get(kind) or splitter_for(kind))(value)
@@ -79,14 +113,15 @@ class Freezer:
         cell.height, cell.serial = self._reach - depth, next_serial()
         if outer > self._reach:
             self._reach = outer
-        if cell.size and depth:
+        if depth:
             self._fresh[address] = cell
-            self.made.append(cell)
+            if cell.size:
+                self.made.append(cell)
         return cell
 
     def _fill(self, cell: Cell, prior: Cell | None, depth: int) -> None:
         parts = cell.parts
-        images, kids, size, todo = _start(parts, prior)
+        images, kids, size, content, todo = _start(parts, prior)
         for at in todo:
             part, kid = parts[at], kids[at]
             if kid is not None:
@@ -94,6 +129,7 @@ class Freezer:
                 kids[at] = None
             if type(part) in ATOMS:
                 images[at] = part
+                content += atom_size(part)
                 continue
             found = self._fresh.get(id(part)) or self._known.get(id(part))
             if found is None or found.stale or depth + found.height > MAX_DEPTH:
@@ -105,21 +141,41 @@ class Freezer:
             elif depth + found.height > self._reach:
                 self._reach = depth + found.height
             images[at] = found.image
+            content += found.bulk
+            if content > MOST_BYTES:
+                break
             if found.size:
                 kids[at] = found
                 size += found.size
+        bulk = content + PART
+        if cell.keys:
+            bulk += text_size("".join(cell.keys))
+        if cell.tag is not None:
+            bulk += len(cell.tag.data) + (PART if cell.keys is None else 2 * PART)
+        if bulk > MOST_BYTES:
+            raise Refusal(TOO_LARGE)
+        cell.bulk, cell.content = bulk, content
         cell.kids, cell.size = kids, size + cell.weight
         cell.images = None if cell.unordered else images
         cell.image = _assemble(cell, images, prior, todo)
 
     def _fill_opaque(self, cell: Cell, depth: int) -> None:
-        # Its parts are copies made for the occasion, so none of them is worth remembering.
-        aside = Freezer({})
+        # Its parts are copies made for the occasion, so none of them is worth watching.
+        aside = self._aside = self._aside or _Aside({})
         aside._open, aside._reach = self._open, self._reach
         aside._fill(cell, None, depth)
         self._reach = aside._reach
         cell.parts, cell.kids, cell.images = (), (), None
         cell.weight = cell.size = 1
+
+
+class _Aside(Freezer):
+    """Freezes what is inside opaque objects, all in one pass so that shared parts are met once."""
+
+    __slots__ = ()
+
+    def _fill_opaque(self, cell: Cell, depth: int) -> None:
+        self._fill(cell, None, depth)
 
 
 def _split_dict(value: dict[Any, Any], prior: Cell | None) -> Cell:
@@ -145,25 +201,38 @@ def _can_follow(cell: Cell, prior: Cell, depth: int) -> bool:
 
 def _start(
     parts: tuple[Any, ...], prior: Cell | None
-) -> tuple[list[Image], list[Cell | None], int, list[int]]:
-    """The images, kids and size that can be carried over, and the positions left to freeze."""
+) -> tuple[list[Image], list[Cell | None], int, int, list[int]]:
+    """The images, kids, size and content to carry over, and the positions left to freeze."""
     count = len(parts)
     if prior is None or prior.images is None:
-        todo = [at for at, part in enumerate(parts) if type(part) not in ATOMS]
-        return list(parts), [None] * count, 0, todo
+        todo, content = [], 0
+        for at, part in enumerate(parts):
+            kind = type(part)
+            if kind is str and part.isascii():  # Spares most atoms a call.
+                content += PART + len(part)
+            elif kind in ATOMS:
+                content += atom_size(part)
+            else:
+                todo.append(at)
+        return list(parts), [None] * count, 0, content, todo
     images, kids = prior.images[:count], list(prior.kids)
-    size = prior.size - prior.weight
+    size, content = prior.size - prior.weight, prior.content
     if len(kids) > count:
+        gone = zip(kids[count:], prior.images[count:], strict=True)
+        content -= sum(kid.bulk if kid else size_of(image) for kid, image in gone)
         size -= sum(kid.size for kid in kids[count:] if kid)
         del kids[count:]
     todo = differing(parts, prior.parts)
     if prior.stale:
         todo = sorted({*todo, *[at for at, kid in enumerate(kids) if kid and kid.stale]})
+    for at in todo:
+        kid = kids[at]
+        content -= kid.bulk if kid else size_of(images[at])
     if added := count - len(kids):
         todo += range(len(kids), count)
         images += [None] * added
         kids += [None] * added
-    return images, kids, size, todo
+    return images, kids, size, content, todo
 
 
 def _assemble(cell: Cell, images: list[Image], prior: Cell | None, todo: Iterable[int]) -> Image:

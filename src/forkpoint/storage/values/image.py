@@ -8,6 +8,7 @@ from msgpack import ExtType, Packer, unpackb  # type: ignore[import-untyped, unu
 from forkpoint.storage.faults import DamagedRecordError
 from forkpoint.storage.values.format import Kind
 from forkpoint.storage.values.identity import differing
+from forkpoint.storage.values.unpacking import guards
 
 Image: TypeAlias = Any
 """None, bool, int, float, str, bytes, or a list or str-keyed dict of images and tags."""
@@ -69,7 +70,9 @@ def pack(image: Image) -> bytes:
 def unpack(data: bytes) -> Image:
     """The image or list of edits that `pack` turned into these bytes."""
     try:
-        return unpackb(data, ext_hook=_extension, unicode_errors="surrogatepass", timestamp=1)
+        return unpackb(
+            data, ext_hook=_extension, unicode_errors="surrogatepass", timestamp=1, **guards(data)
+        )
     except (ValueError, TypeError, OverflowError) as error:
         raise damaged("its bytes do not decode") from error
 

@@ -3,6 +3,7 @@
 A stored name selects a row, and only the row says what is imported and called.
 """
 
+import re
 import sys
 from collections.abc import Callable
 from importlib import import_module
@@ -11,6 +12,12 @@ from typing import Any, NamedTuple
 from forkpoint.storage.values.cell import Cell, Refusal
 from forkpoint.storage.values.format import Kind
 from forkpoint.storage.values.image import tag_of
+from forkpoint.storage.values.sizes import MOST_BYTES, TOO_LARGE
+
+# Past these, making the object takes far longer than reading its bytes.
+_MOST_BITS = 1 << 16
+_LONGEST_PATTERN = 100_000
+_MOST_WIDE_RANGES = 256
 
 
 class Row(NamedTuple):
@@ -50,10 +57,35 @@ def _zone_key(zone: Any) -> tuple[str]:
     return (zone.key,)
 
 
+def _integers(*numbers: Any) -> tuple[int, ...]:
+    if any(type(n) is not int or n.bit_length() > _MOST_BITS for n in numbers):
+        raise Refusal(f"is made of numbers of more than {_MOST_BITS:,} bits. Store them as ints.")
+    return numbers
+
+
+def _from_integers(cls: Any, *numbers: Any) -> Any:
+    return cls(*_integers(*numbers))  # Fraction("1e999999999") would never return.
+
+
+def _pattern(text: Any, flags: int) -> tuple[Any, int]:
+    # Compiling visits every character of a range such as [\0-\uffff].
+    wide = re.findall(r"-(?:[^\0-\xff]|\\[uUN])", text) if type(text) is str else ()
+    if len(text) > _LONGEST_PATTERN or len(wide) > _MOST_WIDE_RANGES or flags & re.DEBUG:
+        raise Refusal("is a pattern that is slow to compile, or has re.DEBUG. Store its text.")
+    return text, flags
+
+
+def _buffer(value: Any) -> Any:
+    """Refuse before copying: a broadcast array can stand for terabytes."""
+    if (len(value) if type(value) is bytearray else value.nbytes) > MOST_BYTES:
+        raise Refusal(TOO_LARGE)
+    return value
+
+
 def _view(view: memoryview) -> tuple[Any, ...]:
     if view.format != "B" or view.ndim != 1:
         raise Refusal("is a memoryview of something other than bytes. Store bytes or an array.")
-    return view.tobytes(), view.readonly
+    return _buffer(view).tobytes(), view.readonly
 
 
 def _layout(dtype: Any) -> Any:
@@ -70,7 +102,7 @@ def _layout(dtype: Any) -> Any:
 
 def _array(array: Any) -> tuple[Any, ...]:
     order = "F" if array.flags.fnc else "C"
-    return _layout(array.dtype), array.shape, order, array.tobytes(order)
+    return _layout(array.dtype), array.shape, order, _buffer(array).tobytes(order)
 
 
 def _from_array(cls: Any, layout: Any, shape: tuple[int, ...], order: str, data: bytes) -> Any:
@@ -95,9 +127,13 @@ _URLS = """AnyUrl AnyHttpUrl HttpUrl AnyWebsocketUrl WebsocketUrl FileUrl FtpUrl
 # The keys are part of the stored format.
 ROWS: dict[str, Row] = {
     "complex": Row("builtins", "complex", lambda z: (z.real, z.imag)),
-    "range": Row("builtins", "range", lambda r: (r.start, r.stop, r.step)),
+    "range": Row("builtins", "range", lambda r: _integers(r.start, r.stop, r.step), _from_integers),
     "bytearray": Row(
-        "builtins", "bytearray", lambda b: (bytes(b),), lambda cls, b: cls(memoryview(b)), True
+        "builtins",
+        "bytearray",
+        lambda b: (bytes(_buffer(b)),),
+        lambda cls, b: cls(memoryview(b)),
+        True,
     ),
     "memoryview": Row(
         "builtins",
@@ -112,12 +148,17 @@ ROWS: dict[str, Row] = {
     "timedelta": Row("datetime", "timedelta", lambda d: (d.days, d.seconds, d.microseconds)),
     "timezone": Row("datetime", "timezone", lambda zone: zone.__getinitargs__()),
     "ZoneInfo": Row("zoneinfo", "ZoneInfo", _zone_key, _from_text),
-    "Fraction": Row("fractions", "Fraction", lambda f: (f.numerator, f.denominator)),
+    "Fraction": Row(
+        "fractions",
+        "Fraction",
+        lambda f: _integers(int(f.numerator), int(f.denominator)),
+        _from_integers,
+    ),
     "Pattern": Row(
         "re",
         "Pattern",
-        lambda pattern: (pattern.pattern, pattern.flags),
-        lambda cls, text, flags: import_module("re").compile(text, flags),
+        lambda pattern: _pattern(pattern.pattern, pattern.flags),
+        lambda cls, text, flags: re.compile(*_pattern(text, flags)),
     ),
     **_named("decimal", "Decimal"),
     **_named("uuid", "UUID"),

@@ -11,7 +11,7 @@ from typing import Any
 from forkpoint.storage.faults import UnstorableValueError
 from forkpoint.storage.values.cell import Cell
 from forkpoint.storage.values.classes import Classes
-from forkpoint.storage.values.freezing import Freezer
+from forkpoint.storage.values.freezing import Freezer, checked_atom
 from forkpoint.storage.values.image import ATOMS, Image, equal
 from forkpoint.storage.values.thawing import Thawer
 from forkpoint.storage.values.watch import (
@@ -85,7 +85,7 @@ class Mirror:
             if kind is not type(self.image) or not (
                 equal(value, self.image) if kind is float else value == self.image
             ):
-                self.image = value
+                self.image = checked_atom(value, self.label)
             return self.image
         with self._lock:
             self._check()
@@ -102,7 +102,7 @@ class Mirror:
         `checked` says that `capture` has just run, so there are no new edits to look for.
         """
         if type(value) in ATOMS:
-            return value
+            return checked_atom(value, label)
         with self._lock:
             if not checked:
                 self._check()

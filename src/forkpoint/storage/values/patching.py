@@ -1,11 +1,12 @@
 """Apply chains of edits to an image, changing neither the image nor the edits."""
 
 from collections.abc import Iterable
-from itertools import chain, pairwise
+from itertools import chain
 from typing import Any
 
 from forkpoint.storage.values.format import Op
 from forkpoint.storage.values.image import Image, damaged
+from forkpoint.storage.values.sizes import READABLE_BYTES, size_of
 
 _TEXTS_PENDING = 64
 
@@ -41,6 +42,7 @@ class _Draft:
     def __init__(self, base: Image) -> None:
         self._top = [base]
         self._owned: dict[int, Any] = {}
+        self._repeated = 0  # The size of what edits have copied to a second place.
         # Joining at each append would copy a growing string over and over.
         self._texts: dict[tuple[Any, ...], list[Any]] = {}
 
@@ -109,21 +111,38 @@ class _Draft:
             raise TypeError("expected a sequence")
         items = list(old.items()) if kind is dict else old
         parts: list[Any] = []
+        spans: list[tuple[int, int]]
         spans, stream = [], iter(_expect(pieces, list))
         for piece in stream:
             if type(piece) is int:
                 stop = piece + _expect(next(stream, None), int)
                 if not 0 <= piece <= stop <= len(items):
                     raise IndexError(piece)
-                parts.append(items[piece:stop])
+                parts.append(slice(piece, stop))
                 spans.append((piece, stop))
             else:
                 parts.append(_expect(piece, dict).items() if kind is dict else _expect(piece, kind))
+        repeats = self._count_repeats(items if kind is not dict else [*old.values()], spans)
+        parts = [items[part] if type(part) is slice else part for part in parts]
         if kind is str or kind is bytes:
             parent[step] = kind().join(parts)
             return
         new = parent[step] = kind(chain.from_iterable(parts))
         self._owned.pop(id(old), None)
-        if any(first[1] > second[0] for first, second in pairwise(sorted(spans))):
+        if repeats:
             self._owned.clear()  # An item now stands in two places, so it must be copied again.
         self._owned[id(new)] = new
+
+    def _count_repeats(self, items: Any, spans: list[tuple[int, int]]) -> bool:
+        """Whether the spans overlap, which is the only way for a short edit to add much."""
+        reached = added = 0
+        for start, stop in sorted(spans):
+            if start < reached:
+                added += size_of(items[start : min(stop, reached)])
+                if self._repeated + added > READABLE_BYTES:
+                    self._repeated = size_of(self._top)  # Later edits may have dropped copies.
+                if self._repeated + added > READABLE_BYTES:
+                    raise damaged("its edits build a value past the size limit")
+            reached = max(reached, stop)
+        self._repeated += added
+        return added > 0

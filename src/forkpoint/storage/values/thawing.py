@@ -15,6 +15,7 @@ from forkpoint.storage.values.placeholder import Placeholder
 from forkpoint.storage.values.record import Record
 from forkpoint.storage.values.registry import registrations
 from forkpoint.storage.values.shapes import shape_of
+from forkpoint.storage.values.sizes import PART, size_of
 
 Builder = Callable[[Any], Any]
 
@@ -115,7 +116,14 @@ class Thawer:
 
     def _message(self, image: Image, shape: messages.MessageShape) -> Any:
         _, stored = image
-        flat = ATOMS.issuperset(map(type, stored.values()))
+        flat, bulk = True, 2 * PART * (len(stored) + 2)  # With a flat rate for the fields' names.
+        for item in stored.values():
+            if type(item) is str:
+                bulk += len(item) if item.isascii() else 4 * len(item)
+            elif type(item) in ATOMS:
+                bulk += len(item) if type(item) is bytes else 0
+            else:
+                flat, bulk = False, bulk + (size_of(item) if item else 0)
         fields = stored if flat else self._value(stored)
         cell = shape.build_watched(fields)
         if cell is None:
@@ -123,7 +131,7 @@ class Thawer:
         if self._cells is not None and (flat or _cover(cell, fields)):
             cell.seen = get_referents(*cell.holders)
             cell.weight = cell.size = cell.weight + len(cell.empties)
-            cell.image, cell.serial = image, next_serial()
+            cell.image, cell.bulk, cell.serial = image, bulk, next_serial()
             self._cells[id(cell.obj)] = cell
         return cell.obj
 
