@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from forkpoint.storage.contract import Record
-from forkpoint.storage.framing import seal, senseless, unseal
+from forkpoint.storage.framing import new_tuple, seal, senseless, unseal
 from forkpoint.storage.records import Checkpoint, Stored, StoredWrite, checkpoint_lane
 from forkpoint.storage.soundness import check_for
 
@@ -188,7 +188,7 @@ class Log:
             kind = _TYPES[code] if type(code) is int and 0 <= code < len(_TYPES) else None
             if kind is None or not check_for(kind)(fields := entry[1:]):
                 raise senseless(record, thread_id)
-            event = kind(*fields)
+            event = new_tuple(kind, fields) if len(fields) == len(kind._fields) else kind(*fields)
             if isinstance(event, Asked):
                 event = event._replace(questions=[Question(*q) for q in event.questions])
             events.append(event)

@@ -15,7 +15,7 @@ from hashlib import blake2b
 from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
 from forkpoint.storage.contract import LAST_POSITION, Record, Span, Status
-from forkpoint.storage.framing import seal, senseless, unseal
+from forkpoint.storage.framing import new_tuple, seal, senseless, unseal
 from forkpoint.storage.soundness import check_for
 
 LAST_TICK = 2**30 - 1
@@ -26,7 +26,8 @@ def is_address(numbers: Any, count: int = 2) -> bool:
     """Whether it is a list of `count` numbers that starts with a value's lane and position."""
     return (
         type(numbers) is list
-        and list(map(type, numbers)) == [int] * count
+        and len(numbers) == count
+        and type(numbers[0]) is type(numbers[1]) is type(numbers[-1]) is int
         and 0 <= numbers[0] <= LAST_TICK
         and 0 <= numbers[1] <= LAST_TICK
     )
@@ -203,7 +204,7 @@ class Checkpoint(NamedTuple):
         fields: list[Any] = [record.position, *unseal(record, thread_id)]
         if not check_for(cls)(fields):
             raise senseless(record, thread_id)
-        found = cls(*fields)
+        found = new_tuple(cls, fields) if len(fields) == len(cls._fields) else cls(*fields)
         if found.nesting:
             found = found._replace(nesting=Nesting(*found.nesting))
         if not (

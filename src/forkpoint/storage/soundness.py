@@ -53,14 +53,26 @@ def _options(hint: Any) -> _Options:
     if origin is Literal:
         return {type(arguments[0]): frozenset(arguments).__contains__}
     if origin in (list, Sequence):
-        item = check_for(arguments[0])
-        return {list: lambda items: all(map(item, items))}
+        return {list: _list_test(arguments[0])}
     if origin in (dict, Mapping):
         key, value = map(check_for, arguments)
         return {dict: lambda pairs: all(map(key, pairs)) and all(map(value, pairs.values()))}
     if _is_record(hint):
         return {list: _record_test(hint)}
     return {bool: None, int: None} if hint in (bool, int) else {hint: None}
+
+
+def _list_test(item: Any) -> Test:
+    options = _options(item)
+
+    def test(items: list[Any]) -> bool:
+        for each in items:
+            further = options.get(type(each), _never)
+            if further is not None and not further(each):
+                return False
+        return True
+
+    return test
 
 
 @cache
