@@ -2,11 +2,15 @@
 
 LangChain's cache hook misses `.stream()`, so importing this module wraps four methods of
 BaseChatModel instead. Outside a run that records, the wrappers only pass the call on.
+
+Two of the four are private. Where a version lacks what they need, its calls go unrecorded, and an
+offline replay refuses them.
 """
 
 from __future__ import annotations
 
 import json
+import warnings
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from functools import wraps
 from typing import Any
@@ -18,6 +22,7 @@ from langchain_core.outputs import ChatGeneration, ChatResult
 
 from forkpoint.engine.current import active_scope
 from forkpoint.engine.recording import Call
+from forkpoint.errors import ForkpointWarning, UnstorableValueError
 
 # A model need not list these among its identifying parameters, but they change its answers.
 _SETTINGS = (
@@ -26,6 +31,11 @@ _SETTINGS = (
     "model_kwargs",
 )  # fmt: skip
 _TRANSPORT = {"stream", "streaming", "stream_options", "stream_usage", "run_manager", "config"}
+_PRIVATE = (
+    "_generate_with_cache", "_agenerate_with_cache", "_should_stream", "_convert_input",
+    "_identifying_params",
+)  # fmt: skip
+_MISSING = [name for name in _PRIVATE if not hasattr(BaseChatModel, name)]
 
 
 def _begin(
@@ -72,7 +82,8 @@ def _recorded_result(call: Call) -> ChatResult:
 def _recorded_chunk(call: Call) -> AIMessageChunk:
     reply = _replies(_recorded_result(call))[0]
     fields = {name: value for name, value in vars(reply).items() if name != "type"}
-    return AIMessageChunk(**fields, chunk_position="last")
+    fields["chunk_position"] = "last"  # A reply that is itself a chunk has this field already.
+    return AIMessageChunk(**fields)
 
 
 def _begin_stream(model: Any, given: Any, options: dict[str, Any], is_async: bool) -> Call | None:
@@ -93,11 +104,43 @@ def _end_stream(call: Call, chunks: list[AIMessageChunk]) -> None:
 
 def _wrapping(name: str) -> Callable[[Callable[..., Any]], None]:
     def install(wrapper: Callable[..., Any]) -> None:
-        original = getattr(BaseChatModel, name)
-        wrapper.__kwdefaults__ = {"_original": original}
-        setattr(BaseChatModel, name, wraps(original)(wrapper))
+        if not _MISSING:
+            original = getattr(BaseChatModel, name)
+            wrapper.__kwdefaults__ = {"_original": original}
+            setattr(BaseChatModel, name, wraps(original)(wrapper))
 
     return install
+
+
+def _unknown_inputs() -> Any:
+    raise UnstorableValueError("The call cannot be recorded.")
+
+
+def _keep_out_of_offline_replays(name: str) -> None:
+    """For a method that reaches the provider without passing the wrappers."""
+    if (original := getattr(BaseChatModel, name, None)) is None:
+        return
+
+    @wraps(original)
+    def guarded(model: Any, *arguments: Any, **options: Any) -> Any:
+        Call.begin(active_scope.get(), "model", model.get_name(), _unknown_inputs)
+        return original(model, *arguments, **options)
+
+    setattr(BaseChatModel, name, guarded)
+
+
+# The first two are behind stream_events(version="v3"), in the versions that have it.
+_unrecorded = ["_chat_model_stream_v3", "_achat_model_stream_v3"]
+if _MISSING:
+    _unrecorded += ["generate", "agenerate", "stream", "astream"]
+    warnings.warn(
+        f"Chat-model calls are not recorded, because this langchain-core has no {_MISSING[0]}. "
+        "A replay makes them again, and an offline replay refuses them. Upgrade forkpoint.",
+        ForkpointWarning,
+        stacklevel=1,
+    )
+for _name in _unrecorded:
+    _keep_out_of_offline_replays(_name)
 
 
 @_wrapping("_generate_with_cache")

@@ -171,7 +171,12 @@ class _Pool(Lender):
 class _AsyncPool(_Pool):
     def send(self, request: Request) -> list[Row] | None:
         # A pool is often made before its loop exists, and only its workers know which that is.
-        workers = self._pool._workers
+        workers = getattr(self._pool, "_workers", None)
+        if workers is None:
+            raise StorageError(
+                "This version of psycopg-pool does not show which event loop your pool runs on. "
+                "Make the saver with from_conn_string(), or upgrade forkpoint."
+            )
         if self._pool.closed or not workers:
             raise StorageError("Your connection pool is not open. Call `await pool.open()` first.")
         return _run_on(workers[0].get_loop(), self._send(request))

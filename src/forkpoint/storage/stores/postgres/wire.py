@@ -11,11 +11,25 @@ from collections.abc import Callable, Sequence
 from struct import Struct
 from typing import Any, NamedTuple
 
-from psycopg import errors, generators, pq
+import psycopg
+from psycopg import pq
 from psycopg.abc import PQGen
 from psycopg.pq.abc import PGconn, PGresult
 
+from forkpoint.storage.faults import StorageError
 from forkpoint.storage.stores.sql import Row
+
+try:  # psycopg does not document these two.
+    from psycopg.errors import error_from_result
+    from psycopg.generators import execute
+except ImportError as error:
+    raise ImportError(
+        f"forkpoint does not work with psycopg {psycopg.__version__}, which lacks a function that "
+        "it uses. Upgrade forkpoint, or install 'psycopg>=3.2,<3.4'."
+    ) from error
+
+MOST_REQUEST_BYTES = 1_000_000_000
+"""The server drops the connection at a message of 1 GiB, which would pass for an outage."""
 
 _BOOL, _BYTEA, _INT8, _INT4, _TEXT, _FLOAT8 = 16, 17, 20, 23, 25, 701
 _ARRAY_OF = {_BYTEA: 1001, _TEXT: 1009, _INT8: 1016}
@@ -57,10 +71,10 @@ def exchange(pgconn: PGconn, encoding: str, request: Request) -> PQGen[list[Row]
             [pq.Format.BINARY] * len(encoded),
             pq.Format.BINARY,
         )
-    results = yield from generators.execute(pgconn)
+    results = yield from execute(pgconn)
     for result in results:
         if result.status == pq.ExecStatus.FATAL_ERROR:
-            raise errors.error_from_result(result, encoding)
+            raise error_from_result(result, encoding)
     return [] if request.values is None else _rows(results[-1], encoding)
 
 
@@ -87,6 +101,11 @@ def _array(items: list[Any], encoding: str) -> tuple[int, bytes]:
         oid = _TEXT if isinstance(items[0], str) else _BYTEA
         raws = [item.encode(encoding) for item in items] if oid == _TEXT else items
         parts = [part for raw in raws for part in (_int4.pack(len(raw)), raw)]
+        if oid == _BYTEA and sum(map(len, parts)) > MOST_REQUEST_BYTES:
+            raise StorageError(
+                f"PostgreSQL takes at most {MOST_REQUEST_BYTES:,} bytes in one commit, so this "
+                "one was not made. If it copies or imports a thread, prune that thread first."
+            )
     return _ARRAY_OF[oid], b"".join([_array_header.pack(1, 0, oid, len(items), 1), *parts])
 
 

@@ -17,9 +17,15 @@ from forkpoint.storage.stores.sqlite.handles import ConnectionHandle, FileHandle
 T = TypeVar("T")
 
 _FILES = "PRAGMA database_list"
+_OLDEST = (3, 24)  # The first with ON CONFLICT DO UPDATE. Python accepts far older ones.
 
 
 def open_handle(source: object, *, read_only: bool, busy_timeout: float) -> Handle:
+    if sqlite3.sqlite_version_info < _OLDEST:
+        raise StorageError(
+            f"This Python uses SQLite {sqlite3.sqlite_version}, and forkpoint needs 3.24 or later. "
+            "Upgrade SQLite or Python, or use PostgreSQL."
+        )
     try:
         path = _path_of(source)
     except sqlite3.Error as error:
@@ -75,7 +81,12 @@ def _file_of_aiosqlite(connection: Any) -> str | None:
         return asyncio.run(ask())
     except ValueError:
         # Not awaited yet. Starting it would leave a thread that keeps the program from exiting.
-        with closing(connection._connector()) as twin:
+        if (connect := getattr(connection, "_connector", None)) is None:
+            raise StorageError(
+                "This aiosqlite connection is not open, and does not show which file it is for. "
+                "Await it first, or use from_conn_string()."
+            ) from None
+        with closing(connect()) as twin:
             return _file_of(twin)
 
 
