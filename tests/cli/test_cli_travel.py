@@ -81,8 +81,8 @@ def test_times_finds_the_node_that_varies(shell):
 def test_pdb_opens_at_the_exception_and_at_a_node(shell):
     done = shell("replay", "t", "--pdb", stdin="p 'total', state['total']\nc\n", code=1)
     assert "('total', -1)" in done.stdout
-    left = shell("replay", "t@0", "--pdb", "--recorded", "--until", "charge", stdin="q\n", code=130)
-    assert "charge()" in left.stdout
+    left = shell("replay", "t@0", "--pdb", "--recorded", "--until", "add_up", stdin="q\n", code=130)
+    assert "add_up()" in left.stdout
     assert "interrupted" in left.stderr
 
 

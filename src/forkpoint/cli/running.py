@@ -128,7 +128,6 @@ class Launcher:
     def outcome(self, result: RunResult) -> Outcome:
         view, error = self.timeline.show(result.place), None
         if result.exception is not None:
-            _refuse_unfit_answer(result.exception)
             node = self.progress.raiser(result.exception) or (
                 view.error.node if view.error else None
             )
@@ -193,7 +192,8 @@ class Launcher:
             with self.progress.shown():
                 yield
         except Exception as error:
-            _refuse_unfit_answer(error)
+            if is_invalid_resume(error):
+                raise UserError(f"The answer does not fit the question: {error}") from error
             if isinstance(error, ForkpointError) or type(error) is ValueError:
                 raise
             ended = "stopped" if self.progress.began else "did not start"
@@ -203,11 +203,6 @@ class Launcher:
 def _keep_waking(loop: asyncio.AbstractEventLoop) -> None:
     """A Ctrl-C that comes just as the loop goes to sleep is noticed only when it next wakes."""
     loop.call_later(_SECONDS_BETWEEN_WAKES, _keep_waking, loop)
-
-
-def _refuse_unfit_answer(error: Exception) -> None:
-    if is_invalid_resume(error):
-        raise UserError(f"The answer does not fit the question: {error}") from error
 
 
 def _is_config(config: Any) -> bool:
