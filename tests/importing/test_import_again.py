@@ -4,6 +4,8 @@ import asyncio
 import os
 import shutil
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -101,6 +103,29 @@ def test_an_import_that_breaks_off_leaves_the_thread_as_it_was(
     assert history(ours) == history(theirs)
 
 
+KILLED = """
+import os, sys
+from forkpoint.interop.langgraph import draft
+from forkpoint.migrate import import_threads
+
+draft.BATCH_BYTES = 1
+import_threads(*sys.argv[1:], progress=lambda now: now.checkpoints_done > 4 and os._exit(9))
+"""
+
+
+@only_sqlite
+def test_a_killed_import_shows_nothing_and_is_made_good(move, graphs):
+    theirs, ours = graphs
+    theirs.invoke({"log": [os.urandom(400).hex()]}, THREAD)
+    command = [sys.executable, "-c", KILLED, move.location, move.location]
+    assert subprocess.run(command, check=False).returncode == 9
+    assert [info.status for info in move.saver.list_threads()] == ["stalled"]
+    with pytest.raises(UnimportedThreadError):
+        ours.get_state(THREAD)
+    assert move.bring().imported == 1
+    assert history(ours) == history(theirs)
+
+
 def test_langgraphs_tables_are_never_changed(move, graphs):
     def rows():
         return [move.sql(f"SELECT * FROM {table}") for table in ("checkpoints", move.writes_table)]
@@ -127,6 +152,14 @@ def test_one_thread_can_be_picked(move, graphs):
     assert [info.thread_id for info in move.saver.list_threads()] == ["7"]
     with pytest.raises(UnknownThreadError, match="no thread 'u'"):
         move.run(thread="u")
+
+
+@only_sqlite
+def test_a_thread_id_that_is_too_long_is_reported(move, graphs):
+    graphs[0].invoke(START, {"configurable": {"thread_id": "x" * 300}})
+    report = move.run()
+    assert report.imported == 1
+    assert "300 characters" in report.refused["x" * 300]
 
 
 def test_an_unimported_thread_is_an_error_that_gives_the_command(move, graphs):

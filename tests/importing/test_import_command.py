@@ -7,6 +7,7 @@ from import_rig import THREAD
 
 from forkpoint.cli import main
 from forkpoint.migrate import import_threads
+from web.web_rig import serving
 
 only_sqlite = pytest.mark.parametrize("move", ["sqlite"], indirect=True)
 
@@ -99,3 +100,14 @@ def test_progress_counts_checkpoints_and_threads(move, theirs):
 def test_a_langgraph_graph_is_not_an_app(move, theirs):
     with pytest.raises(TypeError, match="compiled forkpoint graph"):
         import_threads(move.location, move.saver, app=theirs)
+
+
+@only_sqlite
+def test_the_web_page_reads_imported_history(move, theirs):
+    move.bring()
+    with serving(move.saver) as site:
+        pages = [site.get(name, place="t") for name in ("log", "line", "checkpoint")]
+        pages += [site.get("blame", place="t", path="log"), site.get("compare", a="t@-1", b="t")]
+        pages.append(site.send("GET", "/thread?id=t"))
+    assert {page.status for page in pages} == {200}
+    assert theirs.get_state(THREAD).interrupts[0].id.encode() in pages[2].body
