@@ -1,13 +1,14 @@
 # Each target sets up what it needs in .venv. To pick the interpreter: make test PYTHON=python3.13
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint screenshots
 
 demo: .venv/installed-core
 	@$(BIN)/forkpoint demo $(ARGS)
 
 test: .venv/installed-dev
 	@sh scripts/install-postgres.sh
+	@sh scripts/install-browser.sh
 	@$(BIN)/python -m pytest -q $(ARGS)
 
 lint: .venv/installed-dev
@@ -15,6 +16,10 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict src
 	$(BIN)/lint-imports
+
+screenshots: .venv/installed-dev
+	@sh scripts/install-browser.sh
+	$(BIN)/python scripts/screenshots.py $(ARGS)
 
 .venv/installed-core: pyproject.toml constraints.txt
 	@PYTHON="$(PYTHON)" sh scripts/install-venv.sh .

@@ -2,6 +2,7 @@
 # Install PostgreSQL and PgBouncer where that needs no password. The tests start servers of their
 # own, so the system's services are not started. This never fails: the tests report what is missing.
 set -u
+. "$(dirname "$0")/apt.sh"
 
 has_postgres() {
     for program in /usr/lib/postgresql/*/bin/initdb "$(command -v initdb)"; do
@@ -10,38 +11,12 @@ has_postgres() {
     return 1
 }
 
-as_root() {
-    if [ "$(id -u)" -eq 0 ]; then "$@"; else sudo -n "$@"; fi
-}
-
-install() (
-    # Debian starts a service on installation unless this script refuses. An existing one is the
-    # administrator's own policy, and is left alone.
-    policy=/usr/sbin/policy-rc.d
-    if [ ! -e "$policy" ]; then
-        trap 'as_root rm -f "$policy"' EXIT
-        trap 'exit 1' HUP INT TERM
-        printf '#!/bin/sh\nexit 101\n' | as_root tee "$policy" >/dev/null || exit 1
-        as_root chmod 755 "$policy" || exit 1
-    fi
-    # One unreachable source fails the update, though the packages may still be available.
-    as_root apt-get update -qq
-    as_root env DEBIAN_FRONTEND=noninteractive \
-        apt-get install -qq -y --no-install-recommends "$@" </dev/null || exit 1
-    # Nor should they start at the next boot. Machines without systemd have nothing to disable.
-    as_root systemctl disable "$@" || true
-)
-
 set --
 has_postgres || set -- postgresql
 command -v pgbouncer >/dev/null || [ -x /usr/sbin/pgbouncer ] || set -- "$@" pgbouncer
 [ $# -eq 0 ] && exit 0
 
-if command -v apt-get >/dev/null && as_root true 2>/dev/null; then
-    echo "Installing $* for the tests ..." >&2
-    log=$(install "$@" 2>&1) && exit 0
-    printf '%s\n' "$log" >&2
-fi
+try_install "$@" && exit 0
 cat >&2 <<END
 Not installed: $*. The tests that need a server will be skipped (with CI set, they fail).
   Debian, Ubuntu: sudo apt-get install $*

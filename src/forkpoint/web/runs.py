@@ -9,12 +9,13 @@ from collections.abc import Callable
 from itertools import count
 from typing import Any
 
+from forkpoint.errors import is_invalid_resume
 from forkpoint.runtime import RunControl
 from forkpoint.timeline import RunResult, RunSettings
 from forkpoint.web.documents import Run
 
 _REMEMBERED = 100
-_SECONDS_FOR_A_REFUSAL = 0.25
+_SECONDS_FOR_A_REFUSAL = 1
 _SECONDS_TO_DRAIN = 5
 
 
@@ -25,10 +26,17 @@ class Runs:
         self._active: set[threading.Thread] = set()
         self._control = RunControl()
 
-    def start(self, thread_id: str, branch: str, work: Callable[[RunSettings], RunResult]) -> Run:
+    def start(
+        self,
+        thread_id: str,
+        branch: str,
+        work: Callable[[RunSettings], RunResult],
+        *,
+        is_answer: bool = False,
+    ) -> Run:
         """Return once the run is under way. If it is refused before that, raise the reason."""
         run, begun = Run(next(self._numbers), thread_id, branch), threading.Event()
-        raised: list[BaseException] = []
+        refusals: list[Exception] = []
 
         def progress(*_: Any) -> None:
             begun.set()
@@ -37,7 +45,10 @@ class Runs:
             try:
                 run.summary = _summary(work({"progress": progress, "control": self._control}))
             except BaseException as error:
-                raised.append(error)
+                if isinstance(error, Exception) and (
+                    is_invalid_resume(error) or not begun.is_set()
+                ):
+                    refusals.append(error)
                 run.problem = str(error) or type(error).__name__
             finally:
                 run.ended = True
@@ -49,10 +60,10 @@ class Runs:
         self._active.add(thread)
         thread.start()
         begun.wait()
-        # An answer is checked against its schema only once its node runs.
-        thread.join(_SECONDS_FOR_A_REFUSAL)
-        if raised and isinstance(raised[0], Exception):
-            raise raised[0]
+        if is_answer:  # It is checked against its schema only once its node runs.
+            thread.join(_SECONDS_FOR_A_REFUSAL)
+        if refusals:
+            raise refusals[0]
         self._recent.append(run)
         return run
 

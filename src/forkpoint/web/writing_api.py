@@ -93,6 +93,7 @@ def resume(site: Here, request: ResumeRequest) -> Response:
             at.thread_id,
             at.branch,
             lambda settings: reader.resume(place, *given, question=question, **settings),
+            is_answer=answer is not None,
         )
     except (ValueError, TypeError) as error:
         raise Refusal(400, str(error), "answer" if answer else None) from error

@@ -37,7 +37,9 @@ export async function drawBlame(view) {
       error && h("p.muted", null, error.status === 404 ? "It does not exist at this step." : error.message)),
     h("div.buttons", null,
       origin && jump(view, origin.place, `Go to step ${origin.step}`),
-      origin?.inner_place && jump(view, origin.inner_place, "Go into the subgraph"),
+      origin?.inner_place && jump(view, origin.inner_place, "In the subgraph"),
       origin && h("button.primary", { onclick: () => edit(view, picked), "data-key": "edit" }, "Edit and fork…"),
       h("button.icon", { onclick: () => view.pick(null), "aria-label": "Close" }, "×")));
+  // The footer may have covered it.
+  document.querySelector("button.pick[aria-pressed=true]")?.scrollIntoView({ block: "nearest" });
 }

@@ -46,6 +46,12 @@ function drawParting({ first, reason, changes, steps, truncated }, names) {
   ];
 }
 
+function descent(a, b, names) {
+  if (a.place === b.place) return null;
+  const [earlier, later] = refOf(a.place) < refOf(b.place) ? names : names.toReversed();
+  return h("p.notice", null, h("b", null, later), " continues from ", h("b", null, earlier), ".");
+}
+
 async function offerBranches(thread) {
   fill(byId("owner"), h("a", { href: threadUrl(thread) }, thread));
   byId("owner").hidden = false;
@@ -60,7 +66,7 @@ async function comparison(given) {
   await offerBranches(threadOf(b.place));
   return [
     h("div.sides", null, sideCard(a, names[0]), sideCard(b, names[1])),
-    parting && drawParting(parting, names),
+    parting ? drawParting(parting, names) : descent(a, b, names),
     h("section", { "aria-label": "Differences in state" },
       h("h2.label", null, "Differences in state"),
       differences.changes.length ? drawChanges(differences, ...names) : h("p.notice", null, "The two states are equal.")),

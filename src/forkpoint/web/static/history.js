@@ -73,7 +73,7 @@ export function drawLog(view) {
 export function drawBranches(view) {
   const { branches } = view.pulse;
   if (!isStale(byId("branches"), [branches, view.branch])) return;
-  fill(byId("status"), pill(branches[0].status));
+  fill(byId("status"), pill((branches.find(({ name }) => name === view.branch) ?? branches[0]).status));
   fill(byId("branches"), branches.map((branch) =>
     h("li", null, h("a.branch", {
       href: threadUrl(view.thread, branch.name), onclick: inPage(() => view.go(branch.name)),

@@ -2,7 +2,7 @@
 
 import { END, START } from "./wording.js";
 
-const ROW = 58;
+const ROW = 55;
 const GAP = 18;
 const MARGIN = 14;
 

@@ -1,0 +1,47 @@
+import os
+import shutil
+from contextlib import ExitStack
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+from web_rig import serving
+
+from forkpoint.checkpoint.sqlite import SqliteSaver
+
+expect.set_options(timeout=20_000)
+
+
+# Not for the whole session: Playwright keeps an event loop running, which asyncio.run refuses.
+@pytest.fixture(scope="module")
+def browser():
+    names = [os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome"]
+    program = next(filter(None, map(shutil.which, names)), None)
+    if program is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not installed")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
+
+
+@pytest.fixture
+def page(browser):
+    """A test also fails on a script error, a breach of the policy, or a request to another host."""
+    problems = []
+    with browser.new_context(viewport={"width": 1366, "height": 820}) as context:
+        page = context.new_page()
+        page.on("pageerror", lambda error: problems.append(error.stack))
+        page.on("console", lambda line: "Content Security" in line.text and problems.append(line))
+        page.on("request", lambda sent: "//127.0.0.1:" in sent.url or problems.append(sent.url))
+        yield page
+    assert not problems
+
+
+@pytest.fixture
+def db(tmp_path):
+    with SqliteSaver.from_conn_string(tmp_path / "threads.db") as saver:
+        yield saver
+
+
+@pytest.fixture
+def serve():
+    with ExitStack() as stack:
+        yield lambda *given, **options: stack.enter_context(serving(*given, **options))
