@@ -89,7 +89,7 @@ def test_unknown_names_get_suggestions(saver):
     inspector = Inspector(saver)
     with pytest.raises(UnknownThreadError, match="Did you mean 'order-17'"):
         inspector.show("order-71@0")
-    with pytest.raises(UnknownPlaceError, match=r"from -1 to 1\. Did you mean 'lookup'"):
+    with pytest.raises(UnknownPlaceError, match=r"from -1 to 1, .*: main\. Did you mean 'lookup'"):
         inspector.show("order-17@lookpu")
     with pytest.raises(UnknownPlaceError, match="Several checkpoints"):
         inspector.show("order-17@c0")

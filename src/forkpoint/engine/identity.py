@@ -44,7 +44,10 @@ def without_generated(image: Any) -> Image:
 def code_digest(function: Any) -> bytes:
     """Changes with the function, with the program's own functions that it names, and with the
     constants that they read. Comments, line numbers and installed libraries do not count."""
-    return blake2b(repr(list(_Walk().parts(function))).encode(), digest_size=16).digest()
+    digest = blake2b(digest_size=16)
+    for part in _Walk().parts(function):
+        digest.update(pack(list(part) if type(part) is tuple else part))
+    return digest.digest()
 
 
 class _Walk:

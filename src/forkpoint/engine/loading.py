@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from forkpoint.constants import END, START
 from forkpoint.engine.blueprint import Task
@@ -18,9 +18,10 @@ from forkpoint.engine.questions import Answer
 from forkpoint.engine.recorder import Recorder, has_stored_argument
 from forkpoint.errors import ForkpointWarning, StoredClassError, UnknownNodeError
 from forkpoint.storage.events import Log, Returned
+from forkpoint.storage.framing import damaged
 from forkpoint.storage.reading import Point, ThreadReader
-from forkpoint.storage.records import Checkpoint
-from forkpoint.storage.values import Image, pack, thaw
+from forkpoint.storage.records import Checkpoint, Kind, are_routes
+from forkpoint.storage.values import pack, thaw
 
 
 def load_state(recorder: Recorder, reader: ThreadReader, point: Point, is_tip: bool) -> None:
@@ -51,18 +52,18 @@ def load_tasks(recorder: Recorder, reader: ThreadReader, point: Point) -> None:
     """Take over a checkpoint's tasks, with all that they have done."""
     frame, (checkpoint, log) = recorder.frame, point
     reader.values.fetch(point.task_values())
-    if checkpoint.arguments is not None:
-        recorder.arguments = cast("list[Image]", reader.values.image(checkpoint.arguments))
-    arguments = iter(recorder.arguments or ())
+    tasks = [Task(task) if isinstance(task, str) else Task(*task) for task in checkpoint.tasks]
+    recorder.arguments = reader.arguments(checkpoint, sum(map(has_stored_argument, tasks)))
+    arguments = iter(recorder.arguments)
     frame.tasks = []
-    for stored in checkpoint.tasks:
-        task = Task(stored) if isinstance(stored, str) else Task(*stored)
-        if has_stored_argument(task):
-            task = task._replace(argument=recorder.thaw(next(arguments)))
-        elif task.node == START:
-            task = task._replace(argument=read_writes(checkpoint.input or (), recorder.read))
+    for task in tasks:
+        argument = recorder.thaw(next(arguments)) if has_stored_argument(task) else None
+        if task.kind == Kind.HELD:
+            argument = [list(route) for route in _routes(frame, argument)]
+        elif task.node == START and not has_stored_argument(task):
+            argument = read_writes(checkpoint.input or (), recorder.read)
             recorder.state.share_writes(checkpoint.input or (), reader.values)
-        frame.tasks.append(task._replace(node=_renamed(frame, task.node)))
+        frame.tasks.append(task._replace(node=_renamed(frame, task.node), argument=argument))
     _load_results(recorder, log)
     progress = frame.progress
     progress.calls = {(call.task, call.path): call for call in log.calls()}
@@ -93,10 +94,7 @@ def _load_results(recorder: Recorder, log: Log) -> None:
             continue  # Its writes are its argument.
         outcome = outcomes[index] = Outcome(index)
         outcome.writes = read_writes(finished.writes, recorder.read)
-        routes = (
-            [Task(*route) for route in recorder.read(finished.routes)] if finished.routes else []
-        )
-        outcome.routes = [route._replace(node=_renamed(frame, route.node)) for route in routes]
+        outcome.routes = _routes(frame, recorder.read(finished.routes) if finished.routes else [])
         outcome.handler, outcome.links = finished.handler, finished.links
         outcome.routed = finished.routed
         outcome.logged = log.is_done(index)
@@ -119,6 +117,12 @@ def _load_results(recorder: Recorder, log: Log) -> None:
     for index in outcomes:
         for key, stored in (log.finished[index].edits or {}).items():
             frame.values[key] = recorder.read(stored)
+
+
+def _routes(frame: Frame, stored: Any) -> list[Task]:
+    if not are_routes(stored):
+        raise damaged(str(frame.run.thread_id), "a finished task has senseless routes")
+    return [Task(_renamed(frame, name), *rest) for name, *rest in stored]
 
 
 def _drop_outdated(frame: Frame) -> None:

@@ -105,13 +105,11 @@ def _run(frame: Frame, given: Any) -> Program[GraphOutput[Any]]:
                 if not left:
                     frame.recorder.log.step_failed(error)
                 frame.recorder.save()
-            yield from let_go(
-                frame, summary(frame, "paused") if left else summary(frame, "failed", error)
-            )
+        with suppress(ForkpointError):
+            yield from let_go(frame, summary(frame, "paused" if left else "failed", error))
         raise
-    yield from let_go(
-        frame, ending.status and summary(frame, ending.status, ending.error, ending.node)
-    )
+    status = ending.status and summary(frame, ending.status, ending.error, ending.node)
+    yield from let_go(frame, status)
     if frame.caller and frame.recorder and ending.status == "done":
         frame.caller.remember(frame.recorder.links())
     if frame.streams.own:

@@ -19,7 +19,7 @@ from forkpoint.storage.reading import StateImages
 from forkpoint.storage.records import Checkpoint, Kind, Nesting, Stored
 from forkpoint.storage.revisions import Chain, ValueReader, store_alone
 from forkpoint.storage.session import Session
-from forkpoint.storage.values import Image, freeze, thaw
+from forkpoint.storage.values import Image, freeze, freeze_together, thaw
 from forkpoint.types import Interrupt
 
 Draft = tuple[Images, list[Image], list[FrozenWrite] | None]
@@ -82,12 +82,13 @@ class Recorder:
                 if task.kind not in Kind.WITH_ARGUMENT:
                     continue
                 if has_stored_argument(task):
-                    arguments.append(freeze(task.argument, f"the input of {task.node!r}"))
+                    arguments.append((task.argument, f"the input of {task.node!r}"))
                 else:
                     given = [freeze_write("the input", write, False) for write in task.argument]
+            sent = freeze_together(arguments, "the input of this step's Sends") if arguments else []
         except UnstorableValueError as error:
             raise WriteFailure("", error) from None
-        return images, arguments, given
+        return images, sent, given
 
     def checkpoint(
         self, draft: Draft, ended: Sequence[Outcome] = (), author: str | None = None

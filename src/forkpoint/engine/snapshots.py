@@ -130,9 +130,7 @@ class Viewer(NamedTuple):
 def metadata(reader: ThreadReader, checkpoint: Checkpoint) -> dict[str, Any]:
     parents = dict(checkpoint.nesting.parents) if checkpoint.nesting else {}
     own = {"source": checkpoint.source, "step": checkpoint.step, "parents": parents}
-    if checkpoint.metadata is None:
-        return own
-    return {**own, **thaw(reader.values.image(checkpoint.metadata), None)}
+    return {**own, **thaw(reader.metadata(checkpoint), None)}
 
 
 def _matches(found: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:

@@ -37,17 +37,19 @@ def normalized(value: Any) -> list[BaseMessage]:
 
 def identified(update: Any) -> Any:
     """An update in the same shape, whose messages have the ids that the state will give them."""
-    if isinstance(update, list):
-        return [identified(item) for item in update]
+    return list(map(_identified, update)) if isinstance(update, list) else _identified(update)
+
+
+def _identified(update: Any) -> Any:
     if isinstance(update, BaseMessage):
         update.id = str(uuid4()) if update.id is None else update.id
     elif (
         isinstance(update, dict) and ("role" in update or "type" in update) and "content" in update
     ):
         return update if update.get("id") else {**update, "id": str(uuid4())}
-    elif isinstance(update, str | tuple):
+    elif isinstance(update, str | tuple | list):
         with suppress(ValueError, NotImplementedError, TypeError):  # The reducer reports it.
-            return normalized(update)[0]
+            return normalized([update])[0]
     return update
 
 

@@ -178,7 +178,8 @@ def _sketch(image: Image, room: int) -> str:
         pieces.append(label + _sketch(item, max(1, room - len(label) - 1)) if room > 1 else "…")
         room -= len(pieces[-1]) + 2
     brackets = {"list": "[]", "tuple": "()", "dict": "{}", "set": "{}"}.get(name, (f"{name}(", ")"))
-    return f"{brackets[0]}{', '.join(pieces)}{brackets[1]}"
+    comma = "," if name == "tuple" and len(pieces) == 1 else ""
+    return f"{brackets[0]}{', '.join(pieces)}{comma}{brackets[1]}"
 
 
 def _is_brief(image: Image) -> bool:

@@ -46,8 +46,8 @@ def bisect(place: Place, bad: Callable[[Any], object], classes: Classes) -> Bise
     if missed and skipped == len(line):
         name = str(missed.args[0]) if missed.args else ""
         raise ValueError(
-            f"The predicate raised {missed!r} on the last state, and could judge none of the "
-            f"{len(line):,} states.{suggestion(name, judged or ())}"
+            f"The predicate raised {missed!r} on the last state, and could judge no other."
+            f"{suggestion(name, judged or ())}"
         ) from missed
     return _result(reader, line, len(line), skipped)
 

@@ -7,6 +7,8 @@ from collections.abc import Mapping, MutableMapping, Sequence
 from itertools import count
 from typing import Any
 
+from forkpoint.engine.blueprint import Blueprint
+from forkpoint.engine.subgraphs import find_blueprint
 from forkpoint.errors import UnknownPlaceError
 from forkpoint.storage.contract import Summary
 from forkpoint.storage.forks import Forker, ancestry
@@ -28,7 +30,7 @@ def start_branch(
     name: str | None,
     prefix: str,
     edits: Mapping[str, Any],
-    classes: Classes,
+    app: Blueprint | None,
 ) -> str:
     """Fork `place` onto a new branch, named `name` or else after `prefix`. Return the name."""
     with saver._session(place.thread_id) as session:
@@ -36,7 +38,7 @@ def start_branch(
         path = ancestry(reader, reader.require(target.namespace, target.id))
         root = path[0].checkpoint
         name = _free_name(session, reader.shape(root)["nodes"], name, prefix)
-        state = _edited_state(session, reader, target, edits, classes) if edits else None
+        state = _edited_state(session, reader, target, edits, app) if edits else None
         session.branches[name] = Branch(session.tick(), root.tick, root.branch, False, "paused")
         session.work_on(name)
         Forker(session, reader, run_metadata(reader, root), state).replay(path)
@@ -73,8 +75,9 @@ def _edited_state(
     reader: ThreadReader,
     checkpoint: Checkpoint,
     edits: Mapping[str, Any],
-    classes: Classes,
+    app: Blueprint | None,
 ) -> Stored:
+    classes = app.classes if app else Classes()
     manifest, images = reader.state(checkpoint)
     declared = reader.shape(checkpoint)["keys"]
     values: dict[str, Any] = {}
@@ -91,11 +94,28 @@ def _edited_state(
             )
         current = values[key] if key in values else thaw(images.get(key), classes)
         values[key] = _replaced(current, path, 1, value)
+    graph = app
+    if app and checkpoint.nesting:
+        graph = find_blueprint(app, checkpoint.namespace, reader.fingerprint(checkpoint))
+    if graph:
+        _validate(graph, values)
     line, edited = session.clock, dict(manifest)
     for key, value in values.items():
         chain = Chain(images.get(key), manifest.get(key), line)
         edited[key] = chain.advance(freeze(value, f"state[{key!r}]"), session)
     return Chain(manifest, checkpoint.state, line).advance(edited, session)
+
+
+def _validate(graph: Blueprint, edited: Mapping[str, Any]) -> None:
+    """Refuse what a Pydantic state would refuse at the next node."""
+    for schema in graph.schemas[:1]:
+        try:
+            if hasattr(schema, "model_validate"):
+                schema.model_validate(edited, by_name=True)
+        except ValueError as error:
+            for problem in getattr(error, "errors", list)():
+                if problem["loc"] and problem["loc"][0] in edited:
+                    raise ValueError(f"{format_path(problem['loc'])}: {problem['msg']}.") from None
 
 
 def _replaced(holder: Any, path: Sequence[str | int], depth: int, value: Any) -> Any:

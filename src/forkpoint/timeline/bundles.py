@@ -14,11 +14,11 @@ import zstandard
 
 from forkpoint.errors import DamagedRecordError, FormatVersionError, StorageError
 from forkpoint.storage.contract import Record, Status, Store, Summary
-from forkpoint.storage.framing import unseal
 from forkpoint.storage.records import FIRST_TICK, ROOT_LANE, Root
 from forkpoint.storage.revisions import Revision
 from forkpoint.storage.saver import BaseCheckpointSaver, storable_text, thread_key
 from forkpoint.storage.stores.schema import FORMAT_VERSION as STORE_VERSION
+from forkpoint.storage.values.unpacking import guards
 from forkpoint.timeline.copies import ThreadCopy, holds_checkpoints
 from forkpoint.timeline.history import tips
 from forkpoint.timeline.redacting import redacted
@@ -139,7 +139,7 @@ def _decode(path: str, frame: bytes) -> tuple[ThreadCopy, list[str]]:
     try:
         _check_size(path, _declared_size(frame))
         body = zstandard.ZstdDecompressor().decompress(frame)
-        fields = msgpack.unpackb(body, unicode_errors="surrogatepass")
+        fields = msgpack.unpackb(body, unicode_errors="surrogatepass", **guards(body))
         thread_id, root = thread_key(fields["thread_id"]), fields["root"]
         records = [Record(*record) for record in fields["records"]]
         if any(list(map(type, record)) != [int, int, bytes] for record in records):
@@ -176,7 +176,7 @@ def _inner_size(root: bytes, records: Sequence[Record], thread_id: str) -> int:
         if total > MOST_BYTES:
             break
         if record.lane >= FIRST_TICK:
-            revision = Revision(*unseal(record, thread_id))
+            revision = Revision.read(record, thread_id)
             total += _declared_size(revision.body) if revision.compressed else 0
             earlier = [*revision.known, *([revision.parent] if revision.parent else ())]
             if any(position >= record.position for _, position in earlier):

@@ -13,6 +13,7 @@ from forkpoint.storage.reading import Point, ThreadReader
 from forkpoint.storage.records import (
     ALIASES_LANE,
     FIRST_TICK,
+    LAST_TICK,
     ROOT_LANE,
     SHAPES_LANE,
     Checkpoint,
@@ -23,7 +24,6 @@ from forkpoint.storage.stores.memory import MemoryStore
 from forkpoint.timeline.versions import with_manifests
 
 _ATTEMPTS = 5
-_LAST_TICK = 2**30 - 1
 
 
 def holds_checkpoints(lane: int) -> bool:
@@ -104,9 +104,7 @@ class ThreadCopy:
     def check(self) -> None:
         """Raise DamagedRecordError unless all that the thread refers to is here."""
         root, reader = self.root, self.reader
-        self._expect(
-            FIRST_TICK < root.head <= root.clock <= _LAST_TICK, "its clock is out of range"
-        )
+        self._expect(FIRST_TICK < root.head <= root.clock <= LAST_TICK, "its clock is out of range")
         self._expect(all(_is_within(root, r) for r in self.records), "a record is past its clock")
         self._expect(root.checked_out in (None, *root.branches), "its current branch is missing")
         for tip in (root.head, *(branch.tip for branch in root.branches.values())):

@@ -100,7 +100,8 @@ def resolve(store: Store, place: str) -> Place:
     nodes = [task_node(task) for checkpoint in line for task in checkpoint.tasks]
     raise UnknownPlaceError(
         f"Thread {thread_id!r} has no branch, step, node or checkpoint {reference!r}. Its steps "
-        f"go from {line[-1].step} to {line[0].step}.{suggestion(reference, [*tips, *nodes])}"
+        f"go from {line[-1].step} to {line[0].step}, and its branches are: {', '.join(tips)}."
+        f"{suggestion(reference, [*tips, *nodes])}"
     )
 
 

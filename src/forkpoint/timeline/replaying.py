@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Callable, Collection, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
 from forkpoint.constants import START
 from forkpoint.engine.blueprint import Action, Blueprint
-from forkpoint.engine.effects import acomplete, complete
+from forkpoint.engine.effects import Program, acomplete, complete
 from forkpoint.engine.loop import run_graph
 from forkpoint.engine.recording import CallReport, Tape
 from forkpoint.engine.snapshots import TaskError
 from forkpoint.engine.streams import Sink, Streams
-from forkpoint.errors import GraphDrained, UnknownNodeError
+from forkpoint.errors import GraphDrained, UnknownNodeError, is_invalid_resume
 from forkpoint.graph import configs
 from forkpoint.graph.compiled import CompiledStateGraph
 from forkpoint.graph.launching import RunArguments, launch
@@ -30,7 +28,7 @@ from forkpoint.storage.values import Image, freeze, thaw
 from forkpoint.timeline import tapes
 from forkpoint.timeline.branching import run_metadata
 from forkpoint.timeline.places import MAIN, Place, address, suggestion
-from forkpoint.types import Command, Interrupt
+from forkpoint.types import Command, GraphOutput, Interrupt
 
 Progress = Callable[[tuple[str, ...], dict[str, Any]], None]
 
@@ -121,6 +119,9 @@ class Replayer:
         except Exception as error:
             exception = error
         if self.tape.miss is not None:
+            self.tape.miss.args = (
+                f"{self.tape.miss} The steps before it are on branch {branch!r}.",
+            )
             raise self.tape.miss
         first = before.branches[branch].tip if branch else before.head
         return self.result(branch, first, before.clock, exception, answers_reused)
@@ -143,10 +144,7 @@ class Replayer:
         program = run_graph(frame, given)
         if not any(map(_is_async, _actions(graph._blueprint))):
             return complete(program).interrupts
-        if asyncio._get_running_loop() is None:
-            return asyncio.run(acomplete(program)).interrupts
-        with ThreadPoolExecutor(1) as thread:  # As in a notebook, whose loop is already running.
-            return thread.submit(asyncio.run, acomplete(program)).result().interrupts
+        return _on_a_loop(program).interrupts
 
     def _recorded_answers(self, questions: tuple[Interrupt, ...]) -> dict[str, Any]:
         answers = {}
@@ -170,7 +168,7 @@ class Replayer:
         steps = tapes.root_steps(reader, first, root.branches[branch].tip if branch else root.head)
         last, log = steps[-1].point
         failures = [e for tick, e in log.entries if tick > since and isinstance(e, Failed)]
-        if exception is not None and not failures:
+        if exception is not None and (not failures or is_invalid_resume(exception)):
             raise exception  # The run was refused, or could not record its own failure.
         snapshot = self.graph.get_state(self._at(last.id))
         ran = [
@@ -205,6 +203,16 @@ class Replayer:
         return {
             "configurable": {"thread_id": self._place.thread_id, "checkpoint_id": checkpoint_id}
         }
+
+
+def _on_a_loop(program: Program[GraphOutput[Any]]) -> GraphOutput[Any]:
+    import asyncio
+    from concurrent.futures import ThreadPoolExecutor
+
+    if asyncio._get_running_loop() is None:
+        return asyncio.run(acomplete(program))
+    with ThreadPoolExecutor(1) as thread:  # As in a notebook, whose loop is already running.
+        return thread.submit(asyncio.run, acomplete(program)).result()
 
 
 def _actions(blueprint: Blueprint) -> Iterator[Action]:

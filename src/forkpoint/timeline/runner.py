@@ -80,7 +80,12 @@ class Timeline(Inspector):
         they failed there; and in any case at an exception.
         """
         found = self._resolve(place)
-        replayer = self._replayer(found, recorded, offline, settings, until)
+        is_inner = (
+            pdb
+            and self.app
+            and any(until in g.nodes for _, g in self.app.get_subgraphs(recurse=True))
+        )
+        replayer = self._replayer(found, recorded, offline, settings, None if is_inner else until)
         if not pdb:
             return replayer.run(self._branch(found, name, "replay", {}), until=until)
         from forkpoint.timeline import debugging
@@ -181,7 +186,8 @@ class Timeline(Inspector):
         return self.app._blueprint.classes if self.app else Classes()
 
     def _branch(self, place: Place, name: str | None, prefix: str, edits: Mapping[str, Any]) -> str:
-        return branching.start_branch(self.saver, place, name, prefix, edits, self._classes())
+        blueprint = self.app._blueprint if self.app else None
+        return branching.start_branch(self.saver, place, name, prefix, edits, blueprint)
 
     def _replayer(
         self,
