@@ -175,6 +175,21 @@ def every_parallel_failure_is_streamed(situation, reference, ours):
 
 
 @adjusted
+def skipped_task_has_no_result(situation, reference, ours):
+    """If an update of None skips a node whose router chooses something, LangGraph shows {}."""
+    skipped = {s.node for s, _, _ in situation.story if s.do == "update" and s.action.get("empty")}
+    pairs = zip(_tasks(reference), _tasks(ours), strict=False)
+    found = [
+        t
+        for t, mine in pairs
+        if t["name"] in skipped and (t["result"], mine["result"]) == ({}, None)
+    ]
+    for task in found:
+        task["result"] = None
+    return bool(found)
+
+
+@adjusted
 def private_keys_in_a_config(situation, reference, ours):
     """LangGraph leaves its saver in the config of a subgraph that has not started."""
     configs = [part for part in _dicts(reference["nested"]) if "__pregel_checkpointer" in part]
@@ -246,8 +261,8 @@ def extra_checkpoint_shifts_the_recursion_limit(situation):
 
 @final()
 def answer_by_id_is_used_once(situation):
-    """In a subgraph, LangGraph gives it to the node's next question as well."""
-    return situation.step.answered and situation.answers_first_of_two_in_a_subgraph
+    """In a subgraph or an @task, LangGraph then gives a later question an answer it has used."""
+    return situation.step.answered and situation.answers_one_of_several_nested
 
 
 @final("result", "work")
@@ -272,8 +287,9 @@ def answers_outlive_an_update(situation):
 def update_as_one_task_keeps_its_siblings(situation):
     """In a step that has begun, LangGraph drops the other unfinished tasks."""
     tasks = situation.target["tasks"] if situation.updates_head else ()
-    begun = any(task["interrupts"] or task["error"] for task in tasks)
-    return begun and len(tasks) > 1 and situation.step.node in situation.target["next"]
+    return (
+        len(tasks) > 1 and situation.has_begun and situation.step.node in situation.target["next"]
+    )
 
 
 @final()
@@ -369,6 +385,25 @@ def resume_in_the_past_runs_subgraphs_again(situation):
     """A fork starts its subgraphs anew. Without one, LangGraph finds them finished."""
     past = situation.step.do == "resume" and situation.in_the_past
     return past and len(situation.before.histories) > 1
+
+
+@final("result", "work", "values")
+def update_keeps_tasks_that_siblings_led_to(situation):
+    """As one node of a parallel step, LangGraph's update drops what the others had begun."""
+    ran = situation.previous["next"] if situation.updates_head and situation.previous else ()
+    return len(ran) > 1 and situation.step.node in ran and situation.has_begun
+
+
+@avoided
+def resume_of_an_unknown_thread(situation):
+    """It is an error. LangGraph starts the graph with no input."""
+    return situation.step.do == "resume" and not situation.target
+
+
+@final("result", "work")
+def resume_at_an_old_end_forks(situation):
+    """The fork becomes the head. With nothing to run, LangGraph leaves the head where it was."""
+    return situation.step.do == "resume" and situation.in_the_past and not situation.target["next"]
 
 
 @final()

@@ -134,9 +134,11 @@ class Situation:
         return any(re.split("[._]", question["value"])[0] in inside for question in asked)
 
     @property
-    def answers_first_of_two_in_a_subgraph(self):
+    def answers_one_of_several_nested(self):
         askers = [value.partition(".")[0] for value, _ in self.step.answered if value.endswith("0")]
-        return any(len(name) > 1 and self.nodes.get(name, {}).get("asks") == 2 for name in askers)
+        nested = any(len(value.partition(".")[0]) > 1 for value, _ in self.step.answered)
+        twice = any(len(name) > 1 and self.nodes.get(name, {}).get("asks") == 2 for name in askers)
+        return twice or (nested and self._was_answered_here)
 
     @property
     def lists_an_answered_question(self):
@@ -254,6 +256,10 @@ class Situation:
             if remembers and stops:
                 return True
         return False
+
+    @property
+    def has_begun(self):
+        return any(task["interrupts"] or task["error"] for task in self.target["tasks"])
 
     @property
     def has_finished_tasks(self):
