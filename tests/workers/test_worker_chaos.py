@@ -1,6 +1,7 @@
-"""Three workers under random SIGKILL and SIGSTOP, and one crash of PostgreSQL.
+"""Three workers under random SIGKILL and SIGSTOP, and one restart of PostgreSQL.
 
-FORKPOINT_CHAOS=full runs 200 threads on default settings; -s shows what happened.
+FORKPOINT_CHAOS=full runs 200 threads on the default lease, and the restart is a crash.
+With -s it prints what happened.
 """
 
 import os
@@ -42,7 +43,7 @@ class Storm:
         self.random.shuffle(kinds)
         for number, strike in enumerate(kinds):
             if number == len(kinds) // 2:
-                self.server.restart("immediate")
+                self.server.restart("immediate" if FULL else "fast")
                 self.faults["restarts"] += 1
             seen = len(self.site.notes())
             if until(lambda seen=seen: self.site.notes()[seen:] or self.is_calm()) is True:

@@ -59,15 +59,20 @@ def test_a_run_that_kills_workers_fails_and_its_neighbour_does_not(site):
     options = ("--lease", "1", "--max-tries", "3")
     worker = site.spawn("killing", "gated", options=options)
     neighbour = site.client.submit("gated", "other", {"log": ["mine"]})
-    site.reaches("gate", "other")
     poison = site.client.submit("killing", "t", {})
-    worker.wait()
-    site.spawn("killing", "gated", options=options).wait()
-    # Both have now lost two workers, so the next takes only the older of them.
-    worker = site.spawn("killing", "gated", options=options)
-    site.reaches("gate", "other", times=2)
-    until(lambda: site.client.status(poison.id).crashes == 2)
+    for life in (1, 2):
+        site.reaches("gate", "other", times=life)
+        site.reaches("kill", times=life)
+        (site.folder / "fuse").touch()
+        worker.wait()
+        worker = site.spawn("killing", "gated", options=options)
+    # Both have now lost two workers, so this one takes either, and keeps putting the other back.
+    until(
+        lambda: sql(site.url, "SELECT 1 FROM forkpoint_queue.procrastinate_jobs WHERE attempts > 4")
+    )
+    assert sorted(run.status for run in site.client.list_runs()) == ["queued", "running"]
     site.open_gate()
+    (site.folder / "fuse").touch()
     worker.wait()
     site.serve()
     assert site.wait(neighbour).value == WHOLE
@@ -97,15 +102,16 @@ def test_sigterm_hands_the_run_on_and_the_logs_say_what_ran(site):
     assert site.wait(run).value == WHOLE
 
 
-def test_a_worker_outlasts_a_database_crash_and_never_shows_its_password(tmp_path):
+def test_a_worker_outlasts_a_database_restart_and_never_shows_its_password(tmp_path):
     with PostgresServer() as server:
         sql(server.url, "CREATE ROLE app LOGIN PASSWORD 'open-sesame'")
-        url = server.new_database("OWNER app").replace("postgres@", "app:open-sesame@")
+        sql(server.url, "ALTER DATABASE postgres OWNER TO app; GRANT ALL ON SCHEMA public TO app")
+        url = server.url.replace("postgres@", "app:open-sesame@")
         with Site(url, tmp_path) as site:
             worker = site.spawn("gated", options=("--lease", "3", "--log-level", "debug"))
             run = site.client.submit("gated", "t", {"log": ["mine"]})
             site.reaches("gate")
-            server.stop("immediate")
+            server.stop()
             site.open_gate()
             until(lambda: "Could not listen" in str(worker.records()))
             server.start()

@@ -83,6 +83,9 @@ def leave(state):
 
 def kill(state, config):
     note(config, "kill")
+    while not (folder() / "fuse").exists():
+        time.sleep(0.01)
+    (folder() / "fuse").unlink()
     os.kill(os.getpid(), signal.SIGKILL)
 
 
