@@ -2,34 +2,29 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from forkpoint.constants import START
 from forkpoint.engine import chunks, telemetry
-from forkpoint.engine.channels import Values, WriteFailure, apply_writes, select
-from forkpoint.engine.edits import record_late_edits, record_unfinished_step
+from forkpoint.engine.channels import select
+from forkpoint.engine.edits import record_late_edits
 from forkpoint.engine.effects import Program, StreamClosed
-from forkpoint.engine.frame import Frame, Outcome
+from forkpoint.engine.frame import Frame
+from forkpoint.engine.halting import Ending, as_it_stands, halt
 from forkpoint.engine.holding import let_go, summary
 from forkpoint.engine.opening import open_frame
-from forkpoint.engine.planning import all_writes, in_write_order
-from forkpoint.engine.steps import advance, blame_writers, flush, run_tasks, runs_user_code
+from forkpoint.engine.steps import advance, flush, run_tasks, runs_user_code
 from forkpoint.errors import (
     ForkpointError,
-    ForkpointWarning,
-    GraphBubbleUp,
     GraphDrained,
     GraphInterrupt,
     GraphRecursionError,
-    ParentCommand,
 )
-from forkpoint.storage.contract import Status
 from forkpoint.storage.records import Kind
-from forkpoint.types import GraphOutput, Interrupt
+from forkpoint.types import GraphOutput
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -37,14 +32,6 @@ if TYPE_CHECKING:
     from forkpoint.engine.scope import Scope
 
 _is_done = attrgetter("is_done")
-
-
-class Ending(NamedTuple):
-    status: Status | None
-    """None leaves the thread's status as it is."""
-    error: BaseException | None = None
-    interrupts: Sequence[Interrupt] = ()
-    node: str | None = None
 
 
 def run_graph(frame: Frame, given: Any) -> Program[GraphOutput[Any]]:
@@ -93,7 +80,7 @@ def _run(frame: Frame, given: Any) -> Program[GraphOutput[Any]]:
         yield from let_go(frame, None, discard=True)
         raise
     try:
-        ending = (yield from _steps(frame)) if proceed else _as_it_stands(frame)
+        ending = (yield from _steps(frame)) if proceed else as_it_stands(frame)
         if frame.recorder:
             record_late_edits(frame.recorder)
             frame.recorder.save()
@@ -138,7 +125,7 @@ def _steps(frame: Frame) -> Program[Ending]:
         first, ran = False, frame.tasks
         unreported = yield from run_tasks(frame)
         if not (all(map(_is_done, unreported)) and advance(frame, unreported)):
-            return _halt(frame, unreported)
+            return halt(frame, unreported)
 
 
 def _reason_to_stop(frame: Frame, ran: Sequence[Any]) -> Ending | None:
@@ -175,79 +162,3 @@ def _any_in(tasks: Sequence[Any], names: Any) -> bool:
     return any(
         task.node in names and task.node != START and task.kind != Kind.HELD for task in tasks
     )
-
-
-def _halt(frame: Frame, unreported: list[Outcome]) -> Ending:
-    """End at a step that some task did not finish."""
-    if frame.recorder:
-        record_unfinished_step(frame.recorder, unreported)
-    partial = None
-    if not any(outcome.error for outcome in unreported):
-        partial = _with_finished_work(frame, unreported)
-    for outcome in sorted(unreported, key=lambda outcome: not outcome.is_done):
-        if outcome.pause:
-            frame.streams.release_held()
-        if not isinstance(outcome.error, GraphBubbleUp):
-            chunks.outcome(frame, outcome)
-    frame.streams.release_held()
-    # Real failures come before control flow, and the first one to happen is raised.
-    failed = [outcome for outcome in unreported if outcome.error is not None]
-    if first := min(failed, key=lambda o: isinstance(o.error, GraphBubbleUp), default=None):
-        if isinstance(first.error, ParentCommand) and frame.caller:
-            if len(failed) > 1:
-                _warn_lost_commands([frame.tasks[outcome.index].node for outcome in failed])
-            first.error.target = frame.caller.frame  # type: ignore[attr-defined]
-            return Ending("done", first.error)
-        status = frame.run.drained_status if isinstance(first.error, GraphDrained) else "failed"
-        return Ending(status, first.error, node=frame.tasks[first.index].node)
-    _show(frame, partial)
-    paused = [o for i in frame.start_order() if (o := frame.progress.outcomes[i]).pause]
-    interrupts = [question for o in paused if o.pause for question in o.pause.args[0]]
-    return Ending("paused", None, interrupts, frame.tasks[paused[0].index].node)
-
-
-def _warn_lost_commands(nodes: list[str]) -> None:
-    warnings.warn(
-        f"Nodes {', '.join(map(repr, nodes))} each sent a Command to the parent graph in one step. "
-        "Only the first is obeyed: send one Command that lists every goto.",
-        ForkpointWarning,
-        stacklevel=2,
-    )
-
-
-def _as_it_stands(frame: Frame) -> Ending:
-    """For a repeated answer: nothing runs, and the caller sees where the thread is."""
-    assert frame.recorder is not None
-    interrupts = frame.recorder.open_interrupts()
-    if interrupts:
-        chunks.pause(frame, interrupts)
-    _show(frame, _with_finished_work(frame, None))
-    return Ending(None, None, interrupts)
-
-
-def _with_finished_work(frame: Frame, unreported: list[Outcome] | None) -> Values | None:
-    """The state with the writes of the tasks that did finish, if that changes the output.
-
-    Writes that conflict fail the step now, before anyone answers a question in vain.
-    """
-    done = in_write_order(frame, [o for o in frame.progress.outcomes.values() if o.is_done])
-    writes = all_writes(done)
-    try:
-        values = apply_writes(frame.blueprint.channels, frame.values, writes)
-    except WriteFailure as failure:
-        if unreported is not None:
-            blame_writers(done, failure, "apply", unreported)
-            if frame.recorder:
-                frame.recorder.log.outcomes([outcome for outcome in done if outcome.error])
-        return None
-    return values if chunks.writes_output(frame, writes) else None
-
-
-def _show(frame: Frame, partial: Values | None) -> None:
-    """Make `partial` what the caller sees. Nothing is stored from it."""
-    frame.has_output = True
-    if partial is not None and frame.caller is None:
-        if frame.recorder:
-            record_late_edits(frame.recorder)
-        frame.values = partial
-        chunks.state(frame, hold=True)

@@ -135,6 +135,8 @@ def _continue(
     elif not (stays or decision.answers):
         point = Forker(session, reader, recorder.metadata).replay(path)
     _stand_at(recorder, reader, point, path[0].checkpoint.step if decision.proceed else None)
+    if is_named and command is None and point is path[0]:
+        frame.progress.outcomes, frame.progress.returned = {}, {}  # It is a replay all the same.
     if command is not None and decision.proceed:
         _obey(recorder, command, decision)
     chunks.state(frame)

@@ -123,6 +123,7 @@ def _produce(scope: Scope, outcome: Outcome) -> Program[None]:
     except ParentCommand as upward:
         command = upward.args[0]
         if getattr(upward, "target", None) is not frame:
+            outcome.links = scope.links
             raise
         output = replace(command, graph=None)
     outcome.links, outcome.returned = scope.links, output if type(output) is dict else None

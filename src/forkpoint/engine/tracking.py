@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -39,7 +40,14 @@ class TrackedState:
         self._manifest_chain = Chain(state.manifest, checkpoint.state, line)
         for key, stored in self.manifest.items():
             self._chains[key] = Chain(self.images[key], stored, line)
-        return {key: self.restore(key, image) for key, image in self.images.items()}
+        # Nothing made here is garbage, but so many new objects would set off full collections.
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return {key: self.restore(key, image) for key, image in self.images.items()}
+        finally:
+            if was_collecting:
+                gc.enable()
 
     def restore(self, key: str, image: Image) -> Any:
         return self._mirrors[key].load(image, self._classes)

@@ -5,14 +5,20 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from datetime import timedelta
 from itertools import islice, pairwise
+from typing import NamedTuple
 
+from forkpoint.storage.contract import Span
 from forkpoint.storage.forks import ancestry
-from forkpoint.storage.records import Checkpoint, Source, task_node
+from forkpoint.storage.reading import ThreadReader
+from forkpoint.storage.records import Checkpoint, Root, Source, checkpoint_lane, task_node
 from forkpoint.storage.retention import ThreadStatus
+from forkpoint.storage.saver import BaseCheckpointSaver
 from forkpoint.timeline import activity, history
-from forkpoint.timeline.places import Place, address, lineage
+from forkpoint.timeline.places import MAIN, Place, address, lineage
 from forkpoint.timeline.results import LogEntry, ThreadSummary
-from forkpoint.timeline.runner import Timeline
+from forkpoint.timeline.runner import App, File, Timeline
+
+_MOST_SEEN = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +64,21 @@ class Around:
     node: str
 
 
+class _Seen(NamedTuple):
+    """What a place meant. It holds until the thread's root changes, as any commit makes it."""
+
+    thread_id: str
+    root: Root
+    at: Checkpoint
+    branch: str | None
+    tip: int
+
+
 class Browser(Timeline):
+    def __init__(self, db: BaseCheckpointSaver | File, app: App | None = None) -> None:
+        super().__init__(db, app)
+        self._seen: dict[str, _Seen] = {}
+
     def search(
         self,
         text: str = "",
@@ -80,27 +100,49 @@ class Browser(Timeline):
 
     def line(self, place: str) -> Line:
         """Every step of the line of history through a place, before it and after it."""
-        line, kinds = Line(), dict[Move, int]()
-        for parent, checkpoint in pairwise([None, *reversed(_line_through(self._resolve(place)))]):
-            assert checkpoint is not None
-            nodes = activity.step_of("", checkpoint, parent).nodes
-            move = Move(
-                checkpoint.source, nodes, tuple(dict.fromkeys(activity.next_nodes(checkpoint)))
-            )
+        line, known = Line(), dict[tuple[object, ...], int]()
+        parent, before = None, tuple[str, ...]()
+        for checkpoint in reversed(_line_through(self._resolve(place))):
+            upcoming = tuple(dict.fromkeys(activity.next_nodes(checkpoint)))
+            follows = activity.follows_step(checkpoint, parent)
+            key = (checkpoint.source, follows, before, upcoming, *checkpoint.last)
+            if key not in known:
+                known[key] = len(line.kinds)
+                nodes = activity.step_of("", checkpoint, parent).nodes
+                line.kinds.append(Move(checkpoint.source, nodes, upcoming))
             line.refs.append(checkpoint.short_id)
             line.steps.append(checkpoint.step)
-            line.moves.append(kinds.setdefault(move, len(kinds)))
-        line.kinds = list(kinds)
+            line.moves.append(known[key])
+            parent, before = checkpoint, upcoming
         return line
 
     def window(self, place: str, rows: int = 60, newer: int = 20) -> Window:
         """The page of the checkpoint tree that has at most `newer` rows above a place."""
         reader, (here, _), *_ = self._resolve(place)
-        pages = reader.pages(here.namespace, first=here.tick + 1, size=256)
-        ticks = sorted(checkpoint.tick for page in pages for checkpoint in page)
+        later = Span(checkpoint_lane(here.namespace), here.tick + 1)
+        ticks = [record.position for record in reader.store.read(reader.thread_id, [later])[0]]
         head = history.namespace_head(reader, here.namespace)
         page = history.log_page(reader, here.namespace, head, rows, *ticks[newer : newer + 1])
         return Window(page.entries, len(ticks) > newer, page.next_before is not None)
+
+    def _resolve(self, place: object) -> Place:
+        """Finding a checkpoint's line reads all that follows it, and a viewer asks many times."""
+        if not isinstance(place, str):
+            return super()._resolve(place)
+        if seen := self._seen.get(place):
+            reader = ThreadReader(self._store(), seen.thread_id)
+            point = reader.root == seen.root and reader.at(seen.at.namespace, seen.at.tick)
+            if point and point.checkpoint.id == seen.at.id:
+                return Place(reader, point, seen.branch, seen.tip)
+        found = super()._resolve(place)
+        root, here = found.reader.root, found.point.checkpoint
+        if len(self._seen) > _MOST_SEEN:
+            self._seen.clear()
+        seen = self._seen[place] = _Seen(found.thread_id, root, here, found.branch, found.tip)
+        line = found.branch or root.checked_out or MAIN
+        if history.tips(root)[line] == found.tip:
+            self._seen[f"{found.thread_id}@{line}:{here.short_id}"] = seen
+        return found
 
 
 def parent_of(place: Place) -> Place | None:

@@ -1,0 +1,110 @@
+"""Whatever has been public stays so. `public_surface.txt` lists it, one fact a line."""
+
+import dataclasses
+import inspect
+import os
+import pkgutil
+import re
+from importlib import import_module
+from pathlib import Path
+
+import typer
+from fastapi import FastAPI
+
+import forkpoint
+from forkpoint.cli.program import app as command_line
+from forkpoint.web import pages, reading_api, writing_api
+
+RECORD = Path(__file__).with_name("public_surface.txt")
+PUBLIC = re.compile(
+    r"forkpoint\.(checkpoint\..*|graph(\.state|\.message|\.drawing)?|timeline|workers"
+    r"|(?!(__main__|checkpoint|cli|demo|engine|interop|storage|web)$)\w+)"
+)
+
+
+def public_modules():
+    found = pkgutil.walk_packages(forkpoint.__path__, "forkpoint.")
+    return [import_module(module.name) for module in found if PUBLIC.fullmatch(module.name)]
+
+
+def parameters(name, function):
+    try:
+        signature = inspect.signature(function)
+    except ValueError:
+        return
+    own = [p for p in signature.parameters.values() if p.name != "self"]
+    for position, parameter in enumerate(own):
+        if parameter.kind is parameter.VAR_KEYWORD:
+            # The keywords of `**name: Unpack[Settings]` are those of that TypedDict.
+            for settings in re.findall(r"Unpack\[(?:[\w.]+\.)?(\w+)\]", str(parameter.annotation)):
+                defined = function.__init__ if inspect.isclass(function) else function
+                keys = defined.__globals__[settings].__annotations__
+                yield from (f"{name}({key}=)" for key in keys)
+        elif parameter.kind is parameter.KEYWORD_ONLY:
+            yield f"{name}({parameter.name}=)"
+        else:
+            yield f"{name}({position}: {parameter.name})"
+
+
+def members(name, cls):
+    ours = [base for base in cls.__mro__ if base.__module__.startswith("forkpoint")]
+    yield from (
+        f"{name} < {base.__name__}"
+        for base in cls.__mro__[1:-1]
+        if issubclass(cls, Exception) and base.__name__[0] != "_"
+    )
+    fields = [f.name for f in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
+    for member in sorted({*fields, *(key for base in ours for key in vars(base))}):
+        if not member.startswith("_"):
+            yield f"{name}.{member}"
+            if inspect.isroutine(value := getattr(cls, member, None)):
+                yield from parameters(f"{name}.{member}", value)
+
+
+def python_api():
+    described = set()
+    for module in public_modules():
+        for name in module.__all__:
+            value = getattr(module, name)
+            yield f"{module.__name__}:{name}"
+            is_ours = getattr(value, "__module__", "").startswith("forkpoint")
+            if (
+                not is_ours
+                or not (inspect.isclass(value) or inspect.isfunction(value))
+                or value in described
+            ):
+                continue
+            described.add(value)
+            label = f"{module.__name__}:{name}"
+            if not (dataclasses.is_dataclass(value) and "timeline" in module.__name__):
+                yield from parameters(label, value)
+            if inspect.isclass(value):
+                yield from members(label, value)
+
+
+def commands():
+    for name, command in typer.main.get_command(command_line).commands.items():
+        yield f"$ forkpoint {name}"
+        yield from (f"$ forkpoint {name} {flag}" for p in command.params for flag in p.opts)
+
+
+def routes():
+    application = FastAPI()
+    for module in (pages, reading_api, writing_api):
+        application.include_router(module.router, include_in_schema=True)
+    for path, methods in application.openapi()["paths"].items():
+        for method, operation in methods.items():
+            yield f"{method.upper()} {path}"
+            yield from (
+                f"{method.upper()} {path} ?{p['name']}" for p in operation.get("parameters", ())
+            )
+
+
+def test_the_public_surface_only_grows():
+    now = {*python_api(), *commands(), *routes()}
+    recorded = set(RECORD.read_text().splitlines())
+    assert not sorted(recorded - now), "Programs may rely on these."
+    if os.environ.get("UPDATE_SURFACE"):
+        RECORD.write_text("".join(f"{line}\n" for line in sorted(now)))
+    else:
+        assert not sorted(now - recorded), "If these are meant to be public, set UPDATE_SURFACE=1."
