@@ -10,7 +10,7 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from forkpoint.constants import END
 from forkpoint.engine.blueprint import Action, Blueprint, Node, View, refuse_sync_timeout
-from forkpoint.engine.calls import start_call
+from forkpoint.engine.calls.futures import start_call
 from forkpoint.engine.channels import Channel, Write
 from forkpoint.engine.current import current_task
 from forkpoint.engine.scope import PREVIOUS

@@ -49,7 +49,7 @@ import warnings
 from langchain_core.language_models import BaseChatModel, FakeListChatModel
 from limits_rig import CONFIG, State
 from forkpoint.checkpoint.memory import MemorySaver
-from forkpoint.engine.recording import Call
+from forkpoint.engine.calls.recorded import Call
 from forkpoint.graph import START, StateGraph
 
 del BaseChatModel._agenerate_with_cache

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from forkpoint.engine.blueprint import Blueprint, Task, View
 from forkpoint.engine.channels import Values, Write, initial_values, select
-from forkpoint.engine.effects import Commit, Program, Settle
+from forkpoint.engine.driving.effects import Commit, Program, Settle
+from forkpoint.engine.output.streams import Streams
+from forkpoint.engine.output.telemetry import Span
 from forkpoint.engine.questions import Questions
-from forkpoint.engine.streams import Streams
-from forkpoint.engine.telemetry import Span
 from forkpoint.runtime import RunControl
 from forkpoint.storage.contract import Status
 from forkpoint.storage.events import Entered, Stage
@@ -27,9 +27,9 @@ from forkpoint.types import Durability
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-    from forkpoint.engine.journal import FrozenWrite
-    from forkpoint.engine.recorder import Recorder
-    from forkpoint.engine.recording import FrozenCall, Tape
+    from forkpoint.engine.calls.recorded import FrozenCall, Tape
+    from forkpoint.engine.recording.journal import FrozenWrite
+    from forkpoint.engine.recording.recorder import Recorder
     from forkpoint.engine.scope import Scope
     from forkpoint.errors import GraphInterrupt
     from forkpoint.interop.tracing import Trace

@@ -10,11 +10,11 @@ from importlib import import_module
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
-from forkpoint.engine import chunks
 from forkpoint.engine.blueprint import Node
 from forkpoint.engine.current import active_scope, active_strand
+from forkpoint.engine.output import chunks
+from forkpoint.engine.output.telemetry import Span
 from forkpoint.engine.questions import json_schema, validated
-from forkpoint.engine.telemetry import Span
 from forkpoint.errors import GraphInterrupt, NodeError
 from forkpoint.runtime import ExecutionInfo, Runtime
 from forkpoint.storage.leases import enclosing
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     import asyncio
     from concurrent.futures import Future
 
-    from forkpoint.engine.calls import Calls
+    from forkpoint.engine.calls.futures import Calls
     from forkpoint.engine.frame import Frame
 
 SCOPE_KEY = "__forkpoint_task"

@@ -7,8 +7,8 @@ from copy import copy
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from forkpoint.engine.blueprint import Blueprint, View
-from forkpoint.engine.crews import Crew, Job
-from forkpoint.engine.effects import (
+from forkpoint.engine.driving.crews import Crew, Job
+from forkpoint.engine.driving.effects import (
     Emit,
     Program,
     UseStore,
@@ -19,11 +19,11 @@ from forkpoint.engine.effects import (
     until_chunk,
 )
 from forkpoint.engine.frame import Frame, Options, Run
-from forkpoint.engine.loop import run_graph
+from forkpoint.engine.output.snapshots import Viewer, empty_snapshot
 from forkpoint.engine.scope import SCOPE_KEY
-from forkpoint.engine.snapshots import Viewer, empty_snapshot
+from forkpoint.engine.starting.updating import update_state
+from forkpoint.engine.stepping.loop import run_graph
 from forkpoint.engine.subgraphs import find_blueprint, subgraphs_of
-from forkpoint.engine.updating import update_state
 from forkpoint.graph import configs
 from forkpoint.graph.arguments import breakpoints
 from forkpoint.graph.configs import Config

@@ -10,10 +10,10 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, get_args
 
 from forkpoint.constants import START
-from forkpoint.engine.chunks import INTERRUPT
 from forkpoint.engine.frame import DEFAULT_RECURSION_LIMIT, Frame, Options, Run
+from forkpoint.engine.output.chunks import INTERRUPT
+from forkpoint.engine.output.streams import Chunk, Sink, Streams
 from forkpoint.engine.scope import Scope
-from forkpoint.engine.streams import Chunk, Sink, Streams
 from forkpoint.engine.subgraphs import calls_tasks
 from forkpoint.graph import configs
 from forkpoint.graph.arguments import breakpoints, refuse_unsupported

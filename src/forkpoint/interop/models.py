@@ -20,8 +20,8 @@ from langchain_core.messages import AIMessageChunk, BaseMessage, message_chunk_t
 from langchain_core.messages.ai import add_ai_message_chunks
 from langchain_core.outputs import ChatGeneration, ChatResult
 
+from forkpoint.engine.calls.recorded import Call
 from forkpoint.engine.current import active_scope
-from forkpoint.engine.recording import Call
 from forkpoint.errors import ForkpointWarning, UnstorableValueError
 
 # A model need not list these among its identifying parameters, but they change its answers.

@@ -12,7 +12,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.outputs import LLMResult
 
 from forkpoint.constants import TAG_HIDDEN, TAG_NOSTREAM
-from forkpoint.engine.streams import Chunk, Sink
+from forkpoint.engine.output.streams import Chunk, Sink
 from forkpoint.types import Command
 
 if TYPE_CHECKING:

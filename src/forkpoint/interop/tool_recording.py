@@ -8,9 +8,9 @@ from typing import Any
 from langchain_core.messages import ToolCall, ToolMessage
 from langchain_core.tools import BaseTool
 
+from forkpoint.engine.calls.identity import code_digest
+from forkpoint.engine.calls.recorded import Call
 from forkpoint.engine.current import active_scope
-from forkpoint.engine.identity import code_digest
-from forkpoint.engine.recording import Call
 from forkpoint.types import Command
 
 

@@ -17,8 +17,8 @@ try:
 except ImportError as error:
     raise MissingExtraError.of("Tracing, callbacks or the messages stream", "langchain") from error
 
-from forkpoint.engine.effects import Either, Program
-from forkpoint.engine.streams import Sink
+from forkpoint.engine.driving.effects import Either, Program
+from forkpoint.engine.output.streams import Sink
 from forkpoint.interop.tokens import MessageStreamer
 
 if TYPE_CHECKING:

@@ -1,6 +1,6 @@
 """The time-travel debugger as a library: look into threads, and run them again from any place."""
 
-from forkpoint.engine.recording import CallReport
+from forkpoint.engine.calls.recorded import CallReport
 from forkpoint.timeline.plain import to_json
 from forkpoint.timeline.repeating import Repetition, StepVariation
 from forkpoint.timeline.replaying import RunResult, RunSettings

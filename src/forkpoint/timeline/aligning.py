@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Sequence
 from itertools import count, islice
 from typing import NamedTuple
 
-from forkpoint.engine.identity import without_generated
+from forkpoint.engine.calls.identity import without_generated
 from forkpoint.storage.values import Image, equal, pack
 from forkpoint.timeline import anatomy
 

@@ -9,7 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 from forkpoint.constants import START
-from forkpoint.engine.snapshots import created_at
+from forkpoint.engine.output.snapshots import created_at
 from forkpoint.storage.events import Entered, Finished
 from forkpoint.storage.reading import Point, ThreadReader
 from forkpoint.storage.records import Checkpoint, Kind, task_kind, task_node

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
-from forkpoint.engine.identity import without_generated
+from forkpoint.engine.calls.identity import without_generated
 from forkpoint.storage.values import Image, equal, pack
 from forkpoint.timeline import anatomy
 from forkpoint.timeline.aligning import align, in_order

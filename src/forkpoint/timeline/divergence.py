@@ -8,7 +8,7 @@ from functools import partial
 from itertools import zip_longest
 from typing import Literal
 
-from forkpoint.engine.identity import without_generated
+from forkpoint.engine.calls.identity import without_generated
 from forkpoint.storage.reading import Manifest, ThreadReader
 from forkpoint.storage.records import Checkpoint
 from forkpoint.storage.values import Image, pack, unpack

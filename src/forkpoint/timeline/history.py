@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import chain, pairwise
 
-from forkpoint.engine.snapshots import created_at
+from forkpoint.engine.output.snapshots import created_at
 from forkpoint.errors import UnknownPlaceError, UnknownThreadError
 from forkpoint.storage.contract import LAST_POSITION, Span
 from forkpoint.storage.reading import Manifest, Point, ThreadReader

@@ -11,7 +11,7 @@ from datetime import date, time
 from enum import Enum
 from typing import Any
 
-from forkpoint.engine.snapshots import TaskError
+from forkpoint.engine.output.snapshots import TaskError
 from forkpoint.storage.values import Placeholder
 from forkpoint.timeline import anatomy
 

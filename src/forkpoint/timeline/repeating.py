@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from forkpoint.constants import START
-from forkpoint.engine.identity import without_generated
+from forkpoint.engine.calls.identity import without_generated
 from forkpoint.engine.subgraphs import without_task_ids
 from forkpoint.storage.reading import ThreadReader
 from forkpoint.storage.records import Kind, digest, task_kind, task_node

@@ -8,11 +8,11 @@ from typing import Any, TypedDict
 
 from forkpoint.constants import START
 from forkpoint.engine.blueprint import Action, Blueprint
-from forkpoint.engine.effects import Program, acomplete, complete
-from forkpoint.engine.loop import run_graph
-from forkpoint.engine.recording import CallReport, Tape
-from forkpoint.engine.snapshots import TaskError
-from forkpoint.engine.streams import Sink, Streams
+from forkpoint.engine.calls.recorded import CallReport, Tape
+from forkpoint.engine.driving.effects import Program, acomplete, complete
+from forkpoint.engine.output.snapshots import TaskError
+from forkpoint.engine.output.streams import Sink, Streams
+from forkpoint.engine.stepping.loop import run_graph
 from forkpoint.errors import GraphDrained, UnknownNodeError, is_invalid_resume
 from forkpoint.graph import configs
 from forkpoint.graph.compiled import CompiledStateGraph

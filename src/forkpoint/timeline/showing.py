@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from forkpoint.constants import START
-from forkpoint.engine.snapshots import created_at
+from forkpoint.engine.output.snapshots import created_at
 from forkpoint.storage.events import Answered, Called
 from forkpoint.storage.forks import ancestry
 from forkpoint.storage.records import Kind, Stored, task_id, task_kind, task_node

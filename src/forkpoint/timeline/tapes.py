@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from itertools import groupby, takewhile
 from typing import NamedTuple
 
-from forkpoint.engine.identity import without_generated
-from forkpoint.engine.recording import Recorded
+from forkpoint.engine.calls.identity import without_generated
+from forkpoint.engine.calls.recorded import Recorded
 from forkpoint.storage.events import Asked, Called, Log
 from forkpoint.storage.forks import ancestry
 from forkpoint.storage.reading import Point, ThreadReader

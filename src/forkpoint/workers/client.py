@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncGenerator, Generator
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
-from forkpoint.engine.effects import acomplete, aiterate, complete, iterate
+from forkpoint.engine.driving.effects import acomplete, aiterate, complete, iterate
 from forkpoint.workers.records import Result, Run, ServedGraph, Step
 from forkpoint.workers.requests import Requests, RunFilters, SubmitOptions
 from forkpoint.workers.submissions import answering

@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from forkpoint.engine.channels import select
-from forkpoint.engine.effects import UseStore, acomplete
+from forkpoint.engine.driving.effects import UseStore, acomplete
 from forkpoint.engine.frame import Frame
-from forkpoint.engine.loop import run_graph
-from forkpoint.engine.streams import Chunk, Sink, Streams
+from forkpoint.engine.output.streams import Chunk, Sink, Streams
+from forkpoint.engine.stepping.loop import run_graph
 from forkpoint.errors import DamagedRecordError, GraphDrained, StorageError, ThreadBusyError
 from forkpoint.graph import configs
 from forkpoint.graph.compiled import CompiledStateGraph

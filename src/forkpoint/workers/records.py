@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
-from forkpoint.engine.holding import describe
+from forkpoint.engine.starting.holding import describe
 from forkpoint.storage.faults import ForkpointError
 from forkpoint.storage.saver import storable_text
 from forkpoint.types import Interrupt

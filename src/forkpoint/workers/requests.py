@@ -9,7 +9,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Any, TypedDict, TypeVar, cast, get_args
 
-from forkpoint.engine.effects import Emit, Program, Sleep, UseStore
+from forkpoint.engine.driving.effects import Emit, Program, Sleep, UseStore
 from forkpoint.errors import UnknownInterruptError
 from forkpoint.graph.configs import Config
 from forkpoint.storage.reading import ThreadReader, despite_pruning

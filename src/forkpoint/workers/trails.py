@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from forkpoint.constants import START
-from forkpoint.engine.journal import read_writes
+from forkpoint.engine.output.snapshots import metadata
+from forkpoint.engine.recording.journal import read_writes
 from forkpoint.engine.scope import PREVIOUS
-from forkpoint.engine.snapshots import metadata
 from forkpoint.storage.contract import LAST_POSITION
 from forkpoint.storage.reading import ThreadReader
 from forkpoint.storage.records import Checkpoint, Stored, task_node

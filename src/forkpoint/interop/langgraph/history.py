@@ -9,7 +9,7 @@ from typing import Any, get_args
 from forkpoint.constants import START
 from forkpoint.engine.blueprint import Blueprint, Task
 from forkpoint.engine.channels import ROOT
-from forkpoint.engine.recorder import has_stored_argument
+from forkpoint.engine.recording.recorder import has_stored_argument
 from forkpoint.engine.subgraphs import find_blueprint, without_task_ids
 from forkpoint.graph.configs import stored_metadata
 from forkpoint.interop.langgraph import channels, logs

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 from contextvars import ContextVar, Token
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from forkpoint.engine.identity import call_key
+from forkpoint.engine.calls.identity import call_key
 from forkpoint.errors import GraphBubbleUp, UnrecordedCallError, UnstorableValueError
 from forkpoint.storage.events import Called
 from forkpoint.storage.records import Stored

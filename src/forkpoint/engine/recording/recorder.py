@@ -9,8 +9,8 @@ from forkpoint.constants import START
 from forkpoint.engine.blueprint import Task
 from forkpoint.engine.channels import Values, Write, WriteFailure
 from forkpoint.engine.frame import Frame, Outcome
-from forkpoint.engine.journal import FrozenWrite, Journal, read_questions
-from forkpoint.engine.tracking import Images, TrackedState
+from forkpoint.engine.recording.journal import FrozenWrite, Journal, read_questions
+from forkpoint.engine.recording.tracking import Images, TrackedState
 from forkpoint.errors import UnstorableValueError
 from forkpoint.storage.events import Called, Event, Log, Question
 from forkpoint.storage.forks import now

@@ -9,7 +9,6 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from forkpoint.constants import START
-from forkpoint.engine import chunks
 from forkpoint.engine.blueprint import Blueprint
 from forkpoint.engine.channels import (
     Values,
@@ -19,7 +18,8 @@ from forkpoint.engine.channels import (
     initial_values,
     select,
 )
-from forkpoint.engine.journal import read_questions, read_writes
+from forkpoint.engine.output import chunks
+from forkpoint.engine.recording.journal import read_questions, read_writes
 from forkpoint.engine.subgraphs import stores_subgraph, subgraphs_of, without_task_ids
 from forkpoint.errors import DamagedRecordError, UnknownCheckpointError
 from forkpoint.storage.contract import LAST_POSITION

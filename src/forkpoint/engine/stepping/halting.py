@@ -6,12 +6,12 @@ import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from forkpoint.engine import chunks
 from forkpoint.engine.channels import Values, WriteFailure, apply_writes
-from forkpoint.engine.edits import record_late_edits, record_unfinished_step
 from forkpoint.engine.frame import Frame, Outcome
-from forkpoint.engine.planning import all_writes, in_write_order
-from forkpoint.engine.steps import blame_writers
+from forkpoint.engine.output import chunks
+from forkpoint.engine.recording.edits import record_late_edits, record_unfinished_step
+from forkpoint.engine.stepping.planning import all_writes, in_write_order
+from forkpoint.engine.stepping.steps import blame_writers
 from forkpoint.errors import (
     ForkpointWarning,
     GraphBubbleUp,

@@ -7,17 +7,17 @@ from functools import partial
 from typing import Any
 
 from forkpoint.constants import END, START
-from forkpoint.engine import chunks
-from forkpoint.engine.acting import Acting
 from forkpoint.engine.blueprint import Task
 from forkpoint.engine.channels import apply_writes, plain_errors
-from forkpoint.engine.effects import Program
+from forkpoint.engine.driving.effects import Program
 from forkpoint.engine.frame import Frame, Progress
-from forkpoint.engine.holding import hold_thread, let_go, summary
-from forkpoint.engine.loading import in_flight_links, load_state, load_tasks
-from forkpoint.engine.planning import all_writes, in_write_order, interpret
-from forkpoint.engine.recorder import Recorder
-from forkpoint.engine.snapshots import FindGraph, stored_namespace
+from forkpoint.engine.output import chunks
+from forkpoint.engine.output.snapshots import FindGraph, stored_namespace
+from forkpoint.engine.recording.recorder import Recorder
+from forkpoint.engine.starting.acting import Acting
+from forkpoint.engine.starting.holding import hold_thread, let_go, summary
+from forkpoint.engine.starting.loading import in_flight_links, load_state, load_tasks
+from forkpoint.engine.stepping.planning import all_writes, in_write_order, interpret
 from forkpoint.storage.events import Asked, Entered, Event, Log
 from forkpoint.storage.forks import ancestry, call_of, new_nonce, now
 from forkpoint.storage.reading import Point, ThreadReader

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import TypeVar, cast
 
 from forkpoint.constants import START
-from forkpoint.engine.effects import Commit, Program, Sleep, UseStore
+from forkpoint.engine.driving.effects import Commit, Program, Sleep, UseStore
 from forkpoint.engine.frame import Frame, Run
 from forkpoint.errors import ForkpointError
 from forkpoint.storage.contract import Status, Summary

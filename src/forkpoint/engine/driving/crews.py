@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
-from forkpoint.engine.effects import Effect, Either, Program, acomplete, complete, waker
+from forkpoint.engine.driving.effects import Effect, Either, Program, acomplete, complete, waker
 
 if TYPE_CHECKING:
     import asyncio

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from forkpoint.constants import START
-from forkpoint.engine import chunks
 from forkpoint.engine.channels import WriteFailure, apply_writes
-from forkpoint.engine.crews import Crew, Job
-from forkpoint.engine.effects import Program
+from forkpoint.engine.driving.crews import Crew, Job
+from forkpoint.engine.driving.effects import Program
 from forkpoint.engine.frame import Frame, Outcome
-from forkpoint.engine.planning import Plan, all_writes, in_write_order
+from forkpoint.engine.output import chunks
 from forkpoint.engine.scope import Scope
-from forkpoint.engine.tasks import execute, task_input
+from forkpoint.engine.stepping.planning import Plan, all_writes, in_write_order
+from forkpoint.engine.stepping.tasks import execute, task_input
 from forkpoint.errors import ForkpointError
 from forkpoint.storage.events import Stage
 from forkpoint.storage.records import Kind

@@ -5,16 +5,16 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from forkpoint.engine import chunks
 from forkpoint.engine.blueprint import Node, Task, View
 from forkpoint.engine.channels import Values, apply_writes, plain_errors
-from forkpoint.engine.edits import undo_attempt
-from forkpoint.engine.effects import Program, Settle, Sleep
+from forkpoint.engine.driving.effects import Program, Settle, Sleep
+from forkpoint.engine.driving.invoking import Invoke
 from forkpoint.engine.frame import Frame, Outcome
-from forkpoint.engine.invoking import Invoke
-from forkpoint.engine.planning import interpret, routes_from
+from forkpoint.engine.output import chunks
+from forkpoint.engine.recording.edits import undo_attempt
 from forkpoint.engine.retrying import retry_delay
 from forkpoint.engine.scope import Scope
+from forkpoint.engine.stepping.planning import interpret, routes_from
 from forkpoint.errors import (
     GraphBubbleUp,
     GraphInterrupt,

@@ -11,15 +11,15 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any
 
-from forkpoint.engine import chunks
 from forkpoint.engine.blueprint import Node
-from forkpoint.engine.crews import DEFAULT_THREADS
-from forkpoint.engine.effects import Either, Program, acomplete, complete
-from forkpoint.engine.identity import code_digest
-from forkpoint.engine.invoking import Invoke
-from forkpoint.engine.recording import Call
+from forkpoint.engine.calls.identity import code_digest
+from forkpoint.engine.calls.recorded import Call
+from forkpoint.engine.driving.crews import DEFAULT_THREADS
+from forkpoint.engine.driving.effects import Either, Program, acomplete, complete
+from forkpoint.engine.driving.invoking import Invoke
+from forkpoint.engine.output import chunks
 from forkpoint.engine.scope import Scope
-from forkpoint.engine.tasks import perform, wait_to_retry
+from forkpoint.engine.stepping.tasks import perform, wait_to_retry
 from forkpoint.errors import GraphBubbleUp, GraphInterrupt
 from forkpoint.storage.forks import now
 from forkpoint.storage.values import freeze

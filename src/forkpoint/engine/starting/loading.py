@@ -12,10 +12,10 @@ from forkpoint.constants import END, START
 from forkpoint.engine.blueprint import Task
 from forkpoint.engine.channels import WriteFailure, apply_writes, initial_values
 from forkpoint.engine.frame import Frame, Outcome
-from forkpoint.engine.journal import read_writes
-from forkpoint.engine.planning import all_writes, in_write_order
 from forkpoint.engine.questions import Answer
-from forkpoint.engine.recorder import Recorder, has_stored_argument
+from forkpoint.engine.recording.journal import read_writes
+from forkpoint.engine.recording.recorder import Recorder, has_stored_argument
+from forkpoint.engine.stepping.planning import all_writes, in_write_order
 from forkpoint.errors import ForkpointWarning, StoredClassError, UnknownNodeError
 from forkpoint.storage.events import Log, Returned
 from forkpoint.storage.framing import damaged

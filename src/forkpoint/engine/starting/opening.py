@@ -6,16 +6,16 @@ from functools import partial
 from typing import Any
 
 from forkpoint.constants import START
-from forkpoint.engine import chunks
 from forkpoint.engine.blueprint import Task
 from forkpoint.engine.channels import apply_writes, plain_errors
-from forkpoint.engine.effects import Commit, Program, UseStore
+from forkpoint.engine.driving.effects import Commit, Program, UseStore
 from forkpoint.engine.frame import Frame, Progress
-from forkpoint.engine.holding import hold_thread, summary
-from forkpoint.engine.loading import in_flight_links, load_state, load_tasks, require_nodes
-from forkpoint.engine.planning import interpret
-from forkpoint.engine.recorder import Recorder
-from forkpoint.engine.resuming import Decision, Resumption, is_live
+from forkpoint.engine.output import chunks
+from forkpoint.engine.recording.recorder import Recorder
+from forkpoint.engine.starting.holding import hold_thread, summary
+from forkpoint.engine.starting.loading import in_flight_links, load_state, load_tasks, require_nodes
+from forkpoint.engine.starting.resuming import Decision, Resumption, is_live
+from forkpoint.engine.stepping.planning import interpret
 from forkpoint.engine.subgraphs import without_task_ids
 from forkpoint.errors import EmptyInputError, UnknownThreadError
 from forkpoint.storage.events import Entered, Started

@@ -8,15 +8,15 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from forkpoint.constants import START
-from forkpoint.engine import chunks, telemetry
 from forkpoint.engine.channels import select
-from forkpoint.engine.edits import record_late_edits
-from forkpoint.engine.effects import Program, StreamClosed
+from forkpoint.engine.driving.effects import Program, StreamClosed
 from forkpoint.engine.frame import Frame
-from forkpoint.engine.halting import Ending, as_it_stands, halt
-from forkpoint.engine.holding import let_go, summary
-from forkpoint.engine.opening import open_frame
-from forkpoint.engine.steps import advance, flush, run_tasks, runs_user_code
+from forkpoint.engine.output import chunks, telemetry
+from forkpoint.engine.recording.edits import record_late_edits
+from forkpoint.engine.starting.holding import let_go, summary
+from forkpoint.engine.starting.opening import open_frame
+from forkpoint.engine.stepping.halting import Ending, as_it_stands, halt
+from forkpoint.engine.stepping.steps import advance, flush, run_tasks, runs_user_code
 from forkpoint.errors import (
     ForkpointError,
     GraphDrained,

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from forkpoint.constants import START
 from forkpoint.engine.channels import OVERWRITE, Write, is_overwrite, overwritten
 from forkpoint.engine.frame import Outcome
-from forkpoint.engine.holding import describe
 from forkpoint.engine.questions import Answer, Place
+from forkpoint.engine.starting.holding import describe
 from forkpoint.errors import GraphBubbleUp, UnstorableValueError
 from forkpoint.storage.events import (
     WHOLE_STEP,
@@ -34,8 +34,8 @@ from forkpoint.storage.values import Image, freeze
 from forkpoint.types import Interrupt, Overwrite
 
 if TYPE_CHECKING:
-    from forkpoint.engine.recorder import Recorder
-    from forkpoint.engine.recording import FrozenCall
+    from forkpoint.engine.calls.recorded import FrozenCall
+    from forkpoint.engine.recording.recorder import Recorder
     from forkpoint.engine.scope import Scope
 
 _OVERWRITE_OBJECT, _OVERWRITE_DICT = 1, 2

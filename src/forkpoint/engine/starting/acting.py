@@ -9,11 +9,11 @@ from typing import Any
 
 from forkpoint.engine.blueprint import Node, Task, View
 from forkpoint.engine.channels import Values, apply_writes
-from forkpoint.engine.effects import Program
+from forkpoint.engine.driving.effects import Program
 from forkpoint.engine.frame import Frame, Outcome
-from forkpoint.engine.planning import Plan, all_writes, in_write_order, interpret
 from forkpoint.engine.scope import Scope
-from forkpoint.engine.tasks import route
+from forkpoint.engine.stepping.planning import Plan, all_writes, in_write_order, interpret
+from forkpoint.engine.stepping.tasks import route
 from forkpoint.errors import InvalidUpdateError, UnknownNodeError
 from forkpoint.storage.records import Kind
 from forkpoint.storage.values import freeze, pack

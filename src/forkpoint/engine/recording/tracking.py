@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from forkpoint.engine.channels import ROOT, Values, Write, WriteFailure
-from forkpoint.engine.journal import FrozenWrite, unwrap
+from forkpoint.engine.recording.journal import FrozenWrite, unwrap
 from forkpoint.errors import UnstorableValueError
 from forkpoint.storage.reading import Manifest, StateImages
 from forkpoint.storage.records import Checkpoint, Stored

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from forkpoint.engine.channels import WriteFailure
 from forkpoint.engine.frame import Outcome
-from forkpoint.engine.recorder import Recorder, has_stored_argument
+from forkpoint.engine.recording.recorder import Recorder, has_stored_argument
 from forkpoint.errors import ForkpointWarning, UnstorableValueError
 
 

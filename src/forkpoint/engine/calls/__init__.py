@@ -1,0 +1,1 @@
+"""@task calls, and the recording of model, tool and task calls for replay."""

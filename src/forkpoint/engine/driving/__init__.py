@@ -1,0 +1,1 @@
+"""Effects, and the sync and async drivers that perform them."""

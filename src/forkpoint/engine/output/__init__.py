@@ -1,0 +1,1 @@
+"""What callers see: stream chunks, snapshots and spans."""

@@ -1,0 +1,1 @@
+"""Turning a run's progress into checkpoints and log entries."""
