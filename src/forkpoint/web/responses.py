@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 from starlette.responses import Response
@@ -35,8 +36,15 @@ class Refusal(Exception):
 
 def document(result: Any, status: int = 200) -> Response:
     # ASCII, since stored text may hold half of a surrogate pair, which UTF-8 cannot.
-    body = json.dumps(to_json(result), separators=(",", ":"))
+    body = json.dumps(result, default=_plain, separators=(",", ":"))
     return Response(body, status, media_type="application/json")
+
+
+def _plain(value: Any) -> Any:
+    """One level at a time, which leaves long lists to the encoder's C code."""
+    if is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in fields(value)}
+    return to_json(value)
 
 
 def status_of(error: Exception) -> int:

@@ -74,7 +74,9 @@ def _listen(host: str, port: int | None) -> socket.socket:
     except OSError as error:
         if port is None and error.errno == errno.EADDRINUSE:
             return _listen(host, 0)
-        cause = os.strerror(error.errno) if (error.errno or 0) > 0 else "the name is unknown"
+        cause = (
+            os.strerror(error.errno) if error.errno and error.errno > 0 else "the name is unknown"
+        )
         raise ValueError(
             f"Cannot listen on {host}, port {USUAL_PORT if port is None else port}: {cause}. "
             "Choose another --port or --host."

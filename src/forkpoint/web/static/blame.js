@@ -25,7 +25,7 @@ export async function drawBlame(view) {
   }
   if (!isStale(footer, [picked, place])) return;
   if (picked === null) return void (footer.hidden = true);
-  const { subject, error } = await get("blame", { place, path: picked }).catch((error) => ({ error }));
+  const { subject, error } = await get("blame", { place: view.place(place), path: picked }).catch((error) => ({ error }));
   if (picked !== view.picked || place !== view.snapshot.place) return;
   const origin = subject?.origin;
   footer.hidden = false;

@@ -66,10 +66,11 @@ async function comparison(given) {
   await offerBranches(threadOf(b.place));
   return [
     h("div.sides", null, sideCard(a, names[0]), sideCard(b, names[1])),
-    parting ? drawParting(parting, names) : descent(a, b, names),
+    !parting && descent(a, b, names),
     h("section", { "aria-label": "Differences in state" },
       h("h2.label", null, "Differences in state"),
       differences.changes.length ? drawChanges(differences, ...names) : h("p.notice", null, "The two states are equal.")),
+    parting && drawParting(parting, names),
   ];
 }
 

@@ -81,7 +81,7 @@ function panel(view) {
     return empty("No changes", h("p", null, parent ? "The state is as it was a step earlier." : "No earlier checkpoint is stored."));
   }
   if (!state.size) return empty("The state is empty", h("p", null, "The input is applied in the next step."));
-  return new Tree({ place, differences, memory, pick: view.pick, picked: () => view.picked }).draw(state);
+  return new Tree({ place: view.place(place), differences, memory, pick: view.pick, picked: () => view.picked }).draw(state);
 }
 
 /** Everything is fetched before anything is replaced, so that scrubbing does not flicker. */
@@ -98,6 +98,8 @@ export async function drawDetails(view) {
   if (!contents || tab !== view.tab || snapshot.place !== view.snapshot.place) return;
   drawTabs(view);
   fill(byId("panel"), contents);
+  // In a narrow window the notices scroll with the panel, and they matter more than a change.
+  if (byId("panel").scrollHeight <= byId("panel").clientHeight) return;
   const first = (selector) => byId("panel").querySelector(selector);
   (first("[aria-pressed=true]") ?? first(".row.added, .row.changed"))?.scrollIntoView({ block: "nearest" });
 }

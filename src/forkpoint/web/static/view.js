@@ -72,12 +72,13 @@ export class View {
     const ref = refOf(snapshot.place);
     const staysOnLine = this.line?.refs.includes(ref) && at === this.#onLine(ref);
     const branch = staysOnLine ? this.branch : snapshot.branch;
+    const on = (ref) => `${this.thread}@${branch && `${branch}:`}${ref}`;
     const end = staysOnLine && !branch ? this.line.refs.at(-1) : ref;
     const isListed = this.log?.entries.some(({ place }) => place === snapshot.place);
     const hasMoved = snapshot.place !== this.snapshot?.place;
-    if (hasMoved && (!isListed || refresh)) this.#anchor = snapshot.place;
+    if (hasMoved && (!isListed || refresh)) this.#anchor = on(ref);
     const [line, log] = await Promise.all([
-      staysOnLine && !refresh ? this.line : get("line", { place: `${this.thread}@${branch && `${branch}:`}${end}` }),
+      staysOnLine && !refresh ? this.line : get("line", { place: on(end) }),
       (isListed || !hasMoved) && !refresh ? this.log : get("log", { place: this.#anchor }),
     ]);
     Object.assign(this, { snapshot, line, log, branch, index: line.refs.indexOf(ref) });
