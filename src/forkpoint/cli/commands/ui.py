@@ -1,5 +1,6 @@
 """`forkpoint ui`"""
 
+import gc
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -97,4 +98,6 @@ def serve(
         terminal.say(("Stop it with Ctrl-C.", "dim"))
         if browse or open_thread is not None:
             server.open_browser(open_thread)
+        # Reading a long history starts full collections, which need not visit what was imported.
+        gc.freeze()
         server.run()
