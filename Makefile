@@ -1,7 +1,7 @@
 # Each target sets up what it needs in .venv. To pick the interpreter: make test PYTHON=python3.13
 BIN := .venv/bin
 
-.PHONY: demo test lint screenshots
+.PHONY: demo test lint bench screenshots
 
 demo: .venv/installed-core
 	@$(BIN)/forkpoint demo $(ARGS)
@@ -9,13 +9,17 @@ demo: .venv/installed-core
 test: .venv/installed-dev
 	@sh scripts/install-postgres.sh
 	@sh scripts/install-browser.sh
-	@$(BIN)/python -m pytest -q $(ARGS)
+	@$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict src
 	$(BIN)/lint-imports
+
+bench: .venv/installed-bench
+	@sh scripts/install-postgres.sh
+	@$(BIN)/python benchmarks/compare.py $(ARGS)
 
 screenshots: .venv/installed-dev
 	@sh scripts/install-browser.sh
@@ -28,3 +32,7 @@ screenshots: .venv/installed-dev
 .venv/installed-dev: pyproject.toml constraints.txt
 	@PYTHON="$(PYTHON)" sh scripts/install-venv.sh '.[dev]'
 	@touch .venv/installed-core $@
+
+.venv/installed-bench: .venv/installed-dev
+	@PYTHON="$(PYTHON)" sh scripts/install-venv.sh '.[bench]'
+	@touch $@

@@ -59,7 +59,7 @@ def import_threads(
 def _open_tables(location: str) -> Tables | None:
     """None for an exported thread."""
     from forkpoint.interop.langgraph.sqlite import MAGIC, SqliteTables
-    from forkpoint.timeline import bundles
+    from forkpoint.timeline.exporting import bundles
 
     if _POSTGRES.match(location):
         from forkpoint.interop.langgraph.postgres import PostgresTables

@@ -27,7 +27,8 @@ from forkpoint.storage.records import ROOT_LANE, Root
 from forkpoint.storage.values import Classes, diff, freeze, pack, patch, thaw, unpack
 from forkpoint.storage.values.image import tag_of
 from forkpoint.storage.values.library import ROWS
-from forkpoint.timeline import Timeline, bundles
+from forkpoint.timeline import Timeline
+from forkpoint.timeline.exporting import bundles
 
 NONSENSE = [
     *(None, True, 0, 1, -1, 2, 7, 17, 19, 25, 2**31, 2**64 - 1, -(2**63), 0.5, "", "x", "this:s"),

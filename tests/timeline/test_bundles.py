@@ -10,7 +10,8 @@ from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.errors import DamagedRecordError, FormatVersionError, StorageError
 from forkpoint.func import task
 from forkpoint.storage.framing import seal
-from forkpoint.timeline import Timeline, bundles
+from forkpoint.timeline import Timeline
+from forkpoint.timeline.exporting import bundles
 from forkpoint.timeline.inspector import Inspector
 from forkpoint.timeline.plain import to_json
 from forkpoint.types import Command, interrupt

@@ -16,7 +16,8 @@ from forkpoint.storage.framing import unseal
 from forkpoint.storage.records import FIRST_TICK
 from forkpoint.storage.retention import all_records
 from forkpoint.storage.revisions import ValueReader
-from forkpoint.timeline import Timeline, bundles
+from forkpoint.timeline import Timeline
+from forkpoint.timeline.exporting import bundles
 from forkpoint.timeline.inspector import Inspector
 from forkpoint.types import Command, Send, interrupt
 

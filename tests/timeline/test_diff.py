@@ -9,9 +9,9 @@ from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.graph import START, StateGraph
 from forkpoint.storage.values import freeze
 from forkpoint.timeline import Timeline
-from forkpoint.timeline.diffing import diff_images
 from forkpoint.timeline.inspector import Inspector
 from forkpoint.timeline.paths import parse_path
+from forkpoint.timeline.reading.diffing import diff_images
 
 
 def changes(a, b):

@@ -13,7 +13,7 @@ from rich.text import Text
 from forkpoint.cli import terminal, text
 from forkpoint.errors import UnstorableValueError
 from forkpoint.storage.values import Placeholder, freeze, thaw
-from forkpoint.timeline import anatomy
+from forkpoint.timeline.reading import anatomy
 
 T = TypeVar("T")
 

@@ -2,8 +2,6 @@
 
 from forkpoint.engine.calls.recorded import CallReport
 from forkpoint.timeline.plain import to_json
-from forkpoint.timeline.repeating import Repetition, StepVariation
-from forkpoint.timeline.replaying import RunResult, RunSettings
 from forkpoint.timeline.results import (
     Bisection,
     Blame,
@@ -32,6 +30,8 @@ from forkpoint.timeline.results import (
     ThreadSummary,
 )
 from forkpoint.timeline.runner import Timeline, replay_fixture
+from forkpoint.timeline.running.repeating import Repetition, StepVariation
+from forkpoint.timeline.running.replaying import RunResult, RunSettings
 
 __all__ = [
     "Bisection",

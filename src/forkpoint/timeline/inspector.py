@@ -15,11 +15,12 @@ from forkpoint.storage.saver import BaseCheckpointSaver, thread_key
 from forkpoint.storage.stores.location import open_store
 from forkpoint.storage.stores.sqlite.store import SqliteStore
 from forkpoint.storage.values import Classes, thaw
-from forkpoint.timeline import anatomy, bisecting, blaming, folding, history
-from forkpoint.timeline.diffing import diff_images
-from forkpoint.timeline.divergence import divergence
 from forkpoint.timeline.paths import Path, parse_path
 from forkpoint.timeline.places import Place, address, resolve, suggestion
+from forkpoint.timeline.reading import anatomy, bisecting, blaming, folding, history
+from forkpoint.timeline.reading.diffing import diff_images
+from forkpoint.timeline.reading.divergence import divergence
+from forkpoint.timeline.reading.showing import Contents
 from forkpoint.timeline.results import (
     Bisection,
     Blame,
@@ -34,7 +35,6 @@ from forkpoint.timeline.results import (
     Shape,
     ThreadSummary,
 )
-from forkpoint.timeline.showing import Contents
 
 File = str | os.PathLike[str]
 
@@ -189,14 +189,14 @@ class Inspector:
 
     def export(self, thread: str, file: File, redact: Iterable[str] = ()) -> Bundle:
         """Write a thread, with all its branches, to a file, without the values of `redact` keys."""
-        from forkpoint.timeline import bundles
+        from forkpoint.timeline.exporting import bundles
 
         keys = [redact] if isinstance(redact, str) else list(dict.fromkeys(redact))
         return bundles.export(self._store(), self._resolve(thread).thread_id, file, keys)
 
     def import_file(self, file: File, thread: str | None = None) -> Bundle:
         """Add an exported thread, under its own id or as `thread`. It never overwrites one."""
-        from forkpoint.timeline import bundles
+        from forkpoint.timeline.exporting import bundles
 
         return bundles.import_file(self.saver, file, None if thread is None else thread_key(thread))
 

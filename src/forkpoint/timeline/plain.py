@@ -13,7 +13,7 @@ from typing import Any
 
 from forkpoint.engine.output.snapshots import TaskError
 from forkpoint.storage.values import Placeholder
-from forkpoint.timeline import anatomy
+from forkpoint.timeline.reading import anatomy
 
 _EXACT = frozenset({str, bool, type(None)})
 _LONGEST_INT = 4000

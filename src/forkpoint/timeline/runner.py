@@ -16,11 +16,11 @@ from forkpoint.storage.reading import ThreadReader
 from forkpoint.storage.records import task_node
 from forkpoint.storage.saver import BaseCheckpointSaver
 from forkpoint.storage.values import Classes
-from forkpoint.timeline import branching, testcase
 from forkpoint.timeline.inspector import Inspector
 from forkpoint.timeline.places import MAIN, Place, address
-from forkpoint.timeline.repeating import Repetition, compare_runs
-from forkpoint.timeline.replaying import Replayer, RunResult, RunSettings, check_app
+from forkpoint.timeline.running import branching, testcase
+from forkpoint.timeline.running.repeating import Repetition, compare_runs
+from forkpoint.timeline.running.replaying import Replayer, RunResult, RunSettings, check_app
 from forkpoint.types import Command
 
 App = CompiledStateGraph | StateGraph[Any]
@@ -88,7 +88,7 @@ class Timeline(Inspector):
         replayer = self._replayer(found, recorded, offline, settings, None if is_inner else until)
         if not pdb:
             return replayer.run(self._branch(found, name, "replay", {}), until=until)
-        from forkpoint.timeline import debugging
+        from forkpoint.timeline.running import debugging
 
         checkpoint, log = found.point
         nodes = [until] if until else [] if log.failed else list(map(task_node, checkpoint.tasks))

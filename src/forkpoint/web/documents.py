@@ -7,7 +7,7 @@ from datetime import datetime
 
 from forkpoint.storage.records import Source
 from forkpoint.timeline import BranchSummary, Failure, Shape, StepPair, TaskRun
-from forkpoint.timeline.browsing import Around
+from forkpoint.timeline.reading.browsing import Around
 from forkpoint.timeline.results import Form
 
 

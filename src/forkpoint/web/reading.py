@@ -5,14 +5,15 @@ from __future__ import annotations
 from dataclasses import fields
 
 from forkpoint.storage.values import Image, equal
-from forkpoint.timeline import CheckpointView, TaskRun, activity, anatomy
-from forkpoint.timeline.browsing import Browser, around, parent_of
-from forkpoint.timeline.diffing import diff_images
-from forkpoint.timeline.divergence import divergence
+from forkpoint.timeline import CheckpointView, TaskRun
 from forkpoint.timeline.paths import Path, parse_path
 from forkpoint.timeline.places import Place
+from forkpoint.timeline.reading import activity, anatomy
+from forkpoint.timeline.reading.browsing import Browser, around, parent_of
+from forkpoint.timeline.reading.diffing import diff_images
+from forkpoint.timeline.reading.divergence import divergence
+from forkpoint.timeline.reading.showing import Contents
 from forkpoint.timeline.results import Section
-from forkpoint.timeline.showing import Contents
 from forkpoint.web import documents as doc
 from forkpoint.web.values import difference, tree
 

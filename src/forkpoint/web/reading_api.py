@@ -13,8 +13,8 @@ from fastapi import APIRouter, Query, Response
 
 from forkpoint.storage.retention import ThreadStatus
 from forkpoint.timeline import Blame
-from forkpoint.timeline.browsing import Line, ThreadPage, Window
 from forkpoint.timeline.paths import parse_path
+from forkpoint.timeline.reading.browsing import Line, ThreadPage, Window
 from forkpoint.timeline.results import Section
 from forkpoint.web import documents as doc
 from forkpoint.web import values

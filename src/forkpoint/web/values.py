@@ -11,9 +11,10 @@ from itertools import islice
 from typing import Any
 
 from forkpoint.storage.values import Image, equal, freeze, thaw
-from forkpoint.timeline import Change, Part, anatomy, to_json
-from forkpoint.timeline.folding import SMALL_BYTES, window
+from forkpoint.timeline import Change, Part, to_json
 from forkpoint.timeline.paths import Path, format_path
+from forkpoint.timeline.reading import anatomy
+from forkpoint.timeline.reading.folding import SMALL_BYTES, window
 from forkpoint.web.documents import Difference, Editable, Message, ToolCall, Value
 
 CHILDREN_A_PAGE = 100

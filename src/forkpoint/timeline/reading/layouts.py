@@ -10,8 +10,8 @@ from typing import Any
 
 from forkpoint.storage.values import Image
 from forkpoint.storage.values.format import Op
-from forkpoint.timeline import anatomy
 from forkpoint.timeline.paths import Path
+from forkpoint.timeline.reading import anatomy
 
 Name = str | int
 

@@ -19,9 +19,9 @@ from forkpoint.storage.revisions import Revision
 from forkpoint.storage.saver import BaseCheckpointSaver, storable_text, thread_key
 from forkpoint.storage.stores.schema import FORMAT_VERSION as STORE_VERSION
 from forkpoint.storage.values.unpacking import guards
-from forkpoint.timeline.copies import ThreadCopy, holds_checkpoints
-from forkpoint.timeline.history import tips
-from forkpoint.timeline.redacting import redacted
+from forkpoint.timeline.exporting.copies import ThreadCopy, holds_checkpoints
+from forkpoint.timeline.exporting.redacting import redacted
+from forkpoint.timeline.reading.history import tips
 from forkpoint.timeline.results import Bundle
 
 MAGIC = b"forkpoint thread\n"

@@ -25,9 +25,9 @@ from forkpoint.storage.reading import ThreadReader
 from forkpoint.storage.records import task_node
 from forkpoint.storage.saver import BaseCheckpointSaver
 from forkpoint.storage.values import Image, freeze, thaw
-from forkpoint.timeline import tapes
-from forkpoint.timeline.branching import run_metadata
 from forkpoint.timeline.places import MAIN, Place, address, suggestion
+from forkpoint.timeline.running import tapes
+from forkpoint.timeline.running.branching import run_metadata
 from forkpoint.types import Command, GraphOutput, Interrupt
 
 Progress = Callable[[tuple[str, ...], dict[str, Any]], None]

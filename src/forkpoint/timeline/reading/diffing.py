@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from forkpoint.engine.calls.identity import without_generated
 from forkpoint.storage.values import Image, equal, pack
-from forkpoint.timeline import anatomy
-from forkpoint.timeline.aligning import align, in_order
-from forkpoint.timeline.folding import decode
 from forkpoint.timeline.paths import Path, format_path
+from forkpoint.timeline.reading import anatomy
+from forkpoint.timeline.reading.aligning import align, in_order
+from forkpoint.timeline.reading.folding import decode
 from forkpoint.timeline.results import Change
 
 

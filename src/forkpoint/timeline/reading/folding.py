@@ -7,8 +7,8 @@ from itertools import islice
 from typing import Any
 
 from forkpoint.storage.values import Image, thaw
-from forkpoint.timeline import anatomy
 from forkpoint.timeline.paths import Path, format_path
+from forkpoint.timeline.reading import anatomy
 from forkpoint.timeline.results import Part, Section
 
 SMALL_BYTES = 2000

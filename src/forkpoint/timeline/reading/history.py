@@ -11,10 +11,10 @@ from forkpoint.storage.contract import LAST_POSITION, Span
 from forkpoint.storage.reading import Manifest, Point, ThreadReader
 from forkpoint.storage.records import Checkpoint, Root, checkpoint_lane
 from forkpoint.storage.retention import describe
-from forkpoint.timeline import activity
 from forkpoint.timeline.places import MAIN, address, suggestion
+from forkpoint.timeline.reading import activity
+from forkpoint.timeline.reading.versions import with_manifests
 from forkpoint.timeline.results import BranchSummary, LogEntry, LogPage, Rails, TaskRun
-from forkpoint.timeline.versions import with_manifests
 
 _Row = tuple[Checkpoint, Rails]
 

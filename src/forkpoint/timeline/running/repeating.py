@@ -13,8 +13,8 @@ from forkpoint.engine.subgraphs import without_task_ids
 from forkpoint.storage.reading import ThreadReader
 from forkpoint.storage.records import Kind, digest, task_kind, task_node
 from forkpoint.storage.values import pack
-from forkpoint.timeline import tapes
-from forkpoint.timeline.replaying import RunResult
+from forkpoint.timeline.running import tapes
+from forkpoint.timeline.running.replaying import RunResult
 
 
 @dataclass(frozen=True)

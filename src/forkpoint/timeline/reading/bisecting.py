@@ -14,12 +14,12 @@ from forkpoint.engine.channels import ROOT
 from forkpoint.storage.reading import Manifest, ThreadReader
 from forkpoint.storage.records import Checkpoint, Stored
 from forkpoint.storage.values import Classes, Image, thaw
-from forkpoint.timeline import anatomy
-from forkpoint.timeline.activity import step_of
-from forkpoint.timeline.diffing import diff_images
 from forkpoint.timeline.places import Place, address, lineage, suggestion
+from forkpoint.timeline.reading import anatomy
+from forkpoint.timeline.reading.activity import step_of
+from forkpoint.timeline.reading.diffing import diff_images
+from forkpoint.timeline.reading.versions import Versions, with_values
 from forkpoint.timeline.results import Bisection, Step
-from forkpoint.timeline.versions import Versions, with_values
 
 
 def bisect(place: Place, bad: Callable[[Any], object], classes: Classes) -> Bisection:

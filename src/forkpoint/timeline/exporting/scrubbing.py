@@ -12,8 +12,8 @@ from urllib.parse import quote, quote_plus
 
 from forkpoint.storage.values import Image, pack
 from forkpoint.storage.values.format import MAPPING_KINDS, Kind, Mark
-from forkpoint.timeline import anatomy
-from forkpoint.timeline.anatomy import MISSING
+from forkpoint.timeline.reading import anatomy
+from forkpoint.timeline.reading.anatomy import MISSING
 
 REDACTED = "[redacted]"
 SHORTEST = 4

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from forkpoint.engine.calls.identity import without_generated
 from forkpoint.storage.values import Image, equal, pack
-from forkpoint.timeline import anatomy
+from forkpoint.timeline.reading import anatomy
 
 _SHORT = 32
 _SLIDES_TRIED = 64

@@ -11,9 +11,9 @@ from typing import Any
 
 from forkpoint.storage.events import WHOLE_STEP
 from forkpoint.storage.records import task_node
-from forkpoint.timeline import tapes
 from forkpoint.timeline.places import Place
-from forkpoint.timeline.replaying import Progress
+from forkpoint.timeline.running import tapes
+from forkpoint.timeline.running.replaying import Progress
 
 _TEMPLATE = '''\
 """Made by `forkpoint make-test`. It runs the app from a stored state, with no model going live."""

@@ -13,11 +13,11 @@ from forkpoint.storage.events import Answered, Called
 from forkpoint.storage.forks import ancestry
 from forkpoint.storage.records import Kind, Stored, task_id, task_kind, task_node
 from forkpoint.storage.values import Image
-from forkpoint.timeline import activity, anatomy
-from forkpoint.timeline.folding import decode
-from forkpoint.timeline.history import tips
 from forkpoint.timeline.paths import Path
 from forkpoint.timeline.places import MAIN, Place, address
+from forkpoint.timeline.reading import activity, anatomy
+from forkpoint.timeline.reading.folding import decode
+from forkpoint.timeline.reading.history import tips
 from forkpoint.timeline.results import CheckpointView, Question, RecordedCall, Section, Task
 
 

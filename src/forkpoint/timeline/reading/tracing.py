@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 from forkpoint.storage.reading import Manifest, ThreadReader
 from forkpoint.storage.records import Checkpoint, Stored
 from forkpoint.storage.values import Image, equal
-from forkpoint.timeline import anatomy
-from forkpoint.timeline.aligning import align
-from forkpoint.timeline.anatomy import MISSING
-from forkpoint.timeline.layouts import Layout, Name
 from forkpoint.timeline.paths import Path
 from forkpoint.timeline.places import lineage
-from forkpoint.timeline.versions import Versions, with_manifests
+from forkpoint.timeline.reading import anatomy
+from forkpoint.timeline.reading.aligning import align
+from forkpoint.timeline.reading.anatomy import MISSING
+from forkpoint.timeline.reading.layouts import Layout, Name
+from forkpoint.timeline.reading.versions import Versions, with_manifests
 
 
 class Sighting(NamedTuple):

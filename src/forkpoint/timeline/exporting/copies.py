@@ -21,7 +21,7 @@ from forkpoint.storage.records import (
 )
 from forkpoint.storage.retention import all_records
 from forkpoint.storage.stores.memory import MemoryStore
-from forkpoint.timeline.versions import with_manifests
+from forkpoint.timeline.reading.versions import with_manifests
 
 _ATTEMPTS = 5
 

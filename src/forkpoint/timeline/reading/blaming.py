@@ -14,14 +14,14 @@ from forkpoint.storage.events import Entered, Finished
 from forkpoint.storage.reading import Point, ThreadReader
 from forkpoint.storage.records import Checkpoint, Kind, task_kind, task_node
 from forkpoint.storage.values import Image, equal, pack
-from forkpoint.timeline import activity, anatomy
-from forkpoint.timeline.anatomy import MISSING
-from forkpoint.timeline.folding import window
 from forkpoint.timeline.paths import Path, format_path
 from forkpoint.timeline.places import Place, address
+from forkpoint.timeline.reading import activity, anatomy
+from forkpoint.timeline.reading.anatomy import MISSING
+from forkpoint.timeline.reading.folding import window
+from forkpoint.timeline.reading.tracing import Sighting, Trace, trace_keys
+from forkpoint.timeline.reading.versions import Versions
 from forkpoint.timeline.results import Blame, BlameLine, Origin, OriginKind
-from forkpoint.timeline.tracing import Sighting, Trace, trace_keys
-from forkpoint.timeline.versions import Versions
 
 _NOTES: dict[OriginKind, str] = {
     "in_place": "Edited in place: no task returned this key.",

@@ -13,8 +13,8 @@ from forkpoint.storage.reading import ThreadReader
 from forkpoint.storage.records import Checkpoint, Root, Source, checkpoint_lane, task_node
 from forkpoint.storage.retention import ThreadStatus
 from forkpoint.storage.saver import BaseCheckpointSaver
-from forkpoint.timeline import activity, history
 from forkpoint.timeline.places import MAIN, Place, address, lineage
+from forkpoint.timeline.reading import activity, history
 from forkpoint.timeline.results import LogEntry, ThreadSummary
 from forkpoint.timeline.runner import App, File, Timeline
 

@@ -12,11 +12,11 @@ from forkpoint.engine.calls.identity import without_generated
 from forkpoint.storage.reading import Manifest, ThreadReader
 from forkpoint.storage.records import Checkpoint
 from forkpoint.storage.values import Image, pack, unpack
-from forkpoint.timeline.activity import step_of
-from forkpoint.timeline.diffing import diff_images, differ
 from forkpoint.timeline.places import Place, address, lineage
+from forkpoint.timeline.reading.activity import step_of
+from forkpoint.timeline.reading.diffing import diff_images, differ
+from forkpoint.timeline.reading.versions import Versions, with_values
 from forkpoint.timeline.results import Divergence, Step, StepPair
-from forkpoint.timeline.versions import Versions, with_values
 
 _STEPS_BEFORE, _STEPS_AFTER = 20, 200
 _NO_EDITS = pack([])

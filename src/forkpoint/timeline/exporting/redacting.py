@@ -28,10 +28,10 @@ from forkpoint.storage.reading import Manifest, Point
 from forkpoint.storage.records import SHAPES_LANE, Checkpoint, Stored
 from forkpoint.storage.values import Image, diff, pack, patch, unpack
 from forkpoint.storage.values.format import Op
-from forkpoint.timeline.anatomy import MISSING, tag
-from forkpoint.timeline.copies import ThreadCopy
+from forkpoint.timeline.exporting.copies import ThreadCopy
+from forkpoint.timeline.exporting.scrubbing import Scrubber, Secrets, blank
 from forkpoint.timeline.places import suggestion
-from forkpoint.timeline.scrubbing import Scrubber, Secrets, blank
+from forkpoint.timeline.reading.anatomy import MISSING, tag
 
 Role = Literal["manifest", "secret", "other"]
 _Convert = Callable[[Stored, str | None], Stored]

@@ -1,0 +1,1 @@
+"""A thread as one file, with or without some of its values."""

@@ -1,0 +1,1 @@
+"""Log, show, diff, blame and bisect, which need only the database."""

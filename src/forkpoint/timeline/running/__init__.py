@@ -1,0 +1,1 @@
+"""Named branches, and running the application on them."""
