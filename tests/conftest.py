@@ -1,3 +1,4 @@
+import signal
 import uuid
 
 import pytest
@@ -7,6 +8,9 @@ from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.checkpoint.sqlite import SqliteSaver
 
 pytest_plugins = ["servers"]
+
+# A shell's background job ignores SIGINT, and so would the commands that tests send Ctrl-C to.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(params=["memory", "sqlite", "postgres"])
