@@ -78,9 +78,11 @@ class Node:
     """The compiled graphs and @task functions that it calls, found on first use."""
     task: Task = field(init=False)
     """Its task when an edge leads to it."""
+    title: str = field(init=False)
+    """How messages name it."""
 
     def __post_init__(self) -> None:
-        self.task = Task(self.name)
+        self.task, self.title = Task(self.name), f"Node {self.name!r}"
 
 
 class Task(NamedTuple):

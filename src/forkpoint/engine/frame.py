@@ -101,30 +101,29 @@ class Run:
 
 
 class Outcome:
-    """What became of one task. Most fields keep their defaults, which cost nothing to set up."""
-
-    writes: list[Write] | None = None
-    """None until the node has returned."""
-    returned: dict[str, Any] | None = None
-    """The plain dict that the node returned. Its routers see even the undeclared keys."""
-    routed = False
-    applied: Values | None = None
-    """The state as its routers saw it, which for a task that ran alone is the next state."""
-    handler: str | None = None
-    links: Mapping[str, int] | None = None
-    error: BaseException | None = None
-    stage: Stage = "node"
-    pause: GraphInterrupt | None = None
-    started = duration = attempts = 0
-    frozen_writes: list[FrozenWrite] | None = None
-    frozen_routes: Image = None
-    frozen_edits: Mapping[str, Image] | None = None
-    logged = False
-    calls: Sequence[FrozenCall] = ()
+    """What became of one task."""
 
     def __init__(self, index: int) -> None:
         self.index = index
+        self.writes: list[Write] | None = None
+        """None until the node has returned."""
+        self.returned: dict[str, Any] | None = None
+        """The plain dict that the node returned. Its routers see even the undeclared keys."""
         self.routes: list[Task] = []
+        self.routed = False
+        self.applied: Values | None = None
+        """The state as its routers saw it, which for a task that ran alone is the next state."""
+        self.handler: str | None = None
+        self.links: Mapping[str, int] | None = None
+        self.error: BaseException | None = None
+        self.stage: Stage = "node"
+        self.pause: GraphInterrupt | None = None
+        self.started = self.duration = self.attempts = 0
+        self.frozen_writes: list[FrozenWrite] | None = None
+        self.frozen_routes: Image = None
+        self.frozen_edits: Mapping[str, Image] | None = None
+        self.logged = False
+        self.calls: Sequence[FrozenCall] = ()
 
     @classmethod
     def held(cls, index: int, task: Task) -> Outcome:

@@ -36,8 +36,6 @@ _MODELS, _MODEL_HOOKS = "langchain_core.language_models.chat_models", "forkpoint
 
 class Scope:
     # Most tasks use none of these, so they are defaults and not set for each attempt.
-    attempt = 1
-    started = 0
     outer: Scope | None = None
     """For an @task call or an error handler: the scope that it comes from."""
     place = ""
@@ -45,12 +43,8 @@ class Scope:
     call_number = 0
     failure: NodeError | None = None
     callbacks: Any = None
-    span: Span | None = None
-    calls: Calls | None = None
-    links: Mapping[str, int] | None = None
     loop: asyncio.AbstractEventLoop | None = None
     last_heartbeat = last_activity = 0.0
-    ended = is_routing = False
     subgraphs: Sequence[tuple[Frame, Future[None]]] = ()
     """The subgraphs that it has invoked, each with a future for its end."""
 
@@ -59,6 +53,11 @@ class Scope:
         self.index = index
         self.node = node
         self.name = node.name
+        self.attempt, self.started = 1, 0
+        self.ended = self.is_routing = False
+        self.span: Span | None = None
+        self.calls: Calls | None = None
+        self.links: Mapping[str, int] | None = None
 
     def within(self, node: Node, place: str) -> Scope:
         inner = Scope(self.frame, self.index, node)

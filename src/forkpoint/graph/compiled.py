@@ -259,7 +259,7 @@ class CompiledStateGraph:
     def _viewer(self, saver: BaseCheckpointSaver, config: Config) -> Viewer:
         thread_id = configs.thread_id_of(config)
         reader = ThreadReader(saver.store, thread_key(thread_id))
-        return Viewer(reader, thread_id, self._blueprint, self._find_subgraph)
+        return Viewer(reader, thread_id, self._blueprint, self._find_subgraph, saver._cache)
 
     def _find_subgraph(self, reader: ThreadReader, checkpoint: Checkpoint) -> Blueprint | None:
         return find_blueprint(self._blueprint, checkpoint.namespace, reader.fingerprint(checkpoint))

@@ -2,18 +2,15 @@
 
 from contextlib import suppress
 from operator import itemgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
-from langchain_core.messages import (
-    AnyMessage,
-    BaseMessage,
-    BaseMessageChunk,
-    RemoveMessage,
-    convert_to_messages,
-    convert_to_openai_messages,
-    message_chunk_to_message,
-)
+# The package's converters take 20 ms to load, so they are looked up only when they are needed.
+from langchain_core import messages as langchain
+from langchain_core.messages import BaseMessage, BaseMessageChunk, RemoveMessage
+
+if TYPE_CHECKING:
+    from langchain_core.messages import AnyMessage
 
 __all__ = [
     "AnyMessage",
@@ -86,7 +83,7 @@ def merged(old: Any, updates: list[BaseMessage]) -> list[BaseMessage]:
 
 def in_openai_format(messages: list[BaseMessage]) -> list[BaseMessage]:
     """The same conversation with OpenAI's content blocks and tool messages."""
-    return convert_to_messages(convert_to_openai_messages(messages))
+    return langchain.convert_to_messages(langchain.convert_to_openai_messages(messages))
 
 
 class _Appender:
@@ -132,4 +129,4 @@ def _are_whole_messages(items: list[Any]) -> bool:
 
 
 def _whole_message(item: Any) -> BaseMessage:
-    return message_chunk_to_message(convert_to_messages([item])[0])
+    return langchain.message_chunk_to_message(langchain.convert_to_messages([item])[0])

@@ -1,4 +1,4 @@
-"""The images of the states at which recent runs ended, so that the next turn skips decoding."""
+"""The images of the state that each recent thread last had or showed, to spare a run decoding."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class StateCache(ForkAware):
 
     def _reset(self) -> None:
         self._lock = threading.Lock()
-        self._entries: dict[str, tuple[tuple[int, int, int], StateImages, int]] = {}
+        self._entries: dict[str, tuple[object, StateImages, int]] = {}
         self._bytes = 0
 
     def get(self, thread_id: str, checkpoint: Checkpoint) -> StateImages | None:
@@ -32,6 +32,8 @@ class StateCache(ForkAware):
         return entry[1] if entry and entry[0] == _identity(checkpoint) else None
 
     def put(self, thread_id: str, checkpoint: Checkpoint, state: StateImages) -> None:
+        if checkpoint.nesting:
+            return
         costs = (v[2] if isinstance(v, list) else len(v) for v in state.manifest.values())
         size = _ENTRY_BYTES + sum(costs)
         with self._lock:
@@ -50,6 +52,6 @@ class StateCache(ForkAware):
             self._bytes -= entry[2]
 
 
-def _identity(checkpoint: Checkpoint) -> tuple[int, int, int]:
+def _identity(checkpoint: Checkpoint) -> object:
     # With the time, so that a database restored from a backup cannot repeat an identity.
-    return checkpoint.tick, checkpoint.nonce, checkpoint.created_at
+    return checkpoint.tick, checkpoint.nonce, checkpoint.created_at, checkpoint.state

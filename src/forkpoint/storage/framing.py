@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
+from struct import Struct
 from typing import Any
 from zlib import crc32
 
@@ -17,6 +18,7 @@ from forkpoint.storage.values.unpacking import guards
 
 _WORTH_COMPRESSING = 256
 _PLAIN, _COMPRESSED = b"p", b"z"
+_four_bytes = Struct(">I").pack
 
 new_tuple = tuple.__new__
 """Builds a named tuple from all its fields in half the time, for those made at every step."""
@@ -26,7 +28,7 @@ class _Codecs(threading.local):
     """These objects are costly to make and not thread-safe."""
 
     def __init__(self) -> None:
-        self.packer = msgpack.Packer(unicode_errors="surrogatepass", buf_size=1024)
+        self.packer = msgpack.Packer(buf_size=1024)
         self.compressor = zstandard.ZstdCompressor(level=1)
         self.decompressor = zstandard.ZstdDecompressor()
 
@@ -34,14 +36,12 @@ class _Codecs(threading.local):
 _codecs = _Codecs()
 
 
-def _checksum(lane: int, position: int, body: bytes) -> bytes:
-    # The address seeds the sum, so an intact record in the wrong place is damage too.
-    return crc32(body, (lane * 1_000_003 + position) % 0xFFFF_FFFB).to_bytes(4)
-
-
 def seal(lane: int, position: int, fields: Sequence[Any], squeeze: bool = True) -> Record:
     """Turn plain data into a checksummed record."""
-    body, mark = _codecs.packer.pack(fields), _PLAIN
+    try:
+        body, mark = _codecs.packer.pack(fields), _PLAIN
+    except UnicodeEncodeError:  # Allowing lone surrogates slows every string, so it comes second.
+        body, mark = msgpack.packb(fields, unicode_errors="surrogatepass"), _PLAIN
     if len(body) >= _WORTH_COMPRESSING:
         if len(body) > 1 << 20:
             _codecs.__init__()  # type: ignore[misc]  # A packer never shrinks its buffer.
@@ -49,6 +49,11 @@ def seal(lane: int, position: int, fields: Sequence[Any], squeeze: bool = True) 
             body, mark = smaller, _COMPRESSED
     body = mark + body
     return new_tuple(Record, (lane, position, body + _checksum(lane, position, body)))
+
+
+def _checksum(lane: int, position: int, body: bytes) -> bytes:
+    # The address seeds the sum, so an intact record in the wrong place is damage too.
+    return _four_bytes(crc32(body, (lane * 1_000_003 + position) % 0xFFFF_FFFB))
 
 
 def unseal(record: Record, thread_id: str) -> list[Any]:

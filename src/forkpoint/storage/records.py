@@ -197,14 +197,14 @@ class Checkpoint(NamedTuple):
 
     def record(self) -> Record:
         lane = checkpoint_lane(self.nesting.namespace) if self.nesting else 0
-        return seal(lane, self.tick, self[1:])
+        return seal(lane, self.tick, self[1:_RARE] if self[_RARE:] == _UNUSED else self[1:])
 
     @classmethod
     def read(cls, record: Record, thread_id: str) -> Checkpoint:
         fields: list[Any] = [record.position, *unseal(record, thread_id)]
         if not check_for(cls)(fields):
             raise senseless(record, thread_id)
-        found = new_tuple(cls, fields) if len(fields) == len(cls._fields) else cls(*fields)
+        found = new_tuple(cls, (*fields, *_UNUSED)) if len(fields) == _RARE else cls(*fields)
         if found.nesting:
             found = found._replace(nesting=Nesting(*found.nesting))
         if not (
@@ -218,6 +218,11 @@ class Checkpoint(NamedTuple):
         ):
             raise senseless(record, thread_id)
         return found
+
+
+_RARE = Checkpoint._fields.index("arguments")
+_UNUSED = tuple(Checkpoint._field_defaults[name] for name in Checkpoint._fields[_RARE:])
+"""Most checkpoints use no field from `arguments` on, and are stored without them."""
 
 
 class Nesting(NamedTuple):

@@ -9,13 +9,20 @@ how the two share their bytes whatever the reducer did in between.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Annotated, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from forkpoint.storage.contract import Record, Span
 from forkpoint.storage.faults import UnstorableValueError
-from forkpoint.storage.framing import compress, damaged, decompress, seal, senseless, unseal
+from forkpoint.storage.framing import (
+    compress,
+    damaged,
+    decompress,
+    new_tuple,
+    seal,
+    senseless,
+    unseal,
+)
 from forkpoint.storage.records import Stored, is_address
-from forkpoint.storage.soundness import check_for
 from forkpoint.storage.values import Image, diff, pack, patch, unpack
 from forkpoint.storage.values.sizes import (
     MOST_BYTES,
@@ -34,7 +41,7 @@ _MOST_KNOWN_BYTES = 64 << 20
 _MOST_CHAIN_BYTES = 4 * MOST_BYTES  # A chain starts over well before this.
 _DIFFABLE = (list, dict, str, bytes)
 
-Address = Annotated[Sequence[int], is_address]
+Address = Sequence[int]
 Known = tuple[Address, bytes]
 """A record and its contents, for another to be compressed against."""
 
@@ -58,14 +65,19 @@ class Revision(NamedTuple):
     @classmethod
     def read(cls, record: Record, thread_id: str) -> Revision:
         fields = unseal(record, thread_id)
-        if check_for(cls)(fields):
-            revision = cls(*fields)
-            if revision.form == _AROUND:
-                sound = type(revision.body) is list and [*map(type, revision.body)] == [bytes] * 2
+        if len(fields) == len(cls._fields):  # By hand, since a history has many of these.
+            parent, known, form, body = fields
+            if form == _AROUND:
+                sound = type(body) is list and [*map(type, body)] == [bytes, bytes]
             else:
-                sound = revision.form in (_PLAIN, _COMPRESSED) and type(revision.body) is bytes
-            if sound:
-                return revision
+                sound = form in (_PLAIN, _COMPRESSED) and type(body) is bytes
+            if (
+                sound
+                and (parent is None or is_address(parent))
+                and type(known) is list
+                and all(map(is_address, known))
+            ):
+                return new_tuple(cls, fields)
         raise senseless(record, thread_id)
 
 
@@ -84,7 +96,7 @@ class Chain:
         self.stored = stored
         # Appending to another branch's lane would make each branch read the other's records.
         self._lane = stored[0] if isinstance(stored, list) and stored[0] > line else 0
-        self._budget = _FREE_COST
+        self._budget = _next_measurement(stored[2]) if isinstance(stored, list) else _FREE_COST
         self._waste = 0
         self._known: list[Known] = []
         self.latest: Known | None = None
@@ -138,7 +150,7 @@ class Chain:
             allowed = 2 * len(pack(image)) + _FREE_COST
             if cost > allowed:
                 return None
-            self._budget = max(allowed, cost + cost // 8)
+            self._budget = max(allowed, _next_measurement(cost))
         return [*self._append(staging, base[:2], payload, self._known), cost]
 
     def _restart(self, image: Image, staging: Staging) -> Stored:
@@ -168,12 +180,19 @@ class Chain:
         return address
 
 
+def _next_measurement(cost: int) -> int:
+    """A round number at most an eighth higher, so that short runs need not measure each time."""
+    return max(_FREE_COST, cost | (1 << cost.bit_length()) - 1 >> 4)
+
+
 def _encode(payload: bytes, known: list[Known]) -> tuple[int, Any, list[Address]]:
     text = b""
     if known:
         text = b"".join([data for _, data in known])
         if len(known) == 1 and 0 <= len(payload) - len(text) <= INLINE_BYTES:
-            before, found, after = payload.partition(text)  # An append, as a rule.
+            if payload.endswith(text):  # An append, as a rule, and far quicker than a search.
+                return _AROUND, (payload[: -len(text)], b""), [known[0][0]]
+            before, found, after = payload.partition(text)
             if found:
                 return _AROUND, (before, after), [known[0][0]]
         if len(text) > min(_MOST_KNOWN_BYTES, 8 * len(payload)):
@@ -212,7 +231,8 @@ class ValueReader:
 
     def fetch(self, values: Iterable[Stored | None]) -> None:
         # A write that stands alone has no cost, and needs nothing before it in its lane.
-        wanted = [(v[0], v[1], v[2] > 0) for v in values if isinstance(v, list)]
+        have = self.revisions
+        wanted = [(v[0], v[1], v[2] > 0) for v in values if type(v) is list and v[1] not in have]
         while missing := self._follow(wanted):
             spans: dict[int, Span] = {}
             for lane, position, chained in missing:
@@ -249,9 +269,10 @@ class ValueReader:
                 continue
             revision = Revision.read(self._records.pop(position), self._thread_id)
             self.revisions[position] = revision
-            wanted += [(lane, known, False) for lane, known in revision.known]
-            if revision.parent:
-                wanted.append((revision.parent[0], revision.parent[1], True))
+            for lane, known in revision.known:
+                wanted.append((lane, known, False))
+            if parent := revision.parent:
+                wanted.append((parent[0], parent[1], True))
         return missing
 
     def image(self, stored: Stored) -> Image:

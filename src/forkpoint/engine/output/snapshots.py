@@ -22,11 +22,12 @@ from forkpoint.engine.output import chunks
 from forkpoint.engine.recording.journal import read_questions, read_writes
 from forkpoint.engine.subgraphs import stores_subgraph, subgraphs_of, without_task_ids
 from forkpoint.errors import DamagedRecordError, UnknownCheckpointError
+from forkpoint.storage.cache import StateCache
 from forkpoint.storage.contract import LAST_POSITION
 from forkpoint.storage.events import WHOLE_STEP, Failed
 from forkpoint.storage.reading import Point, ThreadReader
 from forkpoint.storage.records import Checkpoint, Kind, Stored, task_id, task_kind, task_node
-from forkpoint.storage.values import thaw
+from forkpoint.storage.values import Image, thaw
 from forkpoint.types import Interrupt, PregelTask, StateSnapshot
 
 FindGraph = Callable[[ThreadReader, Checkpoint], Blueprint | None]
@@ -68,6 +69,7 @@ class Viewer(NamedTuple):
     thread_id: Any
     root: Blueprint
     find_graph: FindGraph
+    cache: StateCache
 
     def state(
         self, namespace: str, checkpoint_id: str | None, subgraphs: bool
@@ -149,8 +151,10 @@ class _Fields:
         self._graph = viewer.find_graph(viewer.reader, point.checkpoint) if nested else viewer.root
 
     def _read(self, stored: Stored) -> Any:
-        classes = (self._graph or self._viewer.root).classes
-        return thaw(self._viewer.reader.values.image(stored), classes)
+        return self._thaw(self._viewer.reader.values.image(stored))
+
+    def _thaw(self, image: Image) -> Any:
+        return thaw(image, (self._graph or self._viewer.root).classes)
 
     def _config(self, checkpoint_id: str) -> dict[str, Any]:
         nesting = self._checkpoint.nesting
@@ -176,8 +180,11 @@ class _Fields:
 
     @cached_property
     def values(self) -> Any:
-        manifest = self._viewer.reader.manifest(self._checkpoint)
-        values = {key: self._read(stored) for key, stored in manifest.items()}
+        reader = self._viewer.reader
+        state = reader.state(self._checkpoint)
+        # A look at a state is often followed by an update or a run from there.
+        self._viewer.cache.put(reader.thread_id, self._checkpoint, state)
+        values = {key: self._thaw(image) for key, image in state.images.items()}
         if self._graph is None:
             return values
         if self._checkpoint.imported_id:  # LangGraph stores no value for a key until it is written.

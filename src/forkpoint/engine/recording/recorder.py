@@ -183,7 +183,7 @@ class Recorder:
                 self.session.answered = self.tick
 
     def cache_state(self) -> None:
-        if self.saved is not None and self.saved.tick == self.tick and not self.frame.namespace:
+        if self.saved is not None and self.saved.tick == self.tick:
             state = StateImages(self.state.manifest, self.state.images)
             self._saver._cache.put(self.session.thread_id, self.saved, state)
 

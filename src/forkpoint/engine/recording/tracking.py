@@ -15,7 +15,7 @@ from forkpoint.storage.reading import Manifest, StateImages
 from forkpoint.storage.records import Checkpoint, Stored
 from forkpoint.storage.revisions import Chain, Known, ValueReader
 from forkpoint.storage.session import Session
-from forkpoint.storage.values import Classes, Image, Mirror, pack
+from forkpoint.storage.values import ATOMS, Classes, Image, Mirror, pack
 
 Images = dict[str, Image]
 
@@ -66,14 +66,15 @@ class TrackedState:
 
     def freeze_write(self, node: str, write: Write, checked: bool) -> FrozenWrite:
         """`checked` says that the key's in-place edits have just been looked for."""
-        key, (value, overwrite) = write[0], unwrap(write[1])
+        key, value = write
         mirror = self._mirrors[key]
-        if value is not mirror.image or isinstance(value, list | dict):
-            label = f"{node}'s update" if key == ROOT else f"{node}'s update[{key!r}]"
-            if not checked:
-                mirror.distrust(value)
-            value = mirror.peek(value, label, checked=checked)
-        return key, value, overwrite
+        if value is mirror.image and type(value) in ATOMS:
+            return key, value, 0
+        value, overwrite = unwrap(value)
+        label = f"{node}'s update" if key == ROOT else f"{node}'s update[{key!r}]"
+        if not checked:
+            mirror.distrust(value)
+        return key, mirror.peek(value, label, checked=checked), overwrite
 
     def undo_edits(self, values: Values) -> dict[str, Any]:
         """Put fresh copies in place of the values that were edited in place, and return those."""

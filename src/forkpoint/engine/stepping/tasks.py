@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from forkpoint.engine.blueprint import Node, Task, View
-from forkpoint.engine.channels import Values, apply_writes, plain_errors
+from forkpoint.engine.channels import Values, WriteFailure, apply_writes
 from forkpoint.engine.driving.effects import Program, Settle, Sleep
 from forkpoint.engine.driving.invoking import Invoke
 from forkpoint.engine.frame import Frame, Outcome
@@ -131,8 +131,7 @@ def _produce(scope: Scope, outcome: Outcome) -> Program[None]:
         outcome.writes = node.to_writes(output)
         return
     # A subgraph returns all of its state, and its private keys are no mistake.
-    quiet = node.action.is_graph and isinstance(output, dict)
-    who = "" if quiet else f"Node {node.name!r}"
+    who = "" if node.action.is_graph and isinstance(output, dict) else node.title
     outcome.writes, outcome.routes = interpret(frame.blueprint, who, output)
 
 
@@ -180,8 +179,10 @@ def route(scope: Scope, outcome: Outcome, values: Values) -> Program[None]:
     frame, node = scope.frame, scope.node
     writes = outcome.writes or []
     outcome.stage = "apply"
-    with plain_errors:
+    try:
         values = outcome.applied = apply_writes(frame.blueprint.channels, values, writes)
+    except WriteFailure as failure:
+        raise failure.error from failure.error.__cause__
     outcome.stage, scope.is_routing = "route", True
     chosen: list[Task] = []
     is_observed = frame.trace or frame.span

@@ -8,7 +8,7 @@ state key again and again at the cost of what changed.
 from forkpoint.storage.values.classes import Classes
 from forkpoint.storage.values.diffing import diff
 from forkpoint.storage.values.freezing import freeze, freeze_together
-from forkpoint.storage.values.image import Image, equal, pack, unpack
+from forkpoint.storage.values.image import ATOMS, Image, equal, pack, unpack
 from forkpoint.storage.values.mirror import DEFAULT_WATCH_LIMIT, Mirror
 from forkpoint.storage.values.patching import patch
 from forkpoint.storage.values.placeholder import Placeholder
@@ -16,6 +16,7 @@ from forkpoint.storage.values.registry import register_type
 from forkpoint.storage.values.thawing import thaw
 
 __all__ = [
+    "ATOMS",
     "DEFAULT_WATCH_LIMIT",
     "Classes",
     "Image",

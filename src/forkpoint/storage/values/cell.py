@@ -10,7 +10,10 @@ from forkpoint.storage.values.image import Image, Tag
 
 _FENCE_POST = object()
 FENCE = (_FENCE_POST,)
-"""Put after a holder, so that an item moving to the next holder changes the referents."""
+"""Put after a holder, so that an item moving to the next holder changes the referents.
+
+Empty holders need none, since nothing can move out of them.
+"""
 
 next_serial = count().__next__
 
@@ -24,40 +27,42 @@ class Refusal(Exception):
 
 
 class Cell:
-    """One object at one moment. Only `stale` changes once the cell is finished.
+    """One object at one moment. Only `stale` changes once the cell is finished."""
 
-    The defaults live on the class, because most cells set few fields and many cells are made.
-    """
-
-    # The object taken apart. With keys the parts form a dict, else a list; a tag goes in front.
-    tag: Tag | None = None
-    keys: tuple[str, ...] | None = None
-    parts: tuple[Any, ...] = ()
-    unordered = False
-
-    # How to notice an edit. Plain lists and dicts need only their keys and parts.
-    plain = False
-    holders: Sequence[Any] = ()  # Objects whose referents must stay `seen`.
-    seen: Sequence[Any] = ()
-    mappings: Sequence[Iterable[Any]] = ()  # Their keys must stay `names`: referents omit them.
-    names: Sequence[Any] = ()
-    empties: Sequence[Any] = ()  # Containers that must stay empty.
-    opaque = False  # Only freezing it again can tell.
-
-    # The result. `images` and `kids` line up with `parts`; an immutable part has no kid.
-    image: Image = None
-    images: list[Image] | None = None
-    kids: Sequence["Cell | None"] = ()
-    weight = 0  # Containers that this cell stands for.
-    size = 0  # The same, with all below it. Zero means that nothing in it can change.
-    bulk = 0  # The size of its image, as `sizes` counts it.
-    content = 0  # The share of that which is its parts'.
-    height = 1
-    serial = 0  # Rises with time, so kids sort before their parents.
-    stale = False  # It, or something below it, was edited.
+    __slots__ = (
+        "bulk", "content", "height", "holders", "image", "images", "keys", "kids", "mappings",
+        "names", "obj", "opaque", "parts", "plain", "seen", "serial", "size", "stale", "tag",
+        "unordered", "weight",
+    )  # fmt: skip
 
     def __init__(self, obj: Any) -> None:
         self.obj = obj
+
+        # The object taken apart. With keys the parts form a dict, else a list; a tag goes in front.
+        self.tag: Tag | None = None
+        self.keys: tuple[str, ...] | None = None
+        self.parts: tuple[Any, ...] = ()
+        self.unordered = False
+
+        # How to notice an edit. Plain lists and dicts need only their keys and parts.
+        self.plain = False
+        self.holders: Sequence[Any] = ()  # Objects whose referents must stay `seen`.
+        self.seen: Sequence[Any] = ()
+        self.mappings: Sequence[Iterable[Any]] = ()  # Referents omit their keys, so these
+        self.names: Sequence[Any] = ()  # must stay the same too.
+        self.opaque = False  # Only freezing it again can tell.
+
+        # The result. `images` and `kids` line up with `parts`; an immutable part has no kid.
+        self.image: Image = None
+        self.images: list[Image] | None = None
+        self.kids: Sequence[Cell | None] = ()
+        self.weight = 0  # Containers that this cell stands for.
+        self.size = 0  # The same, with all below it. Zero means that nothing in it can change.
+        self.bulk = 0  # The size of its image, as `sizes` counts it.
+        self.content = 0  # The share of that which is its parts'.
+        self.height = 1
+        self.serial = 0  # Rises with time, so kids sort before their parents.
+        self.stale = False  # It, or something below it, was edited.
 
     def hold(self, holders: Sequence[Any], mappings: Sequence[Iterable[Any]] = ()) -> None:
         """Note what the holders refer to. Call it before reading them, so no edit falls between."""
@@ -74,9 +79,7 @@ class Cell:
         They come from the copy that was frozen, as another thread may have edited the original.
         Were the interpreter to list them in another order, that would only cause false alarms.
         """
-        if not self.parts:
-            self.empties = (self.obj,)
-        elif self.keys is None:
+        if not self.keys:
             self.holders, self.seen = (self.obj, FENCE), (*self.parts[::-1], _FENCE_POST)
         else:
             self.holders, self.seen = (self.obj, FENCE), (*self.parts, _FENCE_POST)
@@ -85,10 +88,8 @@ class Cell:
     def moved(self) -> bool:
         """Whether the object itself was edited. Not for opaque cells."""
         if not self.plain:
-            return (
-                any(self.empties)
-                or not identical(get_referents(*self.holders), self.seen)
-                or (bool(self.mappings) and keys_differ(self.mappings, self.names))
+            return not identical(get_referents(*self.holders), self.seen) or (
+                bool(self.mappings) and keys_differ(self.mappings, self.names)
             )
         if len(self.obj) != len(self.parts):
             return True

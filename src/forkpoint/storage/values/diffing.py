@@ -23,6 +23,8 @@ def diff(old: Image, new: Image) -> list[Any] | None:
         return []
     if not _editable(old, new):
         return [] if equal(old, new) else None
+    if type(new) is list and len(new) > len(old) >= _FEW and not differing(old, new):
+        return [[Op.APPEND, [], new[len(old) :]]]  # The usual change, and it always pays.
     edits = _Differ().run(old, new)
     if edits and ((edits[0][0] == Op.SET and not edits[0][1]) or not _outweighs(new, edits)):
         return None

@@ -1,6 +1,8 @@
 """Live value to image, reusing whatever an earlier pass made that is still true."""
 
 from collections.abc import Iterable, Mapping
+from itertools import compress, count, repeat
+from operator import attrgetter
 from typing import Any
 
 from forkpoint.storage.faults import UnstorableValueError
@@ -26,6 +28,16 @@ MAX_DEPTH = 200
 _STEPS_SHOWN = 24
 _STRINGS = frozenset({str})
 _TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep, or too deep for the stack. Flatten it."
+_MANY = 16
+
+_Start = tuple[list[Image], list[Cell | None], int, int, list[int]]
+"""The images, kids, size and content to carry over, and the positions left to freeze."""
+
+_bulk, _height, _image, _size, _stale = map(
+    attrgetter, ("bulk", "height", "image", "size", "stale")
+)
+_UNKNOWN = Cell(None)
+_UNKNOWN.stale = True
 
 
 def freeze(value: Any, label: str) -> Image:
@@ -121,7 +133,10 @@ class Freezer:
 
     def _fill(self, cell: Cell, prior: Cell | None, depth: int) -> None:
         parts = cell.parts
-        images, kids, size, content, todo = _start(parts, prior)
+        start = self._regroup(parts, prior, depth) if len(parts) >= _MANY else None
+        if start is not None:
+            prior = None
+        images, kids, size, content, todo = start or _start(parts, prior)
         for at in todo:
             part, kid = parts[at], kids[at]
             if kid is not None:
@@ -158,6 +173,28 @@ class Freezer:
         cell.kids, cell.size = kids, size + cell.weight
         cell.images = None if cell.unordered else images
         cell.image = _assemble(cell, images, prior, todo)
+
+    def _regroup(self, parts: tuple[Any, ...], prior: Cell | None, depth: int) -> _Start | None:
+        """Take over known parts in new places at C speed, as after a load or a sliding window."""
+        if id(parts[0]) not in self._known or (
+            prior and prior.parts and parts[0] is prior.parts[0]
+        ):
+            return None
+        kids: list[Any] = list(map(self._known.get, map(id, parts), repeat(_UNKNOWN)))
+        todo = list(compress(count(), map(_stale, kids)))
+        for at in todo:
+            kids[at] = _UNKNOWN
+        if (reach := depth + max(map(_height, kids))) > MAX_DEPTH:
+            return None
+        self._reach = max(self._reach, reach)
+        images, size, content = (
+            list(map(_image, kids)),
+            sum(map(_size, kids)),
+            sum(map(_bulk, kids)),
+        )
+        for at in todo:
+            kids[at] = None
+        return images, kids, size, content, todo
 
     def _fill_opaque(self, cell: Cell, depth: int) -> None:
         # Its parts are copies made for the occasion, so none of them is worth watching.
@@ -199,11 +236,8 @@ def _can_follow(cell: Cell, prior: Cell, depth: int) -> bool:
     )
 
 
-def _start(
-    parts: tuple[Any, ...], prior: Cell | None
-) -> tuple[list[Image], list[Cell | None], int, int, list[int]]:
-    """The images, kids, size and content to carry over, and the positions left to freeze."""
-    count = len(parts)
+def _start(parts: tuple[Any, ...], prior: Cell | None) -> _Start:
+    length = len(parts)
     if prior is None or prior.images is None:
         todo, content = [], 0
         for at, part in enumerate(parts):
@@ -214,22 +248,22 @@ def _start(
                 content += atom_size(part)
             else:
                 todo.append(at)
-        return list(parts), [None] * count, 0, content, todo
-    images, kids = prior.images[:count], list(prior.kids)
+        return list(parts), [None] * length, 0, content, todo
+    images, kids = prior.images[:length], list(prior.kids)
     size, content = prior.size - prior.weight, prior.content
-    if len(kids) > count:
-        gone = zip(kids[count:], prior.images[count:], strict=True)
+    if len(kids) > length:
+        gone = zip(kids[length:], prior.images[length:], strict=True)
         content -= sum(kid.bulk if kid else size_of(image) for kid, image in gone)
-        size -= sum(kid.size for kid in kids[count:] if kid)
-        del kids[count:]
+        size -= sum(kid.size for kid in kids[length:] if kid)
+        del kids[length:]
     todo = differing(parts, prior.parts)
     if prior.stale:
         todo = sorted({*todo, *[at for at, kid in enumerate(kids) if kid and kid.stale]})
     for at in todo:
         kid = kids[at]
         content -= kid.bulk if kid else size_of(images[at])
-    if added := count - len(kids):
-        todo += range(len(kids), count)
+    if added := length - len(kids):
+        todo += range(len(kids), length)
         images += [None] * added
         kids += [None] * added
     return images, kids, size, content, todo

@@ -1,7 +1,8 @@
 """Compare long sequences by identity. `==` will not do, since it misses 1 becoming True.
 
 `map(is_, ...)` costs about 20 ns an item, which would be most of a step in a long conversation.
-A CPython tuple is an array of addresses, so comparing two as bytes is several times faster.
+A CPython tuple or list is an array of addresses, and comparing two as bytes is several times
+faster. Pass only lists that no other thread can reach or that never change, such as images.
 """
 
 import struct
@@ -27,17 +28,28 @@ def _fastest_reader() -> _Reader:
     if sys.implementation.name != "cpython":
         return _ask_each
     try:
-        from ctypes import string_at
+        from ctypes import POINTER, c_char, c_size_t, cast
     except ImportError:
         return _ask_each
+    # A pointer cannot be null, so both start one word into memory.
+    octets, words = cast(_WORD, POINTER(c_char)), cast(_WORD, POINTER(c_size_t))
+    tuple_items, list_items = tuple.__basicsize__ - _WORD, list.__basicsize__ // _WORD - 3
 
-    def read_tuple(items: Sequence[object]) -> bytes:
-        # The read stays inside an immutable object that this frame keeps alive.
-        held = tuple(items)
-        return string_at(id(held) + tuple.__basicsize__, len(held) * _WORD)
+    def read(items: Sequence[object]) -> bytes:
+        if type(items) is list:
+            start = words[id(items) // _WORD + list_items] - _WORD
+        else:
+            items = tuple(items)
+            start = id(items) + tuple_items
+        return octets[start : start + len(items) * _WORD]  # type: ignore[return-value]
 
-    probe = (None, read_tuple, _WORD)
-    return read_tuple if read_tuple(probe) == _ask_each(probe) else _ask_each
+    # A list ends with its length, its array and its capacity. Make sure before following that.
+    probe = [None, read, _WORD]
+    array = id(probe) // _WORD + list_items
+    length, capacity = words[array - 1], words[array + 1]
+    if length != len(probe) or capacity * _WORD != probe.__sizeof__() - list.__basicsize__:
+        return _ask_each
+    return read if read(probe) == read(tuple(probe)) == _ask_each(probe) else _ask_each
 
 
 def addresses(items: Sequence[object]) -> bytes:

@@ -24,9 +24,13 @@ _MODULES = {"RemoveMessage": "modifier"} | {
 }
 
 _new = object.__new__
+_UNSET = Mark.UNSET
 
-_Plan = tuple[set[str], list[tuple[str, Any]]]
-"""For messages stored with the same keys: their fields_set, and the empty containers to make."""
+MESSAGE_AT = -4
+"""Where the message is in the result of `build_parts`. Before it are its empty containers."""
+
+_Plan = tuple[set[str], list[str], list[str]]
+"""For messages stored with the same keys: their fields_set, and the empty dicts and lists."""
 
 
 def is_message_class(cls: type) -> bool:
@@ -64,45 +68,50 @@ class MessageShape(ModelShape):
                 value = record[name]
                 if type(value) is type(constant) and value == constant:
                     del record[name]
-        empties = list(cell.empties)
+        blanks = []
         for name, factory in self.blanks.items():
             if name not in given and type(record.get(name)) is factory and not record[name]:
-                empties.append(record.pop(name))
-                cell.weight += 1
-        cell.empties = empties
+                blanks.append(record.pop(name))
+        cell.holders = (*blanks, *cell.holders)
+        cell.weight += len(blanks)
         return self.finish(cell, record, given)
 
     def build(self, stored: dict[str, Any]) -> Any:
-        cell = self.build_watched(stored)
-        return super().build(stored) if cell is None else cell.obj
+        holders = self.build_parts(stored)
+        return super().build(stored) if holders is None else holders[MESSAGE_AT]
 
-    def build_watched(self, stored: dict[str, Any]) -> Cell | None:
-        """A new message in a cell that lists its own containers. None if it is an unusual one."""
-        unset = stored.get(Mark.UNSET)
+    def build_parts(self, stored: dict[str, Any]) -> list[Any] | None:
+        """A new message among its own containers, as a cell holds them. None for an unusual one."""
+        unset = stored.get(_UNSET)
         plan = self._plan(unset, *stored)
         if plan is None:
             return None
         given, state = plan[0].copy(), self.template | stored
         if unset is not None:
-            del state[Mark.UNSET]
+            del state[_UNSET]
         extra: dict[str, Any] = {}
-        empties = [extra]
-        for name, factory in plan[1]:
-            state[name] = blank = factory()
-            empties.append(blank)
+        holders: list[Any] = [extra]
+        for name in plan[1]:
+            state[name] = blank = {}
+            holders.append(blank)
+        for name in plan[2]:
+            state[name] = blank = []
+            holders.append(blank)
         obj = _new(self.cls)
         set_state, set_given, set_extra, set_private = self._setters
         set_state(obj, state)
         set_given(obj, given)
         set_extra(obj, extra)
         set_private(obj, None)
-        cell = Cell(obj)
-        cell.holders, cell.empties = (state, obj, given, FENCE), empties
-        return cell
+        holders += (obj, state, given, FENCE)
+        return holders
 
     def _make_plan(self, unset: str | None, *keys: str) -> _Plan | None:
         names = set(keys) if unset is None else set(keys) - {Mark.UNSET}
         if not (self.ordinary and self.needed <= names <= self.template.keys()):
             return None
-        blanks = [(name, factory) for name, factory in self.blanks.items() if name not in names]
-        return names.difference((unset or "").split("\n")), blanks
+        dicts, lists = (
+            [name for name, factory in self.blanks.items() if factory is kind and name not in names]
+            for kind in (dict, list)
+        )
+        return names.difference((unset or "").split("\n")), dicts, lists

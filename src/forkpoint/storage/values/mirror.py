@@ -6,6 +6,8 @@ replace it; it is compared with the root before it instead.
 """
 
 from _thread import RLock
+from itertools import filterfalse
+from operator import attrgetter
 from typing import Any
 
 from forkpoint.storage.faults import UnstorableValueError
@@ -28,6 +30,7 @@ DEFAULT_WATCH_LIMIT = 1200
 
 _LITTER_STEPS = 32  # Dropped objects are let go after at most this many steps that drop some.
 _SHORT_WRITE = 64
+_stale = attrgetter("stale")
 _UNWATCHED = Watch()  # Shared by all mirrors of atoms, and never added to.
 
 
@@ -165,7 +168,7 @@ class Mirror:
             return False
         cells = below(root) or []
         unwatched = Watch(set(cells).difference(self._watch.cells))
-        if not unwatched.alarmed() and not any(cell.stale for cell in cells):
+        if not unwatched.alarmed() and not any(map(_stale, cells)):
             return False
         sweep(cells)
         self._keep_only(cells)  # Those of dropped objects were not checked.
@@ -177,7 +180,7 @@ class Mirror:
         self._litter = 0
 
     def _drop_stale(self) -> None:
-        self._watch = Watch(cell for cell in self._watch.cells if not cell.stale)
+        self._watch = Watch(filterfalse(_stale, self._watch.cells))
         if self._root is not None and has_stale_kid(self._root):
             self._root.stale = True
 
@@ -224,7 +227,7 @@ class Mirror:
             cells = likeliest_edited(root, (limit or 0) // 4)
             if self._litter >= _LITTER_STEPS:
                 self._keep_only(below(root) or [])
-        self._watch = watch = Watch(cell for cell in cells if not cell.stale)
+        self._watch = watch = Watch(filterfalse(_stale, cells))
         self._max_cost = 3 * watch.cost + 512
         if limit is not None:
             room = watch.weight + limit // 8

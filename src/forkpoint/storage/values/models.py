@@ -68,10 +68,9 @@ class ModelShape:
         # The class fixes the names of the fields, so only the other dicts' keys are watched.
         if extra or private:
             loose = [each for each in (extra, private) if each is not None]
-            cell.hold((attributes, obj, given, extra, FENCE, private, FENCE), loose)
+            cell.hold((obj, attributes, given, FENCE, extra, FENCE, private, FENCE), loose)
         else:
-            cell.hold((attributes, obj, given, FENCE))
-            cell.empties = [each for each in (extra, private) if each is not None]
+            cell.hold((extra, private, obj, attributes, given, FENCE))
         state = attributes.copy()
         if self.is_root:  # A RootModel has no slots for these.
             state = {name: value for name, value in state.items() if name not in (EXTRA, PRIVATE)}

@@ -1,6 +1,6 @@
 """Image to fresh live value."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from gc import get_referents
 from typing import Any
@@ -11,14 +11,16 @@ from forkpoint.storage.values.cell import FENCE, Cell, next_serial
 from forkpoint.storage.values.classes import Classes
 from forkpoint.storage.values.format import Kind
 from forkpoint.storage.values.image import ATOMS, TAG_TYPE, Image, Tag, damaged
+from forkpoint.storage.values.messages import MESSAGE_AT
 from forkpoint.storage.values.placeholder import Placeholder
 from forkpoint.storage.values.record import Record
 from forkpoint.storage.values.registry import registrations
 from forkpoint.storage.values.shapes import shape_of
-from forkpoint.storage.values.sizes import PART, size_of
+from forkpoint.storage.values.sizes import PART, size_of, text_size
 
 Builder = Callable[[Any], Any]
 
+_STRINGS = frozenset({str})
 _KIND_NAMES = {
     Kind.CUSTOM: "a class registered with encode and decode",
     Kind.DATACLASS: "a dataclass",
@@ -81,7 +83,7 @@ class Thawer:
         if type(image) is not list:
             raise damaged("it has a tag out of place")
         tag: Any = image[0] if image and type(image[0]) is TAG_TYPE else None
-        if tag is not None and (shape := self._shapes.get(tag)):
+        if tag is not None and (shape := self._shapes.get(tag) or self._find_shape(tag)):
             return self._message(image, shape)
         items = image.copy() if tag is None else image[1:]
         unbuilt = self._unbuilt
@@ -89,6 +91,11 @@ class Thawer:
             if type(item) not in ATOMS:
                 items[at] = self._value(item)
         return items if tag is None else self._build(image, items, self._unbuilt > unbuilt)
+
+    def _find_shape(self, tag: Tag) -> messages.MessageShape | None:
+        if tag.code == Kind.MESSAGE and tag not in self._builders:
+            self._builders[tag] = self._builder(tag)
+        return self._shapes.get(tag)
 
     def _build(self, image: Image, items: list[Any], incomplete: bool) -> Any:
         tag = image[0]
@@ -116,24 +123,24 @@ class Thawer:
 
     def _message(self, image: Image, shape: messages.MessageShape) -> Any:
         _, stored = image
-        flat, bulk = True, 2 * PART * (len(stored) + 2)  # With a flat rate for the fields' names.
-        for item in stored.values():
-            if type(item) is str:
-                bulk += len(item) if item.isascii() else 4 * len(item)
-            elif type(item) in ATOMS:
-                bulk += len(item) if type(item) is bytes else 0
-            else:
-                flat, bulk = False, bulk + (size_of(item) if item else 0)
+        values = stored.values()
+        flat = _STRINGS.issuperset(map(type, values))
         fields = stored if flat else self._value(stored)
-        cell = shape.build_watched(fields)
-        if cell is None:
+        holders = shape.build_parts(fields)
+        if holders is None:
             return shape.build(fields)
-        if self._cells is not None and (flat or _cover(cell, fields)):
-            cell.seen = get_referents(*cell.holders)
-            cell.weight = cell.size = cell.weight + len(cell.empties)
-            cell.image, cell.bulk, cell.serial = image, bulk, next_serial()
-            self._cells[id(cell.obj)] = cell
-        return cell.obj
+        message = holders[MESSAGE_AT]
+        if self._cells is not None:
+            cell = Cell(message)
+            cell.holders, cell.weight = holders, len(holders) + MESSAGE_AT
+            if flat or _cover(cell, fields):
+                cell.seen = get_referents(*cell.holders)
+                cell.image, cell.size, cell.serial = image, cell.weight, next_serial()
+                content = text_size("".join(values)) if flat else _content_size(values)
+                # With a flat rate for the fields' names.
+                cell.bulk = content + 2 * PART * (len(stored) + 2)
+                self._cells[id(message)] = cell
+        return message
 
     def _builder(self, tag: Tag) -> Builder | None:
         name = tag.data.decode()
@@ -202,9 +209,17 @@ def _decoded(name: str, decode: Builder, data: Any) -> Any:
         ) from error
 
 
+def _content_size(values: Iterable[Image]) -> int:
+    size = 0
+    for item in values:
+        if item:
+            size += text_size(item) if type(item) is str else size_of(item)
+    return size
+
+
 def _cover(cell: Cell, fields: dict[str, Any]) -> bool:
     """Make a message's cell watch all that its fields hold. False unless that is plain data."""
-    holders, empties, mappings = list(cell.holders), list(cell.empties), []
+    holders, mappings = list(cell.holders), []
     names: list[Any] = []
     level = list(fields.values())
     while level := [item for item in level if type(item) not in ATOMS]:
@@ -212,11 +227,11 @@ def _cover(cell: Cell, fields: dict[str, Any]) -> bool:
         for item in level:
             if type(item) is not list and type(item) is not dict:
                 return False
+            cell.weight += 1
             if not item:
-                empties.append(item)
+                holders.insert(0, item)
                 continue
             holders += (item, FENCE)
-            cell.weight += 1
             if type(item) is dict:
                 mappings.append(item)
                 names += item
@@ -225,5 +240,5 @@ def _cover(cell: Cell, fields: dict[str, Any]) -> bool:
                 below += item
         level = below
         cell.height += 1
-    cell.holders, cell.empties, cell.mappings, cell.names = holders, empties, mappings, names
+    cell.holders, cell.mappings, cell.names = holders, mappings, names
     return ATOMS.issuperset(map(type, names))

@@ -6,6 +6,7 @@ none of them was edited. Only on a mismatch is each cell asked in turn.
 
 from collections.abc import Iterable
 from gc import get_referents
+from itertools import chain
 from operator import attrgetter
 from typing import Any
 
@@ -15,7 +16,9 @@ from forkpoint.storage.values.freezing import freeze
 from forkpoint.storage.values.identity import addresses
 from forkpoint.storage.values.image import equal
 
-_serial, _size, _stale = attrgetter("serial"), attrgetter("size"), attrgetter("stale")
+_kids, _serial, _size, _stale, _weight = map(
+    attrgetter, ("kids", "serial", "size", "stale", "weight")
+)
 _FAIR_SHARE = 8  # With fewer containers than this to spend on each kid, favour the newest.
 
 
@@ -29,39 +32,38 @@ class Watch:
         self._addresses = bytearray()
         self._mappings: list[Any] = []
         self._names: list[Any] = []
-        self._empties: list[Any] = []
         self._opaque: list[Cell] = []
         self.add(cells)
 
     @property
     def cost(self) -> int:
         """Roughly the work of one check."""
-        return len(self._addresses) // 8 + len(self._empties) + 64 * len(self._opaque)
+        return len(self._addresses) // 8 + 64 * len(self._opaque)
 
     def add(self, cells: Iterable[Cell]) -> None:
         seen: list[Any] = []
-        holders, empties = self._holders, self._empties
+        holders, added, weight = self._holders, self.cells, self.weight
         for cell in cells:
-            if cell.plain and not cell.holders:
-                cell.prepare_watch()
-            elif cell.opaque:
-                self._opaque.append(cell)
-            self.cells.append(cell)
-            self.weight += cell.weight
+            if not cell.holders:
+                if cell.plain:
+                    cell.prepare_watch()
+                elif cell.opaque:
+                    self._opaque.append(cell)
+            added.append(cell)
+            weight += cell.weight
             holders += cell.holders
             seen += cell.seen
-            empties += cell.empties
             if cell.mappings:
                 self._mappings += cell.mappings
                 self._names += cell.names
+        self.weight = weight
         if seen:
             self._addresses += addresses(seen)
 
     def alarmed(self) -> bool:
         """Whether any cell may have been edited."""
         return (
-            any(self._empties)
-            or self._addresses != addresses(get_referents(*self._holders))
+            self._addresses != addresses(get_referents(*self._holders))
             or keys_differ(self._mappings, self._names)
             or any(map(was_edited, self._opaque))
         )
@@ -92,18 +94,14 @@ def sweep(cells: Iterable[Cell]) -> bool:
 
 def below(root: Cell, limit: int | None = None) -> list[Cell] | None:
     """Each cell under the root once, kids first. None if they weigh more than `limit`."""
-    found: set[Cell] = set()
-    weight = root.weight
-    pending = list(filter(None, root.kids))
-    while pending:
-        cell = pending.pop()
-        if cell not in found:
-            found.add(cell)
-            weight += cell.weight
-            if limit is not None and weight > limit:
-                return None
-            if cell.kids:
-                pending += filter(None, cell.kids)
+    found: set[Any] = {None}
+    weight, level = root.weight, [root]
+    while level := list(set(chain.from_iterable(map(_kids, level))) - found):
+        found.update(level)
+        weight += sum(map(_weight, level))
+        if limit is not None and weight > limit:
+            return None
+    found.remove(None)
     return sorted(found, key=_serial)
 
 
