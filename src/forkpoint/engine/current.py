@@ -7,11 +7,12 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
+from forkpoint.storage.leases import active_task
+
 if TYPE_CHECKING:
     from forkpoint.engine.scope import Scope
 
-active_scope: ContextVar[Scope | None] = ContextVar("forkpoint_task", default=None)
-
+active_scope: ContextVar[Scope | None] = active_task
 
 active_strand: ContextVar[tuple[Scope | None, str]] = ContextVar(
     "forkpoint_strand", default=(None, "")

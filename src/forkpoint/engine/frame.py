@@ -17,7 +17,7 @@ from forkpoint.storage.contract import Status
 from forkpoint.storage.events import Entered, Stage
 from forkpoint.storage.forks import new_nonce
 from forkpoint.storage.framing import new_tuple
-from forkpoint.storage.leases import Lease, enclosing
+from forkpoint.storage.leases import Lease, enclosing_leases
 from forkpoint.storage.records import Kind, Source, checkpoint_id, task_id
 from forkpoint.storage.saver import BaseCheckpointSaver
 from forkpoint.storage.session import Session
@@ -80,7 +80,7 @@ class Run:
         """The recorded calls to reuse."""
         self.lease: Lease | None = None
         self.session: Session | None = None
-        self.leases = enclosing.get()
+        self.leases = enclosing_leases()
         self.questions = Questions()
         self._saving: Future[None] | None = None
 

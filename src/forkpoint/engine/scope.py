@@ -17,7 +17,6 @@ from forkpoint.engine.output.telemetry import Span
 from forkpoint.engine.questions import json_schema, validated
 from forkpoint.errors import GraphInterrupt, NodeError
 from forkpoint.runtime import ExecutionInfo, Runtime
-from forkpoint.storage.leases import enclosing
 from forkpoint.storage.records import as_uuid, interrupt_id
 from forkpoint.types import Interrupt
 
@@ -73,7 +72,6 @@ class Scope:
     def activate(self) -> None:
         """Call this in the context where the user's code is about to run."""
         active_scope.set(self)
-        enclosing.set(self.frame.run.leases)
         if self.span is not None:
             self.span.make_current()
         # Models and tools pick up callbacks and settings from here without being handed them.
@@ -81,6 +79,10 @@ class Scope:
             runnables.var_child_runnable_config.set(self.config)
             if _MODELS in sys.modules and _MODEL_HOOKS not in sys.modules:
                 import_module(_MODEL_HOOKS)
+
+    @property
+    def leases(self) -> tuple[str, ...]:
+        return self.frame.run.leases
 
     @cached_property
     def id(self) -> str:

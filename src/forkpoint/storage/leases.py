@@ -20,8 +20,14 @@ _ABANDONED_AFTER = 0.5
 _live: dict[str, Lease] = {}
 """This process's leases. One that a store still shows, but that is not here, has ended."""
 
-enclosing: ContextVar[tuple[str, ...]] = ContextVar("forkpoint_leases", default=())
-"""The leases of the runs whose node is executing here."""
+active_task: ContextVar[Any] = ContextVar("forkpoint_task", default=None)
+"""The task whose code is executing. Storage needs only its `leases`."""
+
+
+def enclosing_leases() -> tuple[str, ...]:
+    """The leases of the runs whose node is executing here."""
+    task = active_task.get()
+    return () if task is None else task.leases
 
 
 def current_caller() -> Any:
@@ -52,7 +58,7 @@ class Lease:
         """Who holds the run's stream at a yield, and since when."""
         self._keeper = keeper
         self._caller = caller
-        self._enclosing = enclosing.get()
+        self._enclosing = enclosing_leases()
         self._deadline = time.monotonic() + keeper.wait_seconds
         self._delay = 0.001
         self._collected = False

@@ -116,7 +116,7 @@ class Chain:
     def add_write(self, image: Image, staging: Staging) -> Stored:
         """Store a task's write to this key, for the next `advance` to share."""
         base, edits = self.stored, None
-        if isinstance(base, list) and _is_whole_value(image, self.image):
+        if type(base) is list and _is_whole_value(image, self.image):
             edits = diff(self.image, image)
             if edits == []:
                 return base

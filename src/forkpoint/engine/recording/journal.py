@@ -155,7 +155,9 @@ class Journal:
 
     def finished(self, outcome: Outcome) -> Finished:
         recorder, routes, edits = self._recorder, None, None
-        writes = list(starmap(recorder.state.store_write, outcome.frozen_writes or ()))
+        writes = []
+        for key, image, overwrite in outcome.frozen_writes or ():
+            writes.append(recorder.state.store_write(key, image, overwrite))
         if outcome.frozen_routes is not None:
             routes = store_alone(outcome.frozen_routes, self._session)
         if outcome.frozen_edits:
