@@ -84,7 +84,7 @@ class Recorder:
                 if has_stored_argument(task):
                     arguments.append((task.argument, f"the input of {task.node!r}"))
                 else:
-                    given = [freeze_write("the input", write, False) for write in task.argument]
+                    given = self.state.freeze_input(task.argument)
             sent = freeze_together(arguments, "the input of this step's Sends") if arguments else []
         except UnstorableValueError as error:
             raise WriteFailure("", error) from None

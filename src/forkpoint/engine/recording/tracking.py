@@ -64,6 +64,12 @@ class TrackedState:
             raise WriteFailure(key, error) from None
         return images
 
+    def freeze_input(self, writes: Sequence[Write]) -> list[FrozenWrite]:
+        """Call it right after `capture`."""
+        for key, value in writes:
+            self._mirrors[key].distrust(unwrap(value)[0])
+        return [self.freeze_write("the input", write, True) for write in writes]
+
     def freeze_write(self, node: str, write: Write, checked: bool) -> FrozenWrite:
         """`checked` says that the key's in-place edits have just been looked for."""
         key, value = write
