@@ -123,7 +123,7 @@ class Outcome:
         self.frozen_routes: Image = None
         self.frozen_edits: Mapping[str, Image] | None = None
         self.logged = False
-        self.calls: Sequence[FrozenCall] = ()
+        self.calls: list[FrozenCall] = []
 
     @classmethod
     def held(cls, index: int, task: Task) -> Outcome:

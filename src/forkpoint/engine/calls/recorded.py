@@ -153,8 +153,7 @@ class Call:
             image = _NO_RESULT
         frozen, scope = self.frozen(image), _logging_scope(self._scope)
         if frozen and scope and (outcome := scope.frame.progress.outcomes.get(scope.index)):
-            # setdefault is atomic, and a task's calls may end on several threads.
-            vars(outcome).setdefault("calls", []).append(frozen)
+            outcome.calls.append(frozen)
 
     def frozen(self, image: Image) -> FrozenCall | None:
         """Count the call as ended. Return what to log, if it is to be logged."""

@@ -123,7 +123,7 @@ class Journal:
         for outcome in outcomes:
             if outcome.calls and not outcome.is_done:
                 entries += [partial(call.event, self._session) for call in outcome.calls]
-                outcome.calls = ()
+                outcome.calls = []
             if outcome.pause is not None:
                 try:
                     entries.append(self._asked(outcome))
@@ -150,7 +150,7 @@ class Journal:
             known.extend(self._recorder.state.just_written(finished.writes))
             return finished
 
-        calls, outcome.calls = outcome.calls, ()
+        calls, outcome.calls = outcome.calls, []
         return [result, *[partial(call.event, self._session, known) for call in calls]]
 
     def finished(self, outcome: Outcome) -> Finished:

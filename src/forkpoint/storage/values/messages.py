@@ -91,6 +91,7 @@ class MessageShape(ModelShape):
             del state[_UNSET]
         extra: dict[str, Any] = {}
         holders: list[Any] = [extra]
+        blank: Any
         for name in plan[1]:
             state[name] = blank = {}
             holders.append(blank)

@@ -20,7 +20,7 @@ from forkpoint.storage.stores.sqlite.diagnosis import diagnose, primary_code
 T = TypeVar("T")
 Work = Callable[[sqlite3.Cursor], T]
 
-PAGE_SIZE = 4096
+PAGE_SIZE = 1024  # A step touches four to six pages, and all of each is written and flushed.
 LOG_LIMIT = 2**20  # Bytes. A small log is soon reused, and overwriting flushes faster than growing.
 
 
