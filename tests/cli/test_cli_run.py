@@ -120,6 +120,10 @@ def test_ctrl_c_leaves_a_stuck_node_and_a_thread_that_continues(shell):
             assert process.wait() == 130
         finally:
             process.kill()
+    for command in (["threads"], ["log", "t"], ["show", "t"]):
+        printed = shell(*command).stdout
+        assert "Stopped by Ctrl-C" in printed
+        assert "Error" not in printed
     (shell.folder / "fixed").touch()
     assert shell.json(*on("hanging"))["values"]["log"] == ["first", "slow"]
 

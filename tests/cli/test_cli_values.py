@@ -9,10 +9,10 @@ from langchain_core.messages import AIMessage, HumanMessage
 from pydantic import SecretStr
 from rich.console import Console
 
-from forkpoint.cli.failures import own_frames
 from forkpoint.cli.parsing import read_edits
 from forkpoint.cli.text import safe
 from forkpoint.cli.values import render
+from forkpoint.timeline.tracebacks import own_frames
 
 
 class Colour(enum.Enum):

@@ -3,6 +3,7 @@
 import re
 from itertools import combinations
 
+import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from playwright.sync_api import expect
 from web_rig import SERVER_PRICE, State, chain, counting, invoices, run
@@ -197,3 +198,24 @@ def test_signing_in_the_theme_and_a_narrow_window(page, serve, db):
     page.get_by_label("Switch between light and dark").click()
     page.reload()
     expect(page.locator("html")).to_have_css("color-scheme", "dark")
+
+
+def test_a_failure_names_the_line_of_the_users_code(page, serve, db):
+    invoices(db)
+    page.goto(serve(db).url("thread", id="broken"))
+    expect(page.locator("#notices .frame")).to_have_text(
+        re.compile(r"^agent\.py:\d+ in match_order raise ValueError")
+    )
+
+
+def test_ctrl_c_does_not_read_as_a_fault_of_the_state(page, serve, db):
+    def slow(state):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run(chain(slow), db, "stopped")
+    page.goto(serve(db).url())
+    expect(page.locator("td.error")).to_contain_text("Stopped by Ctrl-C")
+    page.get_by_role("link", name="stopped").click()
+    expect(page.locator("#notices h3")).to_have_text("Interrupted while it ran slow")
+    expect(page.locator(".entry").first).to_contain_text("then it was interrupted")

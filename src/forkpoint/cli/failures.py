@@ -2,38 +2,16 @@
 
 from __future__ import annotations
 
-import os
-import re
 import traceback
-from typing import NamedTuple
 
 from rich.text import Text
 
-import forkpoint
 from forkpoint.cli import terminal, text
 from forkpoint.timeline import Failure
+from forkpoint.timeline.tracebacks import Frame, chain, own_frames
 
-_SHOWN_FRAMES = 5
 _SHOWN_CAUSES = 3
 _LONGEST_MESSAGE = 2000
-
-# A stored traceback may come from another machine, so files are known by the shape of their paths.
-_MODULES = sorted(set(os.listdir(forkpoint.__path__[0])) - {"demo"})
-_RUNTIME = re.compile(rf"^<frozen|/forkpoint/({'|'.join(map(re.escape, _MODULES))})(/|$)")
-_STANDARD = re.compile(r"/(lib(64)?/python3\.\d+t?|Lib)/")
-_INSTALLED = re.compile(r"/(site|dist)-packages/")
-_FRAME = re.compile(r'^([ |]*)File "(.+)", line (\d+), in (.+)(?:\n\1  (.*))?', re.MULTILINE)
-_CHAIN = re.compile(r"\n\n(?:The above exception was|During handling of the above) .*\n\n")
-
-
-class Frame(NamedTuple):
-    file: str
-    line: str
-    function: str
-    code: str
-
-    def __str__(self) -> str:
-        return f"{text.short_path(self.file)}:{self.line}"
 
 
 def failure_of(error: BaseException, node: str | None = None) -> Failure:
@@ -42,29 +20,15 @@ def failure_of(error: BaseException, node: str | None = None) -> Failure:
     return Failure(node, type(error).__name__, message, trace, handled=False)
 
 
-def own_frames(trace: str) -> list[Frame]:
-    """The innermost frames of the user's code, outermost first."""
-    own, installed = [], []
-    for _, *fields in _FRAME.findall(trace):
-        path = fields[0].replace("\\", "/")
-        if _RUNTIME.search(path):
-            continue
-        if _INSTALLED.search(path):
-            installed.append(Frame(*fields))
-        elif not _STANDARD.search(path):
-            own.append(Frame(*fields))
-    return (own or installed)[-_SHOWN_FRAMES:]  # The application itself may be installed.
-
-
 def headline(failure: Failure) -> str:
-    return f"{failure.type}: {failure.message}".removesuffix(": ")
+    return text.explained(f"{failure.type}: {failure.message}".removesuffix(": "))
 
 
 def brief(error: BaseException) -> str:
     """For a one-line message: the error, and where the user's code raised it."""
     failure = failure_of(error)
     frames = own_frames(failure.traceback)
-    return headline(failure) + (f" (at {frames[-1]})" if frames else "")
+    return headline(failure) + (f" (at {_location(frames[-1])})" if frames else "")
 
 
 def render(failure: Failure, full: bool = False) -> Text:
@@ -72,7 +36,9 @@ def render(failure: Failure, full: bool = False) -> Text:
         return Text(text.safe_lines(failure.traceback.rstrip()), overflow="fold")
     shown = terminal.line((failure.type, "bold red"), ": " if failure.message else "")
     shown.append(text.shortened(text.safe_lines(failure.message), _LONGEST_MESSAGE))
-    *causes, last = _CHAIN.split(failure.traceback)
+    if text.is_stop(failure.type):
+        shown = terminal.line((headline(failure), "yellow"))
+    *causes, last = chain(failure.traceback)
     lines = [shown, *_frame_lines(last)]
     for cause in reversed(causes[-_SHOWN_CAUSES:]):
         unindented = (row for row in cause.split("\n") if not row.startswith((" ", "Traceback")))
@@ -81,10 +47,14 @@ def render(failure: Failure, full: bool = False) -> Text:
     return Text("\n", overflow="fold").join(lines)
 
 
+def _location(frame: Frame) -> str:
+    return f"{text.short_path(frame.file)}:{frame.line}"
+
+
 def _frame_lines(trace: str) -> list[Text]:
     lines = []
     for frame in own_frames(trace):
-        lines.append(terminal.line((f"{frame} in {frame.function}", "dim")))
+        lines.append(terminal.line((f"{_location(frame)} in {frame.function}", "dim")))
         if frame.code:
             lines.append(terminal.line("  ", frame.code))
     return lines

@@ -80,6 +80,8 @@ class Outcome(NamedTuple):
     """The checkpoint where the run stopped."""
     error: Failure | None
     ran: list[Ended]
+    inner_place: str | None = None
+    """If it failed in a subgraph, the checkpoint there."""
 
     @property
     def node(self) -> str | None:
@@ -132,7 +134,14 @@ class Launcher:
                 view.error.node if view.error else None
             )
             error = failures.failure_of(result.exception, node)
-        return Outcome(result, view, error, self.progress.ended)
+        return Outcome(result, view, error, self.progress.ended, self._failed_inside(view))
+
+    def _failed_inside(self, view: CheckpointView) -> str | None:
+        failed = (task for task in view.tasks if task.status == "failed")
+        for call in (call for task in failed for call in task.subgraphs):
+            if call.place and (inner := self.timeline.show(call.place, fold=True)).error:
+                return self._failed_inside(inner) or call.place
+        return None
 
     def resume(self, place: str, answers: list[Any], question: str | None) -> Outcome:
         """`answers` holds one answer or none, since None is an answer too."""
@@ -181,7 +190,7 @@ class Launcher:
         runner = asyncio.Runner()  # The async driver runs sync nodes too.
         try:
             runner.run(follow())
-        except Exception:
+        except (Exception, SystemExit):
             runner.close()
             raise
         runner.close()  # Not in a `finally`: after Ctrl-C, it would wait for a sync node.
@@ -191,6 +200,8 @@ class Launcher:
         try:
             with self.progress.shown():
                 yield
+        except SystemExit as error:
+            raise UserError(f"The run stopped: {failures.brief(error)}") from error
         except Exception as error:
             if is_invalid_resume(error):
                 raise UserError(f"The answer does not fit the question: {error}") from error

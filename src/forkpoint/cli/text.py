@@ -16,6 +16,7 @@ _PASSWORDS = (
     re.compile(r"(://[^\s:/@]*:)[^\s/]*(?=@)"),
     re.compile(r"""(password=)(?:'(?:\\.|[^'\\])*'|[^\s&'"]+)""", re.IGNORECASE),
 )
+_STOP = re.compile(r"(KeyboardInterrupt|(asyncio\.exceptions\.)?CancelledError)(: |$)")
 _AGES = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
 
 
@@ -41,6 +42,15 @@ def one_line(text: str) -> str:
 
 def shortened(text: str, longest: int) -> str:
     return text if len(text) <= longest else f"{text[: longest - 3]}..."
+
+
+def is_stop(error: str) -> bool:
+    """Whether a stored error says that the run was stopped from outside, and no node failed."""
+    return _STOP.match(error) is not None
+
+
+def explained(error: str) -> str:
+    return "Stopped by Ctrl-C or a cancellation; it can be resumed" if is_stop(error) else error
 
 
 def names(given: Iterable[str], most: int = 6) -> str:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from rich.console import Console, RenderableType
 from rich.rule import Rule
 
-from forkpoint.cli import failures, text
+from forkpoint.cli import text
 from forkpoint.cli.database import VARIABLE, Database, find_thread
 from forkpoint.cli.problems import UserError
 from forkpoint.cli.progress import Progress
@@ -23,6 +23,7 @@ from forkpoint.cli.views import origins
 from forkpoint.demo import agent
 from forkpoint.timeline import CheckpointView, Failure, Origin, Timeline
 from forkpoint.timeline.paths import format_path
+from forkpoint.timeline.tracebacks import own_frames
 
 _APP = f"{agent.__name__}:graph"
 _FIXED_APP = f"{agent.__name__}:fixed"
@@ -114,7 +115,7 @@ class Tour:
         outcome = self._launcher(timeline, agent.graph).start(self._thread, {"email_id": "msg-1"})
         self._list_steps(outcome, "failed")
         assert outcome.error is not None
-        frame = failures.own_frames(outcome.error.traceback)[-1]
+        frame = own_frames(outcome.error.traceback)[-1]
         self._out.print()
         self._say((outcome.error.type, "bold red"), ": ", outcome.error.message)
         self._say((f"{os.path.basename(frame.file)}:{frame.line} in {frame.function}", "dim"))

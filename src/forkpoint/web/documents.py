@@ -9,6 +9,7 @@ from forkpoint.storage.records import Source
 from forkpoint.timeline import BranchSummary, Failure, Shape, StepPair, TaskRun
 from forkpoint.timeline.reading.browsing import Around
 from forkpoint.timeline.results import Form
+from forkpoint.timeline.tracebacks import Frame
 
 
 @dataclass(frozen=True)
@@ -144,6 +145,8 @@ class Snapshot:
     """The nodes whose step made it."""
     next: tuple[str, ...]
     error: Failure | None
+    frames: tuple[Frame, ...]
+    """Where the user's own code raised the error, outermost first."""
     state: Value
     differences: Differences
     """From its parent."""

@@ -14,6 +14,7 @@ from forkpoint.timeline.reading.diffing import diff_images
 from forkpoint.timeline.reading.divergence import divergence
 from forkpoint.timeline.reading.showing import Contents
 from forkpoint.timeline.results import Section
+from forkpoint.timeline.tracebacks import chain, own_frames
 from forkpoint.web import documents as doc
 from forkpoint.web.values import difference, tree
 
@@ -36,7 +37,10 @@ class Reader(Browser):
         return doc.Snapshot(
             *(view.thread_id, view.place, view.namespace, view.parent, around(found)),
             *(view.branch, view.step, view.source, view.author, view.time),
-            *(_nodes(found, parent), view.next, view.error, tree(state, ()), differences),
+            *(_nodes(found, parent), view.next, view.error),
+            frames=tuple(own_frames(chain(view.error.traceback)[-1])) if view.error else (),
+            state=tree(state, ()),
+            differences=differences,
             ran=ran,
             pending=_work(view),
             questions=tuple(map(_asked, enumerate(contents.section("questions")))),

@@ -75,7 +75,8 @@ def _print_table(infos: Sequence["ThreadInfo"]) -> None:
     out = terminal.console()
     rows = [["THREAD", "STATUS", "NODE", "AGE", "ERROR"]]
     for info in infos:
-        cells = info.thread_id, info.status, info.node, text.age(info.updated_at), info.error
+        error = text.explained(info.error or "")
+        cells = info.thread_id, info.status, info.node, text.age(info.updated_at), error
         rows.append([text.safe(cell or "") for cell in cells])
     *widths, error_width = (max(map(cell_len, column)) + 2 for column in zip(*rows, strict=True))
     errors_fit = sum(widths) + error_width - 2 <= out.width or not out.is_terminal

@@ -33,7 +33,8 @@ def checkpoint(view: CheckpointView, printer: Printer, width: int) -> Renderable
         errors.insert(0, view.error)
     first, _, last = printer.ends(errors)
     for error in (*first, *last):
-        title = "Handled error" if error.handled else "Error"
+        kind = "Interrupted" if text.is_stop(error.type) else "Error"
+        title = "Handled error" if error.handled else kind
         section(f"{title} in {error.node or 'the step'}", failures.render(error, printer.full))
     return Group(*parts)
 

@@ -14,7 +14,8 @@ from forkpoint.cli.running import Outcome, Setup
 from forkpoint.cli.terminal import indented, line, offer, say
 from forkpoint.cli.values import Printer, render_state
 from forkpoint.cli.views import checkpoints
-from forkpoint.timeline import Repetition, RunResult
+from forkpoint.timeline import Failure, Repetition, RunResult
+from forkpoint.timeline.tracebacks import own_frames
 
 _MOST_LIVE_CALLS = 5
 
@@ -72,9 +73,7 @@ class _Report:
             self._head(f"failed{f' at {error.node}' if error.node else ''}.", "red")
             self._out.print(indented(failures.render(error)))
             self._calls()
-            show = self._setup.database.command("show", self._place)
-            offer("To see the state that it failed on:", show, stderr=True)
-            offer("Finished steps are saved. Fix the cause, then:", self._resume(), stderr=True)
+            self._ways_out(error)
         elif self._view.questions:
             self._questions()
         elif self._result.status == "paused":
@@ -83,6 +82,14 @@ class _Report:
             offer("To continue:", self._resume())
         else:
             self._done()
+
+    def _ways_out(self, error: Failure) -> None:
+        command, place = self._setup.database.command, self._outcome.inner_place or self._place
+        offer("To see the state that it failed on:", command("show", place), stderr=True)
+        # With no frame of the user's, it is the state's class that refused, before the node ran.
+        if error.type == "ValidationError" and not own_frames(error.traceback):
+            offer("To find who wrote the invalid value:", command("blame", place), stderr=True)
+        offer("Finished steps are saved. Fix the cause, then:", self._resume(), stderr=True)
 
     def _questions(self) -> None:
         questions = self._view.questions

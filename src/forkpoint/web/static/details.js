@@ -6,7 +6,7 @@ import { drawChanges } from "./changes.js";
 import { byId, empty, fill, h, isStale } from "./dom.js";
 import { drawTasks, subgraphLinks, traceback } from "./tasks.js";
 import { Tree } from "./tree.js";
-import { cause, moment, nodeList } from "./wording.js";
+import { cause, explained, isStop, moment, nodeList } from "./wording.js";
 
 export const TABS = ["State", "Changes", "Tasks"];
 
@@ -33,6 +33,9 @@ function drawHeading(view, branch) {
 const notice = (kind, title, buttons, ...body) =>
   h("div.notice", { class: kind }, h("header", null, h("h3", null, title), h("div.buttons", null, buttons)), body);
 
+const frame = ({ file, line, function: name, code }) =>
+  h("p.code.frame", { title: file }, h("span.muted", null, `${file.split(/[\\/]/).pop()}:${line} in ${name}`), " ", code);
+
 async function questionNotice(view, question, branch) {
   const shown = (value) => new Tree({ place: view.snapshot.place, section: "questions" }).draw(value);
   if (!question.open) {
@@ -46,16 +49,20 @@ async function questionNotice(view, question, branch) {
 }
 
 async function notices(view, branch) {
-  const { error, questions, next, pending } = view.snapshot;
+  const { error, frames, questions, next, pending } = view.snapshot;
   const status = view.isAtTip() && branch.status;
   const again = ["failed", "paused", "stalled"].includes(status) && action("Resume…", () => resume(view));
   const inside = pending.tasks.filter((task) => task.status !== "done").slice(0, 3).map((task) => subgraphLinks(task, view));
   const found = await Promise.all(questions.map((question) => questionNotice(view, question, branch)));
   if (status === "running") {
     found.unshift(notice("running", `Running ${nodeList(next)}`, inside));
+  } else if (error && isStop(error.type)) {
+    found.unshift(notice("paused", `Interrupted while it ran ${nodeList(next)}`, [inside, again],
+      h("p", null, `${explained(error.type)}.`), frames.map(frame)));
   } else if (error) {
     found.unshift(notice("failed", `${error.node ?? "The next step"} failed on this state`, [inside, again],
-      h("p.code", null, h("b", null, error.type), error.message && `: ${error.message}`), traceback(error, false)));
+      h("p.code", null, h("b", null, error.type), error.message && `: ${error.message}`),
+      frames.map(frame), traceback(error, false)));
   } else if (status === "stalled") {
     found.unshift(notice("stalled", `The process died while it ran ${nodeList(next)}`, [inside, again]));
   } else if (again && !questions.some((question) => question.open)) {

@@ -2,7 +2,7 @@
 
 import { refOf, threadUrl } from "./api.js";
 import { byId, fill, h, inPage, isStale, pill, svg } from "./dom.js";
-import { cause, duration, nodeList } from "./wording.js";
+import { cause, duration, explained, isStop, nodeList } from "./wording.js";
 
 const HEIGHT = 40;
 const COLOURS = 6;
@@ -27,6 +27,7 @@ function rails({ rails, error, paused, source }, columns) {
 }
 
 function note(entry) {
+  if (entry.error && isStop(entry.error.type)) return h("span.note.paused", null, "then it was interrupted");
   if (entry.error) return h("span.note.failed", null, `then ${entry.error.node ?? "the step"} failed`);
   if (entry.paused) return h("span.note.paused", null, `waits at ${nodeList(entry.next)}`);
   const changed = entry.changed.join(", ") || (entry.source === "loop" && "no change");
@@ -77,7 +78,7 @@ export function drawBranches(view) {
   fill(byId("branches"), branches.map((branch) =>
     h("li", null, h("a.branch", {
       href: threadUrl(view.thread, branch.name), onclick: inPage(() => view.go(branch.name)),
-      "aria-current": branch.name === view.branch && "true", "data-key": branch.name, title: branch.error,
+      "aria-current": branch.name === view.branch && "true", "data-key": branch.name, title: explained(branch.error),
     },
     h("span.name", null, branch.name),
     branch.is_head && h("span.muted", null, "head"),

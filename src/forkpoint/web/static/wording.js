@@ -29,6 +29,10 @@ export function nodeList(nodes) {
   return names.join(", ");
 }
 
+/** Whether a stored error says that the run was stopped from outside, and no node failed. */
+export const isStop = (error) => /^(KeyboardInterrupt|(asyncio\.exceptions\.)?CancelledError)(: |$)/.test(error);
+export const explained = (error) => (isStop(error) ? "Stopped by Ctrl-C or a cancellation; it can be resumed" : error);
+
 /** What made a checkpoint. */
 export function cause(source, nodes) {
   if (source === "loop") return nodeList(nodes) || "step";
