@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from forkpoint.cli import terminal
+from forkpoint.cli import terminal, text
 from forkpoint.cli.problems import UserError
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ VARIABLE = "FORKPOINT_DB"
 DEFAULT = "forkpoint.db"
 
 _THREADS_TO_SUGGEST_FROM = 2000
+_SUFFIXES = (".db", ".sqlite", ".sqlite3")
 
 
 class Database(NamedTuple):
@@ -58,6 +60,8 @@ class Database(NamedTuple):
 
         if self.location == ":memory:":
             raise UserError("A database in memory would keep nothing. Give --db a file's path.")
+        if os.path.isdir(os.path.expanduser(self.location)):
+            raise UserError(f"{self.location} is a folder. Give --db the path of a database file.")
         if access != "create" and self.is_file:
             self._require_file()
         return BaseCheckpointSaver(open_store(self.location, read_only=access == "read"))
@@ -65,11 +69,18 @@ class Database(NamedTuple):
     @contextmanager
     def timeline(self, access: Literal["read", "change", "create"]) -> Iterator[Timeline]:
         """The debugger on this database. What it refuses becomes a UserError."""
+        from forkpoint.errors import UnknownThreadError
         from forkpoint.timeline import Timeline
 
         with self.open(access) as saver:
             try:
                 yield Timeline(saver)
+            except UnknownThreadError as error:
+                cause = str(error).replace(" in this database.", f" in {self.name}.")
+                listing = (
+                    "" if cause.endswith("?") else f" List them with: {self.command('threads')}"
+                )
+                raise UserError(cause + listing) from error
             except ValueError as error:
                 raise UserError(str(error)) from error
             except OSError as error:
@@ -98,13 +109,44 @@ class Database(NamedTuple):
     def _require_file(self) -> None:
         path = os.path.expanduser(self.location)
         if not os.path.exists(path):
-            from glob import escape, glob
+            raise UserError(f"There is no database at {self.location}.{_other_files(path)}")
 
-            from forkpoint.timeline.places import suggestion
 
-            beside = glob(os.path.join(escape(os.path.dirname(path)), "*.db"))
-            hint = suggestion(path, beside) or f" Name one with --db or {VARIABLE}."
-            raise UserError(f"There is no database at {self.location}.{hint}")
+def _other_files(path: str) -> str:
+    """Advice for a file that is missing: a typo, another name, or another folder."""
+    from forkpoint.timeline.places import suggestion
+
+    folder = Path(path).parent
+    beside = sorted(str(file) for suffix in _SUFFIXES for file in folder.glob(f"*{suffix}"))
+    if near := suggestion(path, beside):
+        return near
+    above = (os.path.join(parent, path) for parent in Path.cwd().parents)
+    if found := beside or [os.path.relpath(file) for file in above if os.path.isfile(file)]:
+        return f" Found {text.names(found)}. Name one with --db or {VARIABLE}."
+    return (
+        f" Give --db or {VARIABLE} the path of your SqliteSaver, or a PostgreSQL URL. "
+        "A MemorySaver leaves nothing to read."
+    )
+
+
+@contextmanager
+def maybe_a_reference(timeline: Timeline, place: str, word: str | None) -> Iterator[None]:
+    """Explain a refusal of `THREAD 3` or `THREAD fix`, where THREAD@3 or THREAD@fix was meant."""
+    try:
+        yield
+    except ValueError as error:
+        meant = f"{place.partition('@')[0]}@{word}"
+        if not (word and _is_place(timeline, place) and _is_place(timeline, meant)):
+            raise
+        raise UserError(f"{error} For that checkpoint, write {meant}") from error
+
+
+def _is_place(timeline: Timeline, place: str) -> bool:
+    try:
+        timeline.shape(place)
+    except ValueError:
+        return False
+    return True
 
 
 def find_thread(saver: BaseCheckpointSaver, thread_id: str) -> ThreadInfo | None:

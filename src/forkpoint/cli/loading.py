@@ -8,10 +8,12 @@ import os
 import pkgutil
 import sys
 from collections.abc import Callable
+from inspect import isfunction
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from forkpoint.cli import scripts
 from forkpoint.cli.failures import brief
 from forkpoint.cli.problems import UserError
 from forkpoint.graph.compiled import CompiledStateGraph
@@ -33,9 +35,10 @@ def load_graph(target: str) -> CompiledStateGraph:
         raise UserError(
             f"{target} was built with LangGraph. In its imports, replace langgraph with forkpoint."
         )
+    call = f" If it builds one, add a line such as: graph = {target.rpartition(':')[2]}()"
     raise UserError(
         f"{target} is of type {type(found).__name__}. "
-        "Name a StateGraph, a compiled graph or an @entrypoint."
+        f"Name a StateGraph, a compiled graph or an @entrypoint.{call if isfunction(found) else ''}"
     )
 
 
@@ -58,7 +61,13 @@ def with_saver(graph: CompiledStateGraph, saver: BaseCheckpointSaver) -> Compile
 def load_object(target: str) -> Any:
     source, _, path = target.rpartition(":")
     if not source or not all(name.isidentifier() for name in path.split(".")):
-        raise UserError(f"Write module:name or file.py:name, as in agent.py:graph, not {target!r}.")
+        example = f"{target}:{names[0]}" if (names := _graphs_in(target)) else "agent.py:graph"
+        raise UserError(f"Write module:name or file.py:name, as in {example}, not {target!r}.")
+    if line := scripts.line_that_runs(_file_of(source), path):
+        raise UserError(
+            f"Importing {source} would run {path}, at line {line}, with its calls and its writes. "
+            'Put that under: if __name__ == "__main__":'
+        )
     found: Any = _import(source)
     owner = source
     for name in path.split("."):
@@ -72,10 +81,24 @@ def load_object(target: str) -> Any:
     return found
 
 
+def _file_of(source: str) -> Path:
+    """Where a file, or a module of the current folder, would be."""
+    is_file = source.endswith(".py")
+    return Path(os.path.expanduser(source) if is_file else f"{source.replace('.', os.sep)}.py")
+
+
+def _graphs_in(source: str) -> list[str]:
+    return scripts.compiled_names(_file_of(source))
+
+
 def _instead(owner: Any, name: str) -> str:
     members = getattr(owner, "__dict__", {})
     graphs = [key for key, v in members.items() if isinstance(v, StateGraph | CompiledStateGraph)]
     listing = f" Its graphs are: {', '.join(graphs)}." if graphs else ""
+    if not graphs and isinstance(owner, ModuleType):
+        listing = (
+            ' What is made in a function, or under `if __name__ == "__main__":`, cannot be named.'
+        )
     return suggestion(name, graphs) or suggestion(name, members) or listing
 
 
@@ -105,7 +128,8 @@ def _import_file(source: str) -> ModuleType:
     given = Path(os.path.expanduser(source))
     if not given.is_file() or given.suffix != ".py":
         hint = suggestion(str(given), map(str, given.parent.glob("*.py")))
-        raise UserError(f"There is no Python file {source}.{hint}")
+        where = "" if given.is_absolute() else f" The current folder is {os.getcwd()}."
+        raise UserError(f"There is no Python file {source}.{hint or where}")
     file = given.resolve()
     _search_first(str(file.parent))
     # It gets the name that an import would give it, since stored objects name their module.

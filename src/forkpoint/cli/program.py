@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from forkpoint.cli import terminal
+from forkpoint.cli import terminal, usage
 from forkpoint.cli.commands import (
     bisect,
     blame,
@@ -39,7 +39,12 @@ from forkpoint.cli.commands import (
 from forkpoint.cli.problems import FAILED, INTERRUPTED, MISUSED, UserError
 from forkpoint.storage.faults import ForkpointError
 
-app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+app = typer.Typer(
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 
 
 def _add(command: Callable[..., None], examples: Sequence[str]) -> None:
@@ -113,10 +118,11 @@ def execute(arguments: Sequence[str] | None) -> int:
     """Run one command, and return its exit code."""
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: terminal.warn(str(message))
-        return _dispatch(arguments)
+        words = list(sys.argv[1:] if arguments is None else arguments)
+        return _dispatch([*words[1:], "--help"] if words[:1] == ["help"] else words)
 
 
-def _dispatch(arguments: Sequence[str] | None) -> int:
+def _dispatch(arguments: Sequence[str]) -> int:
     try:
         return int(app(arguments, prog_name="forkpoint", standalone_mode=False) or 0)
     except ForkpointError as error:
@@ -132,8 +138,5 @@ def _dispatch(arguments: Sequence[str] | None) -> int:
         # The class of Typer's usage errors is private, and differs between its versions.
         if not hasattr(error, "format_message"):
             raise
-        command = getattr(getattr(error, "ctx", None), "command_path", "forkpoint")
-        cause = error.format_message()
-        stop = "" if cause.endswith((".", "?", "?)")) else "."
-        terminal.complain(f"{cause}{stop} See: {command} --help")
+        terminal.complain(usage.explain(error, arguments))
         return MISUSED

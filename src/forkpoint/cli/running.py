@@ -114,8 +114,13 @@ class Launcher:
         self.progress = progress
         self._settings = settings
 
-    def announce(self, doing: str, place: str) -> None:
+    def announce(self, doing: str, place: str, needs_nodes: bool = False) -> None:
         view = self.timeline.show(place, fold=True)
+        if needs_nodes and not (view.next or view.enclosing):
+            raise UserError(
+                f"No node runs after {place}. Name an earlier step or a node, as in "
+                f"{view.thread_id}@0."
+            )
         self.progress.heading = terminal.line(
             (f"{doing} {place}", "bold"),
             f" from step {view.step}.",

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from forkpoint.cli import terminal
-from forkpoint.cli.database import Database
+from forkpoint.cli.database import Database, maybe_a_reference
 from forkpoint.cli.options import Db, Full, Json, Place
 
 EXAMPLES = ("diff order-17@2 order-17@3", "diff order-17 order-17@fix", "diff order-17 order-18")
@@ -20,7 +20,11 @@ def diff(a: Place, b: Other, full: Full = False, db: Db = None, as_json: Json = 
     from forkpoint.cli.values import Printer
     from forkpoint.cli.views import changes
 
-    with Database.choose(db).timeline("read") as timeline, terminal.working("Comparing"):
+    with (
+        Database.choose(db).timeline("read") as timeline,
+        maybe_a_reference(timeline, a, b),
+        terminal.working("Comparing"),
+    ):
         # One more than is shown, to know whether there are more.
         found = timeline.diff(a, b, limit=None if full or as_json else changes.MOST_CHANGES + 1)
     if as_json:

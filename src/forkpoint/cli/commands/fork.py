@@ -65,4 +65,7 @@ def fork(
             waiting = text.names(outcome.view.next)
             terminal.offer(f"To run it, starting with {waiting}:", setup.command("resume", branch))
     else:
+        if outcome.result.status == "done" and not outcome.ran:
+            earlier = f"{outcome.result.thread_id}@NODE"
+            terminal.warn(f"No node runs after {place}. To run one on the edit, fork {earlier}.")
         outcomes.report(outcome, setup, as_json)

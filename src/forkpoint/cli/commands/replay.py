@@ -67,7 +67,7 @@ def replay(
     ):
         timeline = launcher.timeline
         launcher.progress = Progress(terminal.console(stderr=True), debugging=pdb)
-        launcher.announce("Replaying", place)
+        launcher.announce("Replaying", place, needs_nodes=True)
         if times:
             repetition = launcher.call(timeline.repeat, place, times, **how)
         else:

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from forkpoint.cli import terminal
-from forkpoint.cli.database import Database
+from forkpoint.cli.database import Database, maybe_a_reference
 from forkpoint.cli.options import Db, Full, Json, Place
 
 EXAMPLES = ("show order-17", "show order-17@3 --full", "show order-17@fix 'messages[-1]'")
@@ -28,7 +28,11 @@ def show(
     from forkpoint.cli.values import Printer
     from forkpoint.cli.views.checkpoints import checkpoint
 
-    with Database.choose(db).timeline("read") as timeline, terminal.working("Reading"):
+    with (
+        Database.choose(db).timeline("read") as timeline,
+        maybe_a_reference(timeline, place, path),
+        terminal.working("Reading"),
+    ):
         found = timeline.value(place, path) if path else timeline.show(place)
     if as_json:
         terminal.print_json(found)

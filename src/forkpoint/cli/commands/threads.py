@@ -1,6 +1,8 @@
 """`forkpoint threads`"""
 
+import os
 from collections.abc import Sequence
+from contextlib import closing
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -64,8 +66,20 @@ def threads(
         _print_table(shown)
     else:
         terminal.say(f"No threads{' match' if any(filters.values()) else ''} in {database.name}.")
+        if not any(filters.values()) and _is_langgraphs(database):
+            importing = database.command("import", database.location)
+            terminal.offer("It has LangGraph's tables. To bring their threads in:", importing)
     if len(found) > len(shown):
         terminal.say(("There are more. List them all with --limit 0.", "dim"), stderr=True)
+
+
+def _is_langgraphs(database: Database) -> bool:
+    from forkpoint.interop.langgraph.sqlite import SqliteTables
+
+    if not database.is_file:
+        return False
+    with closing(SqliteTables(os.path.expanduser(database.location))) as tables:
+        return tables.is_langgraph()
 
 
 def _print_table(infos: Sequence["ThreadInfo"]) -> None:
