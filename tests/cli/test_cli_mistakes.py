@@ -1,6 +1,7 @@
 """What a newcomer gets wrong is answered with the cause and the way out."""
 
 import sqlite3
+import sys
 from contextlib import closing
 
 import pytest
@@ -138,3 +139,40 @@ def test_words_in_the_wrong_place(shell, command, advice):
 @pytest.mark.parametrize("command", ["-h", "help", "show -h", "help show"])
 def test_other_ways_to_ask_for_help(shell, command):
     assert ("forkpoint show" in shell(*command.split()).stdout) == ("show" in command)
+
+
+@pytest.mark.parametrize(
+    ("command", "extra"),
+    [("ui", "ui"), ("worker app:graph", "workers"), ("import postgresql:///old", "langgraph")],
+)
+def test_a_missing_extra_is_installed_for_this_python(shell, monkeypatch, command, extra):
+    for module in ("fastapi", "psycopg"):
+        monkeypatch.setitem(sys.modules, module, None)
+    monkeypatch.setattr(sys, "executable", str(shell.folder / ".venv/bin/python"))
+    shell.env["PATH"] = str(shell.folder / "bin")
+    assert shell.error(*command.split()).endswith(
+        f"with: .venv/bin/python -m pip install 'forkpoint[{extra}]'"
+    )
+
+
+@pytest.mark.parametrize(
+    ("program", "advice"),
+    [(".venv/bin/pip", "with: pip install"), ("bin/uv", "with: uv pip install --python /")],
+)
+def test_an_active_environment_and_one_without_pip(shell, monkeypatch, program, advice):
+    file = shell.folder / program
+    file.parent.mkdir(parents=True)
+    file.touch(0o755)
+    for module in ("fastapi", "pip"):
+        monkeypatch.setitem(sys.modules, module, None)
+    monkeypatch.setattr(sys, "executable", str(shell.folder / ".venv/bin/python"))
+    shell.env["PATH"] = str(file.parent)
+    assert advice in shell.error("ui")
+
+
+def test_a_made_test_says_how_to_get_pytest(done, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "pytest", None)
+        made = done("make-test", "t@0", "-o", "test_t.py", "--app", "app:graph")
+    assert " pytest && " in made.stdout
+    assert made.stdout.endswith(" -m pytest test_t.py\n")

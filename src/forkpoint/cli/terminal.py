@@ -13,6 +13,7 @@ import shutil
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from forkpoint.cli import text
@@ -37,6 +38,7 @@ _MARKS = {
     "pending": ("·", "-", "dim"),
 }
 _PIPE_WIDTH = 200
+_EXTRA_ADVICE = "with: pip install 'forkpoint["
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -107,6 +109,8 @@ def hint(words: str) -> None:
 
 
 def complain(message: str) -> None:
+    if _EXTRA_ADVICE in message:
+        message = message.replace(_EXTRA_ADVICE, f"with: {installer()} 'forkpoint[")
     say(("Error: ", "bold red"), text.one_line(message), stderr=True)
 
 
@@ -162,6 +166,30 @@ def command(*arguments: str) -> str:
     else:
         program = ["forkpoint"]
     return " ".join(map(_quoted, [*program, *arguments]))
+
+
+def installer() -> str:
+    """The words that install a package for this interpreter, which may not be the PATH's."""
+    if _is_beside_python("pip"):
+        return "pip install"
+    python = shlex.quote(_as_typed(sys.executable))
+    if find_spec("pip") is None and shutil.which("uv"):
+        return f"uv pip install --python {shlex.quote(sys.executable)}"
+    return f"{python} -m pip install"
+
+
+def pytest_command(file: str) -> str:
+    """A command to paste, that runs a test with this interpreter's packages."""
+    installed = find_spec("pytest") is not None
+    direct = installed and _is_beside_python("pytest")
+    program = ["pytest"] if direct else [_as_typed(sys.executable), "-m", "pytest"]
+    run = " ".join(map(_quoted, [*program, file]))
+    return run if installed else f"{installer()} pytest && {run}"
+
+
+def _is_beside_python(program: str) -> bool:
+    found = shutil.which(program)
+    return found is not None and os.path.dirname(found) == os.path.dirname(sys.executable)
 
 
 def _quoted(argument: str) -> str:

@@ -11,7 +11,7 @@ import typer
 from forkpoint.cli import terminal, text
 from forkpoint.cli.database import Database
 from forkpoint.cli.options import Db, Json
-from forkpoint.cli.problems import FAILED, UserError
+from forkpoint.cli.problems import FAILED, UserError, require_modules
 
 if TYPE_CHECKING:
     from forkpoint.migrate import ImportProgress, ImportReport
@@ -54,6 +54,8 @@ def import_(
     from forkpoint.cli.loading import load_graph
     from forkpoint.migrate import import_threads
 
+    if "://" in source:
+        require_modules("Importing from LangGraph", "langgraph", "xxhash", "psycopg")
     with terminal.reserving_stdout(as_json):
         graph = load_graph(app) if app else None
         with Database.choose(db).open("create") as saver, _progress() as show:

@@ -1,6 +1,5 @@
 """`forkpoint make-test`"""
 
-import shlex
 from typing import Annotated
 
 import typer
@@ -58,4 +57,4 @@ def make_test(
     check = f"a node raises, or {bad} is true at the end" if bad else "a node raises"
     terminal.say(f"It starts with {text.names(view.next)}, and fails while {check}.")
     terminal.say(("The fixture holds every stored value of the thread.", "dim"))
-    terminal.offer("To run it:", shlex.join(["pytest", str(test)]))
+    terminal.offer("To run it:", terminal.pytest_command(str(test)))

@@ -8,8 +8,7 @@ import typer
 from forkpoint.cli import terminal
 from forkpoint.cli.database import Database
 from forkpoint.cli.options import Db
-from forkpoint.cli.problems import UserError
-from forkpoint.storage.faults import MissingExtraError
+from forkpoint.cli.problems import UserError, require_modules
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -63,10 +62,7 @@ def ui(
 
 def require_extra() -> None:
     """For a caller that would rather fail before it does other work."""
-    from importlib.util import find_spec
-
-    if not all(map(find_spec, ("fastapi", "jinja2", "uvicorn"))):
-        raise MissingExtraError.of("The web page", "ui")
+    require_modules("The web page", "ui", "fastapi", "jinja2", "uvicorn")
 
 
 def serve(

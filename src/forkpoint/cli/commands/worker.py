@@ -10,7 +10,7 @@ from forkpoint.cli import text
 from forkpoint.cli.database import Database
 from forkpoint.cli.options import Db
 from forkpoint.cli.parsing import read_age
-from forkpoint.cli.problems import UserError
+from forkpoint.cli.problems import UserError, require_modules
 
 if TYPE_CHECKING:
     from forkpoint.graph.compiled import CompiledStateGraph
@@ -85,6 +85,7 @@ def worker(
 
     if log_level not in _LEVELS:
         raise UserError(f"--log-level is one of {', '.join(_LEVELS)}, not {log_level!r}.")
+    require_modules("A worker", "workers", "procrastinate", "psycopg")
     url = Database.choose(db).location
     require_postgres(url)
     options: dict[str, Any] = {
