@@ -9,7 +9,7 @@ demo: .venv/installed-core
 test: .venv/installed-dev
 	@sh scripts/install-postgres.sh
 	@sh scripts/install-browser.sh
-	@$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+	@$(BIN)/python -m pytest -q --strict-config -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

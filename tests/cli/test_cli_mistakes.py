@@ -1,8 +1,10 @@
 """What a newcomer gets wrong is answered with the cause and the way out."""
 
 import sqlite3
+import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from cli_rig import Shell
@@ -176,3 +178,14 @@ def test_a_made_test_says_how_to_get_pytest(done, monkeypatch):
         made = done("make-test", "t@0", "-o", "test_t.py", "--app", "app:graph")
     assert " pytest && " in made.stdout
     assert made.stdout.endswith(" -m pytest test_t.py\n")
+
+
+def test_a_test_runs_in_the_clone_with_no_plugin_of_pytests(shell):
+    (shell.folder / "test_t.py").write_text("def test_t(): pass")
+    settings = Path(__file__).parents[2] / "pyproject.toml"
+    subprocess.run(
+        [sys.executable, "-m", "pytest", "-c", settings, "--rootdir", ".", "test_t.py"],
+        cwd=shell.folder,
+        env={**shell.env, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
+        check=True,
+    )

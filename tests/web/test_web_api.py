@@ -136,3 +136,9 @@ def test_the_description_matches_the_responses_and_needs_no_network(serve, db):
         kind = answer["content"]["application/json"]["schema"]["$ref"].rpartition("/")[2]
         fields = description["components"]["schemas"][kind]["properties"]
         assert site.get(name, **given).json.keys() == fields.keys()
+
+
+def test_pythons_true_is_not_advised_to_become_text(serve, db):
+    body = {"place": "broken", "name": "again", "edits": {"total": "True"}}
+    reply = serve(db, invoices(db)).post("fork", body)
+    assert reply.json["message"].endswith("JSON spells it true.")

@@ -125,6 +125,8 @@ def _parsed(text: str, field: str) -> Any:
     except json.JSONDecodeError as error:
         cause = error.msg.removesuffix(" at").removesuffix(" starting")
         advice = ' Text needs double quotes: "like this".' if text.strip()[:1].isalpha() else ""
+        if word := {"True": "true", "False": "false", "None": "null"}.get(text.strip()):
+            advice = f" JSON spells it {word}."
         message = f"This is not JSON. Line {error.lineno}, column {error.colno}: {cause}.{advice}"
         raise Refusal(400, message, field) from error
     except (ValueError, RecursionError) as error:
