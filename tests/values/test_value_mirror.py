@@ -16,6 +16,7 @@ from langchain_core.messages import AIMessage
 
 from forkpoint.storage.faults import UnstorableValueError
 from forkpoint.storage.values import DEFAULT_WATCH_LIMIT, Classes, Mirror, freeze, pack, thaw
+from forkpoint.storage.values.identity import addresses
 
 
 @dataclasses.dataclass
@@ -76,6 +77,11 @@ EDITS = {
     "message text": (AIMessage("a"), lambda v: setattr(v, "content", "b")),
     "message default": (AIMessage("a"), lambda v: v.additional_kwargs.update(a=1)),
     "message extra": (AIMessage("a"), lambda v: setattr(v, "more", 1)),
+    "move into a message": ([[1], AIMessage("a")], lambda v: v[1].tool_calls.append(v[0].pop())),
+    "move into the message before": (
+        [AIMessage("a"), [1]],
+        lambda v: v[0].invalid_tool_calls.append(v[1].pop()),
+    ),
     "message block": (AIMessage([{"a": [1]}]), lambda v: v.content[0]["a"].append(2)),
     "message block key": (AIMessage([{"a": 1}]), lambda v: rename(v.content[0], "a", "b")),
 }
@@ -148,10 +154,10 @@ def edit_at_random(rng, value, removed):
 
 
 @pytest.mark.parametrize("limit", [None, 0, 25])
-@pytest.mark.parametrize("seed", range(15))
-def test_random_edits_match_freezing_from_scratch(seed, limit):
+@pytest.mark.parametrize(("seed", "length"), enumerate([5] * 15 + [30] * 5 + [140]))
+def test_random_edits_match_freezing_from_scratch(seed, length, limit):
     rng, mirror, removed = random.Random(seed), Mirror("value", limit), []
-    value = mirror.load(freeze([something(rng) for _ in range(5)], "value"), Classes())
+    value = mirror.load(freeze([something(rng) for _ in range(length)], "value"), Classes())
     history = []
     for _ in range(80):
         before = exact(value)
@@ -168,6 +174,22 @@ def test_random_edits_match_freezing_from_scratch(seed, limit):
         assert pack(image) == exact(value)
         history.append((image, pack(image)))
     assert all(pack(image) == packed for image, packed in history)
+
+
+@pytest.mark.parametrize("length", [0, 3, 127, 128, 1000])
+@pytest.mark.parametrize("kind", [list, tuple])
+def test_addresses_are_the_ids_of_the_items(kind, length):
+    items = kind(object() for _ in range(length))
+    assert list(memoryview(addresses(items)).cast("P")) == list(map(id, items))
+
+
+def test_a_sliding_window_keeps_the_images_and_sees_the_edits_of_what_stays():
+    mirror, messages = Mirror("value", None), chat(40)
+    before = mirror.capture(messages[:30])
+    messages[20].content = "edited"
+    after = mirror.capture(messages[5:])
+    assert pack(after) == exact(messages[5:])
+    assert [n for n in range(5, 30) if after[n - 5] is not before[n]] == [20]
 
 
 def test_unchanged_parts_keep_their_images():

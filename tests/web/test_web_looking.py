@@ -110,7 +110,7 @@ def test_long_histories_and_large_values_come_in_pages(page, serve, db):
     page.goto(serve(db).url("thread", id="long", at="70"))
     expect(page.locator(".entry")).to_have_count(60)
     page.get_by_role("button", name="Older").click()
-    expect(page.locator(".entry").last).to_contain_text("input")
+    expect(page.locator(".entry").last).to_contain_text("new run")
     expect(page.locator("[data-key='data.rows']")).to_have_count(0)
     page.get_by_label("Contents of data", exact=True).click()
     expect(page.locator("[data-key='data.exact']")).to_contain_text("9223372036854775809")

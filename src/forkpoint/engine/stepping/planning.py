@@ -112,7 +112,7 @@ def routes_from(blueprint: Blueprint, node: str, router: Router, choice: Any) ->
     if (path_map := router.path_map) is not None:
         for chosen in targets:
             if not isinstance(chosen, Send) and chosen not in path_map:
-                raise _UnmappedRoute(
+                raise UnmappedRouteError(
                     f"{who} to {chosen!r}, which its path map does not have. "
                     f"The choices are: {', '.join(map(repr, path_map))}."
                 )
@@ -120,7 +120,7 @@ def routes_from(blueprint: Blueprint, node: str, router: Router, choice: Any) ->
     return _routes(blueprint, who, targets, by_goto=False)
 
 
-class _UnmappedRoute(UnknownNodeError, KeyError):
+class UnmappedRouteError(UnknownNodeError, KeyError):
     __str__ = Exception.__str__
 
 

@@ -1,18 +1,18 @@
 """Stored class names, and finding a class by name among what is already loaded.
 
-A name is "module:Qualified.Name". A script's module is "__main__.<file name>", so that its classes
-are found again when the same file is imported. Namespaces are read through `__dict__`, since a
+A name is "module:Qualified.Name". A script's module has the name that an import would give it, so
+that its objects are stored alike either way. Namespaces are read through `__dict__`, since a
 module's `__getattr__` could import something.
 """
 
 import os
 import sys
 from collections.abc import Iterator
+from functools import cache
 from types import ModuleType
 from typing import Any
 
 _MAINS = ("__main__", "__mp_main__")
-_SCRIPT = "__main__."
 
 
 def _namespace(module: object) -> dict[str, Any]:
@@ -35,8 +35,21 @@ def _stored_module(module: str) -> str:
     spec = _namespace(sys.modules.get(module)).get("__spec__")
     if spec is not None and spec.name not in _MAINS:  # Run with `python -m`.
         return str(spec.name)
-    stem = _dotted_file(module).rpartition(".")[2]
-    return _SCRIPT + stem if stem else "__main__"
+    path = _namespace(sys.modules.get(module)).get("__file__")
+    return _import_name(os.path.abspath(path)) if isinstance(path, str) else "__main__"
+
+
+@cache
+def _import_name(path: str) -> str:
+    folder, name = os.path.split(os.path.splitext(path)[0])
+    while os.path.basename(folder) and os.path.isfile(os.path.join(folder, "__init__.py")):
+        folder, package = os.path.split(folder)
+        name = f"{package}.{name}"
+    return name
+
+
+def _may_be_script(stored: str) -> bool:
+    return "." not in stored and stored not in sys.modules
 
 
 def home(cls: type) -> str:
@@ -53,8 +66,8 @@ def same_module(stored: str, module: str) -> bool:
     """Whether a stored module name means this module, as a script or as an import."""
     if stored == _stored_module(module):
         return True
-    if stored.startswith(_SCRIPT):
-        ending = stored.removeprefix("__main__")
+    if _may_be_script(stored):
+        ending = f".{stored}"
         return f".{module}".endswith(ending) or _dotted_file(module).endswith(ending)
     return module in _MAINS and _dotted_file(module).endswith(f".{stored}")
 
@@ -78,7 +91,7 @@ def is_reachable(cls: type) -> bool:
 def _modules(stored: str) -> Iterator[str]:
     yield stored
     yield from (main for main in _MAINS if same_module(stored, main))
-    if stored.startswith(_SCRIPT):
+    if _may_be_script(stored):
         yield from (module for module in list(sys.modules) if same_module(stored, module))
         yield "__main__"  # The script may have been renamed.
 

@@ -35,6 +35,6 @@ export const explained = (error) => (isStop(error) ? "Stopped by Ctrl-C or a can
 
 /** What made a checkpoint. */
 export function cause(source, nodes) {
-  if (source === "loop") return nodeList(nodes) || "step";
-  return { input: "input", update: "edit", fork: "fork" }[source];
+  if (source === "loop") return nodeList(nodes.map((node) => (node === START ? "input" : node))) || "step";
+  return { input: "new run", update: "edit", fork: "fork" }[source];
 }
