@@ -261,7 +261,7 @@ def test_a_corrupt_file_is_damage_and_a_restored_one_works(store, path):
     with closing(SqliteStore(path)) as writer:
         put(writer, "t", b"x")
     backup = path.read_bytes()
-    path.write_bytes(backup[:8192] + b"\xff" * (len(backup) - 8192))
+    path.write_bytes(backup[:2048].ljust(len(backup), b"\xff"))
     with pytest.raises(DamagedRecordError, match="is corrupt"):
         got(store, "t")
     path.write_bytes(backup)

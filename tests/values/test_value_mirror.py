@@ -154,7 +154,7 @@ def edit_at_random(rng, value, removed):
 
 
 @pytest.mark.parametrize("limit", [None, 0, 25])
-@pytest.mark.parametrize(("seed", "length"), enumerate([5] * 15 + [30] * 5 + [140]))
+@pytest.mark.parametrize(("seed", "length"), [*enumerate([5] * 15 + [30] * 5 + [140])])
 def test_random_edits_match_freezing_from_scratch(seed, length, limit):
     rng, mirror, removed = random.Random(seed), Mirror("value", limit), []
     value = mirror.load(freeze([something(rng) for _ in range(length)], "value"), Classes())
