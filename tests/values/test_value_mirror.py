@@ -166,7 +166,11 @@ def test_random_edits_match_freezing_from_scratch(seed, length, limit):
         if limit is None:
             assert mirror.edited() == (exact(value) != before)
             assert pack(mirror.peek(removed[-4:], "write")) == exact(removed[-4:])
-        value = rng.choice([value, value, [*value, something(rng)], value[1:]])
+        added = something(rng)
+        if rng.random() < 0.3:
+            mirror.peek([added], "input", keep=True)
+            edit_at_random(rng, [added], [])
+        value = rng.choice([value, value, [*value, added], value[1:]])
         image = mirror.capture(value)
         if limit is not None and len(list(containers(value))) * 2 > limit:
             assert mirror.audit(value) == (pack(image) != exact(value))

@@ -66,9 +66,13 @@ class TrackedState:
 
     def freeze_input(self, writes: Sequence[Write]) -> list[FrozenWrite]:
         """Call it right after `capture`."""
-        for key, value in writes:
-            self._mirrors[key].distrust(unwrap(value)[0])
-        return [self.freeze_write("the input", write, True) for write in writes]
+        frozen = []
+        for key, given in writes:
+            mirror, (value, overwrite) = self._mirrors[key], unwrap(given)
+            mirror.distrust(value)
+            image = mirror.peek(value, _label("the input", key), checked=True, keep=True)
+            frozen.append((key, image, overwrite))
+        return frozen
 
     def freeze_write(self, node: str, write: Write, checked: bool) -> FrozenWrite:
         """`checked` says that the key's in-place edits have just been looked for."""
@@ -77,10 +81,9 @@ class TrackedState:
         if value is mirror.image and type(value) in ATOMS:
             return key, value, 0
         value, overwrite = unwrap(value)
-        label = f"{node}'s update" if key == ROOT else f"{node}'s update[{key!r}]"
         if not checked:
             mirror.distrust(value)
-        return key, mirror.peek(value, label, checked=checked), overwrite
+        return key, mirror.peek(value, _label(node, key), checked=checked), overwrite
 
     def undo_edits(self, values: Values) -> dict[str, Any]:
         """Put fresh copies in place of the values that were edited in place, and return those."""
@@ -145,6 +148,10 @@ class TrackedState:
 
     def differs_from(self, values: Values) -> bool:
         return pack(self.capture(values)) != pack(self.images)
+
+
+def _label(writer: str, key: str) -> str:
+    return f"{writer}'s update" if key == ROOT else f"{writer}'s update[{key!r}]"
 
 
 class _Mirrors(dict[str, Mirror]):

@@ -107,6 +107,6 @@ def equal(first: Image, second: Image) -> bool:
         changed = differing(a, b)
         if len(changed) <= max(8, len(a) // 2):
             pending += [(a[at], b[at]) for at in changed]
-        elif pack(list(a)) != pack(list(b)):
+        elif pack(a[changed[0]]) != pack(b[changed[0]]) or pack(list(a)) != pack(list(b)):
             return False
     return True

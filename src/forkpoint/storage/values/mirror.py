@@ -99,10 +99,11 @@ class Mirror:
             self.image = self._current
             return self.image
 
-    def peek(self, value: Any, label: str, *, checked: bool = False) -> Image:
+    def peek(self, value: Any, label: str, *, checked: bool = False, keep: bool = False) -> Image:
         """The image of another value, which may share parts with the tracked one.
 
         `checked` says that `capture` has just run, so there are no new edits to look for.
+        `keep` says that the value's parts are about to join the tracked one.
         """
         if type(value) in ATOMS:
             return checked_atom(value, label)
@@ -111,7 +112,11 @@ class Mirror:
                 self._check()
             elif self._root is not None and self._root.obj is value and not self._root.stale:
                 return self._current
-            return Freezer(self._known).run(value, label, self._root).image
+            freezer = Freezer(self._known)
+            image = freezer.run(value, label, self._root).image
+            if keep:
+                self._adopt(freezer.made)
+            return image
 
     def edited(self) -> bool:
         """Whether the tracked value was edited in place since it was captured or loaded."""
@@ -197,12 +202,9 @@ class Mirror:
                 self._current = root.image
         if not freezer.made and not self._known:
             return
-        if self._watch is _UNWATCHED:
-            self._watch = Watch()
-        watch, before = self._watch, self._watch.weight
-        watch.add(freezer.made)
-        for cell in freezer.made:
-            self._known[id(cell.obj)] = cell
+        before = self._watch.weight
+        self._adopt(freezer.made)
+        watch = self._watch
         if old is not None and root.size - old.size < watch.weight - before:
             self._litter += 1
         was_partial = self._partial
@@ -216,6 +218,13 @@ class Mirror:
             if was_partial and not self._partial:
                 self._check()
                 self._sweep_all()
+
+    def _adopt(self, cells: list[Cell]) -> None:
+        if self._watch is _UNWATCHED:
+            self._watch = Watch()
+        self._watch.add(cells)
+        for cell in cells:
+            self._known[id(cell.obj)] = cell
 
     def _rewatch(self, root: Cell, cells: list[Cell] | None = None) -> None:
         """Choose afresh what to watch. Unless all the `cells` are given, forget dropped ones."""
