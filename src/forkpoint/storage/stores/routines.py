@@ -1,8 +1,24 @@
-"""What the migrations add on PostgreSQL alone.
+"""The functions that the migrations add on PostgreSQL, and the statement that SQLite shares.
 
 A function makes a commit one statement, so it is one round trip and no row stays locked while
 the server waits for a client. Its plans are cached by the server, which prepared statements
 cannot promise behind PgBouncer.
+"""
+
+import re
+
+# A refused attempt rewrites the row unchanged, where a WHERE clause would return no row at all.
+_TAKES = "t.lease IS NULL OR t.expires_at <= {now} OR t.lease IN (:lease, :replacing)"
+ACQUIRE = f"""
+INSERT INTO {{schema}}forkpoint_threads AS t
+    (thread_id, lease, expires_at, number, status, updated_at)
+VALUES (:thread_id, :lease, {{now}} + :seconds, 0, 'done', {{now}})
+ON CONFLICT (thread_id) DO UPDATE SET
+    lease = CASE WHEN {_TAKES} THEN :lease ELSE t.lease END,
+    expires_at = CASE WHEN {_TAKES} THEN excluded.expires_at ELSE t.expires_at END,
+    number = CASE WHEN t.lease = :lease OR NOT coalesce({_TAKES}, FALSE) THEN t.number ELSE 0 END,
+    ousted = CASE WHEN t.lease <> :lease AND ({_TAKES})
+        THEN CAST(t.number AS TEXT) || ' ' || t.lease ELSE t.ousted END
 """
 
 # Plans made while the tables are tiny stay in use as they grow, so they must use the indexes.
@@ -27,6 +43,13 @@ _LEAVE_RECEIPT = """
             ORDER BY written_at LIMIT 1000 FOR UPDATE SKIP LOCKED));
     END IF;
 """
+
+_ACQUIRE = f"""CREATE FUNCTION {{schema}}forkpoint_acquire(
+    _thread_id text, _lease text, _seconds double precision, _replacing text
+) RETURNS SETOF {{schema}}forkpoint_threads {_PLPGSQL} AS $$
+BEGIN
+    RETURN QUERY {re.sub(":(?=[a-z])", "_", ACQUIRE.replace("{schema}", ""))} RETURNING t.*;
+END $$"""
 
 # These two return about how many bytes they removed, or NULL if the lease is not the holder.
 _COMMIT = f"""CREATE FUNCTION {{schema}}forkpoint_commit(
@@ -111,6 +134,7 @@ VERSION_1 = (
     "CREATE INDEX forkpoint_receipts_age ON {schema}forkpoint_receipts (written_at)",
     # Without a primary key, a table in a publication refuses deletes.
     "ALTER TABLE {schema}forkpoint_receipts REPLICA IDENTITY FULL",
+    _ACQUIRE,
     _COMMIT,
     _DELETE,
     _READ,

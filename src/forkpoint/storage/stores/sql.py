@@ -37,20 +37,6 @@ THREAD_COLUMNS = (
 )
 THREAD = f"SELECT {THREAD_COLUMNS} FROM {{schema}}forkpoint_threads WHERE thread_id = :thread_id"
 
-# A refused attempt rewrites the row unchanged, where a WHERE clause would return no row at all.
-_TAKES = "t.lease IS NULL OR t.expires_at <= {now} OR t.lease IN (:lease, :replacing)"
-_ACQUIRE = f"""
-INSERT INTO {{schema}}forkpoint_threads AS t
-    (thread_id, lease, expires_at, number, status, updated_at)
-VALUES (:thread_id, :lease, {{now}} + :seconds, 0, 'done', {{now}})
-ON CONFLICT (thread_id) DO UPDATE SET
-    lease = CASE WHEN {_TAKES} THEN :lease ELSE t.lease END,
-    expires_at = CASE WHEN {_TAKES} THEN excluded.expires_at ELSE t.expires_at END,
-    number = CASE WHEN t.lease = :lease OR NOT coalesce({_TAKES}, FALSE) THEN t.number ELSE 0 END,
-    ousted = CASE WHEN t.lease <> :lease AND ({_TAKES})
-        THEN CAST(t.number AS TEXT) || ' ' || t.lease ELSE t.ousted END
-"""
-
 # Hops from lane to lane through the index, where DISTINCT would visit every record.
 _LANES = """
 WITH RECURSIVE found (thread, lane) AS (
@@ -96,8 +82,8 @@ class Dialect(ABC):
     def select(self, statement: str, values: Values) -> list[Row]: ...
 
     @abstractmethod
-    def change_thread(self, statement: str, values: Values) -> Row:
-        """Run a statement on the row of :thread_id and return its THREAD_COLUMNS."""
+    def acquire(self, values: Values) -> Row:
+        """Run routines.ACQUIRE, and return the thread's THREAD_COLUMNS."""
 
     @abstractmethod
     def renew(self, leases: Sequence[tuple[str, str]], seconds: float) -> list[str]: ...
@@ -148,7 +134,7 @@ class SqlStore(Store):
             "seconds": self._lifetime(seconds),
             "replacing": replacing,
         }
-        return self._thread_row(self._dialect.change_thread(_ACQUIRE, values))
+        return self._thread_row(self._dialect.acquire(values))
 
     def renew(self, leases: Sequence[tuple[str, str]], seconds: float) -> list[str]:
         self.setup()

@@ -48,9 +48,10 @@ _FIND_SCHEMA = """SELECT coalesce(
 # The server sends its answer before it commits. One too big for the socket's buffer would keep
 # the row locked while a frozen client fails to read it, so a big root is fetched afterwards.
 _BIG_ROOT = "octet_length(root) > 16384"
-_RETURNING = (
-    f" RETURNING {_BIG_ROOT}, "
-    f"{THREAD_COLUMNS.replace('root', f'CASE WHEN NOT {_BIG_ROOT} THEN root END')}"
+_ACQUIRE = (
+    f"SELECT {_BIG_ROOT}, "
+    f"{THREAD_COLUMNS.replace('root', f'CASE WHEN NOT {_BIG_ROOT} THEN root END')} "
+    "FROM {schema}forkpoint_acquire(:thread_id, :lease, :seconds, :replacing)"
 )
 
 # Rows are locked in the order of their ids, here and in `commit`, so the two cannot deadlock.
@@ -145,12 +146,12 @@ class _Postgres(Dialect):
         text, names = _render(statement, self._schema)
         return self._client.run(Request(text, [values[name] for name in names]))
 
-    def change_thread(self, statement: str, values: Values) -> Row:
-        [row] = self.select(statement + _RETURNING, values)
+    def acquire(self, values: Values) -> Row:
+        [row] = self.select(_ACQUIRE, values)
         while row[0]:
             if whole := self.select(THREAD, values):
                 return whole[0]
-            [row] = self.select(statement + _RETURNING, values)  # Its holder has just deleted it.
+            [row] = self.select(_ACQUIRE, values)  # Its holder has just deleted it.
         return row[1:]
 
     def renew(self, leases: Sequence[tuple[str, str]], seconds: float) -> list[str]:

@@ -11,7 +11,7 @@ from sqlite3 import Connection, Cursor
 from typing import Any, Protocol
 
 from forkpoint.storage.contract import Commit, Record, Span
-from forkpoint.storage.stores import schema, unimported
+from forkpoint.storage.stores import routines, schema, unimported
 from forkpoint.storage.stores.sql import THREAD, Dialect, Row, SqlStore, Values
 from forkpoint.storage.stores.sqlite.handles import ConnectionHandle, Handle
 from forkpoint.storage.stores.sqlite.sources import open_handle
@@ -89,11 +89,11 @@ class _Sqlite(Dialect):
     def select(self, statement: str, values: Values) -> list[Row]:
         return self._handle.read(lambda cursor: _run(cursor, statement, values))
 
-    def change_thread(self, statement: str, values: Values) -> Row:
+    def acquire(self, values: Values) -> Row:
         def change(cursor: Cursor) -> Row:
             # One reading of the clock, so that even the shortest lease is reported as taken.
             timed = {**values, "now": time.time()}
-            _run(cursor, statement, timed)
+            _run(cursor, routines.ACQUIRE, timed)
             return _run(cursor, THREAD, timed)[0]
 
         return self._handle.write(change)
