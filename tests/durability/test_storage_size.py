@@ -190,3 +190,26 @@ def test_reading_the_head_does_not_grow_with_history(name):
     assert queries <= 6
     assert records < (550 if name == "200 keys" else 120)
     assert size < 250 * KB
+
+
+@pytest.mark.parametrize("appends", [0, 3], ids=["in a new run", "later in a run"])
+def test_a_trimmed_value_is_read_without_what_it_lost(appends):
+    class Trimmed(TypedDict):
+        log: list
+
+    nodes = {f"add{n}": lambda state: {"log": [*state["log"], b"x"]} for n in range(appends)}
+    saver, fetched = MemorySaver(), []
+    chain(saver, Trimmed, keep=lambda state: None).invoke({"log": items(1100)}, T)
+    chain(saver, Trimmed, **nodes, trim=lambda state: {"log": state["log"][-8:]}).invoke({}, T)
+
+    def around(method, call, *arguments):
+        result = call(*arguments)
+        if method == "read":
+            fetched.extend(record for found in result for record in found)
+        return result
+
+    viewer = chain(
+        BaseCheckpointSaver(Watched(saver.store, around)), Trimmed, trim=lambda state: None
+    )
+    assert len(viewer.get_state(T).values["log"]) == 8
+    assert sum(len(record.data) for record in fetched) < 25 * KB

@@ -215,6 +215,32 @@ def test_a_script_and_the_same_file_imported_share_their_classes(tmp_path):
     assert runs == ["", "True", "True", "True"]
 
 
+def test_a_class_is_found_by_its_file_and_not_by_its_name_alone(tmp_path):
+    source = """
+        import dataclasses, pathlib, sys
+        from forkpoint.storage.values import Classes, freeze, pack, thaw, unpack
+
+        @dataclasses.dataclass
+        class Parcel:
+            grams: int
+
+        path = pathlib.Path("image")
+        if path.exists():
+            print(type(thaw(unpack(path.read_bytes()), Classes())).__name__)
+        else:
+            path.write_bytes(pack(freeze(Parcel(750), "value")))
+    """
+    (tmp_path / "shop").mkdir()
+    (tmp_path / "shop" / "__init__.py").touch()
+    (tmp_path / "shop" / "sibling.py").write_text("import orders")
+    for file in ("shop/orders.py", "orders.py", "other.py"):
+        (tmp_path / file).write_text(textwrap.dedent(source))
+    runs = [python(tmp_path, file) for file in ("shop/orders.py", "shop/sibling.py", "other.py")]
+    assert runs == ["", "Parcel", "Placeholder"]
+    (tmp_path / "image").unlink()
+    assert [python(tmp_path, file) for file in ("orders.py", "other.py")] == ["", "Placeholder"]
+
+
 def test_reading_without_classes_imports_no_package(tmp_path):
     value = [AIMessage("hi", id="m"), np.arange(2), pydantic.SecretStr("s")]
     (tmp_path / "image").write_bytes(pack(freeze(value, "value")))

@@ -196,6 +196,14 @@ def test_a_sliding_window_keeps_the_images_and_sees_the_edits_of_what_stays():
     assert [n for n in range(5, 30) if after[n - 5] is not before[n]] == [20]
 
 
+def test_a_kept_input_is_not_trusted_once_its_key_holds_an_atom():
+    mirror, cart = Mirror("total", None), [{"price": 1}]
+    mirror.peek(cart, "input", keep=True)
+    cart[0]["price"] = 99
+    mirror.capture(100)
+    assert mirror.peek(cart, "write", checked=True) == [{"price": 99}]
+
+
 def test_unchanged_parts_keep_their_images():
     mirror, value = Mirror("value", None), {"log": chat(200), "n": [1]}
     old = mirror.capture(value)

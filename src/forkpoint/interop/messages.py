@@ -10,10 +10,9 @@ from langchain_core import messages as langchain
 from langchain_core.messages import BaseMessage, BaseMessageChunk, RemoveMessage
 
 if TYPE_CHECKING:
-    from langchain_core.messages import AnyMessage
+    from langchain_core.messages import AnyMessage as AnyMessage
 
 __all__ = [
-    "AnyMessage",
     "after_removal_of",
     "identified",
     "in_openai_format",

@@ -24,6 +24,7 @@ from forkpoint.storage.framing import (
 )
 from forkpoint.storage.records import Stored, is_address
 from forkpoint.storage.values import Image, diff, pack, patch, unpack
+from forkpoint.storage.values.format import Op
 from forkpoint.storage.values.sizes import (
     MOST_BYTES,
     MOST_PARTS,
@@ -89,7 +90,7 @@ _PLAIN, _COMPRESSED, _AROUND = 0, 1, 2
 class Chain:
     """Writes the successive values of one key."""
 
-    __slots__ = ("_budget", "_known", "_lane", "_waste", "image", "latest", "stored")
+    __slots__ = ("_budget", "_cuts", "_known", "_lane", "_waste", "image", "latest", "stored")
 
     def __init__(self, image: Image = None, stored: Stored | None = None, line: int = 0) -> None:
         self.image = image
@@ -97,7 +98,7 @@ class Chain:
         # Appending to another branch's lane would make each branch read the other's records.
         self._lane = stored[0] if isinstance(stored, list) and stored[0] > line else 0
         self._budget = _next_measurement(stored[2]) if isinstance(stored, list) else _FREE_COST
-        self._waste = 0
+        self._waste = self._cuts = 0
         self._known: list[Known] = []
         self.latest: Known | None = None
         """The record that was written last."""
@@ -145,8 +146,13 @@ class Chain:
         cost = base[2] + max(len(payload), self._waste) + _RECORD_COST
         if self._lane != base[0]:
             cost += _LANE_COST
-        if cost > self._budget:
-            # Measuring is linear, so it happens only each time the cost has grown by a share.
+        # Measuring is linear, so it happens only when the cost has grown by a share, and at the
+        # 1st, 2nd, 4th... revision that may have made the value smaller.
+        is_due = cost > self._budget
+        if any(edit[0] != Op.APPEND for edit in edits):
+            self._cuts += 1
+            is_due = is_due or (self._cuts.bit_count() == 1 and cost > _FREE_COST)
+        if is_due:
             allowed = 2 * len(pack(image)) + _FREE_COST
             if cost > allowed:
                 return None
@@ -182,7 +188,8 @@ class Chain:
 
 def _next_measurement(cost: int) -> int:
     """A round number at most an eighth higher, so that short runs need not measure each time."""
-    return max(_FREE_COST, cost | (1 << cost.bit_length()) - 1 >> 4)
+    step = 1 << max(0, cost.bit_length() - 4)
+    return max(_FREE_COST, (cost // step + 1) * step)
 
 
 def _encode(payload: bytes, known: list[Known]) -> tuple[int, Any, list[Address]]:

@@ -25,7 +25,7 @@ def _ask_each(items: Sequence[object]) -> bytes:
 
 @cache
 def _fastest_reader() -> _Reader:
-    if sys.implementation.name != "cpython":
+    if sys.implementation.name != "cpython" or _WORD < 8:  # A high address is no valid index.
         return _ask_each
     try:
         from ctypes import POINTER, c_char, c_size_t, cast

@@ -26,8 +26,8 @@ _MODULES = {"RemoveMessage": "modifier"} | {
 _new = object.__new__
 _UNSET = Mark.UNSET
 
-MESSAGE_AT = -4
-"""Where the message is in the result of `build_parts`. Before it are its empty containers."""
+FILLED_HOLDERS = 4
+"""`build_parts` gives the message's empty containers, then this many more, the message first."""
 
 _Plan = tuple[set[str], list[str], list[str]]
 """For messages stored with the same keys: their fields_set, and the empty dicts and lists."""
@@ -75,10 +75,6 @@ class MessageShape(ModelShape):
         cell.holders = (*blanks, *cell.holders)
         cell.weight += len(blanks)
         return self.finish(cell, record, given)
-
-    def build(self, stored: dict[str, Any]) -> Any:
-        holders = self.build_parts(stored)
-        return super().build(stored) if holders is None else holders[MESSAGE_AT]
 
     def build_parts(self, stored: dict[str, Any]) -> list[Any] | None:
         """A new message among its own containers, as a cell holds them. None for an unusual one."""

@@ -80,7 +80,7 @@ class Mirror:
     def capture(self, value: Any) -> Image:
         """The exact image of the value now. It is the same object as before if nothing changed."""
         if type(value) in ATOMS:
-            if self._root is not None:
+            if self._root is not None or self._known:
                 with self._lock:
                     self._root, self._known, self._watch = None, {}, _UNWATCHED
                     self._partial = False

@@ -48,8 +48,12 @@ def _import_name(path: str) -> str:
     return name
 
 
-def _may_be_script(stored: str) -> bool:
-    return "." not in stored and stored not in sys.modules
+def _is_file_of(stored: str, module: str) -> bool:
+    """Whether the module's file would be stored under this name if it were run as a script."""
+    if module.rpartition(".")[2] != stored.rpartition(".")[2]:
+        return False
+    path = _namespace(sys.modules.get(module)).get("__file__")
+    return isinstance(path, str) and _import_name(os.path.abspath(path)) == stored
 
 
 def home(cls: type) -> str:
@@ -64,11 +68,8 @@ def natural_name(cls: type) -> str:
 
 def same_module(stored: str, module: str) -> bool:
     """Whether a stored module name means this module, as a script or as an import."""
-    if stored == _stored_module(module):
+    if stored == _stored_module(module) or _is_file_of(stored, module):
         return True
-    if _may_be_script(stored):
-        ending = f".{stored}"
-        return f".{module}".endswith(ending) or _dotted_file(module).endswith(ending)
     return module in _MAINS and _dotted_file(module).endswith(f".{stored}")
 
 
@@ -90,10 +91,7 @@ def is_reachable(cls: type) -> bool:
 
 def _modules(stored: str) -> Iterator[str]:
     yield stored
-    yield from (main for main in _MAINS if same_module(stored, main))
-    if _may_be_script(stored):
-        yield from (module for module in list(sys.modules) if same_module(stored, module))
-        yield "__main__"  # The script may have been renamed.
+    yield from (name for name in list(sys.modules) if name != stored and same_module(stored, name))
 
 
 def loaded_classes(name: str) -> Iterator[type]:

@@ -11,7 +11,7 @@ from forkpoint.storage.values.cell import FENCE, Cell, next_serial
 from forkpoint.storage.values.classes import Classes
 from forkpoint.storage.values.format import Kind
 from forkpoint.storage.values.image import ATOMS, TAG_TYPE, Image, Tag, damaged
-from forkpoint.storage.values.messages import MESSAGE_AT
+from forkpoint.storage.values.messages import FILLED_HOLDERS
 from forkpoint.storage.values.placeholder import Placeholder
 from forkpoint.storage.values.record import Record
 from forkpoint.storage.values.registry import registrations
@@ -129,10 +129,10 @@ class Thawer:
         holders = shape.build_parts(fields)
         if holders is None:
             return shape.build(fields)
-        message = holders[MESSAGE_AT]
+        message = holders[-FILLED_HOLDERS]
         if self._cells is not None:
             cell = Cell(message)
-            cell.holders, cell.weight = holders, len(holders) + MESSAGE_AT
+            cell.holders, cell.weight = holders, len(holders) - FILLED_HOLDERS
             if flat or _cover(cell, fields):
                 cell.seen = get_referents(*cell.holders)
                 cell.image, cell.size, cell.serial = image, cell.weight, next_serial()
