@@ -82,10 +82,10 @@ def checkpoint(frame: Frame) -> None:
             child = f"{namespace}|{task.node}:{id}".removeprefix("|")
             inside = {"configurable": {"thread_id": thread_id, "checkpoint_ns": child}}
         known: dict[str, Any] = {"interrupts": tuple(map(vars, asked))}
-        if (done := frame.progress.outcomes.get(index)) and done.is_done and done.writes:
-            known = {"result": task_result(done.writes or (), frame.blueprint.state_keys), **known}
-        elif failed := recorder.log.stored.failed.get(index):
+        if failed := recorder.log.stored.failed.get(index):  # As in history, it outlives a retry.
             known = {"error": failed.text}
+        elif (done := frame.progress.outcomes.get(index)) and done.is_done and done.writes:
+            known = {"result": task_result(done.writes or (), frame.blueprint.state_keys), **known}
         tasks.append({"id": id, "name": task.node, **known, "state": inside})
     given = frame.options.config["configurable"]
     settings = {
@@ -151,9 +151,9 @@ def outcome(frame: Frame, ended: Outcome, cached: bool = False) -> None:
         if cached:
             chunk["__metadata__"] = {"cached": True}
         frame.streams.emit(frame.namespace, "updates", chunk)
-    if ended.pause is not None:
-        pause(frame, tuple(ended.pause.args[0]))
     asked = ended.pause.args[0] if ended.pause else ()
+    if asked:
+        pause(frame, tuple(asked))
     if not (cached or hidden or (ended.pause and not asked)) and wants_tasks(frame):
         keys = frame.blueprint.state_keys
         result = task_result([w for w in writes if not isinstance(keys, str) or w[0] == keys], None)

@@ -136,9 +136,10 @@ class Acting:
                 plan.add(task)
         plan.follow(self.node, self.outcome)
         tasks = _without_held(plan.tasks())
-        # A node that led to a pending join has already counted towards it.
-        if self.node not in frame.last or all(task.kind != Kind.JOIN for task in old):
-            frame.joins = plan.joins
+        # A join whose target is pending is full, so the update does not begin its next round.
+        full = {task.detail for task in old if task.kind == Kind.JOIN}
+        if not (full and self.node in frame.last):  # It has counted towards its joins already.
+            frame.joins = {name: came for name, came in plan.joins.items() if name not in full}
         frame.deferred = plan.deferred
         self.carried = _match(old, tasks)
         for outcome in self._finished:

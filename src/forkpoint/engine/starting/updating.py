@@ -17,7 +17,7 @@ from forkpoint.engine.recording.recorder import Recorder
 from forkpoint.engine.starting.acting import Acting
 from forkpoint.engine.starting.holding import hold_thread, let_go, summary
 from forkpoint.engine.starting.loading import in_flight_links, load_state, load_tasks
-from forkpoint.engine.stepping.planning import all_writes, in_write_order, interpret
+from forkpoint.engine.stepping.planning import Plan, all_writes, in_write_order, interpret
 from forkpoint.storage.events import Asked, Entered, Event, Log
 from forkpoint.storage.forks import ancestry, call_of, new_nonce, now
 from forkpoint.storage.reading import Point, ThreadReader
@@ -105,7 +105,9 @@ class _Update:
         elif as_node == END and values is None:
             finished = all_writes(in_write_order(frame, frame.progress.outcomes.values()))
             frame.values = apply_writes(frame.blueprint.channels, frame.values, finished)
-            frame.tasks, frame.deferred, frame.links = [], [], {**frame.links, **self._links}
+            frame.links = {**frame.links, **self._links}
+            plan = Plan(frame)  # With nothing else left, the deferred nodes are due.
+            frame.tasks, frame.joins, frame.deferred = plan.tasks(), plan.joins, plan.deferred
         elif as_node == _INPUT:
             writes, _ = interpret(frame.blueprint, "The update", values, is_input=True)
             source, frame.tasks = "input", [Task(START, Kind.INPUT, None, writes)]

@@ -57,6 +57,8 @@ def halt(frame: Frame, unreported: list[Outcome]) -> Ending:
     _show(frame, partial)
     paused = [o for i in frame.start_order() if (o := frame.progress.outcomes[i]).pause]
     interrupts = [question for o in paused if o.pause for question in o.pause.args[0]]
+    if not interrupts:  # However many subgraphs stopped at a breakpoint, it is one pause.
+        chunks.pause(frame, ())
     return Ending("paused", None, interrupts, frame.tasks[paused[0].index].node)
 
 
