@@ -43,6 +43,20 @@ def _tasks(view):
     return [part for part in _dicts(parts) if "path" in part]
 
 
+def _payload(chunk):
+    return chunk["data"]["payload"] if chunk["mode"] == "debug" else chunk["data"]
+
+
+def _error_in(chunk):
+    return chunk["mode"] in ("tasks", "debug") and _payload(chunk).get("error")
+
+
+def _listed_tasks(view):
+    """The tasks in the root graph's and the subgraphs' checkpoint chunks, by id."""
+    listed = [task for part in _dicts(view["stream"]) if "next" in part for task in part["tasks"]]
+    return sorted(listed, key=lambda task: task["id"])
+
+
 @adjusted
 def recursion_limit_is_recorded(situation, reference, ours):
     """Every failure is recorded. LangGraph stores nothing when it hits the limit."""
@@ -61,6 +75,12 @@ def recursion_limit_is_recorded(situation, reference, ours):
 @adjusted
 def cancelled_sibling_has_no_error(situation, reference, ours):
     """A task that was cancelled because another failed did nothing wrong itself."""
+    for theirs, mine in zip(_listed_tasks(reference), _listed_tasks(ours), strict=False):
+        if theirs.get("error") == "CancelledError()":
+            mine.pop("result", None)  # That of a later run, which the error hides in a chunk.
+    reported = [c for c in reference["stream"] or () if _error_in(c) == "raised CancelledError"]
+    for chunk in reported:
+        reference["stream"].remove(chunk)
     cancelled = [
         task for task in _dicts([reference, ours]) if task.get("error") == "CancelledError()"
     ]
@@ -69,7 +89,23 @@ def cancelled_sibling_has_no_error(situation, reference, ours):
         if "path" not in task:  # In a stream, a task has either an error or its interrupts.
             del task["error"]
             task["interrupts"] = ()
-    return bool(cancelled)
+    return bool(cancelled or reported)
+
+
+@adjusted
+def cancelled_subgraph_streams_no_question(situation, reference, ours):
+    """The thread does not list it, so it cannot be answered. LangGraph streams it all the same."""
+
+    def is_question(chunk):
+        data = _payload(chunk)
+        asks = chunk["mode"] != "custom" and (data.get("__interrupt__") or data.get("interrupts"))
+        return asks or chunk.get("interrupts")
+
+    inside = [c for c in reference["stream"] or () if situation.was_cancelled(c["ns"])]
+    surplus = [chunk for chunk in inside if is_question(chunk) and chunk not in ours["stream"]]
+    for chunk in surplus:
+        reference["stream"].remove(chunk)
+    return bool(surplus)
 
 
 @adjusted
@@ -84,7 +120,7 @@ def retry_reuses_finished_calls(situation, reference, ours):
 
 
 def _is_of_call(chunk):
-    data = chunk["data"]["payload"] if chunk["mode"] == "debug" else chunk["data"]
+    data = _payload(chunk)
     name = data if chunk["mode"] == "custom" else data.get("name") or next(iter(data), "")
     return "_" in name.strip("_") and not name.startswith("__")
 
@@ -108,10 +144,11 @@ def nothing_is_stored_under_a_stateless_subgraph(situation, reference, ours):
     inner = [name for name in reference["histories"] if situation.is_under_stateless(name)]
     for name in inner:
         del reference["histories"][name]
-    for chunk in list(reference["stream"] or ()) if inner else ():
+    for chunk in list(reference["stream"] or ()):
         kind = chunk["data"]["type"] if chunk["mode"] == "debug" else chunk["mode"]
         if kind.startswith("checkpoint") and situation.is_under_stateless("|".join(chunk["ns"])):
             reference["stream"].remove(chunk)
+            inner.append(chunk["ns"])
     return bool(inner)
 
 
@@ -155,15 +192,11 @@ def pending_subgraph_shows_its_branch_memory(situation, reference, ours):
 @adjusted
 def every_parallel_failure_is_streamed(situation, reference, ours):
     """LangGraph ends the stream at the first failure, and drops the results of later ones."""
-
-    def is_failure(chunk):
-        data = chunk["data"]["payload"] if chunk["mode"] == "debug" else chunk["data"]
-        return chunk["mode"] in ("tasks", "debug") and data.get("error")
-
-    if not (situation.raised("ConnectionError") and situation.is_parallel and ours["stream"]):
+    failed = situation.raised("ConnectionError") or situation.raised(_LIMIT)
+    if not (failed and situation.is_parallel and ours["stream"]):
         return False
-    later = list(filter(is_failure, ours["stream"]))
-    shown = [chunk for chunk in reference["stream"] if is_failure(chunk)]
+    later = list(filter(_error_in, ours["stream"]))
+    shown = list(filter(_error_in, reference["stream"]))
     if not shown:
         return False
     for chunk in shown:
@@ -172,6 +205,28 @@ def every_parallel_failure_is_streamed(situation, reference, ours):
     for chunk in later:
         ours["stream"].remove(chunk)
     return bool(later)
+
+
+@adjusted
+def result_after_a_failure_is_streamed(situation, reference, ours):
+    """LangGraph stores the result of a task that outlasts a failed sibling, but streams nothing."""
+
+    def reports(chunk, task):
+        data = _payload(chunk)
+        if chunk["mode"] == "updates":
+            return data == {task["name"]: task["result"] or None}
+        ends = chunk["mode"] in ("tasks", "debug") and data.get("id") == task["id"]
+        return ends and data.get("result") == task["result"]
+
+    late = [
+        chunk
+        for task in situation.retried_beside_a_failure
+        for chunk in ours["stream"] or ()
+        if reports(chunk, task) and chunk not in reference["stream"]
+    ]
+    if late:
+        ours["stream"] = [chunk for chunk in ours["stream"] if chunk not in late]
+    return bool(late)
 
 
 @adjusted
@@ -314,6 +369,44 @@ def continuing_is_not_an_answer(situation):
 def memory_subgraph_takes_its_input_on_resume(situation):
     """If its node starts again before calling it, LangGraph returns an earlier call's state."""
     return situation.restarts_a_caller_of_a_memory
+
+
+@final()
+def memory_subgraph_takes_its_input_after_a_stop(situation):
+    """If the step that a run continues with makes a new call, LangGraph skips that call."""
+    return situation.step.do in ("continue", "resume") and situation.skipped_a_call_of_a_memory
+
+
+@final()
+def retry_continues_its_subgraph(situation):
+    """In a continued run, LangGraph's retry starts the subgraph over, as if called once more."""
+    return situation.step.do in ("continue", "resume") and situation.retry_opened_a_namespace
+
+
+@final("result", "values", "next")
+def resume_at_a_subgraphs_head_is_no_replay(situation):
+    """Given the subgraph's config, LangGraph forks it and runs its finished tasks again."""
+    return situation.resume_forked_a_subgraph
+
+
+@final()
+def answers_at_a_subgraphs_head_arrive(situation):
+    """That fork asks under new ids, so LangGraph loses answers by id and earlier answers."""
+    return situation.resume_forked_a_subgraph and situation.depends_on_stored_questions
+
+
+@final("result", "work", "values")
+def update_keeps_siblings_across_updates(situation):
+    """Tasks that began before an earlier update are kept too. LangGraph drops them."""
+    due = situation.target["next"] if situation.updates_head else ()
+    return len(due) > 1 and situation.step.node in due and situation.began_before_an_update
+
+
+@final()
+def default_author_of_an_edited_input(situation):
+    """After a fork or update of an input checkpoint, LangGraph calls the default ambiguous."""
+    unnamed = situation.step.do == "update" and situation.step.node is None
+    return unnamed and situation.raised("InvalidUpdateError") and situation.edits_an_input
 
 
 @avoided

@@ -261,6 +261,86 @@ class Situation:
     def has_begun(self):
         return any(task["interrupts"] or task["error"] for task in self.target["tasks"])
 
+    def _origin(self, *sources):
+        """The target, or the checkpoint that it was made from by edits of these kinds."""
+        snapshot = self.target
+        while snapshot and snapshot["metadata"]["source"] in sources:
+            snapshot = self._parent(snapshot, self.step.namespace)
+        return snapshot
+
+    @property
+    def began_before_an_update(self):
+        origin = self._origin("update")
+        return origin and origin is not self.target and origin["interrupts"]
+
+    @property
+    def edits_an_input(self):
+        origin = self._origin("update", "fork")
+        if not origin or origin is self.target or origin["metadata"]["source"] != "input":
+            return False
+        return not self.previous or len({*self.previous["next"]}) == 1
+
+    def _written(self, namespace):
+        """The checkpoints that the action added."""
+        history = self.after.histories.get(namespace)
+        known = len(self.before.histories.get(namespace, ()))
+        return history[known:] if isinstance(history, list) else []
+
+    @property
+    def resume_forked_a_subgraph(self):
+        if self.step.do != "resume" or not self.step.namespace or self.in_the_past:
+            return False
+        return any(s["metadata"]["source"] == "fork" for s in self._written(self.step.namespace))
+
+    @property
+    def depends_on_stored_questions(self):
+        return self.step.answered or self._was_answered_here
+
+    @property
+    def retry_opened_a_namespace(self):
+        """A node that has a retry policy got a namespace for a call that it does not make."""
+        for namespace in self.after.histories.keys() - self.before.histories.keys():
+            *outer, number = namespace.split("|")
+            if number.isdecimal():
+                node = self.nodes[outer[-1].partition(":")[0]]
+                if node.get("retry") and int(number) >= (2 if node["use"] == "twice" else 1):
+                    return True
+        return False
+
+    @property
+    def skipped_a_call_of_a_memory(self):
+        """A memory stands at an earlier call, and its pending caller added nothing to it."""
+        heads = {name: history[-1] for name, history in self.before.histories.items()}
+        ids = {head["config"]["configurable"]["checkpoint_id"] for head in heads.values()}
+        due = {name for head in heads.values() for name in head["next"]}
+
+        def is_current(snapshot):
+            return {*snapshot["metadata"]["parents"].values()} <= ids
+
+        for namespace, head in heads.items():
+            if namespace and ":" not in namespace and not is_current(head):
+                caller = namespace.removesuffix("|1").rpartition("|")[2]
+                if caller in due and not any(map(is_current, self._written(namespace))):
+                    return True
+        return False
+
+    @property
+    def retried_beside_a_failure(self):
+        """The finished tasks of a failed step that waited for their turn to fail, and went on."""
+        newest = [h[-1]["tasks"] for h in self.after.histories.values() if isinstance(h, list)]
+        failed = [task for tasks in newest if any(t["error"] for t in tasks) for task in tasks]
+        done = [task for task in failed if task["result"] is not None]
+        return [task for task in done if "'retry'" in str(self.nodes.get(task["name"]))]
+
+    def was_cancelled(self, namespace):
+        cancelled = {
+            f"{task['name']}:{task['id']}"
+            for snapshot in self._snapshots
+            for task in snapshot["tasks"]
+            if task["error"] == "CancelledError()"
+        }
+        return self.raised("ConnectionError") and cancelled.intersection(namespace)
+
     @property
     def has_finished_tasks(self):
         return any(task["result"] is not None for task in self.target["tasks"])
