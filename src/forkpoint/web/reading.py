@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import fields
+from functools import cached_property
 
+from forkpoint.storage.cache import StateCache
+from forkpoint.storage.reading import StateImages
 from forkpoint.storage.values import Image, equal
 from forkpoint.timeline import CheckpointView, TaskRun
 from forkpoint.timeline.paths import Path, parse_path
@@ -24,10 +27,17 @@ _MOST_CHANGES = 300
 class Reader(Browser):
     """Each call finds its place once, since that can mean reading a long history."""
 
+    @cached_property
+    def _shown(self) -> StateCache:
+        """A page unfolds values of the state that it has just been sent."""
+        return StateCache()
+
     def snapshot(self, place: str) -> doc.Snapshot:
         found = self._resolve(place)
         checkpoint, contents = found.point.checkpoint, Contents(found)
         view, parent, state = contents.view(True), parent_of(found), contents.section("state")
+        images = StateImages(found.reader.manifest(checkpoint), state)
+        self._shown.put(found.thread_id, checkpoint, images)
         ran, differences = None, doc.Differences()
         if parent is not None:
             earlier = Contents(parent)
@@ -49,7 +59,8 @@ class Reader(Browser):
 
     def stored(self, place: str, section: Section, path: str) -> tuple[Image, Path]:
         found = self._resolve(place)
-        root = Contents(found).section(section)
+        shown = section == "state" and self._shown.get(found.thread_id, found.point.checkpoint)
+        root = shown.images if shown else Contents(found).section(section)
         steps, image = anatomy.require(root, parse_path(path) if path else (), place)
         return image, steps
 

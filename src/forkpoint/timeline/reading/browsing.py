@@ -103,7 +103,8 @@ class Browser(Timeline):
         line, known = Line(), dict[tuple[object, ...], int]()
         parent, before = None, tuple[str, ...]()
         for checkpoint in reversed(_line_through(self._resolve(place))):
-            upcoming = tuple(dict.fromkeys(activity.next_nodes(checkpoint)))
+            is_repeat = parent is not None and checkpoint.tasks == parent.tasks
+            upcoming = before if is_repeat else (*dict.fromkeys(activity.next_nodes(checkpoint)),)
             follows = activity.follows_step(checkpoint, parent)
             key = (checkpoint.source, follows, before, upcoming, *checkpoint.last)
             if key not in known:
