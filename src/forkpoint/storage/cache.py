@@ -3,13 +3,25 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from forkpoint.storage.reading import StateImages
 from forkpoint.storage.records import Checkpoint
 from forkpoint.storage.stores.forks import ForkAware
+from forkpoint.storage.values.cell import Cell
+from forkpoint.storage.values.spares import SPARE_BYTES, Spares, reusable
 
 _MOST_BYTES = 32 << 20
 _ENTRY_BYTES = 4096
+
+
+@dataclass(slots=True)
+class _Entry:
+    identity: object
+    state: StateImages
+    size: int
+    thawed: Sequence[Cell]
 
 
 class StateCache(ForkAware):
@@ -24,21 +36,38 @@ class StateCache(ForkAware):
 
     def _reset(self) -> None:
         self._lock = threading.Lock()
-        self._entries: dict[str, tuple[object, StateImages, int]] = {}
+        self._entries: dict[str, _Entry] = {}
         self._bytes = 0
 
     def get(self, thread_id: str, checkpoint: Checkpoint) -> StateImages | None:
-        entry = self._entries.get(thread_id)
-        return entry[1] if entry and entry[0] == _identity(checkpoint) else None
+        entry = self._find(thread_id, checkpoint)
+        return entry.state if entry else None
 
-    def put(self, thread_id: str, checkpoint: Checkpoint, state: StateImages) -> None:
-        if checkpoint.nesting:
+    def take_spares(self, thread_id: str, checkpoint: Checkpoint) -> Spares:
+        """The live messages that go with the images, for one caller only."""
+        with self._lock:
+            if (entry := self._find(thread_id, checkpoint)) is None:
+                return {}
+            thawed, entry.thawed = entry.thawed, ()
+        return reusable(thawed)
+
+    def put(
+        self,
+        thread_id: str,
+        checkpoint: Checkpoint,
+        state: StateImages,
+        thawed: Sequence[Cell] = (),
+    ) -> None:
+        if checkpoint.nesting or (not thawed and self._find(thread_id, checkpoint)):
             return
         costs = (v[2] if isinstance(v, list) else len(v) for v in state.manifest.values())
         size = _ENTRY_BYTES + sum(costs)
+        if size + SPARE_BYTES * len(thawed) > _MOST_BYTES:
+            thawed = ()
+        size += SPARE_BYTES * len(thawed)
         with self._lock:
             self._remove(thread_id)
-            self._entries[thread_id] = (_identity(checkpoint), state, size)
+            self._entries[thread_id] = _Entry(_identity(checkpoint), state, size, thawed)
             self._bytes += size
             while self._entries and self._bytes > _MOST_BYTES:
                 self._remove(next(iter(self._entries)))
@@ -47,9 +76,13 @@ class StateCache(ForkAware):
         with self._lock:
             self._remove(thread_id)
 
+    def _find(self, thread_id: str, checkpoint: Checkpoint) -> _Entry | None:
+        entry = self._entries.get(thread_id)
+        return entry if entry and entry.identity == _identity(checkpoint) else None
+
     def _remove(self, thread_id: str) -> None:
         if entry := self._entries.pop(thread_id, None):
-            self._bytes -= entry[2]
+            self._bytes -= entry.size
 
 
 def _identity(checkpoint: Checkpoint) -> object:

@@ -185,7 +185,7 @@ class Recorder:
     def cache_state(self) -> None:
         if self.saved is not None and self.saved.tick == self.tick:
             state = StateImages(self.state.manifest, self.state.images)
-            self._saver._cache.put(self.session.thread_id, self.saved, state)
+            self._saver._cache.put(self.session.thread_id, self.saved, state, self.state.thawed())
 
     def forget_state(self) -> None:
         """A recorder is in a reference cycle, and a large state must not wait for the collector."""

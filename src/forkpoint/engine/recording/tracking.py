@@ -16,6 +16,8 @@ from forkpoint.storage.records import Checkpoint, Stored
 from forkpoint.storage.revisions import Chain, Known, ValueReader
 from forkpoint.storage.session import Session
 from forkpoint.storage.values import ATOMS, Classes, Image, Mirror, pack
+from forkpoint.storage.values.cell import Cell
+from forkpoint.storage.values.spares import Spares
 
 Images = dict[str, Image]
 
@@ -35,7 +37,7 @@ class TrackedState:
         self.manifest: Manifest = {}
         """The state at the last checkpoint that was stored."""
 
-    def load(self, checkpoint: Checkpoint, state: StateImages, line: int) -> Values:
+    def load(self, checkpoint: Checkpoint, state: StateImages, line: int, spares: Spares) -> Values:
         self.manifest, self.images = state
         self._manifest_chain = Chain(state.manifest, checkpoint.state, line)
         for key, stored in self.manifest.items():
@@ -44,13 +46,16 @@ class TrackedState:
         was_collecting = gc.isenabled()
         gc.disable()
         try:
-            return {key: self.restore(key, image) for key, image in self.images.items()}
+            return {key: self.restore(key, image, spares) for key, image in self.images.items()}
         finally:
             if was_collecting:
                 gc.enable()
 
-    def restore(self, key: str, image: Image) -> Any:
-        return self._mirrors[key].load(image, self._classes)
+    def restore(self, key: str, image: Image, spares: Spares | None = None) -> Any:
+        return self._mirrors[key].load(image, self._classes, spares)
+
+    def thawed(self) -> list[Cell]:
+        return [cell for mirror in list(self._mirrors.values()) for cell in mirror.thawed]
 
     def capture(self, values: Values, writes: Iterable[Write] = ()) -> Images:
         """Images of `values` as they are now, in-place edits included. No task may be running."""

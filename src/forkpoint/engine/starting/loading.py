@@ -29,11 +29,13 @@ def load_state(recorder: Recorder, reader: ThreadReader, point: Point, is_tip: b
     frame, checkpoint = recorder.frame, point.checkpoint
     blueprint = frame.blueprint
     assert frame.run.saver is not None
-    state = frame.run.saver._cache.get(reader.thread_id, checkpoint) or reader.state(checkpoint)
+    cache = frame.run.saver._cache
+    state = cache.get(reader.thread_id, checkpoint) or reader.state(checkpoint)
+    spares = cache.take_spares(reader.thread_id, checkpoint)
     recorder.line = checkpoint.line if is_tip else recorder.session.clock
     recorder.stand_at(checkpoint, point.log)
     recorder.loaded_values = reader.values
-    frame.values.update(recorder.state.load(checkpoint, state, recorder.line))
+    frame.values.update(recorder.state.load(checkpoint, state, recorder.line, spares))
     if blueprint.upgrade_state is not None:
         upgraded = blueprint.upgrade_state(frame.values)
         if not isinstance(upgraded, dict):

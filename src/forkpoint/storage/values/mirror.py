@@ -15,6 +15,7 @@ from forkpoint.storage.values.cell import Cell
 from forkpoint.storage.values.classes import Classes
 from forkpoint.storage.values.freezing import Freezer, checked_atom
 from forkpoint.storage.values.image import ATOMS, Image, equal
+from forkpoint.storage.values.spares import Spares
 from forkpoint.storage.values.thawing import Thawer
 from forkpoint.storage.values.watch import (
     Watch,
@@ -42,6 +43,8 @@ class Mirror:
         self.limit = limit
         self.image: Image = None
         """The last image captured or loaded."""
+        self.thawed: list[Cell] = []
+        """The messages that the last `load` made or reused."""
         self._lock = RLock()
         self._root: Cell | None = None
         self._known: dict[int, Cell] = {}
@@ -51,14 +54,14 @@ class Mirror:
         self._litter = 0
         self._max_weight = self._max_cost = 0
 
-    def load(self, image: Image, classes: Classes | None) -> Any:
+    def load(self, image: Image, classes: Classes | None, spares: Spares | None = None) -> Any:
         """Thaw an image, refusing unknown classes, and track the result."""
         if type(image) in ATOMS:
             self.capture(image)
             self.image = image
             return image
         known: dict[int, Cell] = {}
-        value = Thawer(classes, True, known).run(image)
+        value = Thawer(classes, True, known, spares).run(image)
         if type(value) in ATOMS:  # A decoder may return anything.
             self.capture(value)
             self.image = image
@@ -66,6 +69,7 @@ class Mirror:
         freezer = Freezer(known)
         root = freezer.run(value, self.label)
         known.pop(id(value), None)
+        self.thawed = list(known.values())
         with self._lock:
             self._root, self._known = root, known
             known.update({id(cell.obj): cell for cell in freezer.made})
