@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -57,12 +58,28 @@ class Crew(Generic[T]):
             while not self.is_idle:
                 yield self.wait()
         except BaseException:
-            self.stop(everything=True)
-            while not self.is_idle:
-                yield self.wait()
+            if cancelled := (yield from self.wind_down()):
+                raise cancelled from None
             raise
         if self.escaped:
             raise self.escaped
+
+    def wind_down(self, patience: float | None = None) -> Program[BaseException | None]:
+        """Stop everything and wait. A cancellation meanwhile is passed on, and then returned."""
+        cancelled = None
+        self.stop(everything=True)
+        while not self.is_idle:
+            try:
+                yield self.wait(patience)
+            except BaseException as error:
+                asyncio = sys.modules.get("asyncio")
+                if not (asyncio and isinstance(error, asyncio.CancelledError)):
+                    raise  # A second Ctrl-C means now.
+                cancelled = error
+                self.stop(everything=True)
+            if patience:
+                break
+        return cancelled
 
     def take(self) -> list[T]:
         return [self._results.popleft() for _ in range(len(self._results))]

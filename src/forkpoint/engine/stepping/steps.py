@@ -84,16 +84,13 @@ def _run_together(frame: Frame, pending: Sequence[Outcome]) -> Program[list[Outc
     except BaseException as error:
         # Sync code cannot be stopped. Wait for it and keep its result, unless time is the issue.
         frame.stopping = True
-        crew.stop(everything=True)
-        patience = 0.1 if isinstance(error, TimeoutError) else None
-        while not crew.is_idle:
-            yield crew.wait(patience)
-            if patience:
-                break
+        cancelled = yield from crew.wind_down(0.1 if isinstance(error, TimeoutError) else None)
         if frame.recorder:
             with suppress(ForkpointError):
                 ended = unreported + crew.take()
                 frame.recorder.log.outcomes([o for o in ended if o.is_done or o.pause])
+        if cancelled:
+            raise cancelled from None
         raise
     return unreported
 
