@@ -25,7 +25,9 @@ class Span:
             f"forkpoint.{key}": value for key, value in attributes.items() if value is not None
         }
         span = api.get_tracer("forkpoint").start_span(name, context, attributes=named)
-        return cls(span) if span.is_recording() else None
+        # An unsampled span is kept, so that its children are left out with it. With no SDK, a
+        # span has no valid context, and the run is spared the work.
+        return cls(span) if span.is_recording() or span.get_span_context().is_valid else None
 
     def make_current(self) -> None:
         """Call this in a context that ends with the user's code, so there is nothing to undo."""
