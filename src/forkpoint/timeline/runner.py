@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from inspect import signature
 from pathlib import Path
 from typing import Any, Unpack
 
 from forkpoint.checkpoint.memory import MemorySaver
+from forkpoint.engine.foreign import native
 from forkpoint.errors import UnknownPlaceError, UnrecordedCallError
 from forkpoint.graph.compiled import CompiledStateGraph
 from forkpoint.graph.state import StateGraph
@@ -54,9 +56,10 @@ class Timeline(Inspector):
         `recorded`, unchanged calls and questions get their recorded results; with `offline`, a
         changed call raises UnrecordedCallError instead of going live.
         """
+        _check_settings("fork", settings)
         found = self._resolve(place)
         replayer = self._replayer(found, recorded, offline, settings) if run else None
-        branch = self._branch(found, name, "fork", set or {})
+        branch = self._branch(found, name, "fork", native(dict(set or {})))
         if replayer is not None:
             return replayer.run(branch)
         tip = self._resolve(f"{found.thread_id}@{branch}").point.checkpoint
@@ -79,6 +82,7 @@ class Timeline(Inspector):
         With `pdb`, enter the debugger at `until` instead, or else at the place's next nodes unless
         they failed there; and in any case at an exception.
         """
+        _check_settings("replay", settings)
         found = self._resolve(place)
         is_inner = (
             pdb
@@ -113,6 +117,7 @@ class Timeline(Inspector):
         **settings: Unpack[RunSettings],
     ) -> Repetition:
         """Replay a place several times, and tell which steps give different results."""
+        _check_settings("repeat", settings)
         if times < 2:
             raise ValueError(f"Comparing takes at least 2 replays, not {times}.")
         found, runs = self._resolve(place), []
@@ -133,6 +138,7 @@ class Timeline(Inspector):
 
         `answer` goes to the open question, or to the one whose id starts with `question`.
         """
+        _check_settings("resume", settings)
         found = self._resolve(place)
         if not found.is_tip or not _is_named_line(found):
             raise UnknownPlaceError(
@@ -214,6 +220,7 @@ def replay_fixture(
     Models answer from the recording only. Tools and tasks do too, unless they failed or their
     code or inputs changed. If the thread failed, the run stops once that step has succeeded.
     """
+    _check_settings("replay_fixture", settings)
     timeline, control = Timeline(MemorySaver(), app), RunControl()
     timeline.import_file(file, "fixture")
     place = timeline._resolve(f"fixture@{reference}")
@@ -229,6 +236,19 @@ def replay_fixture(
             raise
     # The failing node now gets as far as a model call that the original never reached.
     return replayer.result(branch, 0, 0, None, 0)
+
+
+def _check_settings(function: str, settings: RunSettings) -> None:
+    """A misspelt `offline` must not start a live run."""
+    known = RunSettings.__annotations__
+    for name in settings:
+        if name not in known:
+            own = signature(getattr(Timeline, function, replay_fixture)).parameters.values()
+            options = [p.name for p in own if p.default is not p.empty]
+            raise TypeError(
+                f"{function}() has no argument {name!r}. "
+                f"Its options are: {', '.join([*options, *known])}."
+            )
 
 
 def _is_named_line(place: Place) -> bool:
