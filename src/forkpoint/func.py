@@ -15,6 +15,7 @@ from forkpoint.engine.channels import Channel, Write
 from forkpoint.engine.current import current_task
 from forkpoint.engine.scope import PREVIOUS
 from forkpoint.graph import actions
+from forkpoint.graph.annotations import annotations_of
 from forkpoint.graph.arguments import refuse_unsupported, retry_policies
 from forkpoint.graph.compiled import CompiledStateGraph
 from forkpoint.storage.values import Classes
@@ -112,7 +113,7 @@ class entrypoint:  # noqa: N801
             input_keys=(),
             output_keys=END,
             state_keys=END,
-            classes=Classes(getattr(function, "__annotations__", {}).values()),
+            classes=Classes(annotations_of(function).values()),
             entry=name,
         )
         return self._graph(blueprint)

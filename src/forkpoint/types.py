@@ -73,6 +73,9 @@ class TimeoutPolicy:
         """A checked policy with its limits in seconds. A bare duration is a run timeout."""
         if value is None:
             return None
+        from forkpoint.engine.foreign import native  # That module imports this one.
+
+        value = native(value)
         policy = value if isinstance(value, TimeoutPolicy) else cls(run_timeout=value)
         if policy.refresh_on not in ("auto", "heartbeat"):
             raise ValueError(f"refresh_on is 'auto' or 'heartbeat', not {policy.refresh_on!r}.")

@@ -299,8 +299,8 @@ def test_sends_to_the_parent_are_combined(run):
     send, state = Send("worker", 1), asking(call("give"), call("give", "2"))
     combined = [Command(graph=Command.PARENT, goto=[send, send])]
     assert run(returning(Command(graph=Command.PARENT, goto=[send])), state) == combined
-    with pytest.warns(UserWarning, match="update is dropped"):
-        run(returning(Command(graph=Command.PARENT, goto=[send], update={"user": "b"})), state)
+    handoff = Command(graph=Command.PARENT, goto=[send], update={"user": "b"})
+    assert run(returning(handoff), asking(call("give"))) == [handoff]
 
 
 def test_tools_condition():

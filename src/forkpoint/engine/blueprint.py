@@ -110,6 +110,8 @@ class Blueprint:
     classes: Classes
     schemas: tuple[type, ...] = ()
     managed_keys: frozenset[str] = frozenset()
+    input_aliases: Sequence[tuple[str, Sequence[str | int]]] = ()
+    """(key, where else an input may hold its value), in order of preference."""
     entry: str = START
     renamed_nodes: Mapping[str, str] = field(default_factory=dict)
     upgrade_state: Callable[[Values], Values] | None = None

@@ -10,10 +10,11 @@ from types import FunctionType
 from typing import Any, Literal, get_args, get_origin
 
 from forkpoint.engine.blueprint import Action
+from forkpoint.engine.foreign import is_command_class
 from forkpoint.engine.subgraphs import is_graph
 from forkpoint.errors import NodeError
+from forkpoint.graph.annotations import annotations_of, signature_of
 from forkpoint.graph.schemas import has_keys
-from forkpoint.types import Command
 
 _PROVIDED = {"config": "config", "runtime": "runtime", "writer": "write", "store": "store"}
 
@@ -67,7 +68,7 @@ def _underlying(source: Any) -> Any:
 
 def parameters_of(source: Any) -> list[inspect.Parameter]:
     try:
-        return list(inspect.signature(source).parameters.values())
+        return list(signature_of(source).parameters.values())
     except (TypeError, ValueError):
         return []
 
@@ -83,7 +84,7 @@ def _extra_parameters(source: Any) -> list[inspect.Parameter]:
 
 
 def _what(parameter: inspect.Parameter, provided: Mapping[str, str]) -> str | None:
-    annotation = parameter.annotation
+    annotation = getattr(parameter.annotation, "__forward_arg__", parameter.annotation)
     text = annotation if isinstance(annotation, str) else repr(annotation)
     if annotation is NodeError or text.rpartition(".")[2] == "NodeError":
         return "failure"
@@ -100,7 +101,7 @@ def _what(parameter: inspect.Parameter, provided: Mapping[str, str]) -> str | No
 def _hint(source: Any, name: str) -> Any:
     """One annotation. Those that cannot be evaluated, such as local names, count as absent."""
     target = inspect.unwrap(_underlying(source))
-    annotation = getattr(target, "__annotations__", {}).get(name)
+    annotation = annotations_of(target).get(name)
     if not isinstance(annotation, str):
         return annotation
     try:
@@ -112,7 +113,7 @@ def _hint(source: Any, name: str) -> Any:
 def _is_annotated(source: Any) -> bool:
     if not callable(source) or is_graph(source) or _is_runnable(source) or isinstance(source, type):
         return False
-    return bool(getattr(inspect.unwrap(_underlying(source)), "__annotations__", None))
+    return bool(annotations_of(inspect.unwrap(_underlying(source))))
 
 
 def input_schema_of(source: Any) -> Any:
@@ -132,6 +133,6 @@ def literal_routes(source: Any) -> list[Any] | None:
 def command_destinations(source: Any) -> list[str]:
     """The choices of a node that is annotated as returning Command[Literal[...]]."""
     hint = _hint(source, "return") if _is_annotated(source) else None
-    commands = [part for part in (hint, *get_args(hint)) if get_origin(part) is Command]
+    commands = [part for part in (hint, *get_args(hint)) if is_command_class(get_origin(part))]
     literals = [a for command in commands for a in get_args(command) if get_origin(a) is Literal]
     return [name for literal in literals for name in get_args(literal)]

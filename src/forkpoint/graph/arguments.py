@@ -6,6 +6,7 @@ from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 from forkpoint.engine.blueprint import Blueprint
+from forkpoint.engine.foreign import native
 from forkpoint.types import RetryPolicy
 
 _RENAMED = {
@@ -29,7 +30,8 @@ def refuse_unsupported(where: str, arguments: Mapping[str, Any]) -> None:
 
 
 def retry_policies(given: RetryPolicy | Sequence[RetryPolicy] | None) -> tuple[RetryPolicy, ...]:
-    policies = (given,) if isinstance(given, RetryPolicy) else tuple(given or ())
+    given = native(given)
+    policies = (given,) if isinstance(given, RetryPolicy) else tuple(map(native, given or ()))
     if not all(isinstance(policy, RetryPolicy) for policy in policies):
         raise TypeError("retry_policy is a forkpoint.types.RetryPolicy, or a list of them.")
     return policies

@@ -18,6 +18,7 @@ from forkpoint.engine.driving.effects import (
     iterate,
     until_chunk,
 )
+from forkpoint.engine.foreign import native
 from forkpoint.engine.frame import Frame, Options, Run
 from forkpoint.engine.output.snapshots import Viewer, empty_snapshot
 from forkpoint.engine.scope import SCOPE_KEY
@@ -206,7 +207,8 @@ class CompiledStateGraph:
         return self.get_graph()._repr_mimebundle_(**options)
 
     def _stream(self, input: Any, config: Config | None, arguments: RunArguments) -> Program[Any]:
-        return (yield from run_graph(launch(self, config, arguments, streaming=True), input))
+        frame = launch(self, config, arguments, streaming=True)
+        return (yield from run_graph(frame, native(input)))
 
     def _invoke(self, input: Any, config: Config | None, arguments: RunArguments) -> Program[Any]:
         if arguments.get("stream_mode", "values") != "values":
@@ -216,7 +218,8 @@ class CompiledStateGraph:
                     self._stream(input, config, {**arguments, "output_keys": keys})
                 )
             )
-        output = yield from run_graph(launch(self, config, arguments, streaming=False), input)
+        frame = launch(self, config, arguments, streaming=False)
+        output = yield from run_graph(frame, native(input))
         return present_output(self, output, arguments)
 
     def _batch(

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import inspect
 import sys
+import warnings
 from collections import abc
 from collections.abc import Callable
+from dataclasses import MISSING
 from typing import (
     Annotated,
     Any,
@@ -20,6 +21,8 @@ from typing import (
 
 from forkpoint.engine.blueprint import View
 from forkpoint.engine.channels import ROOT, Channel, Managed
+from forkpoint.errors import ForkpointWarning
+from forkpoint.graph.annotations import annotations_of, signature_of
 from forkpoint.graph.message import _identified, add_messages
 
 _CONCRETE: dict[Any, type] = {
@@ -43,7 +46,7 @@ def has_keys(annotation: Any) -> bool:
     kind = get_origin(annotation) or annotation
     if kind is Annotated or not isinstance(kind, type):
         return False
-    return hasattr(kind, "__total__") or any(map(inspect.get_annotations, kind.__mro__))
+    return hasattr(kind, "__total__") or any(map(annotations_of, kind.__mro__))
 
 
 def read_schema(source: Any) -> Schema:
@@ -62,8 +65,51 @@ def read_schema(source: Any) -> Schema:
             managed.append((key, computed))
         else:
             channels[key] = _channel(f"State key {key!r}", annotation)
+            if channels[key].reducer and _has_ignored_default(kind, key, channels[key]):
+                warnings.warn(
+                    f"State key {key!r} of {kind.__name__} has a reducer, which does not start "
+                    "from the field's default, so that default is ignored. Pass the starting "
+                    "value in a thread's first input, and remove the default or make it empty.",
+                    ForkpointWarning,
+                    stacklevel=4,
+                )
     build = None if issubclass(kind, dict) else _builder(kind)
     return Schema(source, channels, View(tuple(channels), tuple(managed), build))
+
+
+def _pydantic_fields(kind: Any) -> dict[str, Any]:
+    """Those of a Pydantic model or a Pydantic dataclass."""
+    return getattr(kind, "model_fields", None) or getattr(kind, "__pydantic_fields__", {})
+
+
+def _has_ignored_default(kind: type, key: str, channel: Channel) -> bool:
+    if field := _pydantic_fields(kind).get(key):
+        default = MISSING if field.is_required() else field.default
+    elif field := getattr(kind, "__dataclass_fields__", {}).get(key):
+        default = field.default
+    else:
+        return False
+    try:
+        if field.default_factory not in (None, MISSING):
+            default = field.default_factory()
+        if default is MISSING or default is None:
+            return False
+        if channel.initial is None:  # The first write becomes the value, as if added to nothing.
+            return bool(default)
+        empty = channel.initial()
+        return bool(default != empty and (default or empty))  # () is as empty as [].
+    except Exception:
+        return True  # A factory that needs the other fields, or a value that cannot be compared.
+
+
+def input_aliases(source: Any) -> list[tuple[str, list[str | int]]]:
+    """Each field's name with each path that Pydantic would also take its value from."""
+    return [
+        (name, [choice] if isinstance(choice, str) else choice.path)
+        for name, field in _pydantic_fields(get_origin(source) or source).items()
+        if (alias := field.validation_alias or field.alias)
+        for choice in getattr(alias, "choices", [alias])
+    ]
 
 
 def _annotations(kind: type) -> dict[str, Any]:
@@ -90,10 +136,11 @@ def _annotations(kind: type) -> dict[str, Any]:
 
 
 def _builder(kind: Any) -> Callable[..., Any]:
-    if hasattr(kind, "model_fields") and any(
-        f.validation_alias for f in kind.model_fields.values()
-    ):
-        return lambda **values: kind.model_validate(values, by_name=True)
+    if input_aliases(kind):
+        if hasattr(kind, "model_validate"):
+            return lambda **values: kind.model_validate(values, by_name=True)
+        adapter = sys.modules["pydantic"].TypeAdapter(kind)
+        return lambda **values: adapter.validate_python(values, by_name=True)
     late = [name for name, f in getattr(kind, "__dataclass_fields__", {}).items() if not f.init]
     if not late:
         return kind  # type: ignore[no-any-return]
@@ -135,7 +182,7 @@ def _channel(who: str, annotation: Any) -> Channel:
     if not callable(reducer):
         return Channel()
     try:
-        inspect.signature(reducer).bind(None, None)
+        signature_of(reducer).bind(None, None)
     except TypeError:
         raise ValueError(
             f"{who} has a reducer that does not take two arguments, (current, update)."

@@ -21,7 +21,7 @@ from forkpoint.engine.blueprint import (
 from forkpoint.engine.channels import ROOT, Channel
 from forkpoint.graph import actions
 from forkpoint.graph.arguments import refuse_unsupported, retry_policies
-from forkpoint.graph.schemas import Schema, read_schema
+from forkpoint.graph.schemas import Schema, input_aliases, read_schema
 from forkpoint.types import All, Checkpointer, RetryPolicy, TimeoutPolicy
 
 if TYPE_CHECKING:
@@ -231,6 +231,7 @@ class StateGraph(Generic[StateT]):
             classes=Classes([schema.source for schema in schemas]),
             schemas=tuple(schema.source for schema in schemas),
             managed_keys=frozenset(key for s in schemas for key, _ in s.view.managed),
+            input_aliases=input_aliases(self.input_schema),
             renamed_nodes=dict(renamed_nodes or {}),
             upgrade_state=upgrade_state,
         )

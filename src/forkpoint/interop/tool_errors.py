@@ -2,10 +2,12 @@
 
 import inspect
 from collections.abc import Callable
-from types import UnionType
+from types import SimpleNamespace, UnionType
 from typing import Any, NamedTuple, Union, get_args, get_origin, get_type_hints
 
 from langchain_core.tools import ToolException
+
+from forkpoint.graph.annotations import annotations_of, signature_of
 
 ErrorSetting = bool | str | Callable[..., str] | type[Exception] | tuple[type[Exception], ...]
 
@@ -47,8 +49,10 @@ def _accepted_by(handler: Callable[..., str]) -> tuple[type[Exception], ...]:
     """A handler's first annotation says which exceptions it is for."""
     if not (inspect.isfunction(handler) or inspect.ismethod(handler)):
         return (Exception,)
-    first = next(iter(inspect.signature(handler).parameters), "")
-    hint = get_type_hints(handler).get(first, Any)
+    first = next(iter(signature_of(handler).parameters), "")
+    # Only this annotation is evaluated, since another may name what only a type checker sees.
+    only = SimpleNamespace(__annotations__={first: annotations_of(handler).get(first, Any)})
+    hint = get_type_hints(only, inspect.unwrap(handler).__globals__)[first]
     if hint is Any:
         return (Exception,)
     return _exception_classes(get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,))

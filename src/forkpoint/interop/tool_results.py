@@ -1,6 +1,5 @@
 """From what tools return to what their node returns."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -67,28 +66,27 @@ def node_output(items: list[Any], key: str | None) -> Any:
     if all(isinstance(item, ToolMessage) for item in items):
         return items if key is None else {key: items}
     output: list[Any] = []
-    sends: list[Send] = []
+    upward: list[Command[Any]] = []
+    has_sends = any(isinstance(to, Send) for i in items if _is_upward(i) for to in _targets(i))
     for item in items:
         if isinstance(item, ToolMessage):
             output.append([item] if key is None else {key: [item]})
-        elif _sends_to_parent(item):
-            # Only one command can leave a subgraph, so parallel hand-offs travel together.
-            sends += item.goto
-            if item.update:
-                warnings.warn(
-                    "A tool's Command sends to the parent graph, so its update is dropped. "
-                    "Put the values in the Send's argument.",
-                    stacklevel=2,
-                )
         else:
-            output.append(item)
-    return [*output, Command(graph=Command.PARENT, goto=sends)] if sends else output
+            (upward if has_sends and _is_upward(item) else output).append(item)
+    return [*output, _together(upward)] if upward else output
 
 
-def _sends_to_parent(command: Any) -> bool:
-    return (
-        command.graph == Command.PARENT
-        and isinstance(command.goto, list)
-        and bool(command.goto)
-        and all(isinstance(target, Send) for target in command.goto)
-    )
+def _is_upward(item: Any) -> bool:
+    return isinstance(item, Command) and item.graph == Command.PARENT
+
+
+def _targets(command: Command[Any]) -> list[Any]:
+    return list(command.goto) if isinstance(command.goto, list | tuple | set) else [command.goto]
+
+
+def _together(commands: list[Command[Any]]) -> Command[Any]:
+    """Only one command can leave a subgraph, so parallel hand-offs travel as one."""
+    goto = [target for command in commands for target in _targets(command)]
+    updates: list[Command[Any]] = [Command(update=c.update) for c in commands if c.update]
+    update = updates[0].update if len(updates) == 1 else updates or None
+    return Command(graph=Command.PARENT, goto=goto, update=update)

@@ -12,6 +12,7 @@ from langchain_core.tools import tool as make_tool
 from pydantic import ValidationError
 
 from forkpoint.engine.current import strand
+from forkpoint.engine.foreign import native, needs_langgraph
 from forkpoint.errors import GraphBubbleUp, UnrecordedCallError
 from forkpoint.interop.tool_arguments import ToolArguments
 from forkpoint.interop.tool_errors import (
@@ -36,7 +37,7 @@ class _Job(NamedTuple):
         try:
             with strand(f"tool{self.number}"), recording_of(self.tool, self.call) as recording:
                 if not recording.is_reused:
-                    recording.result = self.tool.invoke(self.call, self.config)
+                    recording.result = native(self.tool.invoke(self.call, self.config))
             return recording.result
         except Exception as error:
             return error
@@ -45,7 +46,7 @@ class _Job(NamedTuple):
         try:
             with strand(f"tool{self.number}"), recording_of(self.tool, self.call) as recording:
                 if not recording.is_reused:
-                    recording.result = await self.tool.ainvoke(self.call, self.config)
+                    recording.result = native(await self.tool.ainvoke(self.call, self.config))
             return recording.result
         except Exception as error:
             return error
@@ -147,6 +148,8 @@ class ToolNode(Runnable[Any, Any]):
             except (GraphBubbleUp, UnrecordedCallError):
                 raise
             except self._policy.handled as error:
+                if needs_langgraph(error):  # Told to the model, a question would reach nobody.
+                    raise
                 items.append(_failure(job.call, self._policy.describe(error)))
         return node_output(items, key)
 

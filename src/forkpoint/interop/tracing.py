@@ -19,6 +19,7 @@ except ImportError as error:
 
 from forkpoint.engine.driving.effects import Either, Program
 from forkpoint.engine.output.streams import Sink
+from forkpoint.interop.pauses import unwatched
 from forkpoint.interop.tokens import MessageStreamer
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ def merge_callbacks(first: Any, second: Any) -> Any:
 
 def trace_for(frame: Frame, config: Mapping[str, Any], messages: Sink | None) -> Trace | None:
     """None if nobody is listening."""
-    callbacks = config.get("callbacks")
+    callbacks = unwatched(config.get("callbacks"))
     if messages is not None:
         callbacks = merge_callbacks(callbacks or [], [MessageStreamer(messages)])
     if not CallbackManager.configure(callbacks).handlers and not frame.blueprint.watches_idleness:

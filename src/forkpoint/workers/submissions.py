@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from forkpoint.engine.foreign import native
 from forkpoint.errors import EmptyInputError, UnknownInterruptError, UnknownThreadError
 from forkpoint.graph import configs
 from forkpoint.storage.reading import ThreadReader
@@ -30,7 +31,7 @@ class Submission(NamedTuple):
     @classmethod
     def of(cls, input: Any, config: configs.Config | None, context: Any) -> Submission:
         """A Command's resume is left for `bind`."""
-        merged = configs.merge(config)
+        input, merged = native(input), configs.merge(config)
         if reserved := [key for key in _RESERVED if key in merged["configurable"]]:
             raise ValueError(
                 f"A submitted config cannot set {reserved[0]!r}: the run begins at the head of "
@@ -64,6 +65,7 @@ class Submission(NamedTuple):
 
 
 def has_answer(input: Any) -> bool:
+    input = native(input)
     return isinstance(input, Command) and hasattr(input, "_answers")
 
 

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import reduce
 from typing import Any
 
 from forkpoint.constants import END, START
+from forkpoint.engine import foreign
 from forkpoint.engine.blueprint import Blueprint, Join, Router, Task
 from forkpoint.engine.channels import ROOT, Write
 from forkpoint.engine.frame import Frame, Outcome
@@ -19,6 +23,10 @@ def interpret(
     blueprint: Blueprint, who: str, output: Any, is_input: bool = False
 ) -> tuple[list[Write], list[Task]]:
     """Split what a node returned into writes and gotos. `who` names the source in messages."""
+    if foreign.TYPES in sys.modules:
+        output = foreign.native(output)
+    if is_input and blueprint.input_aliases and isinstance(output, dict):
+        output = _by_field_name(blueprint, output)
     if type(output) is dict and ROOT not in blueprint.channels:
         return _declared(blueprint, who, output.items(), is_input), []
     if isinstance(output, Command):
@@ -43,11 +51,32 @@ def interpret(
         is_pairs = isinstance(update, list | tuple) and all(map(_is_pair, update))
         if is_pairs and ROOT not in blueprint.channels:
             writes += _declared(blueprint, who, update, is_input)
+        elif type(update) is list and update and all(isinstance(u, Command) for u in update):
+            writes += interpret(blueprint, who, update, is_input)[0]  # Tools' joint hand-off.
         else:
             writes += _writes(blueprint, who, update, is_input)
         targets = part.goto if isinstance(part.goto, list | tuple | set) else [part.goto]
         routes += _routes(blueprint, f"{who} has a goto", filter(None, targets), by_goto=True)
     return writes, routes
+
+
+def _by_field_name(blueprint: Blueprint, given: dict[Any, Any]) -> dict[Any, Any]:
+    """The input with each Pydantic alias replaced. A field's own name comes before any alias."""
+    found, used = {}, set()
+    for name, path in blueprint.input_aliases:
+        if name in given or name in found or (len(path) == 1 and path[0] in blueprint.input_keys):
+            continue
+        with suppress(LookupError, TypeError):
+            found[name] = reduce(_part, path, given)
+            used.add(path[0])
+    kept = {k: v for k, v in given.items() if k not in used or k in blueprint.input_keys}
+    return kept | found
+
+
+def _part(value: Any, step: str | int) -> Any:
+    if isinstance(value, str):
+        raise TypeError("An alias path does not lead into text.")
+    return value[step]
 
 
 def _is_pair(item: Any) -> bool:
@@ -78,7 +107,8 @@ def _writes(blueprint: Blueprint, who: str, update: Any, is_input: bool) -> list
             f"{who} gave a value of type {kind.__name__} where an update is expected: a dict of "
             "state keys, an instance of the state's class, a Command or None."
         )
-    return _declared(blueprint, who, [(name, getattr(update, name)) for name in names], is_input)
+    pairs = foreign.native([(name, getattr(update, name)) for name in names])
+    return _declared(blueprint, who, pairs, is_input)
 
 
 def _declared(
@@ -91,6 +121,8 @@ def _declared(
         if key in allowed:
             prepare = blueprint.channels[key].prepare
             writes.append(pair if prepare is None else (key, prepare(pair[1])))
+        elif foreign.holds_pause(*pair) and not is_input:
+            raise foreign.lost_pause(who or "A node")
         elif who and key not in blueprint.managed_keys and key not in blueprint.warned_keys:
             blueprint.warned_keys.add(key)
             warnings.warn(
@@ -108,6 +140,7 @@ def routes_from(blueprint: Blueprint, node: str, router: Router, choice: Any) ->
         if target is not None and target.action is not None:
             return [target.task]
     who = f"The router {router.action.name!r} after {node!r} chose a route"
+    choice = foreign.native(choice)
     targets = choice if isinstance(choice, list | tuple) else [choice]
     if (path_map := router.path_map) is not None:
         for chosen in targets:

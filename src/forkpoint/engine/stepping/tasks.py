@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import replace
 from typing import Any
 
+from forkpoint.engine import foreign
 from forkpoint.engine.blueprint import Node, Task, View
 from forkpoint.engine.channels import Values, WriteFailure, apply_writes
 from forkpoint.engine.driving.effects import Program, Settle, Sleep
@@ -144,7 +146,8 @@ def perform(scope: Scope, invoke: Invoke, given: Any) -> Program[Any]:
     )
     try:
         try:
-            output = yield invoke
+            beside_langgraph = foreign.TYPES in sys.modules
+            output = (yield from _watched(scope, invoke)) if beside_langgraph else (yield invoke)
         except BaseException as error:
             if scope.calls is not None:
                 yield from scope.calls.settle(error)
@@ -163,6 +166,24 @@ def perform(scope: Scope, invoke: Invoke, given: Any) -> Program[Any]:
         scope.span.end()
     if trace:
         yield from trace.end(output)
+    return output
+
+
+def _watched(scope: Scope, invoke: Invoke) -> Program[Any]:
+    """A call in a program that has loaded LangGraph, whose pauses must not go unnoticed."""
+    watcher = None
+    if "langgraph.callbacks" in sys.modules:
+        from forkpoint.interop.pauses import watch
+
+        watcher = watch(scope)
+    try:
+        output = yield invoke
+    except Exception as error:
+        if foreign.needs_langgraph(error):
+            raise foreign.native_error(error, scope.name, scope.frame) from error
+        raise
+    if watcher:
+        watcher.check()
     return output
 
 
