@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from contextlib import suppress
 from functools import cache
 
 from forkpoint.storage.records import digest
@@ -42,14 +43,23 @@ def _machine() -> str:
     """Equal for two processes only if they see the same process ids."""
     import platform
 
-    parts = [platform.node()]
-    if sys.platform == "linux":
-        try:
+    # Host names repeat. A process that cannot name its boot shares a machine with no other.
+    return digest(f"{platform.node()} {_boot() or os.urandom(8).hex()}", 6).hex()
+
+
+def _boot() -> str:
+    """The system's random name for this boot and its process ids, or "" if it has none."""
+    with suppress(OSError, ImportError, AttributeError):
+        if sys.platform == "linux":
             with open("/proc/sys/kernel/random/boot_id") as file:
-                parts += [file.read(), os.readlink("/proc/self/ns/pid")]
-        except OSError:
-            parts.append(os.urandom(8).hex())
-    return digest(" ".join(parts), 6).hex()
+                return f"{file.read()} {os.readlink('/proc/self/ns/pid')}"
+        if sys.platform == "darwin":
+            from ctypes import CDLL, byref, c_size_t, create_string_buffer
+
+            name, size = create_string_buffer(64), c_size_t(64)
+            CDLL(None).sysctlbyname(b"kern.bootsessionuuid", name, byref(size), None, c_size_t(0))
+            return name.value.hex()
+    return ""
 
 
 def _start_time(pid: int) -> str:

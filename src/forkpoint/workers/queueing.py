@@ -78,6 +78,11 @@ class Queue:
         app.periodic(cron=schedule)(task)
         self._queues = [*map(ledger.queue_of, dispatcher.graphs), *([queue] if retain else [])]
 
+    def run(self) -> None:
+        # psycopg cannot use the kind of loop that Windows makes by default.
+        with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
+            runner.run(self.serve())
+
     async def serve(self) -> None:
         """Until the worker is stopping and every run has been handed on."""
         dispatcher = self._dispatcher
@@ -139,3 +144,5 @@ async def _configure(schema: str, connection: psycopg.AsyncConnection[Any]) -> N
     # With no transaction left open between statements, a frozen worker holds no lock.
     await connection.set_autocommit(True)
     await connection.execute("SELECT set_config('search_path', %s, false)", [schema])
+    # Procrastinate's functions must see what was committed while they waited for a lock.
+    await connection.execute("SET default_transaction_isolation = 'read committed'")

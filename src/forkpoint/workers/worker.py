@@ -112,7 +112,7 @@ class Worker:
             partial(retention.apply, policy, saver.store, ledger, is_stopping) if policy else None
         )
         queue = Queue(self._url, dispatcher, (policy or Retention()).schedule, retain)
-        serving = _in_thread(lambda: asyncio.run(queue.serve()), "forkpoint-queue")
+        serving = _in_thread(queue.run, "forkpoint-queue")
         message = f"Serving {', '.join(graphs)} from {ledger.address.name}"
         logs.event(logging.INFO, "worker_started", message)
         if not self._ready.done():
