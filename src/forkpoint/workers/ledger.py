@@ -225,7 +225,7 @@ class Ledger:
         return self._send(statement, *values) if self.exists() else []
 
     def _send(self, statement: str, *values: object) -> list[Row]:
-        return self._client.run(Request(self._fill(statement), values))
+        return self._client.run(Request(self._fill(statement), values, read_committed=True))
 
     def _fill(self, statement: str) -> str:
         return statement.format(home=_quote(str(self._home)), queue=self.queue_schema)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Coroutine
-from concurrent.futures import wait
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, wait
 from contextlib import suppress
+from functools import partial
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 import psycopg
@@ -18,6 +19,7 @@ from psycopg.pq import PipelineStatus, TransactionStatus
 from forkpoint.storage.faults import StorageError
 from forkpoint.storage.stores import refusals
 from forkpoint.storage.stores.forks import ForkAware
+from forkpoint.storage.stores.interrupts import shielded, take_into
 from forkpoint.storage.stores.postgres.address import Address
 from forkpoint.storage.stores.postgres.wire import Request, exchange
 from forkpoint.storage.stores.sql import Row
@@ -25,6 +27,7 @@ from forkpoint.storage.stores.sql import Row
 T = TypeVar("T")
 
 LOOP_PATIENCE = 30.0
+_UNLIMITED_POOL_SIZE = 8
 
 
 class OwnPool(ForkAware):
@@ -36,7 +39,7 @@ class OwnPool(ForkAware):
     def __init__(self, address: Address, size: int) -> None:
         self.address = address
         self.size = size
-        self._slots = threading.Semaphore(size)
+        self._slots = _slots(size)
         self._idle: list[psycopg.Connection[Any]] = []
         self._inherited: list[psycopg.Connection[Any]] = []
         self._closed = False
@@ -46,18 +49,14 @@ class OwnPool(ForkAware):
         self.drain()
 
     def send(self, request: Request) -> list[Row]:
-        with self._slots:
-            connection = self._take()
-            try:
-                return connection.wait(exchange(connection.pgconn, "utf-8", request))
-            finally:
-                if connection.pgconn.transaction_status == TransactionStatus.IDLE:
-                    self._idle.append(connection)
-                else:
-                    connection.close()
-                    self.drain()  # Whatever broke this one has probably broken the others.
-                if self._closed:
-                    self.drain()
+        slots = self._slots
+        taken: list[None] = []
+        try:
+            take_into(taken, slots.get)
+            return self._send(request)
+        finally:
+            if taken:
+                slots.put(None)
 
     def drain(self) -> None:
         with suppress(IndexError):
@@ -71,14 +70,34 @@ class OwnPool(ForkAware):
     def after_fork_in_child(self) -> None:
         self._inherited += self._idle  # Closing them would end the parent's sessions.
         self._idle = []
-        self._slots = threading.Semaphore(self.size)
+        self._slots = _slots(self.size)
 
-    def _take(self) -> psycopg.Connection[Any]:
+    def _send(self, request: Request) -> list[Row]:
         if self._closed:
             raise refusals.closed()
-        with suppress(IndexError):
-            return self._idle.pop()
-        return self.address.connect()
+        held: list[psycopg.Connection[Any]] = []
+        try:
+            with suppress(IndexError):
+                take_into(held, self._idle.pop)
+            if not held:
+                held.append(self.address.connect())
+            return held[0].wait(exchange(held[0].pgconn, "utf-8", request))
+        finally:
+            if held and _is_idle(held[0]):
+                self._idle += held
+            elif held:
+                held[0].close()
+                self.drain()  # Whatever broke this one has probably broken the others.
+            if self._closed:
+                self.drain()
+
+
+def _slots(count: int) -> SimpleQueue[None]:
+    """A semaphore. That of `threading` is written in Python, so Ctrl-C can leave it locked."""
+    slots: SimpleQueue[None] = SimpleQueue()
+    for _ in range(count):
+        slots.put(None)
+    return slots
 
 
 class Lender(ABC):
@@ -105,13 +124,17 @@ class _Connection(Lender):
         return self._address
 
     def send(self, request: Request) -> list[Row] | None:
-        # A long query of the user's must not keep leases from being renewed.
-        if not self._connection.lock.acquire(timeout=1):
-            return None
+        connection, lock = self._connection, self._connection.lock
+        locked: list[bool] = []
         try:
-            return _send(self._connection, request) if _is_free(self._connection, request) else None
+            # A long query of the user's must not keep leases from being renewed.
+            take_into(locked, partial(lock.acquire, timeout=1))
+            if locked[0] and _is_free(connection, request):
+                return _send(connection, request)
+            return None
         finally:
-            self._connection.lock.release()
+            if locked == [True]:
+                lock.release()
 
 
 class _AsyncConnection(_Connection):
@@ -126,7 +149,9 @@ class _AsyncConnection(_Connection):
         self._loop = loop
 
     def send(self, request: Request) -> list[Row] | None:
-        return _run_on(self._loop, self._send(request)) if self._loop.is_running() else None
+        return (
+            _run_on(self._loop, partial(self._send, request)) if self._loop.is_running() else None
+        )
 
     async def _send(self, request: Request) -> list[Row] | None:
         connection = self._connection
@@ -152,7 +177,7 @@ class _UnknownAddress(Address):
 class _Pool(Lender):
     def __init__(self, pool: Any) -> None:
         self._pool = pool
-        self.size = pool.max_size
+        self.size = pool.max_size or _UNLIMITED_POOL_SIZE  # A null pool has 0 for no limit.
 
     def address(self) -> Address:
         conninfo, overrides = self._pool.conninfo, self._pool.kwargs
@@ -161,6 +186,9 @@ class _Pool(Lender):
         return Address.parse(conninfo or "", overrides)
 
     def send(self, request: Request) -> list[Row] | None:
+        return shielded(partial(self._borrow, request))
+
+    def _borrow(self, request: Request) -> list[Row]:
         connection = self._pool.getconn()
         try:
             return _send(connection, request)
@@ -169,17 +197,22 @@ class _Pool(Lender):
 
 
 class _AsyncPool(_Pool):
+    def __init__(self, pool: Any) -> None:
+        super().__init__(pool)
+        self._made_in = _running_loop()
+
     def send(self, request: Request) -> list[Row] | None:
-        # A pool is often made before its loop exists, and only its workers know which that is.
+        # A saver is often made before its pool's loop exists, and nothing public names that loop.
         workers = getattr(self._pool, "_workers", None)
-        if workers is None:
+        loop = workers[0].get_loop() if workers else self._made_in
+        if loop is None and workers is None:
             raise StorageError(
                 "This version of psycopg-pool does not show which event loop your pool runs on. "
-                "Make the saver with from_conn_string(), or upgrade forkpoint."
+                "Make the saver inside that loop, or with from_conn_string()."
             )
-        if self._pool.closed or not workers:
+        if loop is None or self._pool.closed:
             raise StorageError("Your connection pool is not open. Call `await pool.open()` first.")
-        return _run_on(workers[0].get_loop(), self._send(request))
+        return _run_on(loop, partial(self._send, request))
 
     async def _send(self, request: Request) -> list[Row]:
         connection = await self._pool.getconn()
@@ -203,11 +236,26 @@ def lender_for(source: Any) -> Lender:
 
 
 def _send(connection: psycopg.Connection[Any], request: Request) -> list[Row]:
-    return connection.wait(exchange(connection.pgconn, connection.info.encoding, request))
+    pgconn = connection.pgconn
+    try:
+        return connection.wait(exchange(pgconn, connection.info.encoding, request))
+    except BaseException:
+        # An interrupt can leave the answer unread, and the connection then takes no other request.
+        while pgconn.transaction_status == TransactionStatus.ACTIVE and pgconn.get_result():
+            pass
+        raise
 
 
 async def _send_async(connection: psycopg.AsyncConnection[Any], request: Request) -> list[Row]:
     return await connection.wait(exchange(connection.pgconn, connection.info.encoding, request))
+
+
+def _is_idle(connection: psycopg.BaseConnection[Any]) -> bool:
+    pgconn = connection.pgconn
+    return (
+        pgconn.transaction_status == TransactionStatus.IDLE
+        and pgconn.pipeline_status == PipelineStatus.OFF
+    )
 
 
 def _is_free(connection: psycopg.BaseConnection[Any], request: Request) -> bool:
@@ -234,12 +282,14 @@ def _running_loop() -> asyncio.AbstractEventLoop | None:
         return None
 
 
-def _run_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:
+def _run_on(loop: asyncio.AbstractEventLoop, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
     """Run `work` on the user's loop and wait here, for as long as that loop keeps turning."""
     if _running_loop() is loop or not loop.is_running():
-        work.close()
         raise _loop_is_stuck()
-    future = asyncio.run_coroutine_threadsafe(work, loop)
+    return shielded(lambda: _outcome(loop, asyncio.run_coroutine_threadsafe(work(), loop)))
+
+
+def _outcome(loop: asyncio.AbstractEventLoop, future: Future[T]) -> T:
     turned_at = [time.monotonic()]
     while not wait([future], timeout=min(1, LOOP_PATIENCE / 4)).done:
         if not loop.is_running() or time.monotonic() - turned_at[-1] > LOOP_PATIENCE:

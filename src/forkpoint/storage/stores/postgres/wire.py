@@ -2,7 +2,7 @@
 
 Working below cursors means that a user's connection behaves the same whatever its autocommit
 mode, row factory and adapters, and that none of them is changed. Outside a transaction the
-server commits each request by itself.
+server commits each request by itself. A cursor would add about a fifth to the CPU time of a step.
 """
 
 from __future__ import annotations
@@ -53,6 +53,9 @@ class Request(NamedTuple):
     """For $1, $2 and so on; a list is an array. None makes it a script, which returns no rows."""
     harmless: bool = False
     """True if it may run inside a transaction of the user's."""
+    read_committed: bool = False
+    """True if it must see what others commit while it waits, whatever the default isolation.
+    It needs values, and a connection of the store's own."""
 
 
 def exchange(pgconn: PGconn, encoding: str, request: Request) -> PQGen[list[Row]]:
@@ -62,20 +65,43 @@ def exchange(pgconn: PGconn, encoding: str, request: Request) -> PQGen[list[Row]
     statement = request.statement.encode(encoding)
     if request.values is None:
         pgconn.send_query(statement)
+        results = yield from execute(pgconn)
+    elif request.read_committed:
+        # Sent together with its COMMIT, so that a frozen client holds no lock. A setting of the
+        # session would not last behind PgBouncer.
+        pgconn.enter_pipeline_mode()
+        pgconn.send_query_params(b"BEGIN ISOLATION LEVEL READ COMMITTED", None)
+        _send(pgconn, statement, request.values, encoding)
+        pgconn.send_query_params(b"COMMIT", None)
+        pgconn.pipeline_sync()
+        results = []
+        while not results or results[-1].status != pq.ExecStatus.PIPELINE_SYNC:
+            results += yield from execute(pgconn)
+            _check(results, encoding)
+        pgconn.exit_pipeline_mode()
+        return _rows(results[1], encoding)
     else:
-        encoded = [_encode(value, encoding) for value in request.values]
-        pgconn.send_query_params(
-            statement,
-            [raw for _, raw in encoded],
-            [oid for oid, _ in encoded],
-            [pq.Format.BINARY] * len(encoded),
-            pq.Format.BINARY,
-        )
-    results = yield from execute(pgconn)
+        _send(pgconn, statement, request.values, encoding)
+        results = yield from execute(pgconn)
+    _check(results, encoding)
+    return [] if request.values is None else _rows(results[-1], encoding)
+
+
+def _send(pgconn: PGconn, statement: bytes, values: Sequence[object], encoding: str) -> None:
+    encoded = [_encode(value, encoding) for value in values]
+    pgconn.send_query_params(
+        statement,
+        [raw for _, raw in encoded],
+        [oid for oid, _ in encoded],
+        [pq.Format.BINARY] * len(encoded),
+        pq.Format.BINARY,
+    )
+
+
+def _check(results: list[PGresult], encoding: str) -> None:
     for result in results:
         if result.status == pq.ExecStatus.FATAL_ERROR:
             raise error_from_result(result, encoding)
-    return [] if request.values is None else _rows(results[-1], encoding)
 
 
 def _encode(value: Any, encoding: str) -> tuple[int, bytes | None]:
