@@ -77,8 +77,10 @@ def _open_tables(location: str) -> Tables | None:
 
 
 def _first_bytes(path: str, count: int) -> bytes | None:
-    """None for a database that is in use: closing any handle to it drops this process's locks."""
-    if os.path.exists(f"{os.path.realpath(path)}-wal"):
+    """None for a database, which only SQLite may open."""
+    from forkpoint.storage.stores.sqlite.files import belongs_to_database
+
+    if belongs_to_database(path):
         return None
     try:
         with open(path, "rb") as file:

@@ -168,7 +168,7 @@ class BaseCheckpointSaver:
                 lease.lost = True
                 lease.check()
         self._cache.forget(key)
-        self.store.reclaim()
+        self._reclaim()
 
     def copy_thread(self, source_thread_id: ThreadId, target_thread_id: ThreadId) -> None:
         """Copy a thread, with all its branches, to an id that is not in use."""
@@ -224,11 +224,23 @@ class BaseCheckpointSaver:
                 skipped[key] = error
         total = PruneReport(*map(sum, zip(*reports, strict=True)))
         if total.threads and not dry_run:
-            self.store.reclaim()
+            self._reclaim()
         for failure in skipped.values():
             failure.add_note(f"Threads skipped: {list(skipped)}. For the others: {total}.")
             raise failure
         return total
+
+    def _reclaim(self) -> None:
+        try:
+            self.store.reclaim()
+        except Exception as error:
+            import logging  # Here, so that importing a saver never loads it.
+
+            logging.getLogger("forkpoint.storage").warning(
+                "The data was removed, but its space was not given back: %s",
+                error,
+                exc_info=not isinstance(error, ForkpointError),
+            )
 
     def _prune(
         self, key: str, strategy: str, keep: int, older_than: float | None, dry_run: bool

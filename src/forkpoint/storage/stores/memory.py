@@ -6,12 +6,13 @@ import threading
 import time
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Sequence
-from heapq import nlargest
-from operator import itemgetter
+from math import inf
+from operator import delitem, itemgetter, setitem
 
 from forkpoint.storage.contract import Commit, Record, Span, Store, Summary, ThreadQuery, ThreadRow
 from forkpoint.storage.stores import refusals
 from forkpoint.storage.stores.forks import ForkAware
+from forkpoint.storage.stores.interrupts import Change, apply_together
 
 _position = itemgetter(1)
 
@@ -35,31 +36,32 @@ class _Thread:
         start, stop = _bounds(lane, span)
         return lane[start if span.limit is None else max(start, stop - span.limit) : stop]
 
-    def erase(self, span: Span) -> list[Record]:
-        lane = self.lanes.get(span.lane, [])
-        start, stop = _bounds(lane, span)
-        erased = lane[start:stop]
-        del lane[start:stop]
-        if not lane:
-            self.lanes.pop(span.lane, None)
-        return erased
-
-    def add(self, records: Sequence[Record]) -> bool:
-        """Add all of the records, or none if an address is taken."""
+    def plan(self, records: Sequence[Record], erase: Sequence[Span]) -> list[Change]:
+        """The changes that erase these spans and add these records. It makes none of them."""
         lanes = self.lanes
-        for count, record in enumerate(records):
-            lane = lanes.get(record[0])
-            if lane is None:
-                lanes[record[0]] = [record]
-            elif lane[-1][1] < record[1]:
-                lane.append(record)
-            elif lane[bisect_left(lane, record[1], key=_position)][1] != record[1]:
-                insort(lane, record, key=_position)
-            else:
-                for added in records[:count]:
-                    self.erase(Span(added[0], added[1], added[1]))
-                return False
-        return True
+        tails: dict[int, list[Record]] = {}
+        copies: dict[int, list[Record]] = {}  # Only of lanes that change before their end.
+        for span in erase:
+            if span.lane not in copies:
+                copies[span.lane] = lanes.get(span.lane, [])[:]
+            del copies[span.lane][slice(*_bounds(copies[span.lane], span))]
+        for record in records:
+            lane = record[0]
+            if lane not in copies:
+                before = tails.get(lane) or lanes.get(lane)
+                if before and before[-1][1] < record[1]:
+                    tails.setdefault(lane, []).append(record)
+                    continue
+                copies[lane] = lanes.get(lane, []) + tails.pop(lane, [])
+            copy = copies[lane]
+            at = bisect_left(copy, record[1], key=_position)
+            if at < len(copy) and copy[at][1] == record[1]:
+                raise refusals.written_twice()
+            copy.insert(at, record)
+        changes: list[Change] = [(lanes[lane].extend, tail) for lane, tail in tails.items()]
+        for lane, copy in copies.items():
+            changes.append((setitem, lanes, lane, copy) if copy else (lanes.pop, lane, None))
+        return changes
 
 
 def _bounds(lane: list[Record], span: Span) -> tuple[int, int]:
@@ -77,6 +79,7 @@ class MemoryStore(Store, ForkAware):
 
     def __init__(self) -> None:
         self._threads: dict[str, _Thread] = {}
+        self._order: list[tuple[float, str]] = []  # The threads that have a root, oldest first.
         self._lock = threading.Lock()
         self.watch_forks()
 
@@ -103,22 +106,26 @@ class MemoryStore(Store, ForkAware):
                 return False
             if number <= thread.number:
                 return True
-            erased = [record for span in erase for record in thread.erase(span)] if erase else ()
-            if not thread.add(records):
-                thread.add(erased)
-                raise refusals.written_twice()
-            thread.root, thread.number = root, number
-            if summary is not None:
-                thread.summary, thread.updated_at = summary, time.time()
+            changes = thread.plan(records, erase)
+            changes += (setattr, thread, "root", root), (setattr, thread, "number", number)
+            if summary is not None or thread.root is None:
+                now = thread.updated_at if summary is None else time.time()
+                changes += self._unlist(thread_id)
+                changes += (
+                    (insort, self._order, (now, thread_id)),
+                    (setattr, thread, "updated_at", now),
+                    (setattr, thread, "summary", summary or thread.summary),
+                )
             if release:
-                thread.lease = None
+                changes.append((setattr, thread, "lease", None))
+            apply_together(changes)
             return True
 
     def delete(self, thread_id: str, lease: str) -> bool:
         with self._lock:
             held = self._holds(thread_id, lease)
             if held:
-                del self._threads[thread_id]
+                apply_together([*self._unlist(thread_id), (delitem, self._threads, thread_id)])
             return held
 
     def read(self, thread_id: str, spans: Sequence[Span]) -> list[list[Record]]:
@@ -137,19 +144,20 @@ class MemoryStore(Store, ForkAware):
             return thread.row(thread_id) if thread else None
 
     def threads(self, query: ThreadQuery) -> list[ThreadRow]:
-        now = time.time()
+        newest = inf if query.older_than is None else time.time() - query.older_than
+        page: list[ThreadRow] = []
         with self._lock:
-            matches = (
-                (thread.updated_at, thread_id)
-                for thread_id, thread in self._threads.items()
-                if thread.root is not None
-                and query.status in (None, thread.summary.status)
-                and thread_id.startswith(query.prefix)
-                and (query.older_than is None or thread.updated_at <= now - query.older_than)
-                and (query.after is None or (thread.updated_at, thread_id) < query.after)
-            )
-            page = nlargest(query.limit, matches)
-            return [self._threads[thread_id].row(thread_id) for _, thread_id in page]
+            at = bisect_right(self._order, newest, key=itemgetter(0))
+            if query.after is not None:
+                at = bisect_left(self._order, tuple(query.after), hi=at)
+            while at and len(page) < query.limit:
+                at -= 1
+                thread_id = self._order[at][1]
+                thread = self._threads[thread_id]
+                has_status = query.status in (None, thread.summary.status)
+                if has_status and thread_id.startswith(query.prefix):
+                    page.append(thread.row(thread_id))
+        return page
 
     def before_fork(self) -> None:
         self._lock.acquire()  # So that the child's copy holds no half of a commit.
@@ -159,6 +167,12 @@ class MemoryStore(Store, ForkAware):
 
     def after_fork_in_child(self) -> None:
         self._lock.release()
+
+    def _unlist(self, thread_id: str) -> list[Change]:
+        thread = self._threads[thread_id]
+        if thread.root is None:
+            return []
+        return [(delitem, self._order, bisect_left(self._order, (thread.updated_at, thread_id)))]
 
     def _holds(self, thread_id: str, lease: str) -> bool:
         thread = self._threads.get(thread_id)

@@ -31,6 +31,10 @@ Values = Mapping[str, object]
 
 _STATUSES: tuple[Status, ...] = get_args(Status)
 _ALWAYS_SHRINK = 2**20  # Bytes.
+_LAST_MOMENT = 2**37  # Seconds; a datetime can hold it.
+
+_MOST_SORTED = 2000
+"""A prefix with more threads than this is not sorted anew for each page."""
 
 THREAD_COLUMNS = (
     "thread_id, root, status, node, error, updated_at, CASE WHEN expires_at > {now} THEN lease END"
@@ -51,6 +55,10 @@ SELECT lane FROM found WHERE lane IS NOT NULL ORDER BY lane
 """
 
 _PAGE = "ORDER BY updated_at DESC, thread_id DESC LIMIT :limit"
+
+_COUNT_NAMED = """SELECT count(*) FROM (
+    SELECT 1 FROM {{schema}}forkpoint_threads WHERE {} ORDER BY thread_id LIMIT :limit
+) AS named"""
 
 
 class Dialect(ABC):
@@ -80,6 +88,11 @@ class Dialect(ABC):
 
     @abstractmethod
     def select(self, statement: str, values: Values) -> list[Row]: ...
+
+    def thread(self, thread_id: str) -> Row | None:
+        """The thread's THREAD_COLUMNS."""
+        rows = self.select(THREAD, {"thread_id": thread_id})
+        return rows[0] if rows else None
 
     @abstractmethod
     def acquire(self, values: Values) -> Row:
@@ -158,16 +171,21 @@ class SqlStore(Store):
         return [[] for _ in spans]
 
     def lanes(self, thread_id: str) -> list[int]:
-        return [lane for (lane,) in self._select(_LANES, {"thread_id": thread_id})]
+        lanes = [lane for (lane,) in self._select(_LANES, {"thread_id": thread_id})]
+        if any(type(lane) is not int for lane in lanes):
+            raise self._damaged(thread_id)
+        return lanes
 
     def thread(self, thread_id: str) -> ThreadRow | None:
-        rows = self._select(THREAD, {"thread_id": thread_id})
-        return self._thread_row(rows[0]) if rows else None
+        row = self._dialect.thread(thread_id) if self._has_tables() else None
+        return self._thread_row(row) if row else None
 
     def threads(self, query: ThreadQuery) -> list[ThreadRow]:
         if any(char == "\0" or "\ud800" <= char <= "\udfff" for char in query.prefix):
             query = ThreadQuery(limit=0)  # No id holds these, and no driver can send them.
-        return [self._thread_row(row) for row in self._select(*listing(query))]
+        if query.prefix and self._is_common(query.prefix):
+            return self._sift(query)
+        return self._page(query)
 
     def refuse_unimported(self, thread_id: str) -> None:
         # This is on the path of every new thread, so most databases get no query at all.
@@ -206,6 +224,30 @@ class SqlStore(Store):
         self._closed, self._current = True, False
         self._dialect.close()
 
+    def _page(self, query: ThreadQuery) -> list[ThreadRow]:
+        return [self._thread_row(row) for row in self._select(*listing(query))]
+
+    def _is_common(self, prefix: str) -> bool:
+        condition, values = _starts_with(prefix)
+        counts = self._select(_COUNT_NAMED.format(condition), {**values, "limit": _MOST_SORTED + 1})
+        return any(count > _MOST_SORTED for (count,) in counts)
+
+    def _sift(self, query: ThreadQuery) -> list[ThreadRow]:
+        """Pick a page out of all threads in order, so that a whole listing passes them once.
+
+        With the prefix in the statement, a status that has no match is searched for every page.
+        """
+        found: list[ThreadRow] = []
+        window = query._replace(prefix="")
+        while len(found) < query.limit:
+            rows = self._page(window)
+            found += [row for row in rows if row.thread_id.startswith(query.prefix)]
+            if len(rows) < window.limit:
+                break
+            after = rows[-1].updated_at, rows[-1].thread_id
+            window = window._replace(after=after, limit=min(2 * window.limit, _MOST_SORTED))
+        return found[: query.limit]
+
     def _lifetime(self, seconds: float) -> float:
         return float(seconds) if self.shared else sys.float_info.max
 
@@ -234,12 +276,22 @@ class SqlStore(Store):
 
     def _thread_row(self, row: Row) -> ThreadRow:
         thread_id, root, status, node, error, updated_at, lease = row
-        if status not in _STATUSES or not (root is None or isinstance(root, bytes)):
-            raise DamagedRecordError(
-                f"The row of thread {thread_id!r} in {self._dialect.name} is damaged. "
-                "Restore the database from a backup."
-            )
+        if not (
+            status in _STATUSES
+            and isinstance(thread_id, str)
+            and isinstance(root, bytes | None)
+            and {type(node), type(error), type(lease)} <= {str, type(None)}
+            and isinstance(updated_at, float)
+            and 0 <= updated_at < _LAST_MOMENT
+        ):
+            raise self._damaged(thread_id)
         return ThreadRow(thread_id, root, Summary(status, node, error), updated_at, lease)
+
+    def _damaged(self, thread_id: object) -> DamagedRecordError:
+        return DamagedRecordError(
+            f"A row of thread {thread_id!r} in {self._dialect.name} is damaged. "
+            "Restore the database from a backup."
+        )
 
 
 def listing(query: ThreadQuery) -> tuple[str, Values]:
@@ -254,9 +306,8 @@ def listing(query: ThreadQuery) -> tuple[str, Values]:
     if query.status is not None:
         require("status = :status", status=query.status)
     if query.prefix:
-        require("thread_id >= :prefix", prefix=query.prefix)
-        if beyond := _beyond(query.prefix):
-            require("thread_id < :beyond", beyond=beyond)
+        condition, bounds = _starts_with(query.prefix)
+        require(condition, **bounds)
     if query.older_than is not None:
         require("updated_at <= {now} - :age", age=float(query.older_than))
     if query.after is not None:
@@ -272,6 +323,12 @@ def listing(query: ThreadQuery) -> tuple[str, Values]:
         f"SELECT * FROM ({select} AND status = '{status}' {_PAGE}) AS page" for status in _STATUSES
     )
     return f"{pages} {_PAGE}", values
+
+
+def _starts_with(prefix: str) -> tuple[str, Values]:
+    if beyond := _beyond(prefix):
+        return "thread_id >= :prefix AND thread_id < :beyond", {"prefix": prefix, "beyond": beyond}
+    return "thread_id >= :prefix", {"prefix": prefix}
 
 
 def _beyond(prefix: str) -> str:

@@ -18,6 +18,7 @@ from forkpoint.storage.records import FIRST_TICK, ROOT_LANE, Root
 from forkpoint.storage.revisions import Revision
 from forkpoint.storage.saver import BaseCheckpointSaver, storable_text, thread_key
 from forkpoint.storage.stores.schema import FORMAT_VERSION as STORE_VERSION
+from forkpoint.storage.stores.sqlite.files import belongs_to_database
 from forkpoint.storage.values.unpacking import guards
 from forkpoint.timeline.exporting.copies import ThreadCopy, holds_checkpoints
 from forkpoint.timeline.exporting.redacting import redacted
@@ -83,11 +84,8 @@ def _write(path: str, data: bytes) -> None:
     """Whole or not at all, and never over a file of another kind, such as the database."""
     draft = f"{path}.{os.urandom(4).hex()}.part"
     try:
-        with suppress(FileNotFoundError), open(path, "rb") as old:
-            if not os.path.isfile(path) or old.read(len(MAGIC)) not in (MAGIC, b""):
-                raise ValueError(
-                    f"{path} exists and is not an exported thread. Choose another name."
-                )
+        if os.path.exists(path) and not _may_replace(path):
+            raise ValueError(f"{path} exists and is not an exported thread. Choose another name.")
         with open(draft, "xb") as new:
             new.write(data)
         os.replace(draft, path)
@@ -98,12 +96,22 @@ def _write(path: str, data: bytes) -> None:
             os.remove(draft)
 
 
+def _may_replace(path: str) -> bool:
+    if not os.path.isfile(path) or belongs_to_database(path):
+        return False
+    with open(path, "rb") as old:
+        return old.read(len(MAGIC)) in (MAGIC, b"")
+
+
 def _read(path: str) -> bytes:
+    other_kind = ValueError(f"{path} is not an exported thread. `forkpoint export` makes one.")
     try:
+        if belongs_to_database(path):
+            raise other_kind
         with open(path, "rb") as file:
             header = file.read(_HEADER.size)
             if not header.startswith(MAGIC):
-                raise ValueError(f"{path} is not an exported thread. `forkpoint export` makes one.")
+                raise other_kind
             if len(header) < _HEADER.size:
                 raise _damaged(path, "it is cut short")
             _, version, store_version, digest = _HEADER.unpack(header)

@@ -7,6 +7,10 @@ import sqlite3
 
 from forkpoint.storage.faults import DamagedRecordError, StorageError
 from forkpoint.storage.stores import refusals
+from forkpoint.storage.stores.sqlite.damage import InconsistentError
+
+FAILURES = (sqlite3.Error, UnicodeDecodeError)
+"""Python raises the second when SQLite's message quotes damaged text."""
 
 _LOCKED = (
     "is locked: another connection kept a transaction open for too long. "
@@ -34,14 +38,18 @@ _ADVICE = {
 }
 
 
-def primary_code(error: sqlite3.Error) -> int:
+def primary_code(error: Exception) -> int:
     """The result code without its extension; 0 for an error that Python's module raised itself."""
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
-def diagnose(error: sqlite3.Error, name: str, path: str | None) -> StorageError:
+def diagnose(error: Exception, name: str, path: str | None) -> StorageError:
     code, text = primary_code(error), str(error)
-    if code == sqlite3.SQLITE_CORRUPT or text.startswith("Could not decode"):
+    if (
+        code == sqlite3.SQLITE_CORRUPT
+        or isinstance(error, InconsistentError | UnicodeDecodeError)
+        or text.startswith("Could not decode")
+    ):
         return DamagedRecordError(
             f"{name} is corrupt. Restore it from a backup, or salvage it with "
             "the .recover command of the sqlite3 program."

@@ -15,7 +15,8 @@ from weakref import WeakValueDictionary
 from forkpoint.storage.faults import StorageError
 from forkpoint.storage.stores import refusals
 from forkpoint.storage.stores.forks import ForkAware
-from forkpoint.storage.stores.sqlite.diagnosis import diagnose, primary_code
+from forkpoint.storage.stores.sqlite import files
+from forkpoint.storage.stores.sqlite.diagnosis import FAILURES, diagnose, primary_code
 
 T = TypeVar("T")
 Work = Callable[[sqlite3.Cursor], T]
@@ -62,7 +63,11 @@ class Handle(ABC):
         """Like `write`, and overwrite the bytes that it deletes."""
 
     @abstractmethod
-    def vacuum(self) -> None: ...
+    def vacuum(self) -> None:
+        """Rewrite the whole file."""
+
+    @abstractmethod
+    def empty_log(self) -> None: ...
 
     @abstractmethod
     def close(self) -> None: ...
@@ -103,34 +108,32 @@ class FileHandle(Handle, ForkAware):
     def read(self, work: Work[T]) -> T:
         with self._read_lock:
             try:
+                if self._reader is None and files.is_visitor(self.path):
+                    return self._visit(work)
                 return transact(self._reader or self._open_reader(), "BEGIN", work)
-            except sqlite3.Error as error:
+            except FAILURES as error:
                 self._close_reader()
                 raise diagnose(error, self.name, self.path) from error
 
     def write(self, work: Work[T]) -> T:
-        with self._write_lock:
-            try:
-                if self._writer is None:
-                    # Connections share what they learn, such as that the files were read-only.
-                    with self._read_lock:
-                        self._close_reader()
-                writer = self._writer or self._open_writer()
-                if self._log_size() > LOG_LIMIT:
-                    self._checkpoint(writer)
-                return transact(writer, "BEGIN IMMEDIATE", work)
-            except sqlite3.Error as error:
-                raise self._give_up(error) from error
+        def logged(writer: sqlite3.Cursor) -> T:
+            if self._log_size() > LOG_LIMIT:
+                self._checkpoint(writer)
+            return transact(writer, "BEGIN IMMEDIATE", work)
+
+        return self._on_writer(logged)
 
     def erase(self, work: Work[T]) -> T:
         result = self.write(work)
         with suppress(StorageError):  # The deletion stands; a later checkpoint finishes this.
-            self._maintain(self._empty_log)
+            self.empty_log()
         return result
 
     def vacuum(self) -> None:
-        self._maintain(lambda writer: writer.execute("VACUUM"))
-        self._maintain(self._empty_log)
+        self._on_writer(lambda writer: writer.execute("VACUUM"))
+
+    def empty_log(self) -> None:
+        self._on_writer(self._empty_log)
 
     def close(self) -> None:
         with self._write_lock, self._read_lock:
@@ -153,19 +156,38 @@ class FileHandle(Handle, ForkAware):
     def after_fork_in_child(self) -> None:
         self.after_fork_in_parent()
 
-    def _maintain(self, work: Work[object]) -> None:
+    def _visit(self, work: Work[T]) -> T:
+        """Read a file that is at rest without locks or a log, and again if it changed meanwhile."""
+        while (before := files.resting_state(self.path)) is not None:
+            cursor = self._connect("ro&immutable=1", lambda _: None)
+            try:
+                result = work(cursor)
+                if files.resting_state(self.path) == before:
+                    return result
+            except FAILURES:
+                if files.resting_state(self.path) == before:
+                    raise
+            finally:
+                _disconnect(cursor)
+        return transact(self._open_reader(), "BEGIN", work)
+
+    def _on_writer(self, work: Work[T]) -> T:
         with self._write_lock:
             try:
-                work(self._writer or self._open_writer())
-            except sqlite3.Error as error:
-                raise self._give_up(error) from error
-
-    def _give_up(self, error: sqlite3.Error) -> StorageError:
-        # A connection remembers that its file was read-only, so the next call starts afresh.
-        with self._read_lock:
-            self._close_reader()
-        self._close_writer()
-        return diagnose(error, self.name, self.path)
+                if self._writer is None:
+                    # Connections share what they learn, such as that the files were read-only.
+                    with self._read_lock:
+                        self._close_reader()
+                return work(self._writer or self._open_writer())
+            except BaseException as error:
+                # A connection remembers that its file was read-only, and an interrupt can leave
+                # a statement unfinished, so the next call starts afresh.
+                with self._read_lock:
+                    self._close_reader()
+                self._close_writer()
+                if isinstance(error, FAILURES):
+                    raise diagnose(error, self.name, self.path) from error
+                raise
 
     def _log_size(self) -> int:
         try:
@@ -200,9 +222,8 @@ class FileHandle(Handle, ForkAware):
     def _connect(self, mode: str, prepare: Work[object]) -> sqlite3.Cursor:
         if self._closed:
             raise refusals.closed()
-        escaped = self.path.replace("%", "%25").replace("?", "%3f").replace("#", "%23")
         cursor = sqlite3.connect(
-            f"file:{escaped}?mode={mode}",
+            files.uri(self.path, f"mode={mode}"),
             uri=True,
             timeout=self._busy_timeout,
             isolation_level=None,
@@ -212,7 +233,7 @@ class FileHandle(Handle, ForkAware):
             cursor.execute("PRAGMA synchronous = FULL")
             prepare(cursor)
         except BaseException:
-            cursor.connection.close()
+            _disconnect(cursor)
             raise
         return cursor
 
@@ -239,12 +260,19 @@ class FileHandle(Handle, ForkAware):
     def _close_reader(self) -> None:
         reader, self._reader = self._reader, None
         if reader is not None:
-            reader.connection.close()
+            _disconnect(reader)
 
     def _close_writer(self) -> None:
         writer, self._writer = self._writer, None
         if writer is not None:
-            writer.connection.close()
+            _disconnect(writer)
+
+
+def _disconnect(cursor: sqlite3.Cursor) -> None:
+    try:
+        cursor.close()  # An unfinished statement would keep the connection and its locks alive.
+    finally:
+        cursor.connection.close()
 
 
 def _touch(cursor: sqlite3.Cursor) -> None:
@@ -317,16 +345,19 @@ class ConnectionHandle(Handle):
     def erase(self, work: Work[T]) -> T:
         def overwriting(cursor: sqlite3.Cursor) -> T:
             [(before,)] = self._idle(cursor).execute("PRAGMA secure_delete").fetchall()
-            cursor.execute("PRAGMA secure_delete = ON").fetchall()
+            restore = f"PRAGMA secure_delete = {('OFF', 'ON', 'FAST')[before]}"
             try:
+                cursor.execute("PRAGMA secure_delete = ON").fetchall()
                 return transact(cursor, "BEGIN IMMEDIATE", work)
             finally:
-                cursor.execute(f"PRAGMA secure_delete = {('OFF', 'ON', 'FAST')[before]}").fetchall()
+                cursor.execute(restore).fetchall()
 
         return self._run(overwriting)
 
     def vacuum(self) -> None:
         self._run(lambda cursor: self._idle(cursor).execute("VACUUM"))
+
+    def empty_log(self) -> None:
         self._run(lambda cursor: cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall())
 
     def close(self) -> None:
@@ -339,8 +370,11 @@ class ConnectionHandle(Handle):
             try:
                 cursor = self._connection.cursor()
                 cursor.row_factory = None
-                return work(cursor)
-            except sqlite3.Error as error:
+                try:
+                    return work(cursor)
+                finally:
+                    cursor.close()  # An interrupt can leave a statement unfinished.
+            except FAILURES as error:
                 raise diagnose(error, self.name, self.path) from error
 
     def _idle(self, cursor: sqlite3.Cursor) -> sqlite3.Cursor:

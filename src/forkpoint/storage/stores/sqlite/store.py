@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import time
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from typing import Any, Protocol
 from forkpoint.storage.contract import Commit, Record, Span
 from forkpoint.storage.stores import routines, schema, unimported
 from forkpoint.storage.stores.sql import THREAD, Dialect, Row, SqlStore, Values
+from forkpoint.storage.stores.sqlite.damage import records_in, require, thread_key
 from forkpoint.storage.stores.sqlite.handles import ConnectionHandle, Handle
 from forkpoint.storage.stores.sqlite.sources import open_handle
 
@@ -25,8 +27,14 @@ _WORDS = {
     "bytewise": "COLLATE BINARY",
 }
 
-_HAS_TABLES = "SELECT 1 FROM sqlite_master WHERE name = 'forkpoint_format'"
-_KEY = "SELECT id FROM forkpoint_threads WHERE thread_id = ?"
+_OUR_TABLES = frozenset(
+    re.findall(
+        r"\{schema\}(\w+)",
+        " ".join([schema.FORMAT_TABLE, *(s for m in schema.MIGRATIONS for s in m.statements)]),
+    )
+)
+_TABLES = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT GLOB 'sqlite_*'"
+_HAS_TABLE = "SELECT 1 FROM sqlite_master WHERE name = ?"
 _HELD = "SELECT id, number FROM forkpoint_threads WHERE thread_id = ? AND lease = ?"
 _RENEW = "UPDATE forkpoint_threads SET expires_at = ? WHERE thread_id = ? AND lease = ?"
 _ADVANCE = "UPDATE forkpoint_threads SET root = ?, number = ?, lease = ? WHERE id = ?"
@@ -38,7 +46,7 @@ _IN_SPAN = "FROM forkpoint_records WHERE thread = ? AND lane = ? AND pos BETWEEN
 _ERASE = f"DELETE {_IN_SPAN}"
 _WEIGH = f"SELECT total(length(data) + 40) {_IN_SPAN}"
 _WEIGH_THREAD = "SELECT 200 + total(length(data) + 40) FROM forkpoint_records WHERE thread = ?"
-_READ = f"SELECT lane, pos, CAST(data AS BLOB) {_IN_SPAN} ORDER BY pos DESC LIMIT ?"
+_HAS_RECORDS = "SELECT 1 FROM forkpoint_records WHERE thread = ? LIMIT 1"
 
 
 class AiosqliteConnection(Protocol):
@@ -89,12 +97,18 @@ class _Sqlite(Dialect):
     def select(self, statement: str, values: Values) -> list[Row]:
         return self._handle.read(lambda cursor: _run(cursor, statement, values))
 
+    def thread(self, thread_id: str) -> Row | None:
+        return self._handle.read(lambda cursor: _thread(cursor, {"thread_id": thread_id}))
+
     def acquire(self, values: Values) -> Row:
         def change(cursor: Cursor) -> Row:
+            thread_key(cursor, str(values["thread_id"]))  # Before a new row can hide a lost one.
             # One reading of the clock, so that even the shortest lease is reported as taken.
             timed = {**values, "now": time.time()}
             _run(cursor, routines.ACQUIRE, timed)
-            return _run(cursor, THREAD, timed)[0]
+            row = _thread(cursor, timed)
+            require(row)
+            return row or ()
 
         return self._handle.write(change)
 
@@ -110,7 +124,11 @@ class _Sqlite(Dialect):
         return self._handle.write(extend)
 
     def commit(self, commits: Sequence[Commit]) -> list[bool]:
-        return self._handle.write(lambda cursor: [self._apply(cursor, each) for each in commits])
+        handle = self._handle
+        # The store's own connections overwrite what they delete in every write.
+        erases = type(handle) is ConnectionHandle and any(each.erase for each in commits)
+        write = handle.erase if erases else handle.write
+        return write(lambda cursor: [self._apply(cursor, each) for each in commits])
 
     def delete(self, thread_id: str, lease: str) -> bool:
         def remove(cursor: Cursor) -> bool:
@@ -125,13 +143,8 @@ class _Sqlite(Dialect):
 
     def read(self, thread_id: str, spans: Sequence[Span]) -> list[list[Record]]:
         def fetch(cursor: Cursor) -> list[list[Record]]:
-            keys = cursor.execute(_KEY, (thread_id,)).fetchall()
-            key = keys[0][0] if keys else None
-            found = []
-            for lane, first, last, limit in spans:
-                cursor.execute(_READ, (key, lane, first, last, -1 if limit is None else limit))
-                found.append(list(map(Record._make, reversed(cursor.fetchall()))))
-            return found
+            key = thread_key(cursor, thread_id)
+            return [[] if key is None else records_in(cursor, key, span) for span in spans]
 
         return self._handle.read(fetch)
 
@@ -143,7 +156,10 @@ class _Sqlite(Dialect):
         return int(page * pages)
 
     def reclaim(self) -> None:
-        self._handle.vacuum()
+        # VACUUM renumbers the rows of every table, and needs every table's collations.
+        if all(name in _OUR_TABLES for (name,) in self.select(_TABLES, {})):
+            self._handle.vacuum()
+        self._handle.empty_log()
 
     def close(self) -> None:
         self._handle.close()
@@ -154,6 +170,7 @@ class _Sqlite(Dialect):
         if not held:
             return False
         key, applied = held[0]
+        require(type(applied) is int)
         if number <= applied:
             return True
         cursor.execute(_ADVANCE, (root, number, None if release else lease, key))
@@ -181,10 +198,24 @@ def _run(cursor: Cursor, statement: str, values: Values) -> list[Row]:
         connection.text_factory = theirs
 
 
+def _thread(cursor: Cursor, values: Values) -> Row | None:
+    key = thread_key(cursor, str(values["thread_id"]))
+    if key is None:
+        return None
+    rows = _run(cursor, THREAD, values)
+    require(rows)
+    # Records without a root would pass for a new thread, and be deleted with it.
+    require(rows[0][1] is not None or not cursor.execute(_HAS_RECORDS, (key,)).fetchall())
+    return rows[0]
+
+
 def _version(cursor: Cursor) -> int:
-    if not cursor.execute(_HAS_TABLES).fetchall():
-        return 0
-    return int(_run(cursor, schema.STORED_VERSION, {})[0][0])
+    version = 0
+    if cursor.execute(_HAS_TABLE, ("forkpoint_format",)).fetchall():
+        [(version,)] = _run(cursor, schema.STORED_VERSION, {})
+    require(type(version) is int and version >= 0)
+    require(version or not cursor.execute(_HAS_TABLE, ("forkpoint_records",)).fetchall())
+    return version
 
 
 def _migrate(cursor: Cursor) -> None:

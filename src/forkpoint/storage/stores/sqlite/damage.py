@@ -1,0 +1,80 @@
+"""Notices damage that SQLite reads past: it has no checksums, and believes its indexes."""
+
+from __future__ import annotations
+
+from sqlite3 import Cursor, DatabaseError
+
+from forkpoint.storage.contract import Record, Span
+
+_THREADS = "forkpoint_threads"
+
+# The id and the name come from the index, and all else from the row that it points to.
+_FIND = f"""SELECT entry.id, +own.thread_id IS :thread_id
+FROM {_THREADS} entry LEFT JOIN {_THREADS} own ON own.id = entry.id
+WHERE entry.thread_id = :thread_id"""
+
+# A search that a damaged entry misled ends beside that entry. A page that hides its last
+# cells leaves the newest row without an entry, or records without a row.
+_IS_ABSENT = f"""SELECT NOT EXISTS (
+    SELECT 1 FROM (
+        SELECT * FROM (SELECT id, thread_id FROM {_THREADS} WHERE thread_id < :thread_id
+                       ORDER BY thread_id DESC LIMIT 1)
+        UNION ALL
+        SELECT * FROM (SELECT id, thread_id FROM {_THREADS} WHERE thread_id >= :thread_id
+                       ORDER BY thread_id LIMIT 1)
+    ) entry LEFT JOIN {_THREADS} own ON own.id = entry.id
+    WHERE entry.thread_id IS NOT own.thread_id OR entry.thread_id IS :thread_id
+) AND NOT EXISTS (
+    SELECT 1 FROM (SELECT id, thread_id FROM {_THREADS} ORDER BY id DESC LIMIT 1) own
+    WHERE own.id IS NOT (SELECT id FROM {_THREADS} WHERE thread_id = own.thread_id)
+) AND coalesce((SELECT max(thread) FROM forkpoint_records), 0)
+    <= coalesce((SELECT max(id) FROM {_THREADS}), 0)"""
+
+# Each entry of the index, and whether the row that it points to has the same address.
+_ENTRIES = """SELECT entry.thread, entry.lane, entry.pos,
+    +own.thread = entry.thread AND +own.lane = entry.lane AND +own.pos = entry.pos, {}
+FROM forkpoint_records entry LEFT JOIN forkpoint_records own ON own.rowid = entry.rowid
+WHERE (entry.thread, entry.lane, entry.pos) {} (?1, ?2, ?3)
+ORDER BY entry.thread {order}, entry.lane {order}, entry.pos {order} LIMIT {}"""
+_DATA = """CASE WHEN entry.thread = ?1 AND entry.lane = ?2 AND entry.pos >= ?4
+    THEN CAST(own.data AS BLOB) END"""
+_DOWN_FROM = _ENTRIES.format(_DATA, "<=", "?5", order="DESC")
+_NEXT_ABOVE = _ENTRIES.format("NULL", ">", "1", order="ASC")
+
+
+class InconsistentError(DatabaseError):
+    """The file contradicts itself."""
+
+
+def require(sound: object) -> None:
+    if not sound:
+        raise InconsistentError
+
+
+def thread_key(cursor: Cursor, thread_id: str) -> int | None:
+    """The id of a thread's row. A damaged thread must pass neither for a new one nor another."""
+    values = {"thread_id": thread_id}
+    for key, sound in cursor.execute(_FIND, values).fetchall():
+        require(sound and type(key) is int)
+        return int(key)
+    require(cursor.execute(_IS_ABSENT, values).fetchall()[0][0])
+    return None
+
+
+def records_in(cursor: Cursor, key: int, span: Span) -> list[Record]:
+    """The entries on either side are checked too: a damaged one would end the span early."""
+    lane, first, last, limit = span
+    found: list[Record] = []
+    highest = last
+    cursor.execute(_DOWN_FROM, (key, lane, last, first, -1 if limit is None else limit))
+    for thread, in_lane, position, sound, data in cursor:
+        require(sound and type(thread) is type(in_lane) is type(position) is int)
+        require((thread, in_lane, position) <= (key, lane, highest))
+        if (thread, in_lane, position) < (key, lane, first):
+            break
+        require(data is not None)
+        found.append(Record(lane, position, data))
+        highest = position - 1
+    if not found or found[0].position != last:
+        require(all(row[3] for row in cursor.execute(_NEXT_ABOVE, (key, lane, last)).fetchall()))
+    return found[::-1]

@@ -1,0 +1,77 @@
+"""A flipped bit in a SQLite file is harmless or an error of ours. FLIPS=0 tries every bit."""
+
+import os
+import sqlite3
+from contextlib import closing, suppress
+from random import Random
+
+import pytest
+
+from forkpoint.checkpoint.sqlite import SqliteSaver
+from forkpoint.errors import DamagedRecordError, StorageError
+from forkpoint.graph import START, StateGraph
+from forkpoint.storage.stores.sqlite.handles import PAGE_SIZE
+
+FLIPS = int(os.environ.get("FLIPS", "600"))
+THREADS = ["ann", "bob"]
+BUILDER = StateGraph(dict).add_node("n", lambda state: {"n": state["n"] * 2}).add_edge(START, "n")
+
+
+def config(name):
+    return {"configurable": {"thread_id": name}}
+
+
+@pytest.fixture
+def path(tmp_path):
+    with SqliteSaver.from_conn_string(tmp_path / "db") as saver:
+        for name in THREADS:
+            BUILDER.compile(checkpointer=saver).invoke({"n": name}, config(name))
+    return tmp_path / "db"
+
+
+def test_no_flip_gives_a_wrong_state_or_a_raw_error(path):
+    sound, wrong = path.read_bytes(), []
+    # The zeros in the middle of a page are unused, and those in its header are not.
+    used = [at for at in range(len(sound)) if any(sound[at : at + 4]) or at % PAGE_SIZE < 12]
+    flips = [(at, 1 << bit) for at in used for bit in range(8)]
+    for at, bit in Random(0).sample(flips, FLIPS or len(flips)):
+        for file in path.parent.iterdir():
+            file.unlink()
+        path.write_bytes(sound[:at] + bytes([sound[at] ^ bit]) + sound[at + 1 :])
+        try:
+            with SqliteSaver.from_conn_string(path) as saver:
+                graph = BUILDER.compile(checkpointer=saver)
+                with suppress(StorageError):
+                    list(saver.list_threads())
+                for name in THREADS:
+                    with suppress(StorageError):
+                        assert graph.get_state(config(name)).values == {"n": name * 2}
+                    with suppress(StorageError):
+                        assert len(list(graph.get_state_history(config(name)))) == 3, "history"
+                with suppress(StorageError):
+                    assert graph.invoke(None, config("ann")) == {"n": "annann"}, "run"
+        except Exception as error:
+            wrong.append((divmod(at, PAGE_SIZE), bit, repr(error)[:70]))
+    assert not wrong, "\n".join(map(str, wrong))
+
+
+@pytest.mark.parametrize(
+    "harm",
+    [
+        "root = NULL",
+        "root = 7",
+        "updated_at = 1e300",
+        "updated_at = 'noon'",
+        "node = x'00'",
+        "error = CAST(x'ff' AS TEXT)",
+        "lease = x'00', expires_at = 1e18",
+    ],
+)
+def test_a_senseless_column_stops_reads_and_runs(path, harm):
+    with closing(sqlite3.connect(path)) as connection:
+        connection.executescript(f"UPDATE forkpoint_threads SET {harm}")
+    with SqliteSaver.from_conn_string(path) as saver:
+        graph = BUILDER.compile(checkpointer=saver)
+        for use in (graph.get_state, lambda config: graph.invoke({"n": 1}, config)):
+            with pytest.raises(DamagedRecordError):
+                use(config("ann"))
