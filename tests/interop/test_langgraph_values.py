@@ -169,10 +169,9 @@ def test_a_node_may_deal_with_a_pause_itself():
     async def same_id(_):
         return {"item": (await inner.ainvoke({}, CONFIG))["__interrupt__"][0].value}
 
-    def answer(state, config):
-        stopping = their_app(lambda _: {"item": "yes"}, InMemorySaver(), interrupt_before=["inner"])
-        stopping.invoke({}, config)
-        return {"item": stopping.invoke(None, config)["item"]}
+    def answer(state):
+        inner.invoke({}, own)
+        return {"item": inner.invoke(theirs.Command(resume="yes"), own)["item"]}
 
     assert app(report).invoke({}, CONFIG)["item"] == "ok?"
     assert asyncio.run(app(report_from_a_runnable).ainvoke({}, CONFIG))["item"] == "ok?"

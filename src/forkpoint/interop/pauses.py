@@ -14,7 +14,7 @@ from forkpoint.engine.scope import SCOPE_KEY, Scope
 
 
 class PauseWatcher(BaseCallbackHandler):
-    """Holds the pauses in one call of the user's code that nothing has taken care of."""
+    """Notes a pause, in one call of the user's code, that nothing could resume."""
 
     run_inline = True
     ignore_llm = ignore_chat_model = ignore_retriever = ignore_agent = ignore_custom_event = True
@@ -22,17 +22,14 @@ class PauseWatcher(BaseCallbackHandler):
     def __init__(self, scope: Scope) -> None:
         self._name = scope.name
         self._thread_id = str(scope.frame.run.thread_id)
-        self._paused_at: set[str] = set()
+        self._has_lost_pause = False
 
     def on_interrupt(self, event: Any) -> None:
         if not _keeps_own_thread(self._thread_id):
-            self._paused_at.add(event.checkpoint_id)
-
-    def on_resume(self, event: Any) -> None:
-        self._paused_at.discard(event.checkpoint_id)
+            self._has_lost_pause = True
 
     def check(self) -> None:
-        if self._paused_at:
+        if self._has_lost_pause:
             raise lost_pause(repr(self._name))
 
 
