@@ -9,8 +9,10 @@ SECRET_KEYS = [
     "api_key", "apiKey", "OPENAI_API_KEY", "x-api-key", "anthropic_key", "token", "access_token",
     "refreshToken", "client_secret", "password", "db_passwd", "authorization", "credentials",
     "cookie", "private_key", "dsn", "api_tokens", "token_v2", "openaikey",
+    "openai_key_2", "stripeKey2", "STRIPE_KEY_PROD", "token2", "pwd1", "openai_key_for_tests",
 ]  # fmt: skip
 ORDINARY_KEYS = ["user_id", "model", "max_tokens", "token_limit", "author", "keyword", "cache_key"]
+ORDINARY_KEYS += ["cache_key_2", "key_name", "max_tokens_2", "gpt4"]
 
 
 @pytest.mark.parametrize("section", ["configurable", "metadata"])
@@ -25,6 +27,24 @@ def test_keys_that_look_like_secrets_reach_nodes_but_no_checkpoint(rig, section)
     assert thread.invoke({}, config)["item"] is True
     for snapshot in thread.history():
         assert snapshot.metadata.keys() - {"source", "step", "parents"} == set(ORDINARY_KEYS)
+
+
+def test_values_that_hold_a_secret_are_left_out(rig):
+    secret = [
+        "host=db user=app password=hush", "host=db password = 'hush'", "Server=db;Pwd=hush;",
+        "AccountName=a;AccountKey=hush==", "https://api.invalid/v1?x=1&api_key=hush",
+        "https://api.invalid/#access_token=hush", "https://blob.invalid/a?sv=1&sig=hush",
+        "postgresql://app@server:hush@db/app", "https://hush@git.invalid/repo", "Bearer hush",
+        "https://a.invalid/?next=https%3A%2F%2Fb.invalid%2F%3Ftoken%3Dhush", '{"password": "hush"}',
+        "app:hush@tcp(db:3306)/app", "jdbc:oracle:thin:app/hush@db",
+    ]  # fmt: skip
+    plain = [
+        "host=db user=app", "postgresql://app@db:5432/app", "https://a.invalid/?max_tokens=5&q=key",
+        "ada@example.invalid", "Never tell anyone the password.",
+    ]  # fmt: skip
+    thread = rig.thread(rig.build("START>a"))
+    thread.invoke({}, thread.where(**{f"item{n}": v for n, v in enumerate(secret + plain)}))
+    assert [v for k, v in thread.state().metadata.items() if k.startswith("item")] == plain
 
 
 def test_a_secret_is_in_no_record_after_subgraphs_updates_forks_and_answers(rig):

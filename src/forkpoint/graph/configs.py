@@ -7,6 +7,7 @@ import sys
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
+from urllib.parse import unquote
 
 from forkpoint.engine.current import active_scope
 from forkpoint.engine.scope import SCOPE_KEY, Scope
@@ -34,8 +35,24 @@ _SECRET = re.compile(
     r"|(^|_)(auth|authorization|bearer|cookies?|jwt|pwd|pass|dsn|pat)(_|$)"
     r"|(api|access|auth|refresh)_?tokens"
     r"|(?<!idempotency_)(?<!cache_)(?<!sort_)(?<!partition_)(?<!primary_)key$"
+    r"|(openai|anthropic|api|ssh|encryption)_?keys?(_|$)"
 )
-_URL_WITH_PASSWORD = re.compile(r"://[^/\s:@]*:[^\s@]+@")
+_WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Za-z])(?=[0-9])|[^A-Za-z0-9]+")
+_WHICH_ONE = re.compile(
+    r"[0-9]*|[a-z]|prod|production|live|dev|test|staging|old|new|next|previous|current|default"
+    r"|alt|backup|fallback|primary|secondary|value|raw|hex|base|eu|us"
+)
+"""Words that may follow a secret's name, as in openai_key_2."""
+_PASSWORD_IN_ADDRESS = re.compile(
+    r"://[^/\s:]*:[^\s@]+@"  # scheme://user:password@host
+    r"|https?://[^/\s:@?#]+@"  # https://token@host
+    r"|^[^\s:/@]+:[^\s@]+@(tcp|unix)\("  # Go's MySQL driver
+    r"|^jdbc:oracle:\w+:[^\s/@]+/[^\s@]+@"
+    r"|^(Bearer|Basic) [\w.~+/=-]+$"
+)
+_SETTING = re.compile(r"""(?<![\w.-])([\w.-]++)(?:\s*+=|\\*+["']\s*+:)""")
+"""A name in a connection string, a URL's query or JSON."""
+_SIGNATURE = re.compile(r"(^|[-_])(sig|signature)$", re.IGNORECASE)
 
 
 def merge(*configs: Config | None) -> dict[str, Any]:
@@ -112,7 +129,7 @@ def position_of(config: Config) -> tuple[str, str | None]:
 
 
 def stored_metadata(config: Config) -> dict[str, Any]:
-    """The scalars of a config that go into each checkpoint. Secrets never do."""
+    """The scalars of a config that go into each checkpoint. What looks secret is left out."""
     return {
         key: value
         for source in (config["configurable"], config.get("metadata", {}))
@@ -120,7 +137,7 @@ def stored_metadata(config: Config) -> dict[str, Any]:
         if isinstance(key, str)
         and type(value) in (str, int, float, bool)
         and _is_stored(key)
-        and not (type(value) is str and _URL_WITH_PASSWORD.search(value))
+        and not (type(value) is str and _holds_secret(value))
     }
 
 
@@ -128,8 +145,24 @@ def stored_metadata(config: Config) -> dict[str, Any]:
 def _is_stored(key: str) -> bool:
     if key in _NOT_STORED or key.startswith(("__", "langgraph_")):
         return False
-    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[^A-Za-z0-9]+", "_", key).lower()
-    return not _SECRET.search(words)
+    return not _is_secret_name(key)
+
+
+def _is_secret_name(name: str) -> bool:
+    words = _WORD_BREAK.sub("_", name).lower().split("_")
+    while len(words) > 1 and _WHICH_ONE.fullmatch(words[-1]):
+        words.pop()
+    return _SECRET.search("_".join(words)) is not None
+
+
+def _holds_secret(value: str) -> bool:
+    if "=" not in value and ":" not in value and " " not in value and "%" not in value:
+        return False
+    return any(
+        _PASSWORD_IN_ADDRESS.search(text)
+        or any(_is_secret_name(name) or _SIGNATURE.search(name) for name in _SETTING.findall(text))
+        for text in {value, unquote(value)}  # One address may be a parameter of another.
+    )
 
 
 def positive(config: Config, key: str) -> int | None:

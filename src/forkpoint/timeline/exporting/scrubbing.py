@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
-from urllib.parse import quote, quote_plus
 
 from forkpoint.storage.values import Image, pack
 from forkpoint.storage.values.format import MAPPING_KINDS, Kind, Mark
+from forkpoint.timeline.exporting.spellings import (
+    SHORTEST,
+    STORED_IN_PARTS,
+    layers,
+    library_texts,
+    sieve,
+    spellings,
+)
 from forkpoint.timeline.reading import anatomy
 from forkpoint.timeline.reading.anatomy import MISSING
 
 REDACTED = "[redacted]"
-SHORTEST = 4
-"""Shorter text, and numbers with fewer digits, occur everywhere by chance."""
 
 _VOCABULARY = frozenset({
     "ai", "assistant", "function", "human", "invalid_tool_call", "system", "text", "tool",
@@ -26,6 +30,7 @@ _VOCABULARY = frozenset({
 """What a message says about itself. Without these, other messages would stop working."""
 
 _FIELD_NAME = re.compile(r"[A-Za-z_]{1,32}")
+_LAST_ESCAPES = re.compile(r"[%\\][%\\0-9A-Fa-fux]*$")
 _FEW_STARTS = 64
 _SMALL = 64
 
@@ -60,6 +65,8 @@ class Secrets:
         self.names: set[str] = set()
         """Every key that was seen."""
         self.atoms: set[str | bytes | int | float] = set()
+        self.wholes: set[bytes] = set()
+        """Packed values, such as a timedelta, whose parts are too small to be looked for."""
         self._seen: dict[tuple[int, bool], Image] = {}
 
     def gather(self, image: Image, is_secret: bool, before: Image = MISSING) -> None:
@@ -98,6 +105,11 @@ class Secrets:
         code = getattr(anatomy.tag(image), "code", None)
         if code == Kind.ENUM:
             return
+        if is_secret and code == Kind.LIBRARY and anatomy.type_name(image) in STORED_IN_PARTS:
+            self.atoms.update(library_texts(image))
+            self.wholes.add(pack(image))
+            # Its time zone is left out, which every other time in the thread may have too.
+            image, before = [part for part in image if type(part) is not list], MISSING
         if code in MAPPING_KINDS:
             for key, item in zip(image[1::2], image[2::2], strict=True):
                 is_name = type(key) is str and _FIELD_NAME.fullmatch(key)
@@ -121,12 +133,15 @@ class Secrets:
 class Scrubber:
     def __init__(self, secrets: Secrets) -> None:
         self._keys, self._spared = secrets.keys, secrets.spared
+        self._wholes = secrets.wholes
         self._atoms = secrets.atoms - secrets.spared
-        self._texts = {t for atom in self._atoms for t in _spellings(atom) if len(t) >= SHORTEST}
+        self._texts = {t for atom in self._atoms for t in spellings(atom) if len(t) >= SHORTEST}
         lengths = defaultdict(set)
         for text in self._texts:
             lengths[text[:SHORTEST]].add(len(text))
         self._lengths = {start: sorted(found, reverse=True) for start, found in lengths.items()}
+        self._sieve = sieve(self._texts)
+        self._done_texts: dict[str, str] = {}
         self._done: dict[int, tuple[Image, Image]] = {}
 
     def image(self, image: Image, before: Image = MISSING, cleaned: Image = None) -> Image:
@@ -154,22 +169,48 @@ class Scrubber:
         return result
 
     def text(self, text: str) -> str:
+        if len(text) < SHORTEST or not self._texts or not self._sieve.search(text):
+            return text
+        if (done := self._done_texts.get(text)) is None:  # A write is also in the next state.
+            if len(self._done_texts) > 50_000:
+                self._done_texts.clear()
+            done = self._done_texts[text] = self._without_secrets(text)
+        return done
+
+    def _without_secrets(self, text: str) -> str:
+        spans: dict[int, int] = {}
+        for layer in layers(text):
+            for at, end in self._found(layer.text):
+                start, end = layer.original(at), layer.original(end)  # noqa: PLW2901
+                known = spans.setdefault(end, start)
+                if text[start:known].strip("\\"):  # Backslashes before a plain copy are not in it.
+                    spans[end] = start
+        if not spans:
+            return text
         pieces, done = list[str](), 0
+        for start, end in sorted((start, end) for end, start in spans.items()):
+            if start >= done:
+                pieces += (text[done:start], REDACTED)
+            done = max(done, end)
+        return "".join([*pieces, text[done:]])
+
+    def _found(self, text: str) -> Iterator[tuple[int, int]]:
         for at in self._starts(text):
             for length in self._lengths[text[at : at + SHORTEST]]:
                 if at + length <= len(text) and text[at : at + length] in self._texts:
-                    if at >= done:
-                        pieces += (text[done:at], REDACTED)
-                    done = max(done, at + length)
+                    yield at, at + length
                     break
-        return "".join([*pieces, text[done:]]) if pieces else text
 
     def cut_text(self, text: str) -> str:
-        """For text that may have been cut off in the middle of a secret."""
-        for at in self._starts(text):
-            if any(secret.startswith(text[at:]) for secret in self._texts):
-                return self.text(text[:at]) + REDACTED
-        return self.text(text)
+        """For text that may have been cut off in the middle of a secret, or of an escape in one."""
+        cuts = [
+            layer.original(at)
+            for whole in {text, _LAST_ESCAPES.sub("", text)}
+            for layer in layers(whole)
+            for at in self._starts(layer.text)
+            if any(secret.startswith(layer.text[at:]) for secret in self._texts)
+        ]
+        return self.text(text[: min(cuts)]) + REDACTED if cuts else self.text(text)
 
     @cached_property
     def _finder(self) -> re.Pattern[str]:
@@ -218,7 +259,7 @@ class Scrubber:
                 if type(parts[at]) is str and parts[at] in self._keys:
                     parts[at + 1] = blank(parts[at + 1])
         elif tag.code in (Kind.LIBRARY, Kind.ENUM, Kind.CUSTOM):
-            if pack(parts) == pack(image[1:]):
+            if pack(parts) == pack(image[1:]) and pack(image) not in self._wholes:
                 return image
             # A date or a URL with a piece missing could not be rebuilt.
             return [tag, REDACTED] if tag.data.endswith(b".SecretStr") else REDACTED
@@ -228,19 +269,3 @@ class Scrubber:
         if key in (Mark.UNSET, Mark.ABSENT):
             return item
         return blank(item) if _plain_name(key) in self._keys else self.image(item)
-
-
-def _spellings(atom: str | bytes | int | float) -> set[str]:
-    """How a value reads inside other text: plainly, or escaped for Python, JSON or a URL."""
-    if isinstance(atom, int | float):
-        return {repr(atom), f"{atom:,}"}
-    if isinstance(atom, bytes):
-        found = {atom.decode("latin-1"), atom.decode(errors="replace"), repr(atom)[2:-1]}
-        return found if len(atom) >= SHORTEST else set()
-    if len(atom) < SHORTEST:
-        return set()
-    data = atom.encode(errors="surrogatepass")
-    escaped = {repr(atom)[1:-1], repr(f'{atom}"')[1:-2], json.dumps(atom)[1:-1], repr(data)[2:-1]}
-    escaped.add(json.dumps(atom, ensure_ascii=False)[1:-1])
-    twice = {repr(text)[1:-1] for text in escaped}  # The repr of an error that quotes a repr.
-    return {atom, data.decode("latin-1"), quote(data), quote_plus(data), *escaped, *twice}
