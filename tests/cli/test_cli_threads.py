@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from urllib.parse import urlsplit
@@ -41,6 +42,10 @@ def test_threads_lists_and_filters_without_changing_the_file(filled):
     row = filled("threads", "--status", "failed").stdout.splitlines()[1].split()
     assert row[:3] == ["refund-1", "failed", "match_order"]
     assert "ValueError:" in row
+    assert "error" in row
+    (failed,) = json.loads(filled("threads", "--reason", "error", "--json").stdout)
+    assert (failed["thread_id"], failed["reason"]) == ("refund-1", "error")
+    assert filled.thread_ids("--reason", "cancelled") == []
     assert filled.thread_ids() == ["refund-1", "order-2", "order-1"]
     assert filled.thread_ids("--prefix", "order", "--limit", "1") == ["order-2"]
     assert "--limit 0" in filled("threads", "--limit", "2").stderr

@@ -138,6 +138,13 @@ def test_the_description_matches_the_responses_and_needs_no_network(serve, db):
         assert site.get(name, **given).json.keys() == fields.keys()
 
 
+def test_threads_are_filtered_by_why_they_failed(serve, db):
+    site = serve(db, invoices(db))
+    found = site.get("threads", reason="error").json["threads"]
+    assert [(thread["thread_id"], thread["reason"]) for thread in found] == [("broken", "error")]
+    assert site.get("threads", reason="cancelled").json["threads"] == []
+
+
 def test_pythons_true_is_not_advised_to_become_text(serve, db):
     body = {"place": "broken", "name": "again", "edits": {"total": "True"}}
     reply = serve(db, invoices(db)).post("fork", body)

@@ -8,6 +8,7 @@ import pytest
 import worker_app
 from worker_rig import until
 
+from forkpoint.checkpoint.postgres import PostgresSaver
 from forkpoint.errors import (
     FormatVersionError,
     StorageError,
@@ -183,6 +184,17 @@ def test_cancelling_a_running_run_keeps_its_finished_steps(site):
     with pytest.raises(RunFailedError, match="was cancelled"):
         site.wait(run)
     assert site.wait(behind).value == {"log": ["first", "first", "last"]}
+
+
+def test_a_cancelled_run_leaves_its_thread_with_that_reason(site):
+    site.serve()
+    run = site.client.submit("sleeping", "t", {})
+    site.reaches("sleep")
+    site.client.cancel(run.id)
+    with pytest.raises(RunFailedError, match="was cancelled"):
+        site.wait(run)
+    with PostgresSaver.from_conn_string(site.url) as saver:
+        assert [(t.status, t.reason) for t in saver.list_threads()] == [("failed", "cancelled")]
 
 
 def test_what_cannot_be_submitted_is_refused_at_once(site):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -14,6 +15,10 @@ from forkpoint.storage.reading import Point, ThreadReader
 from forkpoint.storage.records import FIRST_TICK, SHAPES_LANE, Checkpoint, checkpoint_lane
 
 ThreadStatus = Literal["running", "stalled", "paused", "failed", "done"]
+FailureReason = Literal["cancelled", "error"]
+
+CANCELLATION = re.compile(r"(KeyboardInterrupt|(asyncio\.exceptions\.)?CancelledError)(: |$)")
+"""How the summary of a cancelled run starts. The engine words no other failure like this."""
 
 _PAGE = 500
 
@@ -28,6 +33,13 @@ class ThreadInfo(NamedTuple):
     error: str | None
     updated_at: datetime
     """When the last run began or ended."""
+
+    @property
+    def reason(self) -> FailureReason | None:
+        """Why a failed thread stopped. It is no field, since programs unpack this tuple."""
+        if self.status != "failed":
+            return None
+        return "cancelled" if CANCELLATION.match(self.error or "") else "error"
 
 
 class PruneReport(NamedTuple):

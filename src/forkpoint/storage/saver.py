@@ -24,6 +24,7 @@ from forkpoint.storage.faults import (
 from forkpoint.storage.leases import Lease, LeaseKeeper, current_caller
 from forkpoint.storage.reading import ThreadReader
 from forkpoint.storage.retention import (
+    FailureReason,
     PruneReport,
     Pruning,
     ThreadInfo,
@@ -145,6 +146,7 @@ class BaseCheckpointSaver:
         self,
         *,
         status: ThreadStatus | None = None,
+        reason: FailureReason | None = None,
         prefix: str = "",
         older_than: timedelta | None = None,
         limit: int | None = None,
@@ -153,10 +155,14 @@ class BaseCheckpointSaver:
         if status is not None and status not in get_args(ThreadStatus):
             choices = ", ".join(get_args(ThreadStatus))
             raise ValueError(f"There is no status {status!r}. Use one of: {choices}.")
+        if reason is not None and reason not in get_args(FailureReason):
+            choices = ", ".join(get_args(FailureReason))
+            raise ValueError(f"There is no reason {reason!r}. Use one of: {choices}.")
         if limit is not None and limit < 0:
             raise ValueError("limit is at least 0, or None for every thread.")
+        status = status or ("failed" if reason else None)
         found = matching_threads(self.store, status, storable_text(prefix), _seconds(older_than))
-        return islice(found, limit)
+        return islice((info for info in found if reason in (None, info.reason)), limit)
 
     def delete_thread(self, thread_id: ThreadId) -> None:
         """Remove a thread and all its history. A missing thread is no error."""

@@ -10,7 +10,7 @@ from typing import Any, Self, get_args
 from forkpoint.errors import StorageError
 from forkpoint.storage.contract import LAST_POSITION, Store
 from forkpoint.storage.records import tick_of
-from forkpoint.storage.retention import ThreadStatus
+from forkpoint.storage.retention import FailureReason, ThreadStatus
 from forkpoint.storage.saver import BaseCheckpointSaver, thread_key
 from forkpoint.storage.stores.location import open_store
 from forkpoint.storage.stores.sqlite.store import SqliteStore
@@ -80,14 +80,16 @@ class Inspector:
         prefix: str = "",
         older_than: timedelta | None = None,
         limit: int | None = None,
+        *,
+        reason: FailureReason | None = None,
     ) -> list[ThreadSummary]:
         """Threads, most recently run first."""
         _check_limit(limit)
         self._store()
         found = self._reading.list_threads(
-            status=status, prefix=prefix, older_than=older_than, limit=limit
+            status=status, reason=reason, prefix=prefix, older_than=older_than, limit=limit
         )
-        return [ThreadSummary(*info) for info in found]
+        return [ThreadSummary(*info, info.reason) for info in found]
 
     def branches(self, thread: str) -> list[BranchSummary]:
         """The thread's named lines of history, the head's first."""

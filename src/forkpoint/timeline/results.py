@@ -12,7 +12,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 from forkpoint.storage.records import Source
-from forkpoint.storage.retention import ThreadStatus
+from forkpoint.storage.retention import FailureReason, ThreadStatus
 
 Section = Literal["state", "tasks", "questions", "calls", "metadata"]
 """The part of a checkpoint that a path starts from."""
@@ -30,6 +30,8 @@ class ThreadSummary:
     """The node that failed, is waiting, or ran last."""
     error: str | None
     updated_at: datetime
+    reason: FailureReason | None = None
+    """Why it failed, if it did."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from forkpoint.storage.retention import ThreadStatus
+from forkpoint.storage.retention import FailureReason, ThreadStatus
 from forkpoint.timeline import Blame
 from forkpoint.timeline.paths import parse_path
 from forkpoint.timeline.reading.browsing import Line, ThreadPage, Window
@@ -36,10 +36,11 @@ def threads(
     older_than: Annotated[int, Query(ge=0, le=10**10, description="In seconds.")] = 0,
     offset: Annotated[int, Query(ge=0, le=10**9)] = 0,
     limit: Annotated[int, Query(ge=1, le=500)] = 50,
+    reason: Annotated[FailureReason | None, Query(description="Why a thread failed.")] = None,
 ) -> Response:
     """List threads, most recently run first."""
     age = timedelta(seconds=older_than) if older_than else None
-    return document(site.reader.search(search, status, age, offset, limit))
+    return document(site.reader.search(search, status, age, offset, limit, reason))
 
 
 @router.get("/queue", response_model=list[Queued])

@@ -23,6 +23,10 @@ _STATUSES = ", ".join(terminal.STATUS_STYLES)
 Status = Annotated[
     str | None, typer.Option("--status", metavar="NAME", help=f"One of: {_STATUSES}.")
 ]
+Reason = Annotated[
+    str | None,
+    typer.Option("--reason", metavar="NAME", help="Failed threads, by why: cancelled or error."),
+]
 Prefix = Annotated[str, typer.Option("--prefix", metavar="TEXT", help="Ids that start with this.")]
 Age = Annotated[
     str | None,
@@ -35,6 +39,7 @@ Limit = Annotated[
 
 def threads(
     status: Status = None,
+    reason: Reason = None,
     prefix: Prefix = "",
     older_than: Age = None,
     limit: Limit = 50,
@@ -47,8 +52,11 @@ def threads(
 
         hint = suggestion(status, terminal.STATUS_STYLES) or f" Use one of: {_STATUSES}."
         raise UserError(f"There is no status {status!r}.{hint}")
+    if reason not in (None, "cancelled", "error"):
+        raise UserError(f"There is no reason {reason!r}. Use cancelled or error.")
     filters: dict[str, Any] = {
         "status": status,
+        "reason": reason,
         "prefix": prefix,
         "older_than": read_age("--older-than", older_than),
     }
@@ -61,7 +69,7 @@ def threads(
         for info in found[: limit or None]
     ]
     if as_json:
-        terminal.print_json(shown)
+        terminal.print_json([{**info._asdict(), "reason": info.reason} for info in shown])
     elif shown:
         _print_table(shown)
     else:
@@ -87,17 +95,18 @@ def _print_table(infos: Sequence["ThreadInfo"]) -> None:
     from rich.cells import cell_len, set_cell_size
 
     out = terminal.console()
-    rows = [["THREAD", "STATUS", "NODE", "AGE", "ERROR"]]
+    rows = [["THREAD", "STATUS", "NODE", "AGE", "REASON", "ERROR"]]
     for info in infos:
         error = text.explained(info.error or "")
-        cells = info.thread_id, info.status, info.node, text.age(info.updated_at), error
+        age = text.age(info.updated_at)
+        cells = info.thread_id, info.status, info.node, age, info.reason, error
         rows.append([text.safe(cell or "") for cell in cells])
     *widths, error_width = (max(map(cell_len, column)) + 2 for column in zip(*rows, strict=True))
     errors_fit = sum(widths) + error_width - 2 <= out.width or not out.is_terminal
     for number, (*cells_before, error) in enumerate(rows):
-        id, status, node, age = map(set_cell_size, cells_before, widths)
+        id, status, *others = map(set_cell_size, cells_before, widths)
         colour = terminal.STATUS_STYLES.get(status.strip(), "")
-        row = terminal.line(id, (status, colour), node, age, error if errors_fit else "")
+        row = terminal.line(id, (status, colour), *others, error if errors_fit else "")
         row.rstrip()
         out.print(row, style=None if number else "dim", soft_wrap=True)
         if number and error and not errors_fit:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Awaitable, Mapping
 from contextvars import copy_context
@@ -73,10 +74,21 @@ class Invoke:
 
     def _call(self, function: Any) -> Any:
         self.scope.activate()
-        if self.action.parameters or self.keywords:
-            extras = self.scope.provide(self.action.parameters)
-            return function(*self.arguments, **{**extras, **(self.keywords or {})})
-        return function(*self.arguments)
+        try:
+            if self.action.parameters or self.keywords:
+                extras = self.scope.provide(self.action.parameters)
+                return function(*self.arguments, **{**extras, **(self.keywords or {})})
+            return function(*self.arguments)
+        except BaseException as error:
+            if self._would_pass_for_a_cancel(error):
+                raise NodeCancelledError(self.scope.name) from error
+            raise
+
+    def _would_pass_for_a_cancel(self, error: BaseException) -> bool:
+        """Nothing cancels sync code. On its way to a loop, a pool's error becomes asyncio's."""
+        modules = ("asyncio", "concurrent.futures") if self.scope.loop else ("asyncio",)
+        kinds = (getattr(sys.modules.get(name), "CancelledError", ()) for name in modules)
+        return isinstance(error, tuple(kinds))
 
     def _call_sync(self) -> Any:
         action, start = self.action, time.perf_counter()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar, cast
@@ -13,6 +14,7 @@ from forkpoint.errors import ForkpointError
 from forkpoint.storage.contract import Status, Summary
 from forkpoint.storage.leases import Lease, current_caller
 from forkpoint.storage.records import Kind
+from forkpoint.storage.retention import CANCELLATION
 from forkpoint.storage.saver import storable_text, thread_key
 from forkpoint.storage.session import Session
 
@@ -77,10 +79,18 @@ def summary(
     text = None
     if error is not None and status == "failed":
         first_line = describe(error, str).strip().partition("\n")[0]
-        text = storable_text(
-            f"{type(error).__name__}: {first_line}".rstrip(": ")[:_LONGEST_SUMMARY]
-        )
+        text = storable_text(f"{_class_name(error)}: {first_line}".rstrip(": ")[:_LONGEST_SUMMARY])
     return Summary(status, node and storable_text(node), text)
+
+
+def _class_name(error: BaseException) -> str:
+    """A thread's `reason` is read from this name, so only a cancellation may look like one."""
+    for stop in (KeyboardInterrupt, getattr(sys.modules.get("asyncio"), "CancelledError", None)):
+        if stop is not None and isinstance(error, stop):
+            return stop.__name__
+    kind = type(error)
+    is_namesake = CANCELLATION.match(kind.__name__)
+    return f"{kind.__module__}.{kind.__name__}" if is_namesake else kind.__name__
 
 
 def describe(error: BaseException, render: Callable[[object], str]) -> str:

@@ -11,7 +11,7 @@ from forkpoint.storage.contract import Span
 from forkpoint.storage.forks import ancestry
 from forkpoint.storage.reading import ThreadReader
 from forkpoint.storage.records import Checkpoint, Root, Source, checkpoint_lane, task_node
-from forkpoint.storage.retention import ThreadStatus
+from forkpoint.storage.retention import FailureReason, ThreadStatus
 from forkpoint.storage.saver import BaseCheckpointSaver
 from forkpoint.timeline.places import MAIN, Place, address, lineage
 from forkpoint.timeline.reading import activity, history
@@ -86,13 +86,16 @@ class Browser(Timeline):
         older_than: timedelta | None = None,
         offset: int = 0,
         limit: int = 50,
+        reason: FailureReason | None = None,
     ) -> ThreadPage:
         """Threads whose id, node or error contains `text`, in any case."""
         self._store()
         wanted = text.casefold()
         found = (
-            ThreadSummary(*info)
-            for info in self._reading.list_threads(status=status, older_than=older_than)
+            ThreadSummary(*info, info.reason)
+            for info in self._reading.list_threads(
+                status=status, reason=reason, older_than=older_than
+            )
             if wanted in f"{info.thread_id}\0{info.node or ''}\0{info.error or ''}".casefold()
         )
         page = tuple(islice(found, offset, offset + limit + 1))
