@@ -49,3 +49,17 @@ def test_it_pauses_resumes_forks_prunes_and_deletes(tmp_path, config):
     ]
     graph.checkpointer.delete_thread(thread)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_it_lists_failed_threads_by_reason(tmp_path):
+    saver = EXAMPLE["FolderSaver"](tmp_path)
+    for error in KeyboardInterrupt, ValueError:
+
+        def fail(state, error=error):
+            raise error
+
+        graph = StateGraph(State).add_node(fail).add_edge(START, "fail").compile(saver)
+        with pytest.raises(error):
+            graph.invoke({}, {"configurable": {"thread_id": error.__name__}})
+    (cancelled,) = saver.list_threads(reason="cancelled", limit=1)
+    assert cancelled.thread_id == "KeyboardInterrupt"

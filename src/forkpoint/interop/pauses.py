@@ -17,7 +17,8 @@ class PauseWatcher(BaseCallbackHandler):
     """Notes a pause, in one call of the user's code, that nothing could resume."""
 
     run_inline = True
-    ignore_llm = ignore_chat_model = ignore_retriever = ignore_agent = ignore_custom_event = True
+    ignore_llm = ignore_chat_model = ignore_chain = True
+    ignore_retriever = ignore_agent = ignore_custom_event = True
 
     def __init__(self, scope: Scope) -> None:
         self._name = scope.name
