@@ -39,7 +39,10 @@ ORDER BY entry.thread {order}, entry.lane {order}, entry.pos {order} LIMIT {}"""
 _DATA = """CASE WHEN entry.thread = ?1 AND entry.lane = ?2 AND entry.pos >= ?4
     THEN CAST(own.data AS BLOB) END"""
 _DOWN_FROM = _ENTRIES.format(_DATA, "<=", "?5", order="DESC")
-_NEXT_ABOVE = _ENTRIES.format("NULL", ">", "1", order="ASC")
+_UP_FROM = _ENTRIES.format("NULL", ">=", "?4", order="ASC")
+# Unlike a comparison of whole addresses, this counts an entry that has a NULL in it.
+_COUNT = """SELECT count(*) FROM forkpoint_records
+WHERE thread = ? AND lane = ? AND pos BETWEEN ? AND ?"""
 
 
 class InconsistentError(DatabaseError):
@@ -62,7 +65,10 @@ def thread_key(cursor: Cursor, thread_id: str) -> int | None:
 
 
 def records_in(cursor: Cursor, key: int, span: Span) -> list[Record]:
-    """The entries on either side are checked too: a damaged one would end the span early."""
+    """Walks the span both ways and one entry beyond, to meet any whose address was damaged.
+
+    SQLite skips an entry that has become too high on the way down, and too low on the way up.
+    """
     lane, first, last, limit = span
     found: list[Record] = []
     highest = last
@@ -75,6 +81,12 @@ def records_in(cursor: Cursor, key: int, span: Span) -> list[Record]:
         require(data is not None)
         found.append(Record(lane, position, data))
         highest = position - 1
-    if not found or found[0].position != last:
-        require(all(row[3] for row in cursor.execute(_NEXT_ABOVE, (key, lane, last)).fetchall()))
-    return found[::-1]
+    found.reverse()
+    lowest = found[0].position if found and len(found) == limit else first
+    if limit != 0 and len(found) <= last - lowest:  # Otherwise there is no gap to hide one in.
+        rows = cursor.execute(_UP_FROM, (key, lane, lowest, len(found) + 1)).fetchall()
+        require(all(row[3] for row in rows))
+        inside = [row[2] for row in rows if row[:2] == (key, lane) and row[2] <= last]
+        require(inside == [record.position for record in found])
+        require(cursor.execute(_COUNT, (key, lane, lowest, last)).fetchall()[0][0] == len(found))
+    return found
