@@ -18,7 +18,7 @@ from forkpoint.web import pages, reading_api, writing_api
 RECORD = Path(__file__).with_name("public_surface.txt")
 PUBLIC = re.compile(
     r"forkpoint\.(checkpoint\..*|graph(\.state|\.message|\.drawing)?|timeline|workers"
-    r"|(?!(__main__|checkpoint|cli|demo|engine|interop|storage|web)$)\w+)"
+    r"|(?!(__main__|caching|checkpoint|cli|demo|engine|interop|storage|web)$)\w+)"
 )
 
 

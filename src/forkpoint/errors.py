@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from forkpoint.types import Command, Interrupt
 
 __all__ = [
+    "AmbiguousCallError",
     "DamagedRecordError",
     "EmptyInputError",
     "ForkpointError",
@@ -57,7 +58,7 @@ __all__ = [
 
 
 class ForkpointWarning(UserWarning):
-    """Something was dropped, discarded or noticed late."""
+    """Something was dropped or ignored, or finished work will run again."""
 
 
 class GraphRecursionError(RecursionError):
@@ -77,6 +78,10 @@ class UnrecordedCallError(ForkpointError):
 
     is_past_recording = False
     """True if the original run never got as far as a call of this kind and name here."""
+
+
+class AmbiguousCallError(ForkpointError, RuntimeError):
+    """A node ran again, and its @task or subgraph calls cannot be matched with the earlier ones."""
 
 
 class UnknownPlaceError(ForkpointError, ValueError):

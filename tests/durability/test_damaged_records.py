@@ -42,6 +42,10 @@ def kind_of(record):
     return "log" if record.lane % 2 else "checkpoint"
 
 
+def seen(snapshot):
+    return snapshot.values, [(task.result, task.interrupts) for task in snapshot.tasks]
+
+
 def plant(store, thread_id, row, root, records):
     lease = str(uuid4())
     store.acquire(thread_id, lease, 60)
@@ -54,7 +58,7 @@ def test_damage_never_gives_a_wrong_value(open_saver, kind):
     graph = build(saver, ran)
     graph.invoke({"log": []}, thread("t"))
     row, records = saver.store.thread("t"), records_of(saver.store)
-    history = {s.metadata["step"]: s.values for s in graph.get_state_history(thread("t"))}
+    history = {s.metadata["step"]: seen(s) for s in graph.get_state_history(thread("t"))}
     end = graph.invoke(Command(resume="yes"), thread("t"))
     victims, unnoticed = [record for record in records if kind_of(record) == kind], []
     assert victims
@@ -65,13 +69,13 @@ def test_damage_never_gives_a_wrong_value(open_saver, kind):
             harmed = [] if data is None else [victim._replace(data=data)]
             plant(saver.store, name, row, row.root, [r for r in records if r != victim] + harmed)
             with suppress(DamagedRecordError):
-                for snapshot in graph.get_state_history(thread(name)):
-                    assert snapshot.values == history[snapshot.metadata["step"]]
+                snapshots = graph.get_state_history(thread(name))
+                found = {snapshot.metadata["step"]: seen(snapshot) for snapshot in snapshots}
+                assert found == history, name
             ran.clear()
             with suppress(DamagedRecordError):
                 assert graph.invoke(Command(resume="yes"), thread(name)) == end
-            # A log entry or subgraph step that is wholly gone reads as work not yet done.
-            if ran and not (harm == "missing" and (kind == "log" or victim.lane < 0)):
+            if ran:
                 unnoticed.append((name, list(ran)))
     assert unnoticed == []
 

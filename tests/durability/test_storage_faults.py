@@ -141,7 +141,7 @@ def test_a_newer_format(location):
     ran = []
     with open_at(location) as saver:
         breaking(saver, ran, lambda: None).invoke({"log": []}, T, interrupt_before=["c"])
-    execute(location, "UPDATE forkpoint_format SET version = version + 1")
+    execute(location, "UPDATE forkpoint_format SET version = version + 10")
     before = execute(location, "SELECT * FROM forkpoint_threads")
     with open_at(location) as saver:
         graph = breaking(saver, ran, None)
@@ -149,7 +149,7 @@ def test_a_newer_format(location):
             with pytest.raises(FormatVersionError):
                 use(T)
         assert execute(location, "SELECT * FROM forkpoint_threads") == before
-        execute(location, "UPDATE forkpoint_format SET version = version - 1")
+        execute(location, "UPDATE forkpoint_format SET version = version - 10")
         assert graph.invoke(None, T) == END
     assert ran == ["a", "b", "c"]
 

@@ -3,16 +3,19 @@
 import dataclasses
 import threading
 import warnings
+from collections import Counter
+from contextlib import suppress
+from typing import Annotated, TypedDict
 
 import pydantic
 import pytest
 
-from engine.rig import AT_ONCE, PATIENCE, ask, failing, node
+from engine.rig import AT_ONCE, PATIENCE, Rig, ask, failing, node
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.errors import ForkpointWarning
 from forkpoint.func import task
-from forkpoint.graph import START
-from forkpoint.types import Command, Send, interrupt
+from forkpoint.graph import END, START
+from forkpoint.types import Overwrite, Send, interrupt
 
 pytestmark = pytest.mark.filterwarnings("error::forkpoint.errors.ForkpointWarning")
 
@@ -181,11 +184,84 @@ def test_the_edits_of_a_parallel_step_that_finishes_are_kept(rig):
     assert items(thread) == [None, [], ["x", "x"]]
 
 
-def test_an_unreturned_edit_in_a_parallel_step_that_pauses_is_discarded_with_a_warning(rig):
-    thread = rig.thread(rig.build("START>a START>b", a=append, b=ask("go")))
-    with pytest.warns(ForkpointWarning, match="'item'"):
+@pytest.mark.parametrize("sibling", ["pauses", "fails", "edits and pauses"])
+def test_a_finished_tasks_edit_counts_once_when_its_sibling_stops(rig, sibling):
+    warnings.filterwarnings("ignore", "Node 'a' had finished")
+
+    def other(state):
+        if sibling == "edits and pauses":
+            state["item"].append("y")
+        return {} if sibling == "fails" else ask("go")(state)
+
+    thread = rig.thread(
+        rig.build("START>a START>b", a=append, b=failing(other, sibling == "fails"))
+    )
+    with suppress(ConnectionError):
+        thread.start(item=[])
+    result = thread.resume() if sibling == "fails" else thread.answer("yes")
+    assert sorted(result["item"]) == ["x", "y"][: 1 + (sibling == "edits and pauses")]
+
+
+def test_a_task_that_must_run_again_for_an_edit_is_named(rig):
+    both = threading.Barrier(2, timeout=PATIENCE)
+
+    def edit_once_both_run(state):
+        append(state)
+        if rig.ran.count("a") == 1:
+            both.wait()
+
+    def pause(state):
+        if rig.ran.count("b") == 1:
+            both.wait()
+        return ask("go")(state)
+
+    builder = rig.build(
+        "START>a START>b", a=rig.blocking(edit_once_both_run, "a"), b=rig.blocking(pause, "b")
+    )
+    thread = rig.thread(builder)
+    with pytest.warns(ForkpointWarning, match="'a' had finished, but runs again"):
         assert thread.start(item=[])["item"] == []
-    assert thread.answer("yes")["item"] == []
+    assert thread.state().next == ("a", "b")
+    assert thread.answer("yes")["item"] == ["x"]
+
+
+def test_a_task_that_finished_before_any_edit_does_not_run_again(rig):
+    logged = threading.Event()
+
+    def edit_later(state):
+        assert logged.wait(PATIENCE)
+        return append(state) or ask("go")(state)
+
+    thread = rig.thread(rig.build("START>pay START>b", b=rig.blocking(edit_later, "b")))
+    for _ in thread.stream({"item": []}):
+        logged.set()
+    assert thread.answer("yes")["item"] == ["x"]
+    assert rig.ran.count("pay") == 1
+
+
+def test_a_finished_tasks_edit_is_kept_when_the_stream_closes():
+    rig, seen = Rig(None), threading.Event()
+    slow = rig.blocking(lambda state: seen.wait(PATIENCE) and None, "slow")
+    thread = rig.thread(rig.build("START>a START>slow", a=append, slow=slow))
+    for _ in thread.stream({"item": []}):
+        seen.set()
+        break
+    assert thread.state().values["item"] == thread.resume()["item"] == ["x"]
+    assert sorted(rig.ran) == ["a", "slow"]
+
+
+def test_a_finished_tasks_edit_survives_a_crash_while_its_sibling_runs():
+    rig, seen, saver = Rig(None), threading.Event(), MemorySaver()
+    slow = rig.blocking(lambda state: seen.wait(PATIENCE) and None, "slow")
+    builder = rig.build("START>a START>slow", a=append, slow=slow)
+    thread = rig.thread(builder, saver)
+    stream = thread.stream({"item": []})
+    next(stream)
+    crashed = rig.thread(builder, saver)
+    saver.copy_thread(thread.id, crashed.id)  # All that a process that died now would leave.
+    seen.set()
+    assert crashed.resume()["item"] == ["x"]
+    stream.close()
 
 
 def test_a_returned_edit_in_a_parallel_step_that_pauses_is_kept(rig):
@@ -204,11 +280,45 @@ def test_a_retry_in_a_parallel_step_does_not_take_back_a_siblings_edit(rig):
             rig.blocking(failing(lambda s: edited.wait(PATIENCE) and {}), "b"), retry_policy=AT_ONCE
         ),
     )
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        result = rig.thread(builder).start(item=[])
-    # The two share the object, so the edit may go, but never in silence.
-    assert (result["item"], len(caught)) in [(["x"], 0), ([], 1)]
+    with pytest.warns(ForkpointWarning, match="'a' had finished, but runs again"):
+        assert rig.thread(builder).start(item=[])["item"] == ["x"]
+
+
+def tally(counts, more):
+    counts["votes"].update(more["votes"])
+    return counts
+
+
+class Ballot(TypedDict):
+    counts: Annotated[dict, tally]
+
+
+def vote(state):
+    return {"counts": {"votes": Counter(yes=1)}}
+
+
+@pytest.mark.parametrize("saved", [False, True])
+def test_a_reducer_that_edits_in_place_is_applied_once_beside_routers(rig, saved):
+    builder, seen = rig.build("START>a START>b", Ballot, a=vote, b=vote), []
+    for name in "ab":
+        builder.add_conditional_edges(
+            name, lambda s: seen.append(s["counts"]["votes"]["yes"]) or END
+        )
+    thread = rig.thread(builder if saved else builder.compile())
+    first = {
+        "counts": Overwrite({"votes": Counter(), **({} if saved else {"c": threading.Lock()})})
+    }
+    assert thread.invoke(first)["counts"]["votes"] == {"yes": 2}
+    assert seen == [1, 1]
+
+
+@pytest.mark.parametrize("policy", [None, AT_ONCE])
+def test_a_reducer_that_edits_in_place_is_applied_once_when_the_router_fails(rig, policy):
+    builder = rig.build("START>a", Ballot, a=node(vote, retry_policy=policy))
+    thread = rig.thread(builder.add_conditional_edges("a", failing(lambda state: END)))
+    with suppress(ConnectionError):
+        thread.invoke({"counts": Overwrite({"votes": Counter()})})
+    assert thread.state().values == thread.resume() == {"counts": {"votes": {"yes": 1}}}
 
 
 def rows():
@@ -219,47 +329,14 @@ def edit_old_row(state):
     state["item"][3]["seen"].append("x")
 
 
-def test_an_edit_below_a_thousand_containers_is_found_in_its_step(rig):
-    thread = rig.thread(rig.build("START>a>b", a=edit_old_row))
-    thread.start(item=rows()[:499])
-    assert [item[3]["seen"] for item in items(thread)[1:]] == [[], ["x"], ["x"]]
-
-
-def test_without_a_watch_limit_every_edit_is_found_in_its_step(rig):
-    thread = rig.thread(rig.build("START>a>b", a=edit_old_row), MemorySaver(watch_limit=None))
+@pytest.mark.parametrize("settings", [{}, {"watch_limit": 10}])
+def test_an_edit_deep_in_a_large_value_is_found_in_its_step(rig, settings):
+    thread = rig.thread(rig.build("START>a>b", a=edit_old_row), MemorySaver(**settings))
     thread.start(item=rows())
     assert [item[3]["seen"] for item in items(thread)[1:]] == [[], ["x"], ["x"]]
 
 
-@pytest.mark.parametrize("ending", ["end", "pause", "failure"])
-def test_past_the_watch_limit_an_edit_is_stored_late_with_a_warning(rig, ending):
-    last = {"end": None, "pause": ask("go"), "failure": failing(lambda state: None)}[ending]
-    thread = rig.thread(rig.build("START>a>b>c", a=edit_old_row, c=last))
-    with pytest.warns(ForkpointWarning, match="'item'"):
-        (outcome,) = rig.call(
-            thread.app, "batch", [{"item": rows()}], thread.config, return_exceptions=True
-        )
-    assert isinstance(outcome, ConnectionError) == (ending == "failure")
-    assert thread.state().values["item"][3]["seen"] == ["x"]
-    assert thread.questions == (["go"] if ending == "pause" else [])
-    result = thread.invoke(Command(resume="yes") if ending == "pause" else None)
-    assert result["item"][3]["seen"] == ["x"]
-    assert rig.ran.count("a") == rig.ran.count("b") == 1
-
-
-def test_past_the_watch_limit_an_edit_that_only_a_paused_node_can_have_made_is_discarded(rig):
-    warnings.simplefilter("ignore", ForkpointWarning)
-    builder = rig.build("START>a", a=lambda state: edit_old_row(state) or ask("go")(state))
-    thread = rig.thread(builder)
-    thread.update({"item": rows()})
-    thread.resume()
-    assert thread.answer("yes")["item"][3]["seen"] == ["x"]
-
-
-def test_past_the_watch_limit_a_retry_that_discards_an_earlier_edit_says_so(rig):
-    flaky = node(failing(lambda state: state["item"].append({})), retry_policy=AT_ONCE)
+def test_a_retry_does_not_apply_a_deep_edit_twice(rig):
+    flaky = node(failing(edit_old_row), retry_policy=AT_ONCE)
     thread = rig.thread(rig.build("START>a>b", a=edit_old_row, b=flaky))
-    with pytest.warns(ForkpointWarning, match="'item'"):
-        result = thread.start(item=rows())
-    assert thread.state().values == result
-    assert len(result["item"]) == 2001
+    assert thread.start(item=rows())["item"][3]["seen"] == ["x", "x"]

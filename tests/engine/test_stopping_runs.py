@@ -1,13 +1,21 @@
 """Cancellation, KeyboardInterrupt and drain each leave a resumable thread."""
 
 import asyncio
+import gc
+import threading
 
 import pytest
+from langchain_core.tools import tool
 
-from engine.rig import Shared, ask, failing, mark
-from forkpoint.errors import GraphDrained, NodeCancelledError
+from engine.rig import PATIENCE, Shared, ask, failing, mark
+from forkpoint.checkpoint.memory import MemorySaver
+from forkpoint.errors import GraphDrained, NodeCancelledError, ThreadBusyError
 from forkpoint.func import task
+from forkpoint.prebuilt import ToolNode
 from forkpoint.runtime import RunControl
+from forkpoint.serialization import register_type
+
+CALL = {"name": "charge", "args": {}, "id": "1", "type": "tool_call"}
 
 
 def nested_in(rig, builder):
@@ -147,3 +155,80 @@ def test_a_drain_does_not_hide_a_breakpoint(rig):
     except GraphDrained:
         thread.resume()
     assert thread.state().next == ("refund",)
+
+
+@pytest.mark.parametrize("shape", ["alone", "parallel", "subgraph", "task", "router", "tool"])
+def test_a_cancelled_run_keeps_its_lease_until_its_sync_code_ends(async_rig, open_saver, shape):
+    rig, entered, may_end = async_rig, threading.Event(), threading.Event()
+
+    def charge(state):
+        entered.set()
+        assert may_end.wait(PATIENCE)
+        return [] if shape == "router" else {"trail": ["b"]}
+
+    async def caller(state):
+        return await task(charge)(state)
+
+    async def call_tool(state):
+        await ToolNode([tool("charge", description="Pay")(lambda: charge(state))]).ainvoke([CALL])
+        return {"trail": ["b"]}
+
+    action = {"task": caller, "router": None, "tool": call_tool}.get(
+        shape, rig.blocking(charge, "b")
+    )
+    builder = rig.build("START>b START>z" if shape == "parallel" else "START>b", Shared, b=action)
+    if shape == "router":
+        builder.add_conditional_edges("b", charge)
+    builder = nested_in(rig, builder) if shape == "subgraph" else builder
+    thread = rig.thread(builder, open_saver(wait_seconds=0))
+
+    async def cancel():
+        run = asyncio.create_task(thread.app.ainvoke({}, thread.config))
+        await asyncio.to_thread(entered.wait, PATIENCE)
+        run.cancel()
+        await asyncio.wait([run])
+
+    rig.runner.run(cancel())
+    assert thread.status == "failed"
+    with pytest.raises(ThreadBusyError):
+        thread.resume()
+    may_end.set()
+    thread.app.checkpointer = open_saver()
+    assert thread.resume()["trail"][0] == "b"
+
+
+def test_a_step_that_timed_out_keeps_its_lease_until_its_sync_node_ends(rig):
+    may_end = threading.Event()
+    builder = rig.build("START>a", a=rig.blocking(lambda state: may_end.wait(PATIENCE) and {}, "a"))
+    thread = rig.thread(builder, MemorySaver(wait_seconds=0))
+    thread.app.step_timeout = 0.05
+    with pytest.raises(TimeoutError):
+        thread.start()
+    with pytest.raises(ThreadBusyError):
+        thread.resume()
+    may_end.set()
+
+
+def test_a_stream_leaves_the_garbage_collector_as_it_was(rig):
+    before, seen = (gc.callbacks[:], gc.isenabled()), []
+    register_type(Probe, encode=lambda probe: 0, decode=lambda _: seen.append(gc.isenabled()))
+    thread = rig.thread(rig.build("START>a"))
+    thread.start(item=Probe())
+    list(thread.stream({}))
+    assert (gc.callbacks, gc.isenabled()) == before
+    assert set(seen) == {True}
+
+
+class Probe:
+    pass
+
+
+def test_a_sync_router_never_runs_on_the_event_loop(async_rig):
+    threads = []
+
+    def router(state):
+        threads.append(threading.current_thread())
+        return "a" if len(threads) < 50 else []
+
+    async_rig.thread(async_rig.build("START>a").add_conditional_edges("a", router)).start()
+    assert threading.current_thread() not in threads

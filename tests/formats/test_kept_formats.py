@@ -10,7 +10,6 @@ import pytest
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.checkpoint.postgres import PostgresSaver
 from forkpoint.checkpoint.sqlite import SqliteSaver
-from forkpoint.storage.stores.schema import FORMAT_VERSION
 from forkpoint.timeline import Timeline
 from forkpoint.types import Command
 from formats import stored_app
@@ -18,7 +17,7 @@ from formats.stored_app import build, one_of_each, outline, thread
 from servers import sql
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+@pytest.fixture(params=sorted(int(kept.name) for kept in Path(__file__).parent.glob("[0-9]*")))
 def folder(request):
     return Path(__file__).parent / str(request.param)
 

@@ -108,7 +108,7 @@ def test_excessive_values_are_refused_everywhere_under_a_memory_cap():
 
 
 def test_a_value_that_grows_by_small_steps_is_refused_at_the_limit():
-    mirror, value = Mirror("state['log']", None), []
+    mirror, value = Mirror("state['log']"), []
     for _ in range(255):
         value.append({"text": MEGABYTE})
         mirror.capture(value)
@@ -122,7 +122,7 @@ def test_messages_that_were_loaded_count_towards_the_limit():
 
     from forkpoint.storage.values import Classes
 
-    mirror = Mirror("messages", None)
+    mirror = Mirror("messages")
     loaded = mirror.load(freeze([AIMessage(MEGABYTE), AIMessage([MEGABYTE])] * 127, ""), Classes())
     with pytest.raises(UnstorableValueError, match="256 MiB"):
         mirror.capture([*loaded, MEGABYTE, MEGABYTE])
@@ -150,7 +150,7 @@ values = st.recursive(
 @seeded(60)
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3), st.lists(values, max_size=2))))
 def test_the_running_size_is_exact_and_covers_the_bytes(splices):
-    mirror, inner = Mirror("value", None), []
+    mirror, inner = Mirror("value"), []
     value = [inner]
     for at, (start, stop, items) in enumerate(splices):
         (inner if at % 2 else value)[start:stop] = items

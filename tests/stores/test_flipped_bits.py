@@ -67,8 +67,8 @@ def test_no_flip_gives_a_wrong_state_or_a_raw_error(path):
                     with suppress(StorageError):
                         assert graph.get_state(config(name)).values == {"n": name * 2}
                     with suppress(StorageError):
-                        for past in graph.get_state_history(config(name)):
-                            assert past.values in ({}, None, {"n": name}, {"n": name * 2})
+                        history = [past.values for past in graph.get_state_history(config(name))]
+                        assert history == [{"n": name * 2}, {"n": name}, None]
                 with suppress(StorageError):
                     assert graph.invoke(None, config("ann")) == {"n": "annann"}, "run"
         except Exception as error:

@@ -40,9 +40,9 @@ def test_reading_creates_nothing_and_read_only_never_writes(store, postgres_url)
 
 
 def test_a_newer_format_is_refused_untouched(store, postgres_url):
-    sql(postgres_url, "CREATE TABLE forkpoint_format AS SELECT 2 AS version")
+    sql(postgres_url, "CREATE TABLE forkpoint_format AS SELECT 99 AS version")
     for call in (store.setup, lambda: got(store, "t"), lambda: put(store, "t")):
-        with pytest.raises(FormatVersionError, match="version 2"):
+        with pytest.raises(FormatVersionError, match="version 99"):
             call()
     assert sql(postgres_url, SCHEMAS) == []
 

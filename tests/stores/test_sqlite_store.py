@@ -65,10 +65,10 @@ def test_reading_leaves_an_application_database_untouched(store, path, connectio
 
 
 def test_a_newer_format_is_refused_untouched(store, path, connection):
-    connection.executescript("CREATE TABLE forkpoint_format AS SELECT 2 AS version")
+    connection.executescript("CREATE TABLE forkpoint_format AS SELECT 99 AS version")
     before = on_disk(path)
     for call in (store.setup, store.reclaim, lambda: got(store, "t"), lambda: put(store, "t")):
-        with pytest.raises(FormatVersionError, match=r"version 2.*Upgrade"):
+        with pytest.raises(FormatVersionError, match=r"version 99.*Upgrade"):
             call()
     assert on_disk(path) == before
 

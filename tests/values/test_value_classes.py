@@ -83,10 +83,9 @@ def test_upgrade_converts_old_objects_and_leaves_new_ones(app, style):
 def test_a_mirror_records_the_defaults_that_loading_added(app):
     image = freeze(define(app, as_dataclass(["grams"], {}))(750), "value")
     define(app, as_dataclass(["grams"], {"fragile": False}))
-    mirror = Mirror("value", None)
+    mirror = Mirror("value")
     parcel = mirror.load(image, Classes())
     assert mirror.image is image
-    assert not mirror.edited()
     assert thaw(mirror.capture(parcel), None).data == {"grams": 750, "fragile": False}
 
 
@@ -108,7 +107,7 @@ def test_an_unknown_class_is_a_placeholder_that_can_be_stored_again(app):
     assert value == thaw(image, None)
     assert freeze(value, "value") == image
     with pytest.raises(StoredClassError, match=r"Parcel.*register_type"):
-        Mirror("value", None).load(image, Classes())
+        Mirror("value").load(image, Classes())
 
 
 def test_stored_names_neither_wake_a_module_nor_reach_another_kind_of_class(app):
@@ -164,13 +163,13 @@ def test_a_plain_class_is_stored_once_registered(app):
         return types.SimpleNamespace(cents=cents)
 
     register_type(money, encode=lambda each: each.cents, decode=decode)
-    mirror = Mirror("value", None)
+    mirror = Mirror("value")
     encoded = mirror.capture([cash])
     assert vars(thaw(by_attributes, Classes())) == {"cents": [5]}
     assert thaw(encoded, Classes()) == [decode([5])]
     assert thaw(encoded, None)[0].data == [5]
     cash.cents.append(6)
-    assert mirror.edited()
+    assert thaw(mirror.capture([cash]), None)[0].data == [5, 6]
 
 
 def test_failing_hooks_are_reported_as_such(app):

@@ -130,7 +130,7 @@ CHANGES = {
 @pytest.mark.parametrize("shared", [True, False], ids=["shared", "copied"])
 @pytest.mark.parametrize("name", CHANGES)
 def test_edits_are_about_as_big_as_the_change(name, shared):
-    mirror = Mirror("value", None)
+    mirror = Mirror("value")
     old, new = (mirror.capture(value) for value in CHANGES[name])
     new = new if shared else unpack(pack(new))
     edits = diff(old, new)

@@ -15,7 +15,7 @@ import pytest
 from langchain_core.messages import AIMessage
 
 from forkpoint.storage.faults import UnstorableValueError
-from forkpoint.storage.values import DEFAULT_WATCH_LIMIT, Classes, Mirror, freeze, pack, thaw
+from forkpoint.storage.values import Classes, Mirror, freeze, pack, thaw
 from forkpoint.storage.values.identity import addresses
 
 
@@ -93,18 +93,16 @@ EDITS = {
 def test_an_edit_is_seen_in_its_step(name, nested, loaded):
     item, edit = copy.deepcopy(EDITS[name])
     value = [*chat(20), {"item": item}] if nested else item
-    mirror = Mirror("value", DEFAULT_WATCH_LIMIT)
+    mirror = Mirror("value")
     if loaded:
         value = mirror.load(freeze(value, "value"), Classes())
     before = mirror.capture(value)
-    assert not mirror.edited()
+    assert mirror.capture(value) is before
     edit(value[-1]["item"] if nested else value)
     assert pack(mirror.peek([value], "write")) == exact([value])
-    assert mirror.edited()
     assert mirror.image is before
     after = mirror.capture(value)
     assert pack(after) == exact(value) != pack(before)
-    assert not mirror.edited()
     assert mirror.capture(value) is after
 
 
@@ -153,28 +151,21 @@ def edit_at_random(rng, value, removed):
         target.content = item
 
 
-@pytest.mark.parametrize("limit", [None, 0, 25])
 @pytest.mark.parametrize(("seed", "length"), [*enumerate([5] * 15 + [30] * 5 + [140])])
-def test_random_edits_match_freezing_from_scratch(seed, length, limit):
-    rng, mirror, removed = random.Random(seed), Mirror("value", limit), []
+def test_random_edits_match_freezing_from_scratch(seed, length):
+    rng, mirror, removed = random.Random(seed), Mirror("value"), []
     value = mirror.load(freeze([something(rng) for _ in range(length)], "value"), Classes())
     history = []
     for _ in range(80):
-        before = exact(value)
         for _ in range(rng.randrange(3)):
             edit_at_random(rng, value, removed)
-        if limit is None:
-            assert mirror.edited() == (exact(value) != before)
-            assert pack(mirror.peek(removed[-4:], "write")) == exact(removed[-4:])
+        assert pack(mirror.peek(removed[-4:], "write")) == exact(removed[-4:])
         added = something(rng)
         if rng.random() < 0.3:
             mirror.peek([added], "input", keep=True)
             edit_at_random(rng, [added], [])
         value = rng.choice([value, value, [*value, added], value[1:]])
         image = mirror.capture(value)
-        if limit is not None and len(list(containers(value))) * 2 > limit:
-            assert mirror.audit(value) == (pack(image) != exact(value))
-            image = mirror.capture(value)
         assert pack(image) == exact(value)
         history.append((image, pack(image)))
     assert all(pack(image) == packed for image, packed in history)
@@ -188,7 +179,7 @@ def test_addresses_are_the_ids_of_the_items(kind, length):
 
 
 def test_a_sliding_window_keeps_the_images_and_sees_the_edits_of_what_stays():
-    mirror, messages = Mirror("value", None), chat(40)
+    mirror, messages = Mirror("value"), chat(40)
     before = mirror.capture(messages[:30])
     messages[20].content = "edited"
     after = mirror.capture(messages[5:])
@@ -197,7 +188,7 @@ def test_a_sliding_window_keeps_the_images_and_sees_the_edits_of_what_stays():
 
 
 def test_a_kept_input_is_not_trusted_once_its_key_holds_an_atom():
-    mirror, cart = Mirror("total", None), [{"price": 1}]
+    mirror, cart = Mirror("total"), [{"price": 1}]
     mirror.peek(cart, "input", keep=True)
     cart[0]["price"] = 99
     mirror.capture(100)
@@ -205,7 +196,7 @@ def test_a_kept_input_is_not_trusted_once_its_key_holds_an_atom():
 
 
 def test_unchanged_parts_keep_their_images():
-    mirror, value = Mirror("value", None), {"log": chat(200), "n": [1]}
+    mirror, value = Mirror("value"), {"log": chat(200), "n": [1]}
     old = mirror.capture(value)
     value["log"][5].content = "edited"
     new = mirror.capture(value | {"log": value["log"][1:]})
@@ -215,89 +206,47 @@ def test_unchanged_parts_keep_their_images():
 
 @pytest.mark.parametrize("value", [10**30, "text", float("nan"), (1, 2), [[1]], np.zeros(2)])
 def test_an_edit_that_changes_nothing_keeps_the_image(value):
-    mirror, holder = Mirror("value", None), [value]
+    mirror, holder = Mirror("value"), [value]
     image = mirror.capture(holder)
     holder[0] = thaw(freeze(value, "value"), Classes())
-    assert not mirror.edited()
     assert mirror.capture(holder) is image
 
 
 def test_atoms_of_equal_value_and_another_type_are_changes():
-    mirror = Mirror("value", None)
+    mirror = Mirror("value")
     values = [1, True, 1.0, 0.0, -0.0, [0], None]
     assert [repr(mirror.capture(value)) for value in values] == list(map(repr, values))
 
 
 def test_a_refused_capture_leaves_the_mirror_usable():
-    mirror, value = Mirror("state['a']", None), [[1], [2]]
+    mirror, value = Mirror("state['a']"), [[1], [2]]
     image = mirror.capture(value)
     value[0].append(3)
     value[1].append(threading.Lock())
     with pytest.raises(UnstorableValueError, match=r"state\['a'\]\[1\]\[1\]"):
         mirror.capture(value)
     assert mirror.image is image
-    assert mirror.edited()
     value[1].pop()
     assert mirror.capture(value) == [[1, 3], [2]]
 
 
 def grown(count):
-    mirror, value = Mirror("value", DEFAULT_WATCH_LIMIT), []
+    mirror, value = Mirror("value"), []
     for message in chat(count):
         value = [*value, message]
         mirror.capture(value)
     return mirror, value
 
 
-def test_every_message_is_watched_up_to_the_limit():
-    mirror, value = grown(235)
-    for message in value[::13]:
+def test_every_message_is_watched_at_any_length():
+    mirror, value = grown(1000)
+    for message in value[::130]:
         message.tool_calls.append({})
-        assert mirror.edited()
         assert pack(mirror.capture(value)) == exact(value)
 
 
-def test_past_the_limit_only_old_items_wait_for_the_audit():
-    mirror, value = grown(600)
-    value[-1].content = "new"
-    del value[300]
-    assert pack(mirror.capture(value)) == exact(value)
-    assert not mirror.audit(value)
-    value[3].content = "old"
-    assert pack(mirror.capture(value)) != exact(value)
-    assert mirror.audit(value)
-    assert pack(mirror.capture(value)) == exact(value)
-
-
-def test_past_the_limit_shallow_containers_stay_watched():
-    value = {"settings": {"tags": []}, "log": [{"n": [n]} for n in range(2000)]}
-    mirror = Mirror("value", DEFAULT_WATCH_LIMIT)
-    mirror.capture(value)
-    for items in (value["settings"]["tags"], value["log"]):
-        items.append(1)
-        assert pack(mirror.capture(value)) == exact(value)
-
-
-def test_past_the_limit_an_old_item_that_is_returned_is_checked():
-    mirror, value = grown(600)
-    value[3].content = value[4].content = "old"
-    mirror.distrust(value[3:5])
-    assert pack(mirror.peek(value[3:5], "write")) == exact(value[3:5])
-    assert pack(mirror.capture(list(value))) == exact(value)
-
-
-def test_a_value_that_shrinks_is_exact_again():
-    mirror, value = grown(600)
-    value[3].content = "missed"
-    value = value[:10]
-    assert pack(mirror.capture(value)) == exact(value)
-    value[4].content = "seen"
-    assert mirror.edited()
-
-
-@pytest.mark.parametrize("limit", [None, 20])
-def test_dropped_objects_are_let_go(limit):
-    mirror, value, dropped = Mirror("value", limit), [Box(n) for n in range(50)], []
+def test_dropped_objects_are_let_go():
+    mirror, value, dropped = Mirror("value"), [Box(n) for n in range(50)], []
     for n in range(500):
         dropped.append(weakref.ref(value[0]))
         value = [*value[1:], Box(n)]
@@ -307,7 +256,7 @@ def test_dropped_objects_are_let_go(limit):
 
 
 def test_peeking_while_another_thread_edits():
-    mirror, value = Mirror("value", None), {"log": [], "index": {}, "box": Box(0)}
+    mirror, value = Mirror("value"), {"log": [], "index": {}, "box": Box(0)}
     mirror.capture(value)
 
     def meddle():

@@ -175,9 +175,8 @@ def test_value_comes_back_exactly(value):
 @pytest.mark.parametrize("value", SAMPLES, ids=lambda value: type(value).__name__)
 def test_a_loaded_value_is_not_mistaken_for_an_edited_one(value):
     for image in (stored(value), stored([value, value])):
-        mirror = Mirror("value", None)
+        mirror = Mirror("value")
         back = mirror.load(image, Classes())
-        assert not mirror.edited()
         assert mirror.capture(back) is image
 
 
@@ -255,7 +254,7 @@ def test_a_value_that_contains_itself_is_refused():
 
 @pytest.mark.parametrize("wrap", [lambda value: [value], Box, lambda value: {1: value}])
 def test_nesting_is_stored_up_to_the_limit(wrap):
-    value, mirror = 0, Mirror("value", None)
+    value, mirror = 0, Mirror("value")
     for _ in range(200):
         value = wrap(value)
         image = mirror.capture(value)

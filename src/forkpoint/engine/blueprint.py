@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from forkpoint.caching import cached_property
 from forkpoint.constants import START
 from forkpoint.engine.channels import Channel, Managed, Values, Write
 from forkpoint.storage.records import Kind, StoredTask, digest
@@ -28,9 +28,6 @@ class Action:
     source: Any = None
     """The object that the user gave."""
     is_graph: bool = False
-    quick_calls: int = 0
-    """For a sync router in async runs: how many calls were too quick to need a thread."""
-    slow_calls: int = 0
 
 
 class View(NamedTuple):

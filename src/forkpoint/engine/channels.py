@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import operator
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping
+from copy import copy, deepcopy
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -23,6 +25,8 @@ class Channel(NamedTuple):
     initial: Callable[[], Any] | None = None
     prepare: Callable[[Any], Any] | None = None
     """Applied to a write before it is shown or stored."""
+    is_pure: bool = False
+    """Whether the reducer is known to leave its arguments as they are."""
 
 
 class Managed(NamedTuple):
@@ -68,7 +72,7 @@ def overwritten(value: Any) -> Any:
 def apply_writes(
     channels: Mapping[str, Channel], values: Values, writes: Iterable[Write]
 ) -> Values:
-    """The state after one step's writes. `values` and its containers are left as they are."""
+    """The state after one step's writes. A reducer may edit what is inside `values`."""
     result = values.copy()
     by_key: dict[str, list[Any]] = {}
     for key, value in writes:
@@ -80,7 +84,7 @@ def apply_writes(
         channel = channels.get(key)
         try:
             if channel and channel.reducer:
-                result[key] = _reduce(key, channel.reducer, values, updates)
+                result[key] = _reduce(key, channel, values, updates)
             elif len(updates) == 1:
                 result[key] = updates[0].value if type(updates[0]) is Overwrite else updates[0]
             else:
@@ -94,9 +98,35 @@ def apply_writes(
     return result
 
 
-def _reduce(
-    key: str, reducer: Callable[[Any, Any], Any], values: Values, updates: list[Any]
-) -> Any:
+def editable_keys(channels: Mapping[str, Channel], writes: Iterable[Write]) -> list[str]:
+    """The written keys whose reducer may edit its arguments in place."""
+    return [key for key, _ in writes if (c := channels.get(key)) and c.reducer and not c.is_pure]
+
+
+def try_writes(channels: Mapping[str, Channel], values: Values, writes: list[Write]) -> Values:
+    """As `apply_writes`, for writes that will be applied again: it leaves no trace."""
+    if keys := set(editable_keys(channels, writes)):
+        values = {key: _copied(value) if key in keys else value for key, value in values.items()}
+        writes = [(key, _copied(value) if key in keys else value) for key, value in writes]
+    return apply_writes(channels, values, writes)
+
+
+def _copied(value: Any, depth: int = 8) -> Any:
+    try:
+        return deepcopy(value)
+    except Exception:
+        # With no saver, a state may hold a client or a lock. The containers around it are copied.
+        if not (depth and isinstance(value, list | dict)):
+            return value
+        copied = copy(value)
+        for at in list(value) if isinstance(value, dict) else range(len(value)):
+            copied[at] = _copied(value[at], depth - 1)
+        return copied
+
+
+def _reduce(key: str, channel: Channel, values: Values, updates: list[Any]) -> Any:
+    reducer = channel.reducer
+    assert reducer is not None
     if overwrites := list(filter(is_overwrite, updates)):
         if len(overwrites) > 1:
             raise InvalidUpdateError(
@@ -108,8 +138,8 @@ def _reduce(
     if reducer is operator.add:
         if len(rest) > 2 and {type(value), *map(type, rest)} == {list}:
             return list(chain(value, *rest))  # One by one, a wide fan-in is quadratic.
-    elif type(value) in (list, dict, set):
-        value = value.copy()  # A reducer may edit it, and a router's trial must leave no trace.
+    elif not channel.is_pure and isinstance(value, list | dict | set | deque):
+        value = copy(value)  # A stream's consumer may still hold the old one.
     try:
         for update in rest:
             value = reducer(value, update)

@@ -7,22 +7,22 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
-from forkpoint.storage.leases import active_task
+from forkpoint.storage.leases import active_task, current_caller
 
 if TYPE_CHECKING:
     from forkpoint.engine.scope import Scope
 
 active_scope: ContextVar[Scope | None] = active_task
 
-active_strand: ContextVar[tuple[Scope | None, str]] = ContextVar(
-    "forkpoint_strand", default=(None, "")
+active_strand: ContextVar[tuple[Scope | None, str, object]] = ContextVar(
+    "forkpoint_strand", default=(None, "", None)
 )
 
 
 @contextmanager
 def strand(name: str) -> Iterator[None]:
     """Number this part of a task apart from the parts that run beside it, in whatever order."""
-    token = active_strand.set((active_scope.get(), f"{name}-"))
+    token = active_strand.set((active_scope.get(), f"{name}-", current_caller()))
     try:
         yield
     finally:

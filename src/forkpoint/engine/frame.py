@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 from forkpoint.engine.blueprint import Blueprint, Task, View
 from forkpoint.engine.channels import Values, Write, initial_values, select
+from forkpoint.engine.driving.crews import ThreadCalls
 from forkpoint.engine.driving.effects import Commit, Program, Settle
 from forkpoint.engine.output.streams import Streams
 from forkpoint.engine.output.telemetry import Span
 from forkpoint.engine.questions import Questions
 from forkpoint.runtime import RunControl
 from forkpoint.storage.contract import Status
-from forkpoint.storage.events import Entered, Stage
+from forkpoint.storage.events import Entered, Invoked, Stage
 from forkpoint.storage.forks import new_nonce
 from forkpoint.storage.framing import new_tuple
 from forkpoint.storage.leases import Lease, enclosing_leases
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from forkpoint.interop.tracing import Trace
 
 DEFAULT_RECURSION_LIMIT = 10_007
+MAX_SUBGRAPH_DEPTH = 150
 
 
 @dataclass(slots=True)
@@ -82,6 +84,7 @@ class Run:
         self.session: Session | None = None
         self.leases = enclosing_leases()
         self.questions = Questions()
+        self.thread_calls = ThreadCalls()
         self._saving: Future[None] | None = None
 
     def save(self) -> Program[None]:
@@ -123,6 +126,10 @@ class Outcome:
         self.frozen_routes: Image = None
         self.frozen_edits: Mapping[str, Image] | None = None
         self.logged = False
+        self.generation = 0
+        """`Progress.generation` when its last attempt read the state."""
+        self.is_cleared = False
+        """It has ended, and the state has since been seen without in-place edits."""
         self.calls: list[FrozenCall] = []
 
     @classmethod
@@ -136,26 +143,51 @@ class Outcome:
     def is_done(self) -> bool:
         return self.routed and self.error is None
 
+    @property
+    def has_result(self) -> bool:
+        """Whether its node has finished, even if a router or a reducer then failed."""
+        return self.is_done or (self.writes is not None and self.stage != "node")
+
 
 class Progress:
     """What the current step has achieved, in this run or an earlier one."""
 
-    __slots__ = ("calls", "handled", "outcomes", "returned")
-
     def __init__(self) -> None:
         self.outcomes: dict[int, Outcome] = {}
         self.calls: dict[tuple[int, str], Entered] = {}
+        self.invoked: dict[tuple[int, str], list[Invoked]] = {}
+        """The @task and subgraph calls that have begun, by the task and path of their caller."""
+        self.format_1_keys: dict[tuple[int, bytes], list[str]] = {}
+        """The paths of recorded @task calls by their key, in a step that has no `invoked`."""
         self.returned: dict[
             tuple[int, str], tuple[Callable[[], Any], Mapping[str, int] | None]
         ] = {}
         """The results of @task calls: a function that gives a copy, and the call's links."""
         self.handled: dict[int, BaseException] = {}
         """Failures whose error handler has yet to finish."""
+        self.withheld: list[Outcome] = []
+        """Finished tasks that are not logged, as their in-place edits could not go with them."""
+        self.node_edits: dict[str, Image] | None = None
+        """The nodes' in-place edits, as they were before a reducer could add its own."""
+        self.generation = 0
+        """How many times the state was replaced by a copy, to undo a failed attempt."""
 
-    def clear(self) -> None:
-        self.outcomes = {}
-        if self.calls or self.returned or self.handled:
-            self.calls, self.returned, self.handled = {}, {}, {}
+
+@dataclass(slots=True)
+class Position:
+    """Where a graph stands: what a checkpoint stores. Each step makes a new one."""
+
+    values: Values
+    nonce: int
+    step: int = -2
+    source: Source = "input"
+    tasks: list[Task] = field(default_factory=list)
+    last: list[str] = field(default_factory=list)
+    joins: dict[str, list[str]] = field(default_factory=dict)
+    deferred: list[str] = field(default_factory=list)
+    links: Mapping[str, int] = field(default_factory=dict)
+    slot: int = 0
+    as_of: int = 0
 
 
 class Frame:
@@ -178,21 +210,14 @@ class Frame:
 
         self.namespace = self.path = ""
         self.parents: Mapping[str, str] = {}
-        self.owner = self.slot = self.as_of = 0
+        self.owner = 0
+        self.depth: int = caller.frame.depth + 1 if caller else 0
         self.remembers = False
         """A subgraph with checkpointer=True keeps its state from one call to the next."""
         self.is_stateless = False
 
-        self.values = initial_values(blueprint.channels)
-        self.tasks: list[Task] = []
-        self.joins: dict[str, list[str]] = {}
-        self.deferred: list[str] = []
-        self.links: Mapping[str, int] = {}
-        self.last: list[str] = []
+        self.position = Position(initial_values(blueprint.channels), new_nonce())
         self.progress = Progress()
-        self.nonce = new_nonce()
-        self.source: Source = "input"
-        self.step = -2
         self.last_step = 0
         """The highest step number that the recursion limit allows."""
         self.resuming = False
@@ -204,17 +229,17 @@ class Frame:
     @property
     def checkpoint_id(self) -> str:
         if (recorder := self.recorder) is None:
-            return checkpoint_id(self.step + 2, self.nonce)
+            return checkpoint_id(self.position.step + 2, self.position.nonce)
         if recorder.saved and recorder.saved.tick == recorder.tick:
             return recorder.saved.id
-        return checkpoint_id(recorder.tick, self.nonce)
+        return checkpoint_id(recorder.tick, self.position.nonce)
 
     def task_id(self, index: int) -> str:
-        return task_id(self.nonce, self.step, index)
+        return task_id(self.position.nonce, self.position.step, index)
 
     def start_order(self) -> Sequence[int]:
         """Sends first, then nodes by name."""
-        tasks = self.tasks
+        tasks = self.position.tasks
         if len(tasks) == 1:
             return (0,)
         return sorted(range(len(tasks)), key=lambda i: tasks[i].node * (tasks[i].kind < Kind.SEND))
@@ -241,5 +266,5 @@ class Frame:
         keys, managed, build = view
         state = select(values, keys)
         for key, computed in managed:
-            state[key] = computed.compute(self.last_step - self.step - 1)
+            state[key] = computed.compute(self.last_step - self.position.step - 1)
         return state if build is None else build(**state)

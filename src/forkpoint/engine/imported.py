@@ -57,7 +57,7 @@ class ImportedPlaces:
         places = ((scope.root.index, f"{scope.path}?#{number}") for number in count())
         if not (imported := list(takewhile(self.known.__contains__, places))):
             return None
-        owner, strand = active_strand.get()
+        owner, strand, _ = active_strand.get()
         with _claiming:
             claimed = vars(scope).setdefault("_claimed", set())
             free = [place for place in imported if place not in claimed]

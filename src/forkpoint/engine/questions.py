@@ -25,6 +25,8 @@ class Questions:
     def __init__(self) -> None:
         self.answers: dict[Place, Answer] = {}
         self.asked: dict[Place, Question] = {}
+        self.first_asked: dict[str, int] = {}
+        """The tick of each of those, by interrupt id."""
         self.paths: dict[str, str] = {}
         """By interrupt id."""
         self.imported = ImportedPlaces()
@@ -53,7 +55,7 @@ class Questions:
         if self.imported.known:
             self.imported = ImportedPlaces()
         if self.answers or self.paths or self.asked:
-            self.answers, self.asked, self.paths = {}, {}, {}
+            self.answers, self.asked, self.first_asked, self.paths = {}, {}, {}, {}
 
 
 def json_schema(response_schema: Any) -> dict[str, Any] | None:

@@ -5,18 +5,21 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
 from importlib import import_module
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
+from forkpoint.caching import cached_property
 from forkpoint.engine.blueprint import Node
+from forkpoint.engine.calls.matching import CallMatcher
 from forkpoint.engine.current import active_scope, active_strand
 from forkpoint.engine.output import chunks
 from forkpoint.engine.output.telemetry import Span
 from forkpoint.engine.questions import json_schema, validated
 from forkpoint.errors import GraphInterrupt, NodeError
 from forkpoint.runtime import ExecutionInfo, Runtime
+from forkpoint.storage.forks import now
+from forkpoint.storage.leases import current_caller
 from forkpoint.storage.records import as_uuid, interrupt_id
 from forkpoint.types import Interrupt
 
@@ -39,7 +42,9 @@ class Scope:
     """For an @task call or an error handler: the scope that it comes from."""
     place = ""
     """Which one it is within `outer`."""
-    call_number = 0
+    call_number = attempt_started = 0
+    thread: object = None
+    """The OS thread or asyncio task that runs its code."""
     failure: NodeError | None = None
     callbacks: Any = None
     loop: asyncio.AbstractEventLoop | None = None
@@ -65,13 +70,14 @@ class Scope:
 
     def start_span(self, name: str) -> None:
         frame = self.frame
-        details = {**frame.describe(), "step": frame.step + 1, "attempt": self.attempt}
+        details = {**frame.describe(), "step": frame.position.step + 1, "attempt": self.attempt}
         parent = (self.outer and self.outer.span) or frame.span
         self.span = Span.start(f"{'route' if self.is_routing else 'task'} {name}", details, parent)
 
     def activate(self) -> None:
         """Call this in the context where the user's code is about to run."""
         active_scope.set(self)
+        self.thread, self.attempt_started = current_caller(), now()
         if self.span is not None:
             self.span.make_current()
         # Models and tools pick up callbacks and settings from here without being handed them.
@@ -95,7 +101,7 @@ class Scope:
         if self.outer is not None:
             return f"{self.outer.path}/{self.place}"
         frame = self.frame
-        return f"{frame.path}/{frame.slot}.{self.index}" if frame.caller else ""
+        return f"{frame.path}/{frame.position.slot}.{self.index}" if frame.caller else ""
 
     @property
     def root(self) -> Scope:
@@ -113,28 +119,37 @@ class Scope:
         return (
             ("__pregel_push",)
             if self.outer
-            else chunks.triggers(self.node, self.frame.tasks[self.index])
+            else chunks.triggers(self.node, self.frame.position.tasks[self.index])
         )
 
     @property
     def task_path(self) -> tuple[Any, ...]:
         if self.outer is None:
-            return chunks.task_path(self.name, self.frame.tasks[self.index].kind, self.index)
+            return chunks.task_path(
+                self.name, self.frame.position.tasks[self.index].kind, self.index
+            )
         if self.failure is not None:
             return (*self.outer.task_path, "node_error_handler", False)
         return "__pregel_push", self.outer.task_path[:3], self.call_number, True
 
-    def number(self, what: str) -> int:
-        """Count questions, subgraph calls or @task calls, from 0."""
-        counters: dict[str, count[int]] = vars(self).setdefault("_counters", {})
-        return next(counters.setdefault(what, count()))
+    @cached_property
+    def matcher(self) -> CallMatcher:
+        return CallMatcher(self)
 
-    def label(self, what: str) -> str:
-        """A name for the next one, which it has again when the task is run again."""
-        owner, strand = active_strand.get()
-        # Routers count apart from their node, which is not always run again before them.
-        prefix = "route-" if self.is_routing else strand if owner is self else ""
-        return f"{prefix}{self.number(f'{prefix} {what}')}"
+    def can_be_retried(self) -> bool:
+        above = self.outer or self.frame.caller
+        return bool(self.node.retry) or (above is not None and above.can_be_retried())
+
+    def strand(self) -> tuple[str, object]:
+        """The prefix under which calls and questions are counted here, and whose thread that is."""
+        owner, prefix, thread = active_strand.get()
+        if self.is_routing:  # Routers count apart from their node, which may not run again.
+            return "route-", self.thread
+        return (prefix, thread) if owner is self else ("", self.thread)
+
+    @cached_property
+    def _questions_asked(self) -> dict[str, count[int]]:
+        return {}
 
     @cached_property
     def config(self) -> dict[str, Any]:
@@ -142,7 +157,7 @@ class Scope:
         metadata = {
             **base.get("metadata", {}),
             **self.node.metadata,
-            "langgraph_step": frame.step + 1,
+            "langgraph_step": frame.position.step + 1,
             "langgraph_node": self.name,
             "langgraph_triggers": self.triggers,
             "langgraph_path": self.task_path,
@@ -181,7 +196,7 @@ class Scope:
             store=options.store,
             stream_writer=self.write,
             heartbeat=self.heartbeat,
-            previous=frame.values.get(PREVIOUS),
+            previous=frame.position.values.get(PREVIOUS),
             execution_info=info,
             control=options.control,
         )
@@ -195,7 +210,7 @@ class Scope:
 
     @property
     def previous(self) -> Any:
-        return self.frame.values.get(PREVIOUS)
+        return self.frame.position.values.get(PREVIOUS)
 
     def write(self, data: Any) -> None:
         if not self.ended:
@@ -218,7 +233,8 @@ class Scope:
 
     def ask(self, value: Any, response_schema: Any) -> Any:
         questions, root = self.frame.run.questions, self.root
-        path = f"{self.path}?{self.label('question')}"
+        prefix = self.strand()[0]
+        path = f"{self.path}?{prefix}{next(self._questions_asked.setdefault(prefix, count()))}"
         if questions.imported.known:
             path = questions.imported.question(self, value) or path
         place = root.index, path

@@ -14,9 +14,9 @@ from forkpoint.engine.driving.effects import (
     UseStore,
     acomplete,
     aiterate,
+    collect,
     complete,
     iterate,
-    until_chunk,
 )
 from forkpoint.engine.foreign import native
 from forkpoint.engine.frame import Frame, Options, Run
@@ -214,9 +214,7 @@ class CompiledStateGraph:
         if arguments.get("stream_mode", "values") != "values":
             keys = arguments.get("output_keys") or self._blueprint.output_keys
             return (
-                yield from _collected(
-                    self._stream(input, config, {**arguments, "output_keys": keys})
-                )
+                yield from collect(self._stream(input, config, {**arguments, "output_keys": keys}))
             )
         frame = launch(self, config, arguments, streaming=False)
         output = yield from run_graph(frame, native(input))
@@ -305,10 +303,3 @@ class CompiledStateGraph:
         )
         frame = Frame(self._blueprint, run, options)
         return (yield from update_state(frame, self._find_subgraph, values, as_node, task_id))
-
-
-def _collected(program: Program[Any]) -> Program[list[Any]]:
-    chunks = []
-    while emitted := (yield from until_chunk(program)):
-        chunks.append(emitted.chunk)
-    return chunks

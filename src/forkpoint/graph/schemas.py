@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 import warnings
 from collections import abc
@@ -193,11 +194,12 @@ def _channel(who: str, annotation: Any) -> Channel:
     value_type = get_origin(value_type) or value_type
     initial = _CONCRETE.get(value_type, value_type)
     prepare = _identified if reducer is add_messages else None
+    is_pure = getattr(reducer, "func", reducer) in (add_messages, operator.add, operator.or_)
     try:
         initial()
     except Exception:
-        return Channel(reducer, None, prepare)  # The first write becomes the value.
-    return Channel(reducer, initial, prepare)
+        return Channel(reducer, None, prepare, is_pure)  # The first write becomes the value.
+    return Channel(reducer, initial, prepare, is_pure)
 
 
 def _is_foreign_class(mark: Any) -> bool:

@@ -9,8 +9,6 @@ from uuid import uuid4
 from langchain_core import messages as langchain
 from langchain_core.messages import BaseMessage, BaseMessageChunk, RemoveMessage
 
-from forkpoint.storage.values.spares import message_caches
-
 if TYPE_CHECKING:
     from langchain_core.messages import AnyMessage as AnyMessage
 
@@ -96,10 +94,6 @@ class _Appender:
     """
 
     def __init__(self) -> None:
-        self.forget()
-        message_caches.append(self.forget)
-
-    def forget(self) -> None:
         # Replaced as a whole and never edited, so threads need no lock.
         self._latest: tuple[list[BaseMessage], list[dict[str, Any]]] = [], []
 

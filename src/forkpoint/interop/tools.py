@@ -5,13 +5,13 @@ from typing import Any, Literal, NamedTuple
 
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
-from langchain_core.runnables.config import ensure_config, get_executor_for_config
+from langchain_core.runnables.config import ensure_config, get_executor_for_config, run_in_executor
 from langchain_core.runnables.utils import gather_with_concurrency
 from langchain_core.tools import BaseTool
 from langchain_core.tools import tool as make_tool
 from pydantic import ValidationError
 
-from forkpoint.engine.current import strand
+from forkpoint.engine.current import active_scope, strand
 from forkpoint.engine.foreign import native, needs_langgraph
 from forkpoint.errors import GraphBubbleUp, UnrecordedCallError
 from forkpoint.interop.tool_arguments import ToolArguments
@@ -43,6 +43,9 @@ class _Job(NamedTuple):
             return error
 
     async def arun(self) -> Any:
+        if (scope := active_scope.get()) and getattr(self.tool, "coroutine", False) is None:
+            # A sync tool cannot be cancelled, so the run keeps its lease until the tool ends.
+            return await run_in_executor(self.config, scope.frame.run.thread_calls.call, self.run)
         try:
             with strand(f"tool{self.number}"), recording_of(self.tool, self.call) as recording:
                 if not recording.is_reused:

@@ -80,7 +80,7 @@ class Trace:
         """Start the run of a task, and make it the parent of whatever the task calls."""
         callbacks = scope.callbacks or (scope.outer and scope.outer.callbacks)
         if callbacks is None:
-            callbacks = self._run.get_child(f"graph:step:{scope.frame.step + 1}")
+            callbacks = self._run.get_child(f"graph:step:{scope.frame.position.step + 1}")
         trace = yield from Trace(callbacks, name, None, scope.config["metadata"]).begin(given)
         trace._scope = scope
         scope.callbacks = scope.config["callbacks"] = trace._run.get_child()

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from forkpoint.storage.reading import StateImages
 from forkpoint.storage.records import Checkpoint
 from forkpoint.storage.stores.forks import ForkAware
-from forkpoint.storage.values.cell import Cell
-from forkpoint.storage.values.spares import SPARE_BYTES, Spares, reusable
 
 _MOST_BYTES = 32 << 20
 _ENTRY_BYTES = 4096
@@ -21,7 +18,6 @@ class _Entry:
     identity: object
     state: StateImages
     size: int
-    thawed: Sequence[Cell]
 
 
 class StateCache(ForkAware):
@@ -43,32 +39,15 @@ class StateCache(ForkAware):
         entry = self._find(thread_id, checkpoint)
         return entry.state if entry else None
 
-    def take_spares(self, thread_id: str, checkpoint: Checkpoint) -> Spares:
-        """The live messages that go with the images, for one caller only."""
-        with self._lock:
-            if (entry := self._find(thread_id, checkpoint)) is None:
-                return {}
-            thawed, entry.thawed = entry.thawed, ()
-        return reusable(thawed)
-
-    def put(
-        self,
-        thread_id: str,
-        checkpoint: Checkpoint,
-        state: StateImages,
-        thawed: Sequence[Cell] = (),
-    ) -> None:
-        if checkpoint.nesting or (not thawed and self._find(thread_id, checkpoint)):
+    def put(self, thread_id: str, checkpoint: Checkpoint, state: StateImages) -> None:
+        if checkpoint.nesting or self._find(thread_id, checkpoint):
             return
         costs = (v[2] if isinstance(v, list) else len(v) for v in state.manifest.values())
-        size = _ENTRY_BYTES + sum(costs)
-        if size + SPARE_BYTES * len(thawed) > _MOST_BYTES:
-            thawed = ()
-        size += SPARE_BYTES * len(thawed)
+        entry = _Entry(_identity(checkpoint), state, _ENTRY_BYTES + sum(costs))
         with self._lock:
             self._remove(thread_id)
-            self._entries[thread_id] = _Entry(_identity(checkpoint), state, size, thawed)
-            self._bytes += size
+            self._entries[thread_id] = entry
+            self._bytes += entry.size
             while self._entries and self._bytes > _MOST_BYTES:
                 self._remove(next(iter(self._entries)))
 
@@ -81,7 +60,8 @@ class StateCache(ForkAware):
         return entry if entry and entry.identity == _identity(checkpoint) else None
 
     def _remove(self, thread_id: str) -> None:
-        if entry := self._entries.pop(thread_id, None):
+        if entry := self._entries.get(thread_id):
+            del self._entries[thread_id]
             self._bytes -= entry.size
 
 

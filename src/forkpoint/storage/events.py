@@ -6,12 +6,12 @@ root graph (a question, a subgraph call or an @task call), and stays the same on
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from forkpoint.storage.contract import Record
 from forkpoint.storage.framing import new_tuple, seal, senseless, unseal
-from forkpoint.storage.records import Checkpoint, Stored, StoredWrite, checkpoint_lane
+from forkpoint.storage.records import Stored, StoredWrite, checkpoint_lane
 from forkpoint.storage.soundness import check_for
 
 WHOLE_STEP = -1
@@ -35,7 +35,7 @@ class Finished(NamedTuple):
     handler: str | None = None
     """The error handler that produced this result."""
     edits: Mapping[str, Stored] | None = None
-    """The keys that the task edited in place, as it left them."""
+    """The keys that it, or a task that had finished before it, edited in place."""
     links: Mapping[str, int] | None = None
 
 
@@ -131,7 +131,32 @@ class Started(NamedTuple):
     task: int = WHOLE_STEP
 
 
-Event: TypeAlias = Called | Started | Finished | Failed | Asked | Answered | Entered | Returned
+class Invoked(NamedTuple):
+    """An @task or subgraph call began. A later attempt of the caller finds it by its inputs."""
+
+    task: int
+    path: str
+    """Of the caller."""
+    stem: str
+    ordinal: int
+    """The call's own path is `{path}/{stem}{ordinal}`."""
+    number: int
+    """Among all the caller's @task calls, or all its subgraph calls."""
+    graph: int
+    """The subgraph's fingerprint, or 0 for an @task."""
+    key: bytes
+    """A digest of its inputs."""
+    thread: int
+    """Numbers the OS threads or asyncio tasks that made calls. The node's own is 0."""
+    started: int
+    """Milliseconds after the caller's attempt began."""
+    inherited: bool = False
+    """Made before the state was updated, so its inputs are expected to differ."""
+
+
+Event: TypeAlias = (
+    Called | Started | Finished | Failed | Asked | Answered | Entered | Returned | Invoked
+)
 
 _TYPES: tuple[type[Event], ...] = (
     Finished,
@@ -142,14 +167,15 @@ _TYPES: tuple[type[Event], ...] = (
     Returned,
     Started,
     Called,
+    Invoked,
 )
 _CODES = {kind: code for code, kind in enumerate(_TYPES)}
 
 
-def log_record(checkpoint: Checkpoint, tick: int, events: Iterable[Event]) -> Record:
-    lane = checkpoint_lane(checkpoint.nesting.namespace) + 1 if checkpoint.nesting else 1
+def log_record(namespace: str, checkpoint: int, tick: int, events: Iterable[Event]) -> Record:
+    lane = checkpoint_lane(namespace) + 1 if namespace else 1
     fields = [(_CODES[type(event)], *event) for event in events]
-    return seal(lane, checkpoint.tick << 32 | tick, fields)
+    return seal(lane, checkpoint << 32 | tick, fields)
 
 
 def stored_values(event: Event) -> Iterator[Stored | None]:
@@ -172,7 +198,7 @@ class Log:
 
     def __init__(self) -> None:
         self.entries: list[tuple[int, Event]] = []
-        self.last_tick = 0
+        self.last_tick = self.records = 0
         self.has_run = False
         self.finished: dict[int, Finished] = {}
         self.failed: dict[int, Failed] = {}
@@ -195,7 +221,7 @@ class Log:
         self.add(record.position & 0xFFFF_FFFF, events)
 
     def add(self, tick: int, events: Iterable[Event]) -> None:
-        self.last_tick = tick
+        self.last_tick, self.records = tick, self.records + 1
         for event in events:
             self.entries.append((tick, event))
             task = event.task
@@ -221,6 +247,11 @@ class Log:
 
     def is_done(self, task: int) -> bool:
         return task in self.finished and task not in self.unsettled
+
+    def edits(self, tasks: Container[int]) -> dict[str, Stored]:
+        """The keys that these finished tasks edited in place, as they were last logged."""
+        results = (e for _, e in self.entries if isinstance(e, Finished) and e.task in tasks)
+        return {key: stored for result in results for key, stored in (result.edits or {}).items()}
 
     def every_question(self) -> list[tuple[tuple[int, str], Question]]:
         """Each time that something was asked here, with its task and path."""

@@ -80,7 +80,7 @@ class Forker:
         new = old.child(session.tick(), new_nonce(), "fork", step, now())._replace(
             metadata=self._metadata, branch=session.branch_id, nesting=nesting
         )
-        new = new._replace(line=new.tick)
+        new = new._replace(line=new.tick, parent_records=point.log.records)
         if self._is_edited(replay, below):
             new = new._replace(state=self._edited_state or old.state, source="update")
         session.stage_checkpoint(new)

@@ -6,12 +6,19 @@ import gc
 import sys
 import threading
 import time
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
 from forkpoint.storage import owners
-from forkpoint.storage.contract import Store, ThreadRow
-from forkpoint.storage.faults import LeaseLostError, StorageError, ThreadBusyError
+from forkpoint.storage.contract import Commit, Store, ThreadRow
+from forkpoint.storage.faults import (
+    DamagedRecordError,
+    LeaseLostError,
+    StorageError,
+    ThreadBusyError,
+)
+from forkpoint.storage.records import Root
 from forkpoint.storage.stores.forks import ForkAware
 
 # A wrapper such as asyncio.wait_for advances a live stream from a new task each time.
@@ -44,6 +51,13 @@ def has_ended(holder: str) -> bool:
     return owners.owner_has_died(holder)
 
 
+def _has_head(row: ThreadRow) -> bool:
+    try:
+        return bool(Root.unpack(row.root, row.thread_id).head)
+    except DamagedRecordError:
+        return True
+
+
 class Lease:
     def __init__(self, keeper: LeaseKeeper, thread_id: str, caller: Any) -> None:
         self.id = owners.new_lease_id()
@@ -56,6 +70,9 @@ class Lease:
         self.first_refusal: ThreadRow | None = None
         self.suspended: tuple[Any, float] | None = None
         """Who holds the run's stream at a yield, and since when."""
+        self.commits = 0
+        self.may_be_held = False
+        """True from just before the store is asked, since Ctrl-C can hide its answer."""
         self._keeper = keeper
         self._caller = caller
         self._enclosing = enclosing_leases()
@@ -66,15 +83,19 @@ class Lease:
     def attempt(self) -> float | None:
         """Try once. Return None when the lease is held, or else how long to wait."""
         store, seconds = self._keeper.store, self._keeper.lease_seconds
-        _live[self.id] = self
-        row = store.acquire(self.thread_id, self.id, seconds)
-        if row.lease != self.id and (row.lease is None or self._may_replace(row.lease)):
-            row = store.acquire(self.thread_id, self.id, seconds, row.lease)
+        _live[self.id], self.may_be_held = self, True
+        try:
+            row = store.acquire(self.thread_id, self.id, seconds)
+            if row.lease != self.id and (row.lease is None or self._may_replace(row.lease)):
+                row = store.acquire(self.thread_id, self.id, seconds, row.lease)
+        except StorageError:
+            self.end()  # Asking a store that fails to release it would only fail again.
+            raise
         if row.lease == self.id:
             self.row = row
             self._keeper.keep(self)
             return None
-        self.first_refusal = self.first_refusal or row
+        self.first_refusal, self.may_be_held = self.first_refusal or row, False
         if row.lease in self._enclosing:
             raise ThreadBusyError(
                 f"Thread {self.thread_id!r} is held by the run that this node belongs to. "
@@ -117,7 +138,23 @@ class Lease:
                 "writes nothing more. Read the thread again to see where it stands."
             )
 
+    def release(self) -> None:
+        """Free the thread and leave it as it was last committed, if no commit has freed it."""
+        store = self._keeper.store
+        with suppress(StorageError):  # The lease then runs out.
+            is_ours = self.may_be_held and not self.inherited
+            if is_ours and (row := store.thread(self.thread_id)) and row.lease == self.id:
+                if row.root is None or not _has_head(row):
+                    store.delete(self.thread_id, self.id)
+                else:
+                    self.commits += 1
+                    fields = self.thread_id, self.id, self.commits, row.root
+                    store.commit(Commit(*fields, release=True))
+        self.end()
+
     def end(self) -> None:
+        """Stop renewing the lease. This process can take the thread again at once."""
+        self.may_be_held = False
         _live.pop(self.id, None)
         self._keeper.drop(self)
 
@@ -140,27 +177,29 @@ class LeaseKeeper(ForkAware):
     def _reset(self) -> None:
         self._lock = threading.RLock()
         self._held: dict[str, Lease] = {}
-        self._idle: threading.Event | None = None
-        """Set to end the current heartbeat thread; None when there is none."""
+        self._heartbeat: tuple[threading.Thread, threading.Event] | None = None
+        """The renewing thread, and the event that ends it."""
 
     def keep(self, lease: Lease) -> None:
         if not self.store.shared:
             return
         with self._lock:
             self._held[lease.id] = lease
-            if self._idle is None:
-                self._idle = threading.Event()
-                name = "forkpoint-heartbeat"
-                threading.Thread(None, self._beat, name, (self._idle,), daemon=True).start()
+            if self._heartbeat is None or not self._heartbeat[0].is_alive():
+                idle = threading.Event()
+                thread = threading.Thread(None, self._beat, "forkpoint-heartbeat", (idle,))
+                thread.daemon, self._heartbeat = True, (thread, idle)
+                thread.start()
 
     def drop(self, lease: Lease) -> None:
         with self._lock:
-            if self._held.pop(lease.id, None) and not self._held and self._idle:
-                self._idle.set()
-                self._idle = None
+            self._held.pop(lease.id, None)
+            if not self._held and (heartbeat := self._heartbeat):
+                self._heartbeat = None
+                heartbeat[1].set()
 
     def _beat(self, idle: threading.Event) -> None:
-        while not idle.wait(self.lease_seconds / 4):
+        while not idle.wait(self.lease_seconds / 4) and idle in (self._heartbeat or ()):
             held = {
                 id: lease for id, lease in self._held.copy().items() if not lease.is_abandoned()
             }

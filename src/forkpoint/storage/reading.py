@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
 from typing import Any, NamedTuple, TypeVar, cast
 
 from forkpoint.storage.contract import LAST_POSITION, Record, Span, Store
@@ -88,11 +87,24 @@ class ThreadReader:
         self.store = store
         self.thread_id = thread_id
         self.values = ValueReader(thread_id, store.read)
+        self._root: Root | None = None
+        self._log_records: dict[int, int] = {}
+        """By checkpoint: how many records its log must have, as the root or a child says."""
+        self._positions: dict[int, int] = {}
+        """By subgraph call: a checkpoint that the root says it has reached."""
 
-    @cached_property
+    @property
     def root(self) -> Root:
-        row = self.store.thread(self.thread_id)
-        return Root.unpack(row.root if row else None, self.thread_id)
+        if self._root is None:
+            row = self.store.thread(self.thread_id)
+            self.root = Root.unpack(row.root if row else None, self.thread_id)
+        return cast(Root, self._root)
+
+    @root.setter
+    def root(self, root: Root) -> None:
+        self._root = root
+        for tick, owner, records in root.open_logs:
+            self._log_records[tick], self._positions[owner] = records, tick
 
     def at(self, namespace: str, tick: int) -> Point | None:
         if not 0 <= tick <= LAST_TICK:
@@ -107,7 +119,9 @@ class ThreadReader:
         return self._point(Checkpoint.read(found[0], self.thread_id), log)
 
     def _point(self, checkpoint: Checkpoint, log: Log) -> Point:
-        """Refuse a log that is not about these tasks, or whose subgraphs could form a loop."""
+        """Refuse a log that is incomplete, is not about these tasks or has a loop of subgraphs."""
+        if log.records < self._log_records.get(checkpoint.tick, 0):
+            raise damaged(self.thread_id, f"the log of record {checkpoint.tick} lacks a record")
         for _, event in log.entries:
             lowest = WHOLE_STEP if type(event) is Failed or type(event) is Started else 0
             if not lowest <= event.task < len(checkpoint.tasks) or (
@@ -172,14 +186,27 @@ class ThreadReader:
         self, namespace: str, first: int = 0, last: int = LAST_POSITION, size: int = 8
     ) -> Iterator[list[Checkpoint]]:
         """Checkpoints, newest first, in pages that grow as the caller keeps reading."""
-        lane = checkpoint_lane(namespace)
+        lane, parents = checkpoint_lane(namespace), set[int]()
         while last >= first:
             (records,) = self.store.read(self.thread_id, [Span(lane, first, last, size)])
-            if records:
-                yield [Checkpoint.read(record, self.thread_id) for record in reversed(records)]
+            page = [Checkpoint.read(record, self.thread_id) for record in reversed(records)]
+            parents = {*parents, *(c.parent for c in page)} - {c.tick for c in page}
+            lowest = max(first, 1) if len(page) < size else page[-1].tick
+            if missing := [tick for tick in parents if tick >= lowest]:
+                self._require_pruned(max(missing))
+                parents.difference_update(missing)
+            if page:
+                self._log_records |= {c.parent: c.parent_records for c in page if c.parent_records}
+                yield page
             if len(records) < size:
                 return
             last, size = records[0].position - 1, min(4 * size, 1024)
+
+    def _require_pruned(self, tick: int) -> None:
+        row = self.store.thread(self.thread_id)  # Not `root`, which a prune may have overtaken.
+        pruned_at = Root.unpack(row.root if row else None, self.thread_id).pruned_at
+        if pruned_at is not None and tick > pruned_at:
+            raise damaged(self.thread_id, f"checkpoint record {tick} is missing")
 
     def is_visible(self, checkpoint: Checkpoint) -> bool:
         return not checkpoint.branch or any(
@@ -202,11 +229,12 @@ class ThreadReader:
 
     def position(self, call: Entered, before: int = LAST_POSITION) -> Point | None:
         """Where a subgraph call stands, or stood before a tick."""
-        for page in self.pages(call.namespace, call.owner, before - 1):
-            for checkpoint in page:
-                if checkpoint.nesting and checkpoint.nesting.owner == call.owner:
-                    return self.at(call.namespace, checkpoint.tick)
-        return self.at(call.namespace, call.start) if call.start else None
+        pages = self.pages(call.namespace, call.owner, before - 1)
+        own = (c for page in pages for c in page if c.nesting and c.nesting.owner == call.owner)
+        tick = next((checkpoint.tick for checkpoint in own), call.start)
+        if tick < (reached := self._positions.get(call.owner, 0)) < before:
+            raise damaged(self.thread_id, f"subgraph checkpoint record {reached} is missing")
+        return self.at(call.namespace, tick) if tick else None
 
     def fetch(self, points: Sequence[Point]) -> None:
         """Bring in every value of these checkpoints, so that decoding needs no store."""
@@ -246,7 +274,7 @@ class ThreadReader:
 
     def fingerprint(self, checkpoint: Checkpoint) -> int:
         if checkpoint.shape >= len(self.root.shapes):
-            del self.root  # A run has moved on since the root was read.
+            self._root = None  # A run has moved on since the root was read.
         if checkpoint.shape >= len(self.root.shapes):
             raise damaged(self.thread_id, "the record of its graph's shape is missing")
         return self.root.shapes[checkpoint.shape]

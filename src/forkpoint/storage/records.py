@@ -159,6 +159,8 @@ class Checkpoint(NamedTuple):
     imported_id: str | None = None
     """Its id in the database that it came from. ALIASES_LANE leads from that id to its tick."""
     imported_parent_id: str | None = None
+    parent_records: int = 0
+    """How many records its parent's log has at least, so that a missing one is noticed."""
 
     @property
     def id(self) -> str:
@@ -193,18 +195,21 @@ class Checkpoint(NamedTuple):
             author=None,
             imported_id=None,
             imported_parent_id=self.imported_id,
+            parent_records=0,
         )
 
     def record(self) -> Record:
         lane = checkpoint_lane(self.nesting.namespace) if self.nesting else 0
-        return seal(lane, self.tick, self[1:_RARE] if self[_RARE:] == _UNUSED else self[1:])
+        fields = (*self[1:_RARE], self[-1]) if self[_RARE:-1] == _UNUSED else self[1:]
+        return seal(lane, self.tick, fields)
 
     @classmethod
     def read(cls, record: Record, thread_id: str) -> Checkpoint:
         fields: list[Any] = [record.position, *unseal(record, thread_id)]
-        if not check_for(cls)(fields):
+        is_short = len(fields) == _RARE + 1 and type(fields[-1]) is int
+        if not check_for(cls)(fields[:_RARE] if is_short else fields):
             raise senseless(record, thread_id)
-        found = new_tuple(cls, (*fields, *_UNUSED)) if len(fields) == _RARE else cls(*fields)
+        found = new_tuple(cls, (*fields[:-1], *_UNUSED, fields[-1])) if is_short else cls(*fields)
         if found.nesting:
             found = found._replace(nesting=Nesting(*found.nesting))
         if not (
@@ -221,8 +226,8 @@ class Checkpoint(NamedTuple):
 
 
 _RARE = Checkpoint._fields.index("arguments")
-_UNUSED = tuple(Checkpoint._field_defaults[name] for name in Checkpoint._fields[_RARE:])
-"""Most checkpoints use no field from `arguments` on, and are stored without them."""
+_UNUSED = tuple(Checkpoint._field_defaults[name] for name in Checkpoint._fields[_RARE:-1])
+"""Most checkpoints use no field from `arguments` up to the last, and are stored without those."""
 
 
 class Nesting(NamedTuple):
@@ -251,6 +256,15 @@ class Branch(NamedTuple):
     error: str | None = None
 
 
+class OpenLog(NamedTuple):
+    """A checkpoint that has no child yet to say how long its log is."""
+
+    tick: int
+    owner: int
+    """The subgraph call that wrote it, or 0."""
+    records: int
+
+
 class Root(NamedTuple):
     """The one mutable record of a thread."""
 
@@ -263,6 +277,9 @@ class Root(NamedTuple):
     branches: Mapping[str, Branch] = {}
     checked_out: str | None = None
     """The branch that moves with the head."""
+    open_logs: Sequence[OpenLog] = ()
+    pruned_at: int | None = None
+    """No checkpoint after this tick has been pruned. Format 1 does not say."""
 
     @classmethod
     def unpack(cls, data: bytes | None, thread_id: str) -> Root:
@@ -280,6 +297,8 @@ class Root(NamedTuple):
             and all(0 <= position <= LAST_POSITION for position in root.shapes)
         ):
             raise senseless(record, thread_id)
+        if root.open_logs:
+            root = root._replace(open_logs=[OpenLog(*log) for log in root.open_logs])
         if not root.branches:
             return root
         return root._replace(branches={name: Branch(*b) for name, b in root.branches.items()})

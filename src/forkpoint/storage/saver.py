@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from datetime import timedelta
 from itertools import islice
@@ -33,7 +33,6 @@ from forkpoint.storage.retention import (
     matching_threads,
 )
 from forkpoint.storage.session import Session
-from forkpoint.storage.values import DEFAULT_WATCH_LIMIT
 
 if TYPE_CHECKING:
     from uuid import UUID
@@ -97,8 +96,7 @@ class BaseCheckpointSaver:
     """Keeps threads in a store. Every saver serves both sync and async runs.
 
     A writer holds a thread for `lease_seconds` at a time, and a second writer waits up to
-    `wait_seconds`. Up to `watch_limit` containers in each state key are checked for in-place
-    edits after every step; None lifts the limit.
+    `wait_seconds`. `watch_limit` has no effect: every in-place edit is found in its own step.
     """
 
     def __init__(
@@ -107,12 +105,11 @@ class BaseCheckpointSaver:
         *,
         lease_seconds: float = 10,
         wait_seconds: float = 30,
-        watch_limit: int | None = DEFAULT_WATCH_LIMIT,
+        watch_limit: int | None = None,
     ) -> None:
         if not lease_seconds > 0 or not wait_seconds >= 0:
             raise ValueError("lease_seconds must be above 0, and wait_seconds at least 0.")
         self.store = store
-        self._watch_limit = watch_limit
         self._leases = LeaseKeeper(store, lease_seconds, wait_seconds)
         self._cache = StateCache()
         self._workers: Background | None = None
@@ -303,21 +300,17 @@ class BaseCheckpointSaver:
                     break
                 time.sleep(delay)
             yield lease
-        finally:
             lease.end()
+        except BaseException:
+            lease.release()
+            raise
 
     @contextmanager
     def _session(self, key: str) -> Iterator[Session]:
         """Hold a thread, and commit what was staged unless the block raises."""
         with self._leased(key) as lease:
             session = Session(self.store, lease)
-            try:
-                yield session
-            except BaseException:
-                with suppress(ForkpointError):
-                    session.discard()
-                    session.close()
-                raise
+            yield session
             session.close()
 
 

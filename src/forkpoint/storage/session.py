@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 from forkpoint.storage.contract import Commit, Record, Span, Store, Summary
 from forkpoint.storage.events import Event, log_record
 from forkpoint.storage.faults import LeaseLostError, StorageError
-from forkpoint.storage.framing import new_tuple, seal
+from forkpoint.storage.framing import seal
 from forkpoint.storage.leases import Lease
 from forkpoint.storage.reading import ThreadReader
-from forkpoint.storage.records import LAST_TICK, ROOT_LANE, SHAPES_LANE, Checkpoint, Root
+from forkpoint.storage.records import LAST_TICK, ROOT_LANE, SHAPES_LANE, Checkpoint, OpenLog, Root
 
 MOST_COMMIT_BYTES = 768 << 20
 """Of values, as they are stored. PostgreSQL takes at most 1 GB in one message."""
+_MOST_OPEN_LOGS = 64  # The root is rewritten at each commit, so a wide step must not swell it.
 
 
 class Session:
@@ -37,7 +38,8 @@ class Session:
         self._records: list[Record] = []
         self._erased: Sequence[Span] = ()
         self._summary: Summary | None = None
-        self._commits = 0
+        self._unconfirmed: Commit | None = None
+        """The commit that is on its way, or that Ctrl-C has left in doubt."""
         self._releasing = False
         self._failure: BaseException | None = None
         self.closed = False
@@ -48,17 +50,28 @@ class Session:
         self.clock, self.head, self.answered = root.clock, root.head, root.answered
         self.shapes, self.branches = list(root.shapes), dict(root.branches)
         self.checked_out = root.checked_out
+        self.pruned_at = root.clock if root.pruned_at is None else root.pruned_at
+        self._open_logs = {log.tick: log for log in root.open_logs}
         self._records, self._erased, self._summary = list(records), (), None
         self._staged_bytes = 0
 
     def root(self) -> Root:
+        logs = list(self._open_logs.values())
         return Root(
-            self.clock, self.head, self.shapes, self.answered, self.branches, self.checked_out
+            self.clock,
+            self.head,
+            self.shapes,
+            self.answered,
+            self.branches,
+            self.checked_out,
+            logs,
+            self.pruned_at,
         )
 
     def reader(self) -> ThreadReader:
         reader = ThreadReader(self.store, self.thread_id)
-        reader.root = self.root()
+        # The reader cannot see staged records, so it must not expect them.
+        reader.root = self.root()._replace(open_logs=self._first_root.open_logs)
         return reader
 
     @property
@@ -100,15 +113,47 @@ class Session:
         self._records.append(record)
         self._staged_bytes += len(record[2])
 
-    def stage_checkpoint(self, checkpoint: Checkpoint) -> None:
+    def stage_checkpoint(self, checkpoint: Checkpoint, results: Sequence[Event] = ()) -> None:
+        """`results` close its parent's log. `checkpoint.parent_records` must count them."""
         self._records.append(checkpoint.record())
+        if results:  # After the checkpoint, which has the routes that these results leave out.
+            record = log_record(checkpoint.namespace, checkpoint.parent, self.tick(), results)
+            self._records.append(record)
+        logs = self._open_logs
         if checkpoint.nesting is None:
             self.move_tip(checkpoint.tick)
+            if logs:
+                tips = (self.head, *(branch.tip for branch in self.branches.values()))
+                self._open_logs = {tick: logs[tick] for tick in tips if tick in logs}
+            return
+        logs.pop(checkpoint.parent, None)
+        logs[checkpoint.tick] = OpenLog(checkpoint.tick, checkpoint.nesting.owner, 0)
+        if len(logs) > _MOST_OPEN_LOGS:
+            del logs[next(log.tick for log in logs.values() if log.owner)]
+
+    def log_records(self, tick: int) -> int:
+        """How many records the log of a checkpoint with no child is known to have."""
+        return log.records if (log := self._open_logs.get(tick)) else 0
 
     def stage_log(self, checkpoint: Checkpoint, events: Sequence[Event], tick: int = 0) -> int:
-        tick = tick or self.tick()
-        self._records.append(log_record(checkpoint, tick, events))
+        tick, at = tick or self.tick(), checkpoint.tick
+        self._records.append(log_record(checkpoint.namespace, at, tick, events))
+        owner = checkpoint.nesting.owner if checkpoint.nesting else 0
+        if not owner or at in self._open_logs or len(self._open_logs) < _MOST_OPEN_LOGS:
+            self._open_logs[at] = OpenLog(at, owner, self.log_records(at) + 1)
         return tick
+
+    def savepoint(self) -> Callable[[], None]:
+        """A function that takes back whatever is staged from now on. Hold `lock` meanwhile."""
+        count, head, shapes = len(self._records), self.head, len(self.shapes)
+        branches, logs, answered = self.branches.copy(), self._open_logs.copy(), self.answered
+
+        def roll_back() -> None:
+            del self._records[count:], self.shapes[shapes:]
+            self.head, self.branches, self._open_logs = head, branches, logs
+            self.answered = answered
+
+        return roll_back
 
     def stage_shape(self, fingerprint: int, shape: dict[str, Any]) -> int:
         if fingerprint not in self.shapes:
@@ -118,27 +163,28 @@ class Session:
 
     def erase(self, spans: Sequence[Span]) -> None:
         self._erased = [*self._erased, *spans]
-
-    def discard(self) -> None:
-        """Forget all that is staged, for a writer that fails before its first commit."""
-        if not self._commits:
-            self.adopt(self._first_root, ())
+        if spans:
+            self.pruned_at = self.clock
 
     def release_with_next_commit(self) -> None:
         self._releasing = True
 
     def commit(self) -> None:
         with self._commit_lock:
-            if commit := self._take():
-                try:
-                    held = self._send(commit) if commit.release else self.store.commit(commit)
-                except BaseException as error:
-                    self._break(error)
-                    raise
-                if commit.release or not held:
-                    self._sent(commit, held)
+            try:
+                if commit := self._unconfirmed:
+                    self._sent(commit, self._has_arrived(commit) or self._send(commit))
+                if commit := self._take():
+                    self._sent(commit, self._send(commit))
+            except Exception as error:
+                self._break(error)
         if self._failure is not None:
             raise self._failure
+
+    def _has_arrived(self, commit: Commit) -> bool:
+        """New records always change the root. A commit with none can safely be repeated."""
+        row = self.store.thread(self.thread_id)
+        return bool(commit.records) and row is not None and row.root == commit.root
 
     def close(self) -> None:
         self._releasing = True
@@ -151,36 +197,31 @@ class Session:
 
     def _take(self) -> Commit | None:
         with self.lock:
-            if self.closed or not (
-                self._records or self._summary or self._erased or self._releasing
+            if (
+                self._unconfirmed
+                or self.closed
+                or not (self._records or self._summary or self._erased or self._releasing)
             ):
                 return None
             if self._staged_bytes > MOST_COMMIT_BYTES or self.lease.inherited:
                 self._records = []
                 self._break(self._refusal())
                 return None
-            self._commits += 1
-            self._staged_bytes = 0
-            root = (
-                self.clock,
-                self.head,
-                self.shapes,
-                self.answered,
-                self.branches,
-                self.checked_out,
-            )
-            fields = (
+            self.lease.commits += 1
+            commit = Commit(
                 self.thread_id,
                 self.lease.id,
-                self._commits,
-                seal(ROOT_LANE, 0, root).data,
+                self.lease.commits,
+                seal(ROOT_LANE, 0, self.root()).data,
                 self._records,
                 self._summary,
                 self._erased,
                 self._releasing,
             )
+            # No call comes between these lines, so Ctrl-C cannot either.
+            self._unconfirmed, self._staged_bytes = commit, 0
             self._records, self._erased, self._summary = [], (), None
-            return new_tuple(Commit, fields)
+            return commit
 
     def _refusal(self) -> Exception:
         if self.lease.inherited:
@@ -213,12 +254,12 @@ class Session:
         elif commit.release:
             self.closed = True
             self.lease.end()
+        self._unconfirmed = None
 
     def _break(self, error: BaseException) -> None:
         # Whether a failed commit took effect is unknown, so nothing may be built on it. The
         # lease is left to run out; this process can take it again at once.
-        self._failure = error
-        self.closed = True
+        self._failure, self._unconfirmed, self.closed = error, None, True
         self.lease.end()
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import fields
-from functools import cached_property
 
+from forkpoint.caching import cached_property
 from forkpoint.storage.cache import StateCache
 from forkpoint.storage.reading import StateImages
 from forkpoint.storage.values import Image, equal

@@ -78,7 +78,7 @@ class Execution:
 
     def log_fields(self) -> dict[str, Any]:
         run, frame = self.run, self._frame
-        step = frame.step + 1 if frame and frame.tasks else None
+        step = frame.position.step + 1 if frame and frame.position.tasks else None
         return {"thread_id": run.thread_id, "run_id": run.id, "graph": run.graph, "step": step}
 
     async def perform(self, packed: bytes) -> Ending | HandOn:
@@ -131,7 +131,7 @@ class Execution:
                 plan = replan.plan
             else:
                 result = pack_result(output.value, output.interrupts)
-                return Ending("paused" if frame.tasks else "done", result)
+                return Ending("paused" if frame.position.tasks else "done", result)
         if isinstance(plan, Stopped):
             saver = self._graph.checkpointer
             assert isinstance(saver, BaseCheckpointSaver)

@@ -13,6 +13,7 @@ from typing import Any
 
 from forkpoint.engine.blueprint import Node
 from forkpoint.engine.calls.identity import code_digest
+from forkpoint.engine.calls.matching import Match
 from forkpoint.engine.calls.recorded import Call
 from forkpoint.engine.driving.crews import DEFAULT_THREADS
 from forkpoint.engine.driving.effects import Either, Program, acomplete, complete
@@ -31,11 +32,8 @@ def start_call(scope: Scope, node: Node, args: tuple[Any, ...], kwargs: Mapping[
     """Return an asyncio future on an event loop, and a concurrent future anywhere else."""
     with _creating:
         calls = scope.calls = scope.calls or Calls(scope)
-    # With the name, so that changed code never receives another task's result.
-    place, number = f"{node.name}@{scope.label('call ' + node.name)}", scope.number("call")
-    inner = scope.within(node, scope.frame.run.questions.imported.name(scope, f"#{number}", place))
-    inner.call_number = number
-    return calls.start(node, _call(scope, inner, args, kwargs))
+    match = Match(scope, node, (args, dict(kwargs)))
+    return calls.start(node, _call(scope, node, match, args, kwargs))
 
 
 class Calls:
@@ -63,7 +61,8 @@ class Calls:
                 self._pool = self._pool or ThreadPoolExecutor(
                     limit or DEFAULT_THREADS, "forkpoint-call"
                 )
-            future = self._pool.submit(copy_context().run, complete, program)
+            call = scope.frame.run.thread_calls.call
+            future = self._pool.submit(call, copy_context().run, complete, program)
         self._futures.append(future)
         return future
 
@@ -88,8 +87,9 @@ class Calls:
     def settle(self, error: BaseException | None) -> Program[None]:
         """Wait for every call, so that none outlives its node, and gather all their questions."""
         abandon = error is not None and not isinstance(error, GraphBubbleUp)
-        yield Either(lambda: self._wait(abandon), lambda: self._await(abandon))
-        ended = [future.exception() for future in self._futures if not future.cancelled()]
+        is_cancelled = abandon and not isinstance(error, Exception)
+        yield Either(lambda: self._wait(abandon), lambda: self._await(abandon, is_cancelled))
+        ended = [f.exception() for f in self._futures if f.done() and not f.cancelled()]
         pauses = [pause for pause in (error, *ended) if isinstance(pause, GraphInterrupt)]
         if pauses and (error is None or isinstance(error, GraphInterrupt)):
             asked = {question.id: question for pause in pauses for question in pause.args[0]}
@@ -99,13 +99,15 @@ class Calls:
         if self._pool:
             self._pool.shutdown(cancel_futures=abandon)
 
-    async def _await(self, abandon: bool) -> None:
+    async def _await(self, abandon: bool, is_cancelled: bool) -> None:
         import asyncio
 
         if abandon:
             for future in self._futures:
                 future.cancel()
-        if waiting := [f for f in (*self._futures, *self._runners) if not f.done()]:
+        # A cancelled run does not wait for other threads. It keeps its lease until they end.
+        futures = self._runners if is_cancelled else (*self._futures, *self._runners)
+        if waiting := [future for future in futures if not future.done()]:
             own = [asyncio.wrap_future(f) if isinstance(f, Future) else f for f in waiting]
             await asyncio.gather(*own, return_exceptions=True)
         if self._pool:
@@ -113,9 +115,12 @@ class Calls:
 
 
 def _call(
-    outer: Scope, scope: Scope, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    outer: Scope, node: Node, match: Match, args: tuple[Any, ...], kwargs: Mapping[str, Any]
 ) -> Program[Any]:
-    frame, node = outer.frame, scope.node
+    frame = outer.frame
+    place, number = yield from match.wait()
+    scope = outer.within(node, frame.run.questions.imported.name(outer, f"#{number}", place))
+    scope.call_number = number
     assert node.action is not None
     if chunks.wants_tasks(frame):
         chunks.task_started(scope, (args, kwargs))
@@ -123,6 +128,8 @@ def _call(
         read, links = frame.progress.returned[key]
         outer.remember(links)
         return read()
+    if match.is_new:  # After a crash, this call and no other must get its idempotency key.
+        yield from frame.run.save()
     if frame.run.session is not None:
         frame.run.session.check()  # Its result could not be recorded.
     source = node.action.source

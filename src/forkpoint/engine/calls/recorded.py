@@ -57,7 +57,7 @@ class Tape:
         """Kept because a node may catch the error."""
 
     def take(self, scope: Scope, kind: CallKind, name: str, key: bytes | None) -> Recorded | None:
-        node = scope.frame.tasks[scope.index].node
+        node = scope.frame.position.tasks[scope.index].node
         with self._lock:
             same = self._left.get(key or b"", [])
             # Parallel tasks may make the same call in any order, and each keeps its own result.
@@ -79,8 +79,9 @@ class Tape:
             cause = f"its inputs or its {'settings' if kind == 'model' else 'code'} changed"
         else:
             cause = "the original run did not make it"
+        step = scope.frame.position.step + 1
         error = UnrecordedCallError(
-            f"The {kind} call {name!r} in node {node!r}, at step {scope.frame.step + 1}, cannot be "
+            f"The {kind} call {name!r} in node {node!r}, at step {step}, cannot be "
             f"replayed offline: {cause}. Use a recorded replay, which lets such calls go live."
         )
         error.is_past_recording = key is not None and not found and not changed
@@ -162,7 +163,7 @@ class Call:
             self._outer.tokens += self.tokens
         if tape is not None:
             tokens = self.tokens if self.is_reused or self._what[0] == "model" else 0
-            node = here.frame.tasks[here.index].node
+            node = here.frame.position.tasks[here.index].node
             tape.reports.append(CallReport(*self._what, node, self.is_reused, tokens))
         scope = _logging_scope(here)
         if scope is None or self._key is None:

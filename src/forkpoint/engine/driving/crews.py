@@ -6,10 +6,13 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from contextvars import copy_context
+from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from forkpoint.engine.driving.effects import Effect, Either, Program, acomplete, complete, waker
+from forkpoint.errors import GraphDrained
 
 if TYPE_CHECKING:
     import asyncio
@@ -19,6 +22,43 @@ T = TypeVar("T")
 DEFAULT_THREADS = 32
 
 
+class ThreadCalls:
+    """The calls that a run has in progress on other threads, where nothing can stop them."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._count = 0
+        self._is_closed = False
+        self._then: Callable[[], None] | None = None
+
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Call this on the other thread."""
+        with self._lock:
+            if self._is_closed:
+                raise GraphDrained("its caller stopped")
+            self._count += 1
+        try:
+            return function(*arguments)
+        finally:
+            with self._lock:
+                self._count -= 1
+                then = None if self._count else self._then
+                self._is_closed = then is not None
+            if then:
+                then()
+
+    @property
+    def is_awaited(self) -> bool:
+        """Whether `close` found calls in progress, so that its `then` is theirs to call."""
+        return self._then is not None
+
+    def close(self, then: Callable[[], None]) -> bool:
+        """Return True if none is in progress. Otherwise the last one to end calls `then`."""
+        with self._lock:
+            self._then, self._is_closed = then if self._count else None, not self._count
+            return self._is_closed
+
+
 class Job(NamedTuple, Generic[T]):
     program: Program[T]
     cancellable: bool
@@ -26,13 +66,19 @@ class Job(NamedTuple, Generic[T]):
 
 
 class Crew(Generic[T]):
-    def __init__(self, jobs: Sequence[Job[T]], limit: int | None) -> None:
+    """It waits on no Event or Condition, whose locks Ctrl-C can leave held."""
+
+    def __init__(
+        self, jobs: Sequence[Job[T]], limit: int | None, calls: ThreadCalls | None = None
+    ) -> None:
+        self._calls = calls or ThreadCalls()
         self._queue = deque(jobs)
         self._limit = limit
         self._results: deque[T] = deque()
         self._lock = threading.Lock()
         self._working = 0
-        self._signal = threading.Event()
+        self._has_news = False
+        self._news: SimpleQueue[None] = SimpleQueue()
         self._wake_task: Callable[[], None] | None = None
         self._threads: list[threading.Thread] = []
         self._tasks: dict[asyncio.Task[None], Job[T]] = {}
@@ -42,7 +88,8 @@ class Crew(Generic[T]):
 
     @property
     def is_idle(self) -> bool:
-        return not self._working
+        with self._lock:
+            return not self._working and not self._queue
 
     def start(self) -> Effect:
         return Either(self._start_threads, self._start_tasks)
@@ -53,8 +100,8 @@ class Crew(Generic[T]):
 
     def finish(self) -> Program[None]:
         """Run all the jobs to their end."""
-        yield self.start()
         try:
+            yield self.start()
             while not self.is_idle:
                 yield self.wait()
         except BaseException:
@@ -85,8 +132,9 @@ class Crew(Generic[T]):
         return [self._results.popleft() for _ in range(len(self._results))]
 
     def wake(self) -> None:
-        if not self._signal.is_set():
-            self._signal.set()
+        if not self._has_news:
+            self._has_news = True
+            self._news.put(None)
             if wake_task := self._wake_task:
                 wake_task()
 
@@ -98,11 +146,6 @@ class Crew(Generic[T]):
                 # Through the loop, so that a task that has not begun yet gets its first turn.
                 task.get_loop().call_soon(task.cancel)
         self._stopped = True
-
-    def _first_jobs(self, limit: int) -> list[Job[T]]:
-        first = [self._queue.popleft() for _ in range(min(limit, len(self._queue)))]
-        self._working = len(first)
-        return first
 
     def _next_job(self) -> Job[T] | None:
         try:
@@ -116,45 +159,43 @@ class Crew(Generic[T]):
         self.wake()
 
     def _start_threads(self) -> None:
-        first = self._first_jobs(self._limit or DEFAULT_THREADS)
-        try:
-            for job in first:
-                work = (self._work, job)
-                thread = threading.Thread(
-                    None, copy_context().run, "forkpoint-task", work, daemon=True
-                )
-                thread.start()
-                self._threads.append(thread)
-        finally:
-            for _ in first[len(self._threads) :]:
-                self._leave()
+        for _ in range(min(self._limit or DEFAULT_THREADS, len(self._queue))):
+            thread = threading.Thread(None, copy_context().run, "forkpoint-task", (self._work,))
+            thread.daemon = True
+            thread.start()
+            self._threads.append(thread)
 
-    def _work(self, job: Job[T] | None) -> None:
+    def _work(self) -> None:
+        # A thread counts itself in, since Ctrl-C can hide from its starter whether it began.
+        with self._lock:
+            self._working += 1
         try:
-            while job:
-                self._results.append(complete(job.program))
-                if job := self._next_job():
+            while job := self._next_job():
+                self._results.append(self._calls.call(complete, job.program))
+                if self._queue:
                     self.wake()
         except BaseException as error:
             self.escaped = error
+            self._queue.clear()
         finally:
             self._leave()
 
     def _block(self, seconds: float | None) -> None:
-        if self._working:
-            self._signal.wait(seconds)
-            self._signal.clear()
-        if not self._working:
+        with suppress(Empty):
+            self._news.get(not (self._has_news or self.is_idle), seconds)
+        self._has_news = False
+        if self.is_idle:
             for thread in self._threads:
                 thread.join()
 
     async def _start_tasks(self) -> None:
         import asyncio
 
-        for job in self._first_jobs(self._limit or len(self._queue)):
+        for _ in range(min(self._limit or sys.maxsize, len(self._queue))):
+            job = self._queue.popleft()
             task = asyncio.create_task(self._awork(job))
             task.add_done_callback(lambda _: self._leave())
-            self._tasks[task] = job
+            self._tasks[task], self._working = job, self._working + 1
 
     async def _awork(self, job: Job[T] | None) -> None:
         import asyncio
@@ -169,6 +210,7 @@ class Crew(Generic[T]):
         except BaseException as error:
             if not (self._stopped and isinstance(error, asyncio.CancelledError)):
                 self.escaped = error
+            self._queue.clear()
 
     async def _suspend(self, seconds: float | None) -> None:
         import asyncio
@@ -178,10 +220,9 @@ class Crew(Generic[T]):
         self._wake_task = wake = waker(woken)
         timer = None if seconds is None else loop.call_later(seconds, wake)
         try:
-            if self._working and not self._signal.is_set():
+            if self._working and not self._has_news:
                 await woken
         finally:
-            self._signal.clear()
-            self._wake_task = None
+            self._has_news, self._wake_task = False, None
             if timer:
                 timer.cancel()

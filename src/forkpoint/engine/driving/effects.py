@@ -8,10 +8,9 @@ runs, because it is slow to load.
 from __future__ import annotations
 
 import _thread
-import gc
 import sys
-import threading
 import time
+import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, TypeVar, cast
@@ -131,33 +130,42 @@ def waker(woken: Any) -> Callable[..., None]:
     return wake
 
 
+def is_suspended(program: Program[Any]) -> bool:
+    """Whether it has begun and not ended."""
+    return bool(cast(Any, program).gi_suspended)
+
+
 def complete(program: Program[T]) -> T:
-    """Run a program that emits nothing."""
-    resume: Callable[[Any], Any] = program.send
+    """Run a program that emits nothing. Whatever is raised meanwhile, Ctrl-C too, goes to it."""
+    send: Callable[[Any], Any] = program.send
+    resume: Callable[[Any], Any] = send
     value: Any = None
     while True:
         try:
-            effect = resume(value)
-        except StopIteration as end:
-            return cast(T, end.value)
-        try:
-            resume, value = program.send, effect.run()
+            while True:
+                resume, value = send, resume(value).run()
         except BaseException as error:
             resume, value = program.throw, error
+            if not program.gi_suspended:  # type: ignore[attr-defined]  # Ctrl-C can land in a call.
+                if type(error) is StopIteration:
+                    return cast(T, error.value)
+                raise
 
 
 async def acomplete(program: Program[T]) -> T:
-    resume: Callable[[Any], Any] = program.send
+    send: Callable[[Any], Any] = program.send
+    resume: Callable[[Any], Any] = send
     value: Any = None
     while True:
         try:
-            effect = resume(value)
-        except StopIteration as end:
-            return cast(T, end.value)
-        try:
-            resume, value = program.send, await effect.arun()
+            while True:
+                resume, value = send, await resume(value).arun()
         except BaseException as error:
             resume, value = program.throw, error
+            if not program.gi_suspended:  # type: ignore[attr-defined]
+                if type(error) is StopIteration:
+                    return cast(T, error.value)
+                raise
 
 
 def until_chunk(program: Program[Any], closing: bool = False) -> Program[Emit | None]:
@@ -166,60 +174,71 @@ def until_chunk(program: Program[Any], closing: bool = False) -> Program[Emit | 
     value: Any = StreamClosed() if closing else None
     while True:
         try:
-            effect = resume(value)
-        except (StopIteration, StreamClosed):
-            return None
-        if type(effect) is Emit:
+            while type(effect := resume(value)) is not Emit:
+                resume, value = program.send, (yield effect)
             return effect
-        try:
-            resume, value = program.send, (yield effect)
         except BaseException as error:
             resume, value = program.throw, error
+            if not program.gi_suspended:  # type: ignore[attr-defined]
+                if isinstance(error, StopIteration | StreamClosed):
+                    return None
+                raise
 
 
-_suspended: set[Program[Any]] = set()
+_streaming: set[Program[Any]] = set()
 """Keeps a dropped stream's program from the collector, which would close it with no clean-up."""
-
-
-class _Collector:
-    """Knows whether the garbage collector is what this thread is running."""
-
-    thread: int | None = None
-
-    @classmethod
-    def observe(cls, phase: str, _: object) -> None:
-        cls.thread = threading.get_ident() if phase == "start" else None
 
 
 def iterate(program: Program[Any]) -> Generator[Any, None, None]:
     """Yield a program's chunks, and let it clean up if the consumer leaves early."""
-    if _Collector.observe not in gc.callbacks:
-        gc.callbacks.append(_Collector.observe)
-    while emitted := complete(until_chunk(program)):
+    # The cycle collector clears weak references to its garbage before it closes a generator.
+    local: set[None] = set()
+    reachable = weakref.ref(local, id)
+    try:
         try:
-            _suspended.add(program)
-            yield emitted.chunk
-        except BaseException:
-            closing = until_chunk(program, closing=True)
-            if sys.is_finalizing():
-                raise  # The program's threads are gone, and others will see that we have died.
-            if _Collector.thread == threading.get_ident():
-                # It may have stopped this thread inside the store, with a lock held.
-                _thread.start_new_thread(complete, (closing,))
-            else:
-                complete(closing)
-            raise
-        finally:
-            _suspended.discard(program)
+            _streaming.add(program)
+            while emitted := complete(until_chunk(program)):
+                yield emitted.chunk
+        except GeneratorExit:
+            _close(program, in_collector=reachable() is None)
+    except BaseException:
+        _close(program, in_collector=False)
+        raise
+    finally:
+        _streaming.discard(program)
+
+
+def _close(program: Program[Any], in_collector: bool) -> None:
+    # At exit the program's threads are gone, and others will see that this process has died.
+    if is_suspended(program) and not sys.is_finalizing():
+        closing = until_chunk(program, closing=True)
+        if in_collector:  # It may have stopped this thread inside the store, with a lock held.
+            _thread.start_new_thread(complete, (closing,))
+        else:
+            complete(closing)
 
 
 async def aiterate(program: Program[Any]) -> AsyncGenerator[Any, None]:
-    while emitted := await acomplete(until_chunk(program)):
-        try:
-            _suspended.add(program)
+    try:
+        _streaming.add(program)
+        while emitted := await acomplete(until_chunk(program)):
             yield emitted.chunk
-        except BaseException:
+    except BaseException:
+        if is_suspended(program):
             await acomplete(until_chunk(program, closing=True))
-            raise
-        finally:
-            _suspended.discard(program)
+        raise
+    finally:
+        _streaming.discard(program)
+
+
+def collect(program: Program[Any]) -> Program[list[Any]]:
+    """Run a program, and return all its chunks."""
+    chunks = []
+    try:
+        while emitted := (yield from until_chunk(program)):
+            chunks.append(emitted.chunk)
+    except BaseException:
+        if is_suspended(program):
+            yield from until_chunk(program, closing=True)
+        raise
+    return chunks

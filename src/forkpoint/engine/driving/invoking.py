@@ -6,7 +6,6 @@ import sys
 import time
 from collections.abc import Awaitable, Mapping
 from contextvars import copy_context
-from functools import partial
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
@@ -19,13 +18,9 @@ if TYPE_CHECKING:
 
     from forkpoint.engine.scope import Scope
 
-# A hop to a thread costs far more than most routers. One that has been this quick a few times
-# runs on the event loop, until it is slow enough to have blocked on something.
-_QUICK_SECONDS, _SLOW_SECONDS, _CALLS_TO_TRUST = 0.0002, 0.02, 5
-
 
 class Invoke:
-    __slots__ = ("action", "arguments", "is_router", "keywords", "scope", "timeout")
+    __slots__ = ("action", "arguments", "keywords", "scope", "timeout")
 
     def __init__(
         self,
@@ -34,14 +29,12 @@ class Invoke:
         arguments: tuple[Any, ...],
         keywords: Mapping[str, Any] | None = None,
         timeout: TimeoutPolicy | None = None,
-        is_router: bool = False,
     ) -> None:
         self.scope = scope
         self.action = action
         self.arguments = arguments
         self.keywords = keywords
         self.timeout = timeout
-        self.is_router = is_router
 
     def run(self) -> Any:
         if self.action.function is None:
@@ -64,10 +57,8 @@ class Invoke:
             )
         if self.timeout:
             raise refuse_sync_timeout(self.scope.name)
-        if self.is_router and action.quick_calls >= _CALLS_TO_TRUST:
-            result = copy_context().run(self._call_sync)
-        else:
-            result = await loop.run_in_executor(None, partial(copy_context().run, self._call_sync))
+        calls = self.scope.frame.run.thread_calls
+        result = await loop.run_in_executor(None, calls.call, copy_context().run, self._call_sync)
         if type(result) is CoroutineType:
             return _unwrapped(await loop.create_task(self._await(result)))
         return result
@@ -91,21 +82,10 @@ class Invoke:
         return isinstance(error, tuple(kinds))
 
     def _call_sync(self) -> Any:
-        action, start = self.action, time.perf_counter()
         try:
-            return self._call(action.function)
+            return self._call(self.action.function)
         except StopIteration as error:  # It cannot travel through a future.
-            raise RuntimeError(f"{action.name!r} raised StopIteration") from error
-        finally:
-            elapsed = time.perf_counter() - start
-            if elapsed > _SLOW_SECONDS:
-                # Once may be a busy machine, so the wait for new trust grows with each time.
-                action.slow_calls += 1
-                action.quick_calls = -(8 ** min(action.slow_calls, 10))
-            elif elapsed < _QUICK_SECONDS:
-                action.quick_calls = min(action.quick_calls + 1, 2 * _CALLS_TO_TRUST)
-            else:
-                action.quick_calls -= 1
+            raise RuntimeError(f"{self.action.name!r} raised StopIteration") from error
 
     async def _await(self, started: Awaitable[Any] | None = None) -> Any:
         import asyncio

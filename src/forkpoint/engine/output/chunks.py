@@ -57,7 +57,7 @@ def task_result(writes: Sequence[Write], keys: str | Sequence[str] | None) -> An
 def state(frame: Frame, hold: bool = False) -> None:
     frame.has_output = True
     if "values" in frame.streams.modes:
-        shown = select(frame.values, frame.options.output_keys)
+        shown = select(frame.position.values, frame.options.output_keys)
         frame.streams.emit(frame.namespace, "values", shown, hold)
 
 
@@ -74,7 +74,7 @@ def checkpoint(frame: Frame) -> None:
     thread_id, namespace, parent_id = frame.run.thread_id, frame.namespace, recorder.parent_id
     tasks = []
     for index in frame.start_order():
-        if (task := frame.tasks[index]).kind == Kind.HELD:
+        if (task := frame.position.tasks[index]).kind == Kind.HELD:
             continue
         id, asked = frame.task_id(index), recorder.interrupts(index)
         inside = None
@@ -96,16 +96,20 @@ def checkpoint(frame: Frame) -> None:
         where = checkpoint_config(thread_id, namespace, id, frame.parents)["configurable"]
         return {"configurable": {**settings, **where}}
 
-    own = {"source": frame.source, "step": frame.step, "parents": dict(frame.parents)}
+    own = {
+        "source": frame.position.source,
+        "step": frame.position.step,
+        "parents": dict(frame.parents),
+    }
     payload = {
         "config": config(frame.checkpoint_id),
         "parent_config": parent_id and config(parent_id),
-        "values": select(frame.values, frame.blueprint.state_keys),
+        "values": select(frame.position.values, frame.blueprint.state_keys),
         "metadata": {**frame.options.metadata, **own} if frame.resuming else own,
         "next": [task["name"] for task in tasks],
         "tasks": tasks,
     }
-    _report(frame, "checkpoints", "checkpoint", frame.step, payload)
+    _report(frame, "checkpoints", "checkpoint", frame.position.step, payload)
 
 
 def wants_tasks(frame: Frame) -> bool:
@@ -124,7 +128,7 @@ def task_started(scope: Scope, given: Any) -> None:
         metadata["tags"] = list(tags)
     if metadata:
         payload["metadata"] = metadata
-    _report(scope.frame, "tasks", "task", scope.frame.step + 1, payload)
+    _report(scope.frame, "tasks", "task", scope.frame.position.step + 1, payload)
 
 
 def task_ended(
@@ -137,11 +141,11 @@ def task_ended(
 ) -> None:
     asked = list(map(vars, interrupts))
     payload = {"id": id, "name": name, "error": error, "result": result, "interrupts": asked}
-    _report(frame, "tasks", "task_result", frame.step + 1, payload, hold=bool(asked))
+    _report(frame, "tasks", "task_result", frame.position.step + 1, payload, hold=bool(asked))
 
 
 def outcome(frame: Frame, ended: Outcome, cached: bool = False) -> None:
-    task = frame.tasks[ended.index]
+    task = frame.position.tasks[ended.index]
     if not frame.streams.modes or task.node == START or task.kind == Kind.HELD:
         return
     name, writes = ended.handler or task.node, (ended.is_done and ended.writes) or []
@@ -174,7 +178,7 @@ def pause(frame: Frame, interrupts: tuple[Interrupt, ...]) -> None:
         return  # Only the root graph reports a breakpoint.
     streams.emit(frame.namespace, "updates", {INTERRUPT: interrupts}, hold=True)
     if interrupts and "values" in streams.modes:
-        shown = select(frame.values, frame.options.output_keys)
+        shown = select(frame.position.values, frame.options.output_keys)
         data = (
             {**shown, INTERRUPT: interrupts} if isinstance(shown, dict) else {INTERRUPT: interrupts}
         )

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from functools import cached_property
 from typing import Any, NamedTuple
 
+from forkpoint.caching import cached_property
 from forkpoint.constants import START
 from forkpoint.engine.blueprint import Blueprint
 from forkpoint.engine.channels import (
@@ -204,9 +204,7 @@ class _Fields:
         log = self._log
         applied = [i for i in log.finished if log.is_done(i) or log.failed[i].stage == "route"]
         writes = [write for index in sorted(applied, key=order) for write in self._writes(index)]
-        edits = {
-            k: self._read(v) for i in applied for k, v in (log.finished[i].edits or {}).items()
-        }
+        edits = {key: self._read(stored) for key, stored in log.edits(set(applied)).items()}
         with suppress(WriteFailure):
             return apply_writes(graph.channels, values | edits, writes)
         return values

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
-from functools import cache, partial
+from copy import copy
+from functools import partial
 from itertools import starmap
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ from forkpoint.constants import START
 from forkpoint.engine.channels import OVERWRITE, Write, is_overwrite, overwritten
 from forkpoint.engine.frame import Outcome
 from forkpoint.engine.questions import Answer, Place
+from forkpoint.engine.recording.stored_errors import freeze_error
 from forkpoint.engine.starting.holding import describe
 from forkpoint.errors import GraphBubbleUp, UnstorableValueError
 from forkpoint.storage.events import (
@@ -41,8 +43,8 @@ if TYPE_CHECKING:
 _OVERWRITE_OBJECT, _OVERWRITE_DICT = 1, 2
 _LONGEST_TEXT = 100_000
 
-Entry = Callable[[], Event]
-"""Stores an event's values and returns it. With durability="exit", most are never called."""
+Entry = Callable[[], Sequence[Event]]
+"""Stores some events' values and returns the events. With durability="exit", few are called."""
 
 
 FrozenWrite = tuple[str, Image, int]
@@ -88,70 +90,67 @@ class Journal:
         with self._session.lock:
             self.postponed += entries
             if not self._recorder.is_deferred:
-                self.write()
+                self._recorder.atomically(self.write)
 
     def write(self) -> None:
         entries, self.postponed = self.postponed, []
         if entries:
             assert self._recorder.saved is not None
-            events = [entry() for entry in entries]
+            events = [event for entry in entries for event in entry()]
             self.stored.add(self._session.stage_log(self._recorder.saved, events), events)
 
     def freeze(self, outcomes: Iterable[Outcome]) -> None:
         """Take images of results. One that cannot be stored becomes its task's failure."""
         state, checked = self._recorder.state, set()
         for outcome in outcomes:
-            if outcome.writes is None or outcome.frozen_writes is not None or outcome.logged:
+            if outcome.writes is None or outcome.logged:
                 continue
-            node, frozen = self._frame.tasks[outcome.index].node, []
+            node, frozen = self._frame.position.tasks[outcome.index].node, []
             try:
-                for write in (
-                    () if node == START else outcome.writes
-                ):  # The checkpoint has the input.
-                    frozen.append(state.freeze_write(node, write, write[0] in checked))
-                    checked.add(write[0])
-                if outcome.routes:
+                if outcome.frozen_writes is None:
+                    for write in () if node == START else outcome.writes:  # The checkpoint has it.
+                        frozen.append(state.freeze_write(node, write, write[0] in checked))
+                        checked.add(write[0])
+                    outcome.frozen_writes = frozen
+                if outcome.routes and outcome.frozen_routes is None:
                     routes = [list(route) for route in outcome.routes]
                     outcome.frozen_routes = freeze(routes, f"{node}'s Sends")
-                outcome.frozen_writes = frozen
             except UnstorableValueError as error:
                 outcome.writes, outcome.error, outcome.stage = None, error, "node"
 
     def outcomes(self, outcomes: Sequence[Outcome]) -> None:
-        self.freeze(outcomes)
+        """Log results, which must be frozen, and pauses and failures."""
         entries: list[Entry] = []
         for outcome in outcomes:
             if outcome.calls and not outcome.is_done:
-                entries += [partial(call.event, self._session) for call in outcome.calls]
-                outcome.calls = []
+                calls, outcome.calls = outcome.calls, []
+                entries.append(partial(self._calls, calls))
             if outcome.pause is not None:
                 try:
                     entries.append(self._asked(outcome))
                 except UnstorableValueError as error:
                     outcome.pause, outcome.error = None, error
-            if outcome.is_done or (outcome.frozen_writes is not None and outcome.stage != "node"):
-                if not outcome.logged:
-                    entries += self.result_entries(outcome)
-                outcome.logged = True
+            if outcome.has_result and not outcome.logged:
+                entries.append(partial(self.result, copy(outcome)))
             if outcome.error is not None and not isinstance(outcome.error, GraphBubbleUp):
                 entries.append(self._failed(outcome, outcome.error, outcome.stage))
-                if (
-                    place := getattr(outcome.error, "_refused_answer", None)
-                ) and not self._frame.caller:
+                place = getattr(outcome.error, "_refused_answer", None)
+                if place and not self._frame.caller:
                     entries.append(_constant(Answered(place[0], place[1], None)))
         self.add(entries)
+        for outcome in outcomes:
+            outcome.logged, outcome.calls = outcome.has_result, []
 
-    def result_entries(self, outcome: Outcome) -> list[Entry]:
+    def result(self, outcome: Outcome) -> Sequence[Event]:
         """A task's result, and then its calls, which mostly repeat it and share its bytes."""
-        known: list[Known] = []
+        finished = self.finished(outcome)
+        if not outcome.calls:
+            return (finished,)
+        known = self._recorder.state.just_written(finished.writes)
+        return [finished, *self._calls(outcome.calls, known)]
 
-        def result() -> Finished:
-            finished = self.finished(outcome)
-            known.extend(self._recorder.state.just_written(finished.writes))
-            return finished
-
-        calls, outcome.calls = outcome.calls, []
-        return [result, *[partial(call.event, self._session, known) for call in calls]]
+    def _calls(self, calls: Sequence[FrozenCall], known: Sequence[Known] = ()) -> Sequence[Event]:
+        return [call.event(self._session, known) for call in calls]
 
     def finished(self, outcome: Outcome) -> Finished:
         recorder, routes, edits = self._recorder, None, None
@@ -177,8 +176,6 @@ class Journal:
         self.add([self._failed(whole, error, "node")])
 
     def _failed(self, outcome: Outcome, error: BaseException, stage: Stage) -> Entry:
-        import traceback
-
         kind = type(error)
         name = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
         event = Failed(
@@ -189,65 +186,75 @@ class Journal:
             name,
             _shortened(describe(error, str)),
             _shortened(describe(error, repr)),
-            _shortened("".join(traceback.format_exception(error))),
+            _shortened(_traceback(error)),
             stage,
         )
         if stage == "handled":
-            with suppress(UnstorableValueError):
-                image = freeze(error, "the error")
-                return lambda: event._replace(exception=store_alone(image, self._session))
+            image = freeze_error(error)
+            return lambda: [event._replace(exception=store_alone(image, self._session))]
         return _constant(event)
 
     def _asked(self, outcome: Outcome) -> Entry:
         assert outcome.pause is not None
         questions, session = self._frame.run.questions, self._session
-        label = f"the interrupt value of {self._frame.tasks[outcome.index].node!r}"
+        label = f"the interrupt value of {self._frame.position.tasks[outcome.index].node!r}"
         frozen = [
             (asked.id, freeze(asked.value, label), freeze(asked.response_schema, label))
             for asked in outcome.pause.args[0]
         ]
-        first_asked = {question.id: question.tick for question in questions.asked.values()}
 
-        def entry() -> Asked:
-            return Asked(outcome.index, [
+        def entry() -> list[Event]:
+            return [Asked(outcome.index, [
                 Question(
                     id,
                     questions.paths.get(id, id),
                     store_alone(value, session),
                     None if schema is None else store_alone(schema, session),
-                    first_asked.get(id) or session.tick(),
+                    questions.first_asked.get(id) or session.tick(),
                 )
                 for id, value, schema in frozen
-            ])  # fmt: skip
+            ])]  # fmt: skip
 
         return entry
 
     def answered(self, answers: Mapping[Place, Any]) -> None:
         images = {place: freeze(value, "the answer") for place, value in answers.items()}
 
-        def entry(place: Place) -> Entry:
-            return lambda: Answered(*place, store_alone(images[place], self._session))
+        def entry() -> list[Event]:
+            return [
+                Answered(*at, store_alone(image, self._session)) for at, image in images.items()
+            ]
 
-        self.add([entry(place) for place in images])
+        self.add([entry])
         self._session.answered = self._recorder.tick
         for place, image in images.items():
             self._frame.run.questions.answers[place] = Answer(partial(self._recorder.thaw, image))
 
     def returned(self, scope: Scope, image: Image, call: FrozenCall | None) -> None:
-        stored = cache(lambda: (call and call.stored) or store_alone(image, self._session))
-        entries: list[Entry] = [
-            lambda: Returned(scope.index, scope.path, scope.name, stored(), scope.links)
-        ]
-        if call is not None:
-            entries.append(lambda: call.called._replace(value=stored()))
-        self.add(entries)
+        def entry() -> list[Event]:
+            stored = (call and call.stored) or store_alone(image, self._session)
+            returned = Returned(scope.index, scope.path, scope.name, stored, scope.links)
+            return [returned] if call is None else [returned, call.called._replace(value=stored)]
+
+        self.add([entry])
 
     def note(self, *events: Event) -> None:
-        self.add([_constant(event) for event in events])
+        if events:
+            self.add([_constant(*events)])
 
 
-def _constant(event: Event) -> Entry:
-    return lambda: event
+def _constant(*events: Event) -> Entry:
+    return lambda: events
+
+
+def _traceback(error: BaseException) -> str:
+    import traceback
+
+    # Each enclosing subgraph logs a RecursionError again, and its whole stack is slow to format.
+    tail = deque([error.__traceback__], maxlen=20 if isinstance(error, RecursionError) else None)
+    while tail[-1] and tail[-1].tb_next:
+        tail.append(tail[-1].tb_next)
+    return "".join(traceback.format_exception(type(error), error, tail[0]))
 
 
 def _shortened(text: str) -> str:

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from forkpoint.constants import START
 from forkpoint.engine.blueprint import Task
-from forkpoint.engine.channels import Values, Write, WriteFailure
+from forkpoint.engine.channels import Values, WriteFailure
 from forkpoint.engine.frame import Frame, Outcome
 from forkpoint.engine.recording.journal import FrozenWrite, Journal, read_questions
 from forkpoint.engine.recording.tracking import Images, TrackedState
 from forkpoint.errors import UnstorableValueError
-from forkpoint.storage.events import Called, Event, Log, Question
+from forkpoint.storage.events import Called, Event, Finished, Log, Question
 from forkpoint.storage.forks import now
-from forkpoint.storage.framing import new_tuple
 from forkpoint.storage.reading import StateImages
 from forkpoint.storage.records import Checkpoint, Kind, Nesting, Stored
 from forkpoint.storage.revisions import Chain, ValueReader, store_alone
@@ -45,7 +44,9 @@ class Recorder:
         self._author: str | None = None
         self._argument_chain = Chain()
         self._constants: tuple[int, Stored | None] | None = None
-        self.is_audited = False
+        self._position = frame.position
+        """That of the current checkpoint, which the frame has left when a step is cut short."""
+        self._takers: dict[int, int] | None = None
 
     def stand_at(self, checkpoint: Checkpoint, log: Log) -> None:
         self.saved, self.log.stored = checkpoint, log
@@ -67,15 +68,14 @@ class Recorder:
         self,
         values: Values,
         tasks: Sequence[Task],
-        writes: Sequence[Write] = (),
         outcomes: Sequence[Outcome] = (),
     ) -> Draft:
         """Freeze the next checkpoint, or raise WriteFailure."""
-        images = self.state.capture(values, writes)
+        images = self.state.capture(values)
         freeze_write, arguments, given = self.state.freeze_write, [], None
         try:
             for outcome in outcomes:
-                node = self.frame.tasks[outcome.index].node
+                node = self.frame.position.tasks[outcome.index].node
                 if outcome.frozen_writes is None and outcome.writes and node != START:
                     outcome.frozen_writes = [freeze_write(node, w, True) for w in outcome.writes]
             for task in tasks:
@@ -93,38 +93,52 @@ class Recorder:
     def checkpoint(
         self, draft: Draft, ended: Sequence[Outcome] = (), author: str | None = None
     ) -> None:
-        """Make the frame's present position a checkpoint. `ended` go in the log of the last."""
-        session, journal, before = self.session, self.log, self.saved
-        with session.lock:
-            self.state.images, self.arguments, self._input = draft
-            events: list[Event] = []
-            if not self.is_deferred:
-                for outcome in ended:
-                    if outcome.calls:
-                        events += [entry() for entry in journal.result_entries(outcome)]
-                    elif not outcome.logged:
-                        events.append(journal.finished(outcome))
-            elif before is not None and before.tick == self.tick:
-                journal.write()
-            self.tick, self.created_at, self._author = session.tick(), now(), author
-            if journal.stored.entries or journal.postponed:
-                journal.stored, journal.postponed = Log(), []
-            if not self.is_deferred:
-                self._stage()
-            if events and before is not None:
-                # After the checkpoint, which has the routes that these results leave out.
-                session.stage_log(before, events)
+        """Make the frame's position a checkpoint. `ended` go in the log of the last."""
+        self.atomically(self._move, draft, ended, author)
 
     def save(self) -> None:
         """Stage the current checkpoint and its log, if that was put off."""
-        with self.session.lock:
-            if self.tick != (self.saved.tick if self.saved else 0):
-                self._stage()
-            if self.log.postponed:
-                self.log.write()
+        if self.tick != (self.saved.tick if self.saved else 0):
+            self.atomically(self._stage, ())
+        if self.log.postponed:
+            self.atomically(self.log.write)
 
-    def _stage(self) -> None:
-        frame, session, parent = self.frame, self.session, self.saved
+    def atomically(self, stage: Callable[..., None], *arguments: Any) -> None:
+        """Call a function that stages records. If it is cut short, none of them is committed."""
+        with self.session.lock:
+            roll_back = self.session.savepoint()
+            before = [(vars(part), vars(part).copy()) for part in (self, self.log, self.state)]
+            try:
+                stage(*arguments)
+            except BaseException as error:
+                roll_back()
+                for attributes, old in before:
+                    attributes.update(old)
+                self.state.restart_chains()
+                self._argument_chain = Chain()
+                if isinstance(error, Exception):  # Unlike Ctrl-C, it would only happen again.
+                    self.log.postponed = []
+                raise
+
+    def _move(self, draft: Draft, ended: Sequence[Outcome], author: str | None) -> None:
+        journal, results = self.log, list[Event]()
+        self.state.images, self.arguments, self._input = draft
+        self.state.kept, self._takers = {}, None
+        if not self.is_deferred:
+            for outcome in ended:
+                if not outcome.logged:
+                    results += journal.result(outcome)
+        elif self.saved is not None and self.saved.tick == self.tick:
+            journal.write()
+        self.tick, self.created_at = self.session.tick(), now()
+        self._position, self._author = self.frame.position, author
+        if journal.stored.entries or journal.postponed:
+            journal.stored, journal.postponed = Log(), []
+        if not self.is_deferred:
+            self._stage(results)
+
+    def _stage(self, results: Sequence[Event]) -> None:
+        frame, at, session, parent = self.frame, self._position, self.session, self.saved
         shape, metadata = self._constants or self._shape_and_metadata()
         state = self.state.store()
         given = nesting = None
@@ -132,34 +146,42 @@ class Recorder:
             above = frame.caller and frame.caller.frame.recorder
             given = [self.state.store_input(w, above.state if above else None) for w in self._input]
         if frame.namespace:
-            nesting = Nesting(frame.namespace, frame.parents, frame.owner, frame.slot, frame.as_of)
-        fields = (
-            self.tick,
-            frame.nonce,
-            frame.step,
-            frame.source,
-            self.created_at,
-            state,
-            list(map(Task.stored, frame.tasks)),
-            frame.last,
-            shape,
-            self.line,
-            parent.tick if parent else 0,
-            parent.nonce if parent and parent.nonce != frame.nonce else None,
-            metadata,
-            self._argument_chain.advance(self.arguments, session) if self.arguments else None,
-            given,
-            frame.joins or None,
-            frame.deferred or None,
-            frame.links or None,
-            self._author,
-            session.branch_id if session.branch else 0,
-            nesting,
-            None,
-            parent and parent.imported_id,
+            nesting = Nesting(frame.namespace, frame.parents, frame.owner, at.slot, at.as_of)
+        arguments = self.arguments and self._argument_chain.advance(self.arguments, session)
+        self.saved = Checkpoint(
+            tick=self.tick,
+            nonce=at.nonce,
+            step=at.step,
+            source=at.source,
+            created_at=self.created_at,
+            state=state,
+            tasks=list(map(Task.stored, at.tasks)),
+            last=at.last,
+            shape=shape,
+            line=self.line,
+            parent=parent.tick if parent else 0,
+            parent_nonce=parent.nonce if parent and parent.nonce != at.nonce else None,
+            metadata=metadata,
+            arguments=arguments or None,
+            input=given,
+            joins=at.joins or None,
+            deferred=at.deferred or None,
+            links=at.links or None,
+            author=self._author,
+            branch=session.branch_id,
+            nesting=nesting,
+            imported_parent_id=parent.imported_id if parent else None,
+            parent_records=session.log_records(parent.tick) + bool(results) if parent else 0,
         )
-        self.saved = new_tuple(Checkpoint, fields)
-        session.stage_checkpoint(self.saved)
+        session.stage_checkpoint(self.saved, results)
+
+    def argument_of(self, index: int) -> Image:
+        """The stored input of a task that has one."""
+        if self._takers is None:
+            takers = (i for i, task in enumerate(self._position.tasks) if has_stored_argument(task))
+            self._takers = {task: at for at, task in enumerate(takers)}
+        assert self.arguments is not None
+        return self.arguments[self._takers[index]]
 
     @property
     def parent_id(self) -> str | None:
@@ -173,10 +195,17 @@ class Recorder:
         draft = self.draft(values, tasks)
         with self.session.lock:
             self.save()
+            # The new state has the finished tasks' edits, which must not be put over it again.
             events = [
-                event for _, event in self.log.stored.entries if not isinstance(event, Called)
+                event._replace(edits=None) if isinstance(event, Finished) else event
+                for _, event in self.log.stored.entries
+                if not isinstance(event, Called)
             ]
-            self.frame.values, self.frame.tasks, self.frame.source = values, tasks, "update"
+            self.frame.position.values, self.frame.position.tasks, self.frame.position.source = (
+                values,
+                tasks,
+                "update",
+            )
             self.checkpoint(draft)
             self.log.note(*events)
             if self.session.answered and self.saved and self.session.answered == self.saved.parent:
@@ -185,21 +214,21 @@ class Recorder:
     def cache_state(self) -> None:
         if self.saved is not None and self.saved.tick == self.tick:
             state = StateImages(self.state.manifest, self.state.images)
-            self._saver._cache.put(self.session.thread_id, self.saved, state, self.state.thawed())
+            self._saver._cache.put(self.session.thread_id, self.saved, state)
 
     def forget_state(self) -> None:
         """A recorder is in a reference cycle, and a large state must not wait for the collector."""
-        self.frame.values, self.state, self.loaded_values = {}, self._new_state(), None
+        self.frame.position.values, self.state, self.loaded_values = {}, self._new_state(), None
 
     def _new_state(self) -> TrackedState:
-        return TrackedState(self.session, self.frame.blueprint.classes, self._saver._watch_limit)
+        return TrackedState(self.session, self.frame.blueprint.classes)
 
     def links(self) -> Mapping[str, int]:
         """Where this subgraph, and those below it, now stand if they have a memory."""
         frame = self.frame
         assert frame.caller is not None
-        above = frame.caller.frame.links
-        links = {ns: tick for ns, tick in frame.links.items() if above.get(ns) != tick}
+        above = frame.caller.frame.position.links
+        links = {ns: tick for ns, tick in frame.position.links.items() if above.get(ns) != tick}
         return {**links, frame.namespace: self.tick} if frame.remembers else links
 
     def interrupts(self, index: int) -> tuple[Interrupt, ...]:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import gc
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from forkpoint.engine.channels import ROOT, Values, Write, WriteFailure
@@ -15,66 +14,79 @@ from forkpoint.storage.reading import Manifest, StateImages
 from forkpoint.storage.records import Checkpoint, Stored
 from forkpoint.storage.revisions import Chain, Known, ValueReader
 from forkpoint.storage.session import Session
-from forkpoint.storage.values import ATOMS, Classes, Image, Mirror, pack
-from forkpoint.storage.values.cell import Cell
-from forkpoint.storage.values.spares import Spares
+from forkpoint.storage.values import ATOMS, Classes, Image, Mirror, equal, pack
 
 Images = dict[str, Image]
 
+UNSTORABLE: Image = object()
+"""In place of the image of a value that an edit has made unstorable."""
+
 
 class TrackedState:
-    def __init__(self, session: Session, classes: Classes, watch_limit: int | None) -> None:
+    def __init__(self, session: Session, classes: Classes) -> None:
         self._session = session
         self._classes = classes
-        self._mirrors = _Mirrors(watch_limit)
+        self._mirrors = _Mirrors()
         self._chains: defaultdict[str, Chain] = defaultdict(Chain)
         self._manifest_chain = Chain()
-        self._lock = threading.RLock()  # A parallel task that retries undoes its edits itself.
+        self.lock = threading.RLock()
+        """Held to look for edits and act on them, since a parallel task undoes its own."""
         self.images: Images = {}
         """The state at the current checkpoint."""
-        self.lost_edits: list[str] = []
-        """Keys that were put back while they held an edit that the watch limit had hidden."""
+        self.kept: Images = {}
+        """Keys whose value a task finds changed since then: by logged edits, or a new default."""
         self.manifest: Manifest = {}
         """The state at the last checkpoint that was stored."""
 
-    def load(self, checkpoint: Checkpoint, state: StateImages, line: int, spares: Spares) -> Values:
+    def load(self, checkpoint: Checkpoint, state: StateImages, line: int) -> Values:
         self.manifest, self.images = state
         self._manifest_chain = Chain(state.manifest, checkpoint.state, line)
         for key, stored in self.manifest.items():
             self._chains[key] = Chain(self.images[key], stored, line)
-        # Nothing made here is garbage, but so many new objects would set off full collections.
-        was_collecting = gc.isenabled()
-        gc.disable()
-        try:
-            return {key: self.restore(key, image, spares) for key, image in self.images.items()}
-        finally:
-            if was_collecting:
-                gc.enable()
+        return self.fresh_values()
 
-    def restore(self, key: str, image: Image, spares: Spares | None = None) -> Any:
-        return self._mirrors[key].load(image, self._classes, spares)
+    def fresh_values(self) -> Values:
+        """A new copy of the state, with only the edits that are logged."""
+        images = self.images | self.kept
+        return {key: self._mirrors[key].load(image, self._classes) for key, image in images.items()}
 
-    def thawed(self) -> list[Cell]:
-        return [cell for mirror in list(self._mirrors.values()) for cell in mirror.thawed]
+    def forget_live_values(self) -> None:
+        """For after Ctrl-C, which may have left a mirror half updated."""
+        self._mirrors.clear()
 
-    def capture(self, values: Values, writes: Iterable[Write] = ()) -> Images:
-        """Images of `values` as they are now, in-place edits included. No task may be running."""
+    def restart_chains(self) -> None:
+        """For after a rollback, when a chain may lead to records that were taken back."""
+        self._chains.clear()
+        self._manifest_chain = Chain()
+
+    def capture(self, values: Values) -> Images:
+        """Images of `values` as they are now, in-place edits included."""
         mirrors, images, key = self._mirrors, {}, ""
         try:
-            for key, value in writes:
-                mirrors[key].distrust(value)
             for key, value in values.items():
                 images[key] = mirrors[key].capture(value)
         except UnstorableValueError as error:
             raise WriteFailure(key, error) from None
         return images
 
+    def edits(self, values: Values) -> Images:
+        """The images of the keys that were edited in place. Tasks may be running."""
+        edited = {}
+        for key, before in (self.images | self.kept).items():
+            if key in values and type(before) not in ATOMS:
+                try:
+                    image = self._mirrors[key].capture(values[key])
+                except (UnstorableValueError, RuntimeError):  # The latter if it is being edited.
+                    image = UNSTORABLE
+                if image is not before and not equal(image, before):
+                    edited[key] = image
+        return edited
+
     def freeze_input(self, writes: Sequence[Write]) -> list[FrozenWrite]:
         """Call it right after `capture`."""
         frozen = []
         for key, given in writes:
             mirror, (value, overwrite) = self._mirrors[key], unwrap(given)
-            mirror.distrust(value)
             image = mirror.peek(value, _label("the input", key), checked=True, keep=True)
             frozen.append((key, image, overwrite))
         return frozen
@@ -86,30 +98,7 @@ class TrackedState:
         if value is mirror.image and type(value) in ATOMS:
             return key, value, 0
         value, overwrite = unwrap(value)
-        if not checked:
-            mirror.distrust(value)
         return key, mirror.peek(value, _label(node, key), checked=checked), overwrite
-
-    def undo_edits(self, values: Values) -> dict[str, Any]:
-        """Put fresh copies in place of the values that were edited in place, and return those."""
-        with self._lock:
-            edited = {
-                k: values[k] for k in self.images if k in values and self._mirrors[k].edited()
-            }
-            for key in edited:
-                if self._mirrors[key].audit(values[key]):
-                    self.lost_edits.append(key)
-                values[key] = self.restore(key, self.images[key])
-            return edited
-
-    def missed_edits(self, values: Values) -> list[str]:
-        """The keys, past the watch limit, with an edit that no step has noticed."""
-        with self._lock:
-            return [
-                k
-                for k, mirror in list(self._mirrors.items())
-                if k in values and mirror.audit(values[k])
-            ]
 
     def store_write(self, key: str, image: Image, overwrite: int = 0) -> tuple[Any, ...]:
         chain = self._chains[key]
@@ -148,9 +137,6 @@ class TrackedState:
             manifest[key] = chains[key].advance(image, session)
         return self._manifest_chain.advance(manifest, session)
 
-    def changed(self, images: Mapping[str, Image]) -> Images:
-        return {k: image for k, image in images.items() if image is not self.images.get(k, self)}
-
     def differs_from(self, values: Values) -> bool:
         return pack(self.capture(values)) != pack(self.images)
 
@@ -160,9 +146,6 @@ def _label(writer: str, key: str) -> str:
 
 
 class _Mirrors(dict[str, Mirror]):
-    def __init__(self, watch_limit: int | None) -> None:
-        self._watch_limit = watch_limit
-
     def __missing__(self, key: str) -> Mirror:
         label = "state" if key == ROOT else f"state[{key!r}]"
-        return self.setdefault(key, Mirror(label, self._watch_limit))
+        return self.setdefault(key, Mirror(label))

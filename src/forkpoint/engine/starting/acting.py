@@ -8,7 +8,7 @@ from hashlib import blake2b
 from typing import Any
 
 from forkpoint.engine.blueprint import Node, Task, View
-from forkpoint.engine.channels import Values, apply_writes
+from forkpoint.engine.channels import Values, apply_writes, try_writes
 from forkpoint.engine.driving.effects import Program
 from forkpoint.engine.frame import Frame, Outcome
 from forkpoint.engine.scope import Scope
@@ -32,11 +32,13 @@ class Acting:
         self.node = self._node.name
         self.replaced = self._pending_task(task_id)
         """The unfinished task whose result the update stands for."""
-        self.outcome = Outcome(len(frame.tasks) if self.replaced is None else self.replaced)
+        self.outcome = Outcome(
+            len(frame.position.tasks) if self.replaced is None else self.replaced
+        )
         if self.node not in frame.blueprint.nodes:
             self.outcome.handler = self.node
-        in_step = any(task.node == self.node for task in frame.tasks)
-        self._joins_step = in_step and (task_id is not None or self.node not in frame.last)
+        in_step = any(task.node == self.node for task in frame.position.tasks)
+        self._joins_step = in_step and (task_id is not None or self.node not in frame.position.last)
         """Whether it acts as a task of the pending step, and not as one that led to that step."""
         self._has_begun = has_begun
         others = [o for o in frame.progress.outcomes.values() if o.index != self.replaced]
@@ -46,7 +48,7 @@ class Acting:
 
     def _pending_task(self, task_id: str | None) -> int | None:
         frame = self._frame
-        for index, task in enumerate(frame.tasks):
+        for index, task in enumerate(frame.position.tasks):
             if task.node == self.node and task.kind != Kind.HELD:
                 unfinished = index not in frame.progress.outcomes
                 if unfinished if task_id is None else frame.task_id(index) == task_id:
@@ -62,9 +64,10 @@ class Acting:
         else:
             own.writes, own.routes = interpret(frame.blueprint, "The update", update)
         # As in a step, a router does not see the work of parallel tasks.
-        tasks, frame.tasks = frame.tasks, [*frame.tasks, Task(self.node)]
-        yield from route(Scope(frame, own.index, node), own, frame.values)
-        frame.tasks = tasks
+        tasks, frame.position.tasks = frame.position.tasks, [*frame.position.tasks, Task(self.node)]
+        if node.routers:
+            yield from route(Scope(frame, own.index, node), own, frame.position.values)
+        frame.position.tasks = tasks
         for outcome in self._finished:
             if not outcome.routed:  # Its router failed, and the update may be the cure.
                 scope = Scope(
@@ -73,25 +76,27 @@ class Acting:
                 asking = Outcome(outcome.index)
                 asking.writes = own.writes
                 yield from route(
-                    scope, asking, apply_writes(channels, frame.values, outcome.writes or ())
+                    scope, asking, try_writes(channels, frame.position.values, outcome.writes or [])
                 )
                 outcome.routes += asking.routes
-        if own.applied is not None and not self._finished:
-            return own.applied
-        values = apply_writes(channels, frame.values, all_writes(self._finished))
+        values = apply_writes(channels, frame.position.values, all_writes(self._finished))
         return apply_writes(channels, values, own.writes)
 
     def plan(self) -> None:
         """Set the frame's next tasks."""
         frame = self._frame
         for outcome in self._finished:
-            frame.links = {**frame.links, **(outcome.links or {})}
-        frame.tasks = self._rest_of_step() if self._joins_step else self._step_again()
-        if frame.tasks and all(task.kind == Kind.HELD for task in frame.tasks):
+            frame.position.links = {**frame.position.links, **(outcome.links or {})}
+        frame.position.tasks = self._rest_of_step() if self._joins_step else self._step_again()
+        if frame.position.tasks and all(task.kind == Kind.HELD for task in frame.position.tasks):
             plan = Plan(frame)
-            for index, task in enumerate(frame.tasks):
+            for index, task in enumerate(frame.position.tasks):
                 plan.follow(task.node, Outcome.held(index, task))
-            frame.tasks, frame.joins, frame.deferred = plan.tasks(), plan.joins, plan.deferred
+            frame.position.tasks, frame.position.joins, frame.position.deferred = (
+                plan.tasks(),
+                plan.joins,
+                plan.deferred,
+            )
 
     def _held(self, task: Task, outcome: Outcome) -> Task:
         routes = [list(route) for route in outcome.routes]
@@ -110,7 +115,10 @@ class Acting:
 
     def _rest_of_step(self) -> list[Task]:
         """The update is one more result of the step, whose other tasks go on if it has begun."""
-        old, done = self._frame.tasks, {outcome.index: outcome for outcome in self._finished}
+        old, done = (
+            self._frame.position.tasks,
+            {outcome.index: outcome for outcome in self._finished},
+        )
         tasks = []
         for index, task in enumerate(old):
             if index in done and not (task.node == self.node and not done[index].routed):
@@ -127,10 +135,12 @@ class Acting:
 
     def _step_again(self) -> list[Task]:
         """The update decides anew which step comes next. Work that is finished stays so."""
-        frame, old = self._frame, self._frame.tasks
+        frame, old = self._frame, self._frame.position.tasks
         plan = Plan(frame)
         # After a parallel step no one node leads to all the tasks, and none that began may be lost.
-        keeps_all = self._has_begun and len(frame.last) > 1 and self.node in frame.last
+        keeps_all = (
+            self._has_begun and len(frame.position.last) > 1 and self.node in frame.position.last
+        )
         for task in old:
             if self._goes_on(task) or (keeps_all and not self._leads_to(task)):
                 plan.add(task)
@@ -138,9 +148,13 @@ class Acting:
         tasks = _without_held(plan.tasks())
         # A join whose target is pending is full, so the update does not begin its next round.
         full = {task.detail for task in old if task.kind == Kind.JOIN}
-        if not (full and self.node in frame.last):  # It has counted towards its joins already.
-            frame.joins = {name: came for name, came in plan.joins.items() if name not in full}
-        frame.deferred = plan.deferred
+        if not (
+            full and self.node in frame.position.last
+        ):  # It has counted towards its joins already.
+            frame.position.joins = {
+                name: came for name, came in plan.joins.items() if name not in full
+            }
+        frame.position.deferred = plan.deferred
         self.carried = _match(old, tasks)
         for outcome in self._finished:
             held = self._held(old[outcome.index], outcome)
@@ -154,7 +168,7 @@ class Acting:
 def _author(frame: Frame, as_node: str | None) -> Node:
     blueprint = frame.blueprint
     if as_node is None:
-        last = frame.last or [blueprint.entry]
+        last = frame.position.last or [blueprint.entry]
         if len(last) > 1:
             raise InvalidUpdateError(
                 f"Nodes {', '.join(map(repr, last))} ran last, in parallel, so the update "

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar, cast
 
 from forkpoint.constants import START
@@ -46,36 +47,46 @@ def hold_thread(run: Run, then: Callable[[Session], T]) -> Program[T]:
         yield Sleep(delay)
 
 
-def let_go(frame: Frame, status: Summary | None, discard: bool = False) -> Program[None]:
-    """Commit what is staged. The root graph releases the lease in that same commit."""
+def let_go(frame: Frame, status: Summary | None) -> Program[None]:
+    """Commit what is staged. The root graph releases the lease in that same commit.
+
+    If a sync node is still running, the lease lasts until it ends, or a retry would run beside it.
+    """
     run = frame.run
     if frame.caller is not None:
-        if frame.recorder and not discard:
+        if frame.recorder:
             yield from run.save()
-        return
-    try:
-        if run.saver is None or (session := run.session) is None:
-            return
-        if discard:
-            session.discard()
-        elif status is not None:
+    elif run.saver is not None and (session := run.session) is not None:
+        if status is not None:
             session.report(status)
-        session.release_with_next_commit()
-        # A failed release must not hide the error that the caller is about to see.
-        with suppress(ForkpointError if discard else ()):  # type: ignore[arg-type]
-            yield Commit(run.saver, session)
-        if frame.recorder and not discard:
+        if run.thread_calls.close(partial(_release_later, session)):
+            session.release_with_next_commit()
+        yield Commit(run.saver, session)
+        if frame.recorder:
             frame.recorder.cache_state()
-    finally:
-        if run.lease is not None:
-            run.lease.end()
+
+
+def _release_later(session: Session) -> None:
+    with suppress(ForkpointError):  # No caller is left to tell, and the lease runs out.
+        session.close()
+
+
+def abandon(run: Run) -> Program[None]:
+    """Free the thread, if it is still held, and commit nothing more."""
+    calls = run.thread_calls
+    if run.saver and run.lease and not calls.is_awaited and calls.close(run.lease.release):
+        if run.session is not None:
+            run.session.closed = True
+        if run.lease.may_be_held:
+            yield UseStore(run.saver, run.lease.release)
+        run.lease.end()
 
 
 def summary(
     frame: Frame, status: Status, error: BaseException | None = None, node: str | None = None
 ) -> Summary:
-    pending = [task.node for task in frame.tasks if task.kind != Kind.HELD]
-    node = node or next((name for name in pending or frame.last if name != START), None)
+    pending = [task.node for task in frame.position.tasks if task.kind != Kind.HELD]
+    node = node or next((name for name in pending or frame.position.last if name != START), None)
     text = None
     if error is not None and status == "failed":
         first_line = describe(error, str).strip().partition("\n")[0]

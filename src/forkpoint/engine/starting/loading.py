@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from forkpoint.constants import END, START
 from forkpoint.engine.blueprint import Task
-from forkpoint.engine.channels import WriteFailure, apply_writes, initial_values
+from forkpoint.engine.channels import WriteFailure, initial_values, try_writes
 from forkpoint.engine.frame import Frame, Outcome
 from forkpoint.engine.questions import Answer
 from forkpoint.engine.recording.journal import read_writes
 from forkpoint.engine.recording.recorder import Recorder, has_stored_argument
+from forkpoint.engine.recording.stored_errors import rebuilt_error
 from forkpoint.engine.stepping.planning import all_writes, in_write_order
 from forkpoint.errors import ForkpointWarning, StoredClassError, UnknownNodeError
-from forkpoint.storage.events import Log, Returned
+from forkpoint.storage.events import Called, Invoked, Log, Returned
 from forkpoint.storage.framing import damaged
 from forkpoint.storage.reading import Point, ThreadReader
 from forkpoint.storage.records import Checkpoint, Kind, are_routes
-from forkpoint.storage.values import pack, thaw
+from forkpoint.storage.values import pack
 
 
 def load_state(recorder: Recorder, reader: ThreadReader, point: Point, is_tip: bool) -> None:
@@ -31,33 +32,58 @@ def load_state(recorder: Recorder, reader: ThreadReader, point: Point, is_tip: b
     assert frame.run.saver is not None
     cache = frame.run.saver._cache
     state = cache.get(reader.thread_id, checkpoint) or reader.state(checkpoint)
-    spares = cache.take_spares(reader.thread_id, checkpoint)
     recorder.line = checkpoint.line if is_tip else recorder.session.clock
     recorder.stand_at(checkpoint, point.log)
     recorder.loaded_values = reader.values
-    frame.values.update(recorder.state.load(checkpoint, state, recorder.line, spares))
+    frame.position.values.update(recorder.state.load(checkpoint, state, recorder.line))
     if blueprint.upgrade_state is not None:
-        upgraded = blueprint.upgrade_state(frame.values)
+        upgraded = blueprint.upgrade_state(frame.position.values)
         if not isinstance(upgraded, dict):
             raise TypeError("upgrade_state must return the state's values as a dict.")
-        frame.values = {**initial_values(blueprint.channels), **upgraded}
-    frame.step, frame.nonce, frame.source = checkpoint.step, checkpoint.nonce, checkpoint.source
-    frame.links = checkpoint.links or {}
-    frame.last = [_renamed(frame, name) for name in checkpoint.last]
-    frame.deferred = [_renamed(frame, name) for name in checkpoint.deferred or ()]
-    frame.joins = dict(_join(frame, *item) for item in (checkpoint.joins or {}).items())
+        frame.position.values = {**initial_values(blueprint.channels), **upgraded}
+    values = frame.position.values
+    with suppress(WriteFailure):  # The next checkpoint reports it.
+        recorder.state.kept = recorder.state.capture(
+            {key: value for key, value in values.items() if key not in state.images}
+        )
+    _warn_undeclared(frame, values)
+    frame.position.step, frame.position.nonce, frame.position.source = (
+        checkpoint.step,
+        checkpoint.nonce,
+        checkpoint.source,
+    )
+    frame.position.links = checkpoint.links or {}
+    frame.position.last = [_renamed(frame, name) for name in checkpoint.last]
+    frame.position.deferred = [_renamed(frame, name) for name in checkpoint.deferred or ()]
+    frame.position.joins = dict(_join(frame, *item) for item in (checkpoint.joins or {}).items())
     if checkpoint.nesting:
-        frame.slot = checkpoint.nesting.slot
+        frame.position.slot = checkpoint.nesting.slot
 
 
-def load_tasks(recorder: Recorder, reader: ThreadReader, point: Point) -> None:
+def _warn_undeclared(frame: Frame, keys: Iterable[str]) -> None:
+    blueprint = frame.blueprint
+    for key in keys:
+        if key not in blueprint.channels and ("stored", key) not in blueprint.warned_keys:
+            blueprint.warned_keys.add(("stored", key))
+            warnings.warn(
+                f"Thread {frame.run.thread_id!r} holds state key {key!r}, which the schema no "
+                "longer has, so no node sees it. It stays stored. To rename or drop it, compile "
+                "with upgrade_state=.",
+                ForkpointWarning,
+                stacklevel=2,
+            )
+
+
+def load_tasks(
+    recorder: Recorder, reader: ThreadReader, point: Point, with_results: bool = True
+) -> None:
     """Take over a checkpoint's tasks, with all that they have done."""
     frame, (checkpoint, log) = recorder.frame, point
     reader.values.fetch(point.task_values())
     tasks = [Task(task) if isinstance(task, str) else Task(*task) for task in checkpoint.tasks]
     recorder.arguments = reader.arguments(checkpoint, sum(map(has_stored_argument, tasks)))
     arguments = iter(recorder.arguments)
-    frame.tasks = []
+    frame.position.tasks = []
     for task in tasks:
         argument = recorder.thaw(next(arguments)) if has_stored_argument(task) else None
         if task.kind == Kind.HELD:
@@ -65,22 +91,29 @@ def load_tasks(recorder: Recorder, reader: ThreadReader, point: Point) -> None:
         elif task.node == START and not has_stored_argument(task):
             argument = read_writes(checkpoint.input or (), recorder.read)
             recorder.state.share_writes(checkpoint.input or (), reader.values)
-        frame.tasks.append(task._replace(node=_renamed(frame, task.node), argument=argument))
-    _load_results(recorder, log)
+        frame.position.tasks.append(
+            task._replace(node=_renamed(frame, task.node), argument=argument)
+        )
+    if with_results:
+        _load_results(recorder, log)
     progress = frame.progress
     progress.calls = {(call.task, call.path): call for call in log.calls()}
     for _, event in log.entries:
-        if isinstance(event, Returned):
+        if isinstance(event, Returned) and with_results:
             progress.returned[event.task, event.path] = (
                 partial(recorder.read, event.value),
                 event.links,
             )
+        elif isinstance(event, Invoked):
+            progress.invoked.setdefault((event.task, event.path), []).append(event)
+        elif isinstance(event, Called) and event.kind == "task" and not progress.invoked:
+            progress.format_1_keys.setdefault((event.task, event.key), []).append(event.path)
     for index, failed in log.failed.items():
         if failed.stage == "handled":
             progress.handled[index] = RuntimeError(failed.text)
             with suppress(StoredClassError):
                 if failed.exception is not None:
-                    progress.handled[index] = recorder.read(failed.exception)
+                    progress.handled[index] = rebuilt_error(recorder.read(failed.exception))
     root_task = frame.caller.root.index if frame.caller else None
     frame.run.questions.imported.load(log, root_task, reader.values.image)
     if not frame.namespace:
@@ -92,7 +125,7 @@ def _load_results(recorder: Recorder, log: Log) -> None:
     assert recorder.loaded_values is not None
     outcomes = frame.progress.outcomes
     for index, finished in log.finished.items():
-        if frame.tasks[index].node == START:
+        if frame.position.tasks[index].node == START:
             continue  # Its writes are its argument.
         outcome = outcomes[index] = Outcome(index)
         outcome.writes = read_writes(finished.writes, recorder.read)
@@ -107,18 +140,16 @@ def _load_results(recorder: Recorder, log: Log) -> None:
     if refused:
         # If a new reducer takes these writes, their work is kept. If not, the nodes run again.
         try:
-            fresh = {
-                key: thaw(image, frame.blueprint.classes)
-                for key, image in recorder.state.images.items()
-            }
             writes = all_writes(in_write_order(frame, outcomes.values()))
-            apply_writes(frame.blueprint.channels, {**frame.values, **fresh}, writes)
+            try_writes(frame.blueprint.channels, frame.position.values, writes)
         except WriteFailure:
             for index in refused:
                 outcomes.pop(index, None)
-    for index in outcomes:
-        for key, stored in (log.finished[index].edits or {}).items():
-            frame.values[key] = recorder.read(stored)
+    _warn_undeclared(frame, (key for key, _ in all_writes(outcomes.values())))
+    state, image = recorder.state, recorder.loaded_values.image
+    edits = {key: image(stored) for key, stored in log.edits(outcomes).items()}
+    state.kept |= edits
+    frame.position.values.update({key: recorder.thaw(edit) for key, edit in edits.items()})
 
 
 def _routes(frame: Frame, stored: Any) -> list[Task]:
@@ -133,8 +164,9 @@ def _drop_outdated(frame: Frame) -> None:
     for index, outcome in list(outcomes.items()):
         if gone := [key for key, _ in outcome.writes or () if key not in frame.blueprint.channels]:
             del outcomes[index]
+            node = frame.position.tasks[index].node
             warnings.warn(
-                f"Node {frame.tasks[index].node!r} had finished, but wrote {gone[0]!r}, which the "
+                f"Node {node!r} had finished, but wrote {gone[0]!r}, which the "
                 "state no longer has. It runs again with today's code.",
                 ForkpointWarning,
                 stacklevel=2,
@@ -153,14 +185,15 @@ def _load_answers(recorder: Recorder, log: Log) -> None:
     for task, event in log.asked.items():
         if not event.inherited:
             questions.asked.update({(task, q.path): q for q in event.questions})
+            questions.first_asked.update({q.id: q.tick for q in event.questions})
 
 
 def require_nodes(frame: Frame, checkpoint: Checkpoint) -> None:
     """Refuse to go on if the graph has lost a node that the thread is waiting for."""
     nodes = frame.blueprint.nodes
     routes = [route for outcome in frame.progress.outcomes.values() for route in outcome.routes]
-    needed = [*(task.node for task in [*frame.tasks, *routes]), *frame.deferred]
-    for name, arrived in frame.joins.items() if frame.tasks else ():
+    needed = [*(task.node for task in [*frame.position.tasks, *routes]), *frame.position.deferred]
+    for name, arrived in frame.position.joins.items() if frame.position.tasks else ():
         needed += [*arrived, name.rpartition(":")[2]]
     if missing := [name for name in dict.fromkeys(needed) if name not in nodes and name != END]:
         raise UnknownNodeError(

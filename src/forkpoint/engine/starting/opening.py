@@ -7,9 +7,10 @@ from typing import Any
 
 from forkpoint.constants import START
 from forkpoint.engine.blueprint import Task
+from forkpoint.engine.calls.matching import Match
 from forkpoint.engine.channels import apply_writes, plain_errors
 from forkpoint.engine.driving.effects import Commit, Program, UseStore
-from forkpoint.engine.frame import Frame, Progress
+from forkpoint.engine.frame import MAX_SUBGRAPH_DEPTH, Frame, Progress
 from forkpoint.engine.output import chunks
 from forkpoint.engine.recording.recorder import Recorder
 from forkpoint.engine.starting.holding import hold_thread, summary
@@ -17,7 +18,7 @@ from forkpoint.engine.starting.loading import in_flight_links, load_state, load_
 from forkpoint.engine.starting.resuming import Decision, Resumption, is_live
 from forkpoint.engine.stepping.planning import interpret
 from forkpoint.engine.subgraphs import without_task_ids
-from forkpoint.errors import EmptyInputError, UnknownThreadError
+from forkpoint.errors import EmptyInputError, GraphRecursionError, UnknownThreadError
 from forkpoint.storage.events import Entered, Started
 from forkpoint.storage.forks import Forker, ancestry, can_run_in_place, new_nonce
 from forkpoint.storage.reading import Point, ThreadReader
@@ -68,9 +69,12 @@ def _open_thread(frame: Frame, given: Any, session: Session) -> bool:
             point, is_tip = path[0], path[0].checkpoint.tick == session.tip
             load_state(recorder, reader, point, is_tip)
             if is_tip and point.checkpoint.tasks:
-                frame.links = {**frame.links, **in_flight_links(reader, point.log)}
+                frame.position.links = {
+                    **frame.position.links,
+                    **in_flight_links(reader, point.log),
+                }
             _begin(frame, given, new_nonce())
-    if proceed and frame.tasks:
+    if proceed and frame.position.tasks:
         session.report(summary(frame, "running"))
     return proceed
 
@@ -102,15 +106,22 @@ def _begin(frame: Frame, given: Any, nonce: int) -> None:
             raise ValueError(
                 "The first input of a thread cannot Send. Send from a router on START."
             )
-        frame.tasks = [Task(START, Kind.INPUT, [list(route) for route in routes] or None, writes)]
+        frame.position.tasks = [
+            Task(START, Kind.INPUT, [list(route) for route in routes] or None, writes)
+        ]
     else:
-        frame.tasks = [Task(blueprint.entry, Kind.INPUT, None, given)]
-    frame.deferred = [name for name in frame.deferred if name in blueprint.nodes]
-    frame.allow_steps_from(frame.step)
-    frame.step, frame.slot, frame.nonce, frame.source = frame.step + 1, 0, nonce, "input"
+        frame.position.tasks = [Task(blueprint.entry, Kind.INPUT, None, given)]
+    frame.position.deferred = [name for name in frame.position.deferred if name in blueprint.nodes]
+    frame.allow_steps_from(frame.position.step)
+    frame.position.step, frame.position.slot, frame.position.nonce, frame.position.source = (
+        frame.position.step + 1,
+        0,
+        nonce,
+        "input",
+    )
     frame.progress = Progress()
     if recorder := frame.recorder:
-        recorder.checkpoint(recorder.draft(frame.values, frame.tasks))
+        recorder.checkpoint(recorder.draft(frame.position.values, frame.position.tasks))
         chunks.checkpoint(frame)
 
 
@@ -134,9 +145,10 @@ def _continue(
         point = Forker(session, reader, recorder.metadata).reopen(point, decision.reopen_at)
     elif not (stays or decision.answers):
         point = Forker(session, reader, recorder.metadata).replay(path)
-    _stand_at(recorder, reader, point, path[0].checkpoint.step if decision.proceed else None)
-    if is_named and command is None and point is path[0]:
-        frame.progress.outcomes, frame.progress.returned = {}, {}  # It is a replay all the same.
+    # A manual checkpoint that is named runs in place, and is a replay all the same.
+    replays = is_named and command is None and point is path[0]
+    from_step = path[0].checkpoint.step if decision.proceed else None
+    _stand_at(recorder, reader, point, from_step, replays)
     if command is not None and decision.proceed:
         _obey(recorder, command, decision)
     chunks.state(frame)
@@ -145,15 +157,22 @@ def _continue(
 
 
 def _stand_at(
-    recorder: Recorder, reader: ThreadReader, point: Point, from_step: int | None
+    recorder: Recorder,
+    reader: ThreadReader,
+    point: Point,
+    from_step: int | None,
+    replays: bool = False,
 ) -> None:
     """Load a checkpoint and, unless `from_step` is None, get ready to run it."""
     frame = recorder.frame
     load_state(recorder, reader, point, is_tip=True)
-    upgraded = None
-    if frame.blueprint.upgrade_state and from_step is not None and point.checkpoint.tasks:
-        upgraded = frame.values.copy()
-    load_tasks(recorder, reader, point)
+    is_upgraded = bool(
+        frame.blueprint.upgrade_state
+        and from_step is not None
+        and point.checkpoint.tasks
+        and recorder.state.differs_from(frame.position.values)
+    )
+    load_tasks(recorder, reader, point, with_results=not replays)
     if from_step is None:
         return
     require_nodes(frame, point.checkpoint)
@@ -161,10 +180,8 @@ def _stand_at(
     frame.resuming = True
     if frame.caller and can_run_in_place(point):
         recorder.log.note(Started())
-    if upgraded is not None and recorder.state.differs_from(upgraded):
-        edited = frame.values
-        recorder.amend(upgraded, frame.tasks)
-        frame.values = edited
+    if is_upgraded:
+        recorder.amend(frame.position.values, frame.position.tasks)
 
 
 def _obey(recorder: Recorder, command: Command[Any], decision: Decision) -> None:
@@ -174,11 +191,11 @@ def _obey(recorder: Recorder, command: Command[Any], decision: Decision) -> None
             update=command.update, goto=command.goto, graph=command.graph
         )
         writes, routes = interpret(frame.blueprint, "The input Command", change)
-        named = {task.node for task in frame.tasks if task.kind not in Kind.SENT}
+        named = {task.node for task in frame.position.tasks if task.kind not in Kind.SENT}
         added = [route for route in routes if route.kind in Kind.SENT or route.node not in named]
         if writes or added:
-            values = apply_writes(frame.blueprint.channels, frame.values, writes)
-            recorder.amend(values, frame.tasks + added)
+            values = apply_writes(frame.blueprint.channels, frame.position.values, writes)
+            recorder.amend(values, frame.position.tasks + added)
     if decision.answers:
         recorder.log.answered(decision.answers)
     elif decision.unaddressed:
@@ -190,14 +207,23 @@ def _open_subgraph(frame: Frame, given: Any) -> Program[None]:
     assert caller is not None
     if run.session is not None:
         run.session.check()
-    above, number = caller.frame, caller.number("subgraph")
-    label = run.questions.imported.name(caller, f"&{number}", caller.label("subgraph"))
+    if frame.depth > MAX_SUBGRAPH_DEPTH:
+        raise GraphRecursionError(
+            f"Node {caller.name!r} called a subgraph more than {MAX_SUBGRAPH_DEPTH} levels deep, "
+            "which is the limit. If a graph calls itself, make that a loop in one graph."
+        )
+    above, label, number = caller.frame, "0", 0
+    if caller.is_routing or not (caller.node.action and caller.node.action.is_graph):
+        label, number = yield from Match(caller, None, (given,), frame.blueprint).wait()
+        if frame.is_stateless:  # Any other subgraph commits before its first node.
+            yield from run.save()
+    label = run.questions.imported.name(caller, f"&{number}", label)
     frame.path = f"{caller.path}/{label}"
     frame.namespace = f"{caller.namespace}|{number}" if number else caller.namespace
     if frame.remembers:
         frame.namespace = _memory_of(above, without_task_ids(frame.namespace))
     frame.parents = {**above.parents, above.namespace: above.checkpoint_id}
-    frame.links = above.links
+    frame.position.links = above.position.links
     # Derived and not random, so that its tasks have the same ids after a crash.
     nonce = int.from_bytes(digest(f"{caller.id} {frame.path}", 8))
     if frame.is_stateless or above.recorder is None or run.saver is None or run.session is None:
@@ -211,7 +237,7 @@ def _open_subgraph(frame: Frame, given: Any) -> Program[None]:
         call = Entered(caller.index, frame.path, frame.namespace, owner, remembers=frame.remembers)
         above.recorder.log.note(call)
         above.progress.calls[caller.index, frame.path] = call
-        if frame.namespace not in frame.links:
+        if frame.namespace not in frame.position.links:
             frame.owner = owner
             _begin(frame, given, nonce)
             return
@@ -231,7 +257,7 @@ def _memory_of(above: Frame, namespace: str) -> str:
     def today(name: str) -> list[str]:
         return [renamed.get(part, part) for part in name.split("|")]
 
-    known = (old for old in above.links if today(old) == today(namespace))
+    known = (old for old in above.position.links if today(old) == today(namespace))
     return next(known, namespace) if renamed else namespace
 
 
@@ -243,8 +269,8 @@ def _reenter(recorder: Recorder, call: Entered, given: Any, nonce: int) -> None:
         chunks.checkpoint(frame)
         return
     recorder.line = call.owner
-    if tick := frame.links.get(call.namespace):
-        links, newest = frame.links, next(reader.pages(call.namespace, size=1))[0]
+    if tick := frame.position.links.get(call.namespace):
+        links, newest = frame.position.links, next(reader.pages(call.namespace, size=1))[0]
         load_state(recorder, reader, reader.linked(call.namespace, tick), newest.tick == tick)
-        frame.links = links
+        frame.position.links = links
     _begin(frame, given, nonce)

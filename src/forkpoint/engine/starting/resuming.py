@@ -52,8 +52,10 @@ class Resumption:
         self._log = log = path[0].log
         self._is_named = is_named
         self._is_tip = is_live(session, reader, path)
-        self._open = log.open_questions()
+        self._open = self._all_open = log.open_questions()
+        self._places: dict[int | None, tuple[Point | None, dict[str, Place]]] = {}
         self._answered = list(log.answers)
+        self._last_answers = {place[0]: place for place in log.answers}
         refusal = session.lease.first_refusal
         self._waited = refusal is not None
         if refusal is not None:
@@ -103,17 +105,15 @@ class Resumption:
 
     def _by_id(self, resume: Mapping[str, Any]) -> Decision:
         answers: dict[Place, Any] = {}
-        latest = self._point
+        latest, branch = self._point, self._latest_branch()
         for id, value in resume.items():
             origin, place = self._find(id)
             here = origin is self._point
-            latest = self._latest_branch() if here else origin
+            latest = branch if here else origin
             if self._is_same(latest.log.answers.get(place), value):
                 continue
             answered = place in origin.log.answers
-            if not here or not (
-                self._may_replace(place) if answered else place in self._log.open_questions()
-            ):
+            if not here or not (self._may_replace(place) if answered else place in self._all_open):
                 fate = "already has another answer" if answered else "is no longer open"
                 raise self._refusal(
                     f"question {id} {fate}. To start a branch with this answer, pass the config "
@@ -126,9 +126,10 @@ class Resumption:
 
     def _may_replace(self, place: Place) -> bool:
         """Only a caller who names the old pause, or corrects the answer that a task failed on."""
-        own = [answered for answered in self._log.answers if answered[0] == place[0]]
         failed = self._session.summary.status == "failed" and place[0] in self._log.failed
-        return not self._waited and (self._is_named or (failed and place == own[-1]))
+        return not self._waited and (
+            self._is_named or (failed and place == self._last_answers[place[0]])
+        )
 
     def _latest_branch(self) -> Point:
         """The checkpoint, or the fork of it that has taken the thread's latest answer."""
@@ -145,18 +146,19 @@ class Resumption:
         return latest if latest and tick == self._point.checkpoint.tick else self._point
 
     def _find(self, id: str) -> tuple[Point, Place]:
-        point: Point | None = self._point
         for tick in (None, self._session.answered, asked_at(id)):
-            point = point if tick is None else self._reader.at("", tick)
-            for place, question in point.log.every_question() if point else ():
-                if question.id == id:
-                    assert point is not None
-                    return point, place
+            if tick not in self._places:
+                point = self._point if tick is None else self._reader.at("", tick)
+                asked = point.log.every_question() if point else []
+                self._places[tick] = point, {question.id: at for at, question in reversed(asked)}
+            point, places = self._places[tick]
+            if point and id in places:
+                return point, places[id]
         raise self._refusal(f"it has never asked question {id}", "unknown_id", [id])
 
     def _answer(self, answers: Mapping[Place, Any]) -> Decision:
-        replaced = [self._log.answers[place] for place in answers if place in self._log.answers]
-        if ticks := [tick for tick, e in self._log.entries if any(e is old for old in replaced)]:
+        replaced = {id(self._log.answers[at]) for at in answers if at in self._log.answers}
+        if ticks := [tick for tick, e in self._log.entries if id(e) in replaced]:
             return Decision(answers, min(ticks))
         at_head = self._point.checkpoint.tick == self._session.tip
         return Decision(answers, None if at_head else self._log.last_tick + 1)

@@ -6,10 +6,10 @@ import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from forkpoint.engine.channels import Values, WriteFailure, apply_writes
+from forkpoint.engine.channels import Values, WriteFailure, try_writes
 from forkpoint.engine.frame import Frame, Outcome
 from forkpoint.engine.output import chunks
-from forkpoint.engine.recording.edits import record_late_edits, record_unfinished_step
+from forkpoint.engine.recording.edits import log_unfinished_step
 from forkpoint.engine.stepping.planning import all_writes, in_write_order
 from forkpoint.engine.stepping.steps import blame_writers
 from forkpoint.errors import (
@@ -17,6 +17,7 @@ from forkpoint.errors import (
     GraphBubbleUp,
     GraphDrained,
     ParentCommand,
+    is_invalid_resume,
 )
 from forkpoint.storage.contract import Status
 from forkpoint.types import Interrupt
@@ -33,14 +34,16 @@ class Ending(NamedTuple):
 def halt(frame: Frame, unreported: list[Outcome]) -> Ending:
     """End at a step that some task did not finish."""
     if frame.recorder:
-        record_unfinished_step(frame.recorder, unreported)
+        log_unfinished_step(frame.recorder, unreported)
     partial = None
     if not any(outcome.error for outcome in unreported):
         partial = _with_finished_work(frame, unreported)
     for outcome in sorted(unreported, key=lambda outcome: not outcome.is_done):
         if outcome.pause:
             frame.streams.release_held()
-        if not isinstance(outcome.error, GraphBubbleUp):
+        if (outcome.is_done or outcome.pause or outcome.error) and not isinstance(
+            outcome.error, GraphBubbleUp
+        ):
             chunks.outcome(frame, outcome)
     frame.streams.release_held()
     # Real failures come before control flow, and the first one to happen is raised.
@@ -48,18 +51,22 @@ def halt(frame: Frame, unreported: list[Outcome]) -> Ending:
     if first := min(failed, key=lambda o: isinstance(o.error, GraphBubbleUp), default=None):
         if isinstance(first.error, ParentCommand) and frame.caller:
             if len(failed) > 1:
-                _warn_lost_commands([frame.tasks[outcome.index].node for outcome in failed])
-            frame.links = {**frame.links, **(first.links or {})}
+                _warn_lost_commands(
+                    [frame.position.tasks[outcome.index].node for outcome in failed]
+                )
+            frame.position.links = {**frame.position.links, **(first.links or {})}
             first.error.target = frame.caller.frame  # type: ignore[attr-defined]
             return Ending("done", first.error)
         status = frame.run.drained_status if isinstance(first.error, GraphDrained) else "failed"
-        return Ending(status, first.error, node=frame.tasks[first.index].node)
+        if all(outcome.error and is_invalid_resume(outcome.error) for outcome in failed):
+            status = "paused"  # The question is still open.
+        return Ending(status, first.error, node=frame.position.tasks[first.index].node)
     _show(frame, partial)
     paused = [o for i in frame.start_order() if (o := frame.progress.outcomes[i]).pause]
     interrupts = [question for o in paused if o.pause for question in o.pause.args[0]]
     if not interrupts:  # However many subgraphs stopped at a breakpoint, it is one pause.
         chunks.pause(frame, ())
-    return Ending("paused", None, interrupts, frame.tasks[paused[0].index].node)
+    return Ending("paused", None, interrupts, frame.position.tasks[paused[0].index].node)
 
 
 def _warn_lost_commands(nodes: list[str]) -> None:
@@ -89,7 +96,7 @@ def _with_finished_work(frame: Frame, unreported: list[Outcome] | None) -> Value
     done = in_write_order(frame, [o for o in frame.progress.outcomes.values() if o.is_done])
     writes = all_writes(done)
     try:
-        values = apply_writes(frame.blueprint.channels, frame.values, writes)
+        values = try_writes(frame.blueprint.channels, frame.position.values, writes)
     except WriteFailure as failure:
         if unreported is not None:
             blame_writers(done, failure, "apply", unreported)
@@ -103,7 +110,5 @@ def _show(frame: Frame, partial: Values | None) -> None:
     """Make `partial` what the caller sees. Nothing is stored from it."""
     frame.has_output = True
     if partial is not None and frame.caller is None:
-        if frame.recorder:
-            record_late_edits(frame.recorder)
-        frame.values = partial
+        frame.position.values = partial
         chunks.state(frame, hold=True)

@@ -12,8 +12,7 @@ from forkpoint.engine.channels import select
 from forkpoint.engine.driving.effects import Program, StreamClosed
 from forkpoint.engine.frame import Frame
 from forkpoint.engine.output import chunks, telemetry
-from forkpoint.engine.recording.edits import record_late_edits
-from forkpoint.engine.starting.holding import let_go, summary
+from forkpoint.engine.starting.holding import abandon, let_go, summary
 from forkpoint.engine.starting.opening import open_frame
 from forkpoint.engine.stepping.halting import Ending, as_it_stands, halt
 from forkpoint.engine.stepping.steps import advance, flush, run_tasks, runs_user_code
@@ -74,29 +73,24 @@ def _register(caller: Scope, frame: Frame) -> Future[None]:
 
 
 def _run(frame: Frame, given: Any) -> Program[GraphOutput[Any]]:
+    ending, is_open = None, False
     try:
         proceed = yield from open_frame(frame, given)
-    except BaseException:
-        yield from let_go(frame, None, discard=True)
-        raise
-    try:
+        is_open = True
         ending = (yield from _steps(frame)) if proceed else as_it_stands(frame)
-        if frame.recorder:
-            record_late_edits(frame.recorder)
-            frame.recorder.save()
+        yield from _close(frame, ending)
     except BaseException as error:
         frame.stopping = True
-        left = isinstance(error, StreamClosed)
-        with suppress(ForkpointError):
-            if frame.recorder:
-                if not left:
-                    frame.recorder.log.step_failed(error)
-                frame.recorder.save()
-        with suppress(ForkpointError):
-            yield from let_go(frame, summary(frame, "paused" if left else "failed", error))
+        try:
+            yield from _stop(frame, ending, error, is_open)
+        except KeyboardInterrupt:
+            if not isinstance(error, KeyboardInterrupt):  # A second Ctrl-C means now.
+                yield from _stop(frame, ending, error, is_open)
+            raise
+        finally:
+            if frame.caller is None and frame.run.lease and not frame.run.thread_calls.is_awaited:
+                frame.run.lease.end()
         raise
-    status = ending.status and summary(frame, ending.status, ending.error, ending.node)
-    yield from let_go(frame, status)
     if frame.caller and frame.recorder and ending.status == "done":
         frame.caller.remember(frame.recorder.links())
     if frame.streams.own:
@@ -105,8 +99,31 @@ def _run(frame: Frame, given: Any) -> Program[GraphOutput[Any]]:
         raise ending.error
     if frame.caller and ending.status == "paused":
         raise GraphInterrupt(tuple(ending.interrupts))
-    value = select(frame.values, frame.options.output_keys) if frame.has_output else None
+    value = select(frame.position.values, frame.options.output_keys) if frame.has_output else None
     return GraphOutput(value, tuple(ending.interrupts))
+
+
+def _close(frame: Frame, ending: Ending) -> Program[None]:
+    if frame.recorder:
+        frame.recorder.save()
+    status = ending.status and summary(frame, ending.status, ending.error, ending.node)
+    yield from let_go(frame, status)
+
+
+def _stop(
+    frame: Frame, ending: Ending | None, error: BaseException, is_open: bool
+) -> Program[None]:
+    """Commit where a run stood when `error` cut it short, and free the thread. Safe to repeat."""
+    # A failure here must not hide the error that the caller is about to see.
+    with suppress(ForkpointError):
+        if is_open and ending is None and not isinstance(error, StreamClosed):
+            ending = Ending("failed", error)
+            if frame.recorder:
+                frame.recorder.log.step_failed(error)
+        if is_open:
+            yield from _close(frame, ending or Ending("paused"))
+    if frame.caller is None:
+        yield from abandon(frame.run)
 
 
 def _steps(frame: Frame) -> Program[Ending]:
@@ -122,7 +139,7 @@ def _steps(frame: Frame) -> Program[Ending]:
                 yield from flush(frame)
                 if frame.options.control.drain_requested:
                     continue
-        first, ran = False, frame.tasks
+        first, ran = False, frame.position.tasks
         unreported = yield from run_tasks(frame)
         if not (all(map(_is_done, unreported)) and advance(frame, unreported)):
             return halt(frame, unreported)
@@ -132,12 +149,12 @@ def _reason_to_stop(frame: Frame, ran: Sequence[Any]) -> Ending | None:
     options = frame.options
     if options.interrupt_after and _any_in(ran, options.interrupt_after):
         chunks.pause(frame, ())
-        return Ending("paused" if frame.tasks or frame.caller else "done")
+        return Ending("paused" if frame.position.tasks or frame.caller else "done")
     before = options.interrupt_before
-    if before and not frame.resuming and _any_in(frame.tasks, before):
+    if before and not frame.resuming and _any_in(frame.position.tasks, before):
         chunks.pause(frame, ())  # First, because the run that continues will pass it.
         return Ending("paused")
-    if frame.step >= frame.last_step:
+    if frame.position.step >= frame.last_step:
         error = GraphRecursionError(
             f"The run used its recursion_limit of {options.recursion_limit} steps without "
             "reaching the end. If the graph is not looping by mistake, continue it with "
@@ -149,7 +166,7 @@ def _reason_to_stop(frame: Frame, ran: Sequence[Any]) -> Ending | None:
             if frame.recorder:
                 frame.recorder.log.step_failed(error)
         return Ending("failed", error)
-    if not frame.tasks:
+    if not frame.position.tasks:
         return Ending("done")
     if (reason := options.control.drain_reason) is not None:
         return Ending(frame.run.drained_status, GraphDrained(reason))

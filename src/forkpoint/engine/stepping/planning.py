@@ -186,7 +186,7 @@ def in_write_order(frame: Frame, outcomes: Iterable[Outcome]) -> list[Outcome]:
     """By node name, and then Sends in the order they were sent."""
 
     def order(outcome: Outcome) -> tuple[bool, str, int]:
-        task = frame.tasks[outcome.index]
+        task = frame.position.tasks[outcome.index]
         sent = task.kind in Kind.SENT
         return sent, "" if sent else task.node, outcome.index
 
@@ -205,8 +205,8 @@ class Plan:
         self._sends: list[Task] = []
         self._named: dict[str, Task] = {}
         self._arrivals: dict[Join, set[str]] = {}
-        self.joins = frame.joins
-        self.deferred = frame.deferred
+        self.joins = frame.position.joins
+        self.deferred = frame.position.deferred
 
     def follow(self, name: str, outcome: Outcome) -> None:
         """Take the edges and routes of a task that has finished."""

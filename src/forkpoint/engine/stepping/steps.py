@@ -10,8 +10,15 @@ from forkpoint.constants import START
 from forkpoint.engine.channels import WriteFailure, apply_writes
 from forkpoint.engine.driving.crews import Crew, Job
 from forkpoint.engine.driving.effects import Program
-from forkpoint.engine.frame import Frame, Outcome
+from forkpoint.engine.frame import Frame, Outcome, Position, Progress
 from forkpoint.engine.output import chunks
+from forkpoint.engine.recording.edits import (
+    before_reducers,
+    is_outdated,
+    log_outcomes,
+    log_unfinished_step,
+    warn_rerun,
+)
 from forkpoint.engine.scope import Scope
 from forkpoint.engine.stepping.planning import Plan, all_writes, in_write_order
 from forkpoint.engine.stepping.tasks import execute, task_input
@@ -24,7 +31,7 @@ def run_tasks(frame: Frame) -> Program[list[Outcome]]:
     """Run what is unfinished. Return, in order of ending, the outcomes not yet reported."""
     outcomes, pending = frame.progress.outcomes, []
     for index in frame.start_order():
-        task, outcome = frame.tasks[index], outcomes.get(index)
+        task, outcome = frame.position.tasks[index], outcomes.get(index)
         if task.kind == Kind.HELD:
             outcomes[index] = Outcome.held(index, task)
         elif outcome is None:
@@ -36,12 +43,33 @@ def run_tasks(frame: Frame) -> Program[list[Outcome]]:
             pending.append(outcome)
     if frame.streams.modes:
         _announce(frame)
-        if frame.tasks[0].node != START:
+        if frame.position.tasks[0].node != START:
             yield from flush(frame)
+    unreported = yield from _run_pending(frame, pending)
+    progress = frame.progress
+    while (
+        progress.generation
+        and len(outcomes) > 1
+        and frame.recorder
+        and all(outcome.is_done for outcome in unreported)
+    ):
+        # A retry has replaced the state. One at a time, so that each one's edits are its own.
+        log_outcomes(frame.recorder, unreported)
+        if not (old := next((o for o in progress.withheld if is_outdated(frame, o)), None)):
+            break
+        warn_rerun(frame, [old])
+        progress.withheld.remove(old)
+        again = outcomes[old.index] = Outcome(old.index)
+        unreported = [o for o in unreported if o is not old]
+        unreported += yield from _run_pending(frame, [again])
+    return unreported
+
+
+def _run_pending(frame: Frame, pending: list[Outcome]) -> Program[list[Outcome]]:
     inline = not frame.streams.live and frame.options.step_timeout is None
     if len(pending) == 1 and (inline or _is_bare_input(frame)):
         yield from execute(frame, pending[0])
-        if len(frame.tasks) > 1 and frame.recorder:
+        if len(frame.position.tasks) > 1 and frame.recorder:
             frame.recorder.log.freeze(pending)
         return pending
     return (yield from _run_together(frame, pending))
@@ -52,16 +80,16 @@ def flush(frame: Frame) -> Program[None]:
 
 
 def _is_bare_input(frame: Frame) -> bool:
-    return frame.tasks[0].node == START and not frame.blueprint.nodes[START].routers
+    return frame.position.tasks[0].node == START and not frame.blueprint.nodes[START].routers
 
 
 def runs_user_code(frame: Frame) -> bool:
-    return len(frame.tasks) > 1 or not _is_bare_input(frame)
+    return len(frame.position.tasks) > 1 or not _is_bare_input(frame)
 
 
 def _announce(frame: Frame) -> None:
     for index in frame.start_order() if chunks.wants_tasks(frame) else ():
-        task = frame.tasks[index]
+        task = frame.position.tasks[index]
         if task.node != START and task.kind != Kind.HELD:
             node, given = frame.blueprint.nodes[task.node], None
             with suppress(Exception):  # An invalid state is the task's failure, a moment later.
@@ -72,9 +100,9 @@ def _announce(frame: Frame) -> None:
 def _run_together(frame: Frame, pending: Sequence[Outcome]) -> Program[list[Outcome]]:
     jobs = []
     for outcome in pending:
-        action = frame.blueprint.nodes[frame.tasks[outcome.index].node].action
+        action = frame.blueprint.nodes[frame.position.tasks[outcome.index].node].action
         jobs.append(Job(execute(frame, outcome), bool(action and action.coroutine)))
-    crew = Crew(jobs, frame.options.max_concurrency)
+    crew = Crew(jobs, frame.options.max_concurrency, frame.run.thread_calls)
     if frame.streams.own:
         frame.streams.own.wake = crew.wake
     unreported: list[Outcome] = []
@@ -87,8 +115,9 @@ def _run_together(frame: Frame, pending: Sequence[Outcome]) -> Program[list[Outc
         cancelled = yield from crew.wind_down(0.1 if isinstance(error, TimeoutError) else None)
         if frame.recorder:
             with suppress(ForkpointError):
-                ended = unreported + crew.take()
-                frame.recorder.log.outcomes([o for o in ended if o.is_done or o.pause])
+                if isinstance(error, KeyboardInterrupt):
+                    frame.recorder.state.forget_live_values()
+                log_unfinished_step(frame.recorder, [o for o in pending if o.is_done or o.pause])
         if cancelled:
             raise cancelled from None
         raise
@@ -105,22 +134,23 @@ def _supervise(frame: Frame, crew: Crew[Outcome], unreported: list[Outcome]) -> 
         unreported += ended
         if crew.escaped:
             raise crew.escaped
-        if recorder and len(frame.tasks) > 1:
+        if recorder and len(frame.position.tasks) > 1:
             recorder.log.freeze(ended)
         if idle:
             return  # The last results go out in one commit with the checkpoint.
         if deadline is not None and time.monotonic() >= deadline:
             running = [o for o in frame.progress.outcomes.values() if not o.duration]
-            names = ", ".join(sorted({repr(frame.tasks[o.index].node) for o in running}))
+            names = ", ".join(sorted({repr(frame.position.tasks[o.index].node) for o in running}))
+            step = frame.position.step + 1
             raise TimeoutError(
-                f"Step {frame.step + 1} passed its step_timeout of {limit:g} s, running {names}."
+                f"Step {step} passed its step_timeout of {limit:g} s, running {names}."
             )
         if any(outcome.error for outcome in ended):
             crew.stop(everything=False)
-        if len(frame.tasks) > 1 and (done := [o for o in ended if o.is_done]):
+        if len(frame.position.tasks) > 1 and (done := [o for o in ended if o.is_done]):
             unreported[:] = [outcome for outcome in unreported if not outcome.is_done]
             if recorder:
-                recorder.log.outcomes(done)
+                log_outcomes(recorder, done)
                 yield from frame.run.save()
             for outcome in done:
                 chunks.outcome(frame, outcome)
@@ -146,9 +176,9 @@ def advance(frame: Frame, unreported: list[Outcome]) -> bool:
     else:
         outcomes = in_write_order(frame, outcomes)
         writes = all_writes(outcomes)
-    plan, links = Plan(frame), frame.links
+    plan, links = Plan(frame), frame.position.links
     for outcome in outcomes:
-        plan.follow(frame.tasks[outcome.index].node, outcome)
+        plan.follow(frame.position.tasks[outcome.index].node, outcome)
         if outcome.links:
             links = {**links, **outcome.links}
     tasks, recorder = plan.tasks(), frame.recorder
@@ -156,9 +186,12 @@ def advance(frame: Frame, unreported: list[Outcome]) -> bool:
     try:
         values = outcomes[0].applied if alone else None
         if values is None:
-            values = apply_writes(frame.blueprint.channels, frame.values, writes)
+            before_reducers(frame, unreported, writes)
+            if not all(outcome.is_done for outcome in unreported):
+                return False  # A result cannot be stored.
+            values = apply_writes(frame.blueprint.channels, frame.position.values, writes)
         stage = "node"  # What cannot be stored has to be computed again.
-        draft = recorder and recorder.draft(values, tasks, writes, unreported)
+        draft = recorder and recorder.draft(values, tasks, unreported)
     except WriteFailure as failure:
         blame_writers(outcomes, failure, stage, unreported)
         return False
@@ -167,22 +200,32 @@ def advance(frame: Frame, unreported: list[Outcome]) -> bool:
         frame.streams.release_held()
         for outcome in unreported:
             chunks.outcome(frame, outcome)
+    old, unlogged = frame.position, unreported
+    if frame.progress.withheld:
+        unlogged = list(dict.fromkeys(frame.progress.withheld + unreported))
     if alone:
-        frame.last = [outcomes[0].handler or frame.tasks[0].node]
+        last = [outcomes[0].handler or old.tasks[0].node]
     else:
-        frame.last = sorted({o.handler or frame.tasks[o.index].node for o in outcomes})
-    frame.values, frame.tasks, frame.links = values, tasks, links
-    frame.joins, frame.deferred = plan.joins, plan.deferred
-    frame.step += 1
-    frame.slot += 1
-    frame.source, frame.as_of, frame.resuming = "loop", 0, False
-    frame.progress.clear()
+        last = sorted({o.handler or old.tasks[o.index].node for o in outcomes})
+    frame.position = Position(
+        values,
+        old.nonce,
+        old.step + 1,
+        "loop",
+        tasks,
+        last,
+        plan.joins,
+        plan.deferred,
+        links,
+        old.slot + 1,
+    )
+    frame.progress, frame.resuming = Progress(), False
     if frame.caller is None:
         frame.run.questions.end_step()
     else:
         frame.caller.show_activity()
     if recorder and draft:
-        recorder.checkpoint(draft, unreported)
+        recorder.checkpoint(draft, unlogged)
     if frame.streams.modes or not frame.has_output:
         if chunks.writes_output(frame, writes):
             chunks.state(frame)

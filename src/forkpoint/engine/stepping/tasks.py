@@ -8,16 +8,17 @@ from typing import Any
 
 from forkpoint.engine import foreign
 from forkpoint.engine.blueprint import Node, Task, View
-from forkpoint.engine.channels import Values, WriteFailure, apply_writes
+from forkpoint.engine.channels import Values, apply_writes, plain_errors, try_writes
 from forkpoint.engine.driving.effects import Program, Settle, Sleep
 from forkpoint.engine.driving.invoking import Invoke
 from forkpoint.engine.frame import Frame, Outcome
 from forkpoint.engine.output import chunks
-from forkpoint.engine.recording.edits import undo_attempt
+from forkpoint.engine.recording.edits import before_reducers, clear_if_unedited, undo_attempt
 from forkpoint.engine.retrying import retry_delay
 from forkpoint.engine.scope import Scope
 from forkpoint.engine.stepping.planning import interpret, routes_from
 from forkpoint.errors import (
+    AmbiguousCallError,
     GraphBubbleUp,
     GraphInterrupt,
     LeaseLostError,
@@ -33,8 +34,8 @@ from forkpoint.types import TimeoutPolicy
 
 def execute(frame: Frame, outcome: Outcome) -> Program[Outcome]:
     """Take a task as far as it goes. A failure or a pause is left in `outcome`, not raised."""
-    node = frame.blueprint.nodes[frame.tasks[outcome.index].node]
-    outcome.started = now()
+    node = frame.blueprint.nodes[frame.position.tasks[outcome.index].node]
+    outcome.started, outcome.generation = now(), frame.progress.generation
     try:
         error = frame.progress.handled.get(outcome.index) if node.handler else None
         if error is None:
@@ -54,14 +55,16 @@ def execute(frame: Frame, outcome: Outcome) -> Program[Outcome]:
         outcome.error = failure
         if not isinstance(failure, GraphBubbleUp):
             part = "the router after" if outcome.stage == "route" else "node"
-            failure.add_note(f"In {part} {node.name!r}, at step {frame.step + 1}.")
+            failure.add_note(f"In {part} {node.name!r}, at step {frame.position.step + 1}.")
+    if frame.recorder and not outcome.has_result and len(frame.position.tasks) > 1:
+        clear_if_unedited(frame.recorder, outcome)
     outcome.duration = now() - outcome.started
     return outcome
 
 
 def _is_node_failure(error: Exception) -> bool:
     return not isinstance(
-        error, GraphBubbleUp | LeaseLostError | UnrecordedCallError
+        error, GraphBubbleUp | LeaseLostError | UnrecordedCallError | AmbiguousCallError
     ) and not is_invalid_resume(error)
 
 
@@ -87,25 +90,32 @@ def _attempts(frame: Frame, node: Node, outcome: Outcome) -> Program[None]:
             if outcome.writes is None:
                 yield from _produce(scope, outcome)
             if node.routers:
-                yield from route(scope, outcome, frame.values)
+                yield from route(
+                    scope, outcome, frame.position.values, len(frame.position.tasks) == 1
+                )
             return
         except Exception as error:
             if not (yield from wait_to_retry(scope, error)):
                 raise
             if outcome.writes is None and frame.recorder:
-                undo_attempt(frame.recorder, outcome.index)
+                undo_attempt(frame.recorder, outcome)
         finally:
             scope.ended = True
 
 
 def task_input(frame: Frame, task: Task, view: View) -> Any:
-    return task.argument if task.kind in Kind.WITH_ARGUMENT else frame.read(view, frame.values)
+    return (
+        task.argument
+        if task.kind in Kind.WITH_ARGUMENT
+        else frame.read(view, frame.position.values)
+    )
 
 
 def _produce(scope: Scope, outcome: Outcome) -> Program[None]:
     frame, node = scope.frame, scope.node
-    task = frame.tasks[scope.index]
-    outcome.stage = "node"
+    task = frame.position.tasks[scope.index]
+    outcome.stage, outcome.generation = "node", frame.progress.generation
+    outcome.frozen_writes = outcome.frozen_routes = outcome.applied = None
     if node.action is None:
         outcome.writes, outcome.routes = (
             task.argument,
@@ -195,15 +205,22 @@ def _settle_subgraphs(scope: Scope, error: BaseException) -> Program[None]:
         yield Settle(ended)
 
 
-def route(scope: Scope, outcome: Outcome, values: Values) -> Program[None]:
-    """Ask the node's routers, which see its own writes but not those of its siblings."""
+def route(scope: Scope, outcome: Outcome, values: Values, is_final: bool = False) -> Program[None]:
+    """Ask the node's routers, which see its own writes but not those of its siblings.
+
+    `is_final` if the task has no siblings, so that what they see is the next state.
+    """
     frame, node = scope.frame, scope.node
-    writes = outcome.writes or []
+    writes, channels = outcome.writes or [], frame.blueprint.channels
     outcome.stage = "apply"
-    try:
-        values = outcome.applied = apply_writes(frame.blueprint.channels, values, writes)
-    except WriteFailure as failure:
-        raise failure.error from failure.error.__cause__
+    if outcome.applied is None:  # It is set if a router failed and is being asked again.
+        with plain_errors:
+            if is_final:
+                before_reducers(frame, [outcome], writes)
+                if outcome.error:  # Its result cannot be stored.
+                    raise outcome.error
+            outcome.applied = (apply_writes if is_final else try_writes)(channels, values, writes)
+    values = outcome.applied
     outcome.stage, scope.is_routing = "route", True
     chosen: list[Task] = []
     is_observed = frame.trace or frame.span
@@ -211,25 +228,28 @@ def route(scope: Scope, outcome: Outcome, values: Values) -> Program[None]:
         state = frame.read(router.view, values)
         if outcome.returned and router.is_unannotated and type(state) is dict:
             state = outcome.returned | state
-        invoke = Invoke(scope, router.action, (state,), None, None, True)
+        invoke = Invoke(scope, router.action, (state,))
         choice = (yield from perform(scope, invoke, state)) if is_observed else (yield invoke)
         chosen += routes_from(frame.blueprint, node.name, router, choice)
-    outcome.routes = outcome.routes + chosen
+    outcome.routes, outcome.frozen_routes = outcome.routes + chosen, None
+    if not is_final:
+        outcome.applied = None
 
 
 def _note_handled(frame: Frame, outcome: Outcome, error: Exception) -> Program[None]:
+    frame.progress.handled[outcome.index] = error
     if chunks.wants_tasks(frame):
-        name = frame.tasks[outcome.index].node
+        name = frame.position.tasks[outcome.index].node
         chunks.task_ended(frame, frame.task_id(outcome.index), name, {}, error)
     if frame.recorder:
-        undo_attempt(frame.recorder, outcome.index)
+        undo_attempt(frame.recorder, outcome)
         frame.recorder.log.handled(outcome, error)
         yield from frame.run.save()
 
 
 def _handle(frame: Frame, node: Node, outcome: Outcome, error: BaseException) -> Program[None]:
     assert node.handler is not None
-    outcome.writes, outcome.applied, outcome.routes, outcome.stage = None, None, [], "node"
+    outcome.writes, outcome.routes, outcome.error = None, [], None
     handler = Node(node.handler.name, node.handler, node.view)
     scope = Scope(frame, outcome.index, node).within(handler, "handler")
     scope.failure, scope.started = NodeError(node.name, error), now()

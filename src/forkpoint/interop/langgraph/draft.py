@@ -42,7 +42,7 @@ class Draft:
 
     def log(self, checkpoint: Checkpoint, events: Sequence[Event]) -> None:
         if events:
-            self.hold(log_record(checkpoint, self.tick(), events))
+            self.hold(log_record(checkpoint.namespace, checkpoint.tick, self.tick(), events))
 
     def note(self, text: str) -> None:
         self.notes[text] = None

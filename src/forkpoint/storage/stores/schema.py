@@ -49,6 +49,9 @@ _RECORDS = """CREATE TABLE {schema}forkpoint_records (
     CONSTRAINT forkpoint_address PRIMARY KEY (thread, lane, pos)
 )"""
 
-MIGRATIONS = (Migration((_THREADS, _LISTING, _RECORDS), routines.VERSION_1),)
+MIGRATIONS = (
+    Migration((_THREADS, _LISTING, _RECORDS), routines.VERSION_1),
+    Migration(()),  # Records gain fields that a format 1 reader would take for damage.
+)
 
 FORMAT_VERSION = len(MIGRATIONS)

@@ -9,7 +9,7 @@ from forkpoint.storage.values.classes import Classes
 from forkpoint.storage.values.diffing import diff
 from forkpoint.storage.values.freezing import freeze, freeze_together
 from forkpoint.storage.values.image import ATOMS, Image, equal, pack, unpack
-from forkpoint.storage.values.mirror import DEFAULT_WATCH_LIMIT, Mirror
+from forkpoint.storage.values.mirror import Mirror
 from forkpoint.storage.values.patching import patch
 from forkpoint.storage.values.placeholder import Placeholder
 from forkpoint.storage.values.registry import register_type
@@ -17,7 +17,6 @@ from forkpoint.storage.values.thawing import thaw
 
 __all__ = [
     "ATOMS",
-    "DEFAULT_WATCH_LIMIT",
     "Classes",
     "Image",
     "Mirror",

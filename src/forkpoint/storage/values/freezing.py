@@ -164,7 +164,8 @@ class Freezer:
                 size += found.size
         bulk = content + PART
         if cell.keys:
-            bulk += text_size("".join(cell.keys))
+            names = "".join(cell.keys)
+            bulk += len(names) if names.isascii() else sum(map(text_size, cell.keys))
         if cell.tag is not None:
             bulk += len(cell.tag.data) + (PART if cell.keys is None else 2 * PART)
         if bulk > MOST_BYTES:

@@ -17,7 +17,6 @@ from forkpoint.storage.values.record import Record
 from forkpoint.storage.values.registry import registrations
 from forkpoint.storage.values.shapes import shape_of
 from forkpoint.storage.values.sizes import PART, size_of, text_size
-from forkpoint.storage.values.spares import Spares
 
 Builder = Callable[[Any], Any]
 
@@ -60,12 +59,10 @@ class Thawer:
         classes: Classes | None,
         strict: bool,
         cells: dict[int, Cell] | None = None,
-        spares: Spares | None = None,
     ) -> None:
         self._classes = classes
         self._strict = strict
         self._cells = cells
-        self._spares = spares
         self._builders: dict[Tag, Builder | None] = {}
         self._shapes: dict[Tag, messages.MessageShape] = {}
         self._unbuilt = 0
@@ -92,11 +89,9 @@ class Thawer:
         if tag is not None and (shape := self._shapes.get(tag) or self._find_shape(tag)):
             return self._message(image, shape)
         items = image.copy() if tag is None else image[1:]
-        unbuilt, spares, cells = self._unbuilt, self._spares, self._cells
+        unbuilt = self._unbuilt
         for at, item in enumerate(items):
-            if spares and cells is not None and (cell := spares.pop(id(item), None)):
-                items[at], cells[id(cell.obj)] = cell.obj, cell
-            elif type(item) not in ATOMS:
+            if type(item) not in ATOMS:
                 items[at] = self._value(item)
         return items if tag is None else self._build(image, items, self._unbuilt > unbuilt)
 

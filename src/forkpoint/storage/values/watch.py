@@ -16,10 +16,7 @@ from forkpoint.storage.values.freezing import freeze
 from forkpoint.storage.values.identity import addresses
 from forkpoint.storage.values.image import equal
 
-_kids, _serial, _size, _stale, _weight = map(
-    attrgetter, ("kids", "serial", "size", "stale", "weight")
-)
-_FAIR_SHARE = 8  # With fewer containers than this to spend on each kid, favour the newest.
+_kids, _serial, _stale = map(attrgetter, ("kids", "serial", "stale"))
 
 
 class Watch:
@@ -83,51 +80,18 @@ def has_stale_kid(cell: Cell) -> bool:
     return any(map(_stale, filter(None, cell.kids)))
 
 
-def sweep(cells: Iterable[Cell]) -> bool:
-    """Mark the edited cells and those above them. Kids must come first. True if any is new."""
-    found = False
+def sweep(cells: Iterable[Cell]) -> None:
+    """Mark the edited cells and those above them. Kids must come first."""
     for cell in cells:
         if not cell.stale and (was_edited(cell) or (cell.kids and has_stale_kid(cell))):
-            cell.stale = found = True
-    return found
+            cell.stale = True
 
 
-def below(root: Cell, limit: int | None = None) -> list[Cell] | None:
-    """Each cell under the root once, kids first. None if they weigh more than `limit`."""
+def below(root: Cell) -> list[Cell]:
+    """Each cell under the root once, kids first."""
     found: set[Any] = {None}
-    weight, level = root.weight, [root]
+    level = [root]
     while level := list(set(chain.from_iterable(map(_kids, level))) - found):
         found.update(level)
-        weight += sum(map(_weight, level))
-        if limit is not None and weight > limit:
-            return None
     found.remove(None)
     return sorted(found, key=_serial)
-
-
-def likeliest_edited(root: Cell, budget: int) -> list[Cell]:
-    """About `budget` containers from under the root: the shallow, the small and the newest.
-
-    Each comes with the cells that lead to it, so that an edit can be passed up to the root.
-    """
-    chosen: set[Cell] = set()
-    _choose(root, budget, chosen)
-    return sorted(chosen, key=_serial)
-
-
-def _choose(cell: Cell, budget: int, chosen: set[Cell]) -> int:
-    kids = list(dict.fromkeys(filter(None, cell.kids)))
-    fair = len(kids) * _FAIR_SHARE <= budget
-    kids.sort(key=_size if fair else _serial, reverse=not fair)
-    left = budget
-    for rank, kid in enumerate(kids):
-        if left <= 0:
-            break
-        if kid in chosen:
-            continue
-        share = left // (len(kids) - rank) if fair else left if kid.size <= left else left // 2
-        chosen.add(kid)
-        left -= kid.weight
-        if kid.size > kid.weight:
-            left -= _choose(kid, share - kid.weight, chosen)
-    return budget - left

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cached_property
 
+from forkpoint.caching import cached_property
 from forkpoint.errors import DamagedRecordError, ThreadBusyError, UnknownThreadError
 from forkpoint.storage.contract import Commit, Record, Span, Store, Summary
 from forkpoint.storage.events import WHOLE_STEP, Log

@@ -144,7 +144,10 @@ class _Redaction:
             if isinstance(state := checkpoint.state, bytes):
                 checkpoint = checkpoint._replace(state=pack(self._manifest(unpack(state))))
             records.append(checkpoint.record())
-            records += [log_record(checkpoint, tick, events) for tick, events in entries.items()]
+            records += [
+                log_record(checkpoint.namespace, checkpoint.tick, tick, events)
+                for tick, events in entries.items()
+            ]
         branches = {
             name: branch._replace(error=branch.error and scrubber.cut_text(branch.error))
             for name, branch in copy.root.branches.items()

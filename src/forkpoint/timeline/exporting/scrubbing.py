@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from typing import Any
 
+from forkpoint.caching import cached_property
 from forkpoint.storage.values import Image, pack
 from forkpoint.storage.values.format import MAPPING_KINDS, Kind, Mark
 from forkpoint.timeline.exporting.spellings import (

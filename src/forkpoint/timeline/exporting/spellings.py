@@ -12,9 +12,9 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime, time
-from functools import cached_property
 from urllib.parse import quote, unquote_to_bytes
 
+from forkpoint.caching import cached_property
 from forkpoint.storage.values import Classes, Image, thaw
 
 SHORTEST = 4

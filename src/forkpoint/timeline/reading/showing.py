@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from typing import Any
 
+from forkpoint.caching import cached_property
 from forkpoint.constants import START
 from forkpoint.engine.output.snapshots import created_at
 from forkpoint.storage.events import Answered, Called
