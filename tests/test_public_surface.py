@@ -12,13 +12,13 @@ import typer
 from fastapi import FastAPI
 
 import forkpoint
-from forkpoint.cli.program import app as command_line
-from forkpoint.web import pages, reading_api, writing_api
+from forkpoint.cli.main_command import app as command_line
+from forkpoint.web import api_read, api_write, pages
 
 RECORD = Path(__file__).with_name("public_surface.txt")
 PUBLIC = re.compile(
     r"forkpoint\.(checkpoint\..*|graph(\.state|\.message|\.drawing)?|timeline|workers"
-    r"|(?!(__main__|caching|checkpoint|cli|demo|engine|interop|storage|web)$)\w+)"
+    r"|(?!(__main__|caching|checkpoint|cli|codec|demo|engine|interop|storage|web)$)\w+)"
 )
 
 
@@ -90,7 +90,7 @@ def commands():
 
 def routes():
     application = FastAPI()
-    for module in (pages, reading_api, writing_api):
+    for module in (pages, api_read, api_write):
         application.include_router(module.router, include_in_schema=True)
     for path, methods in application.openapi()["paths"].items():
         for method, operation in methods.items():

@@ -8,17 +8,17 @@ from datetime import timedelta
 from functools import partial, wraps
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
+from forkpoint.codec import Classes
 from forkpoint.constants import END
 from forkpoint.engine.blueprint import Action, Blueprint, Node, View, refuse_sync_timeout
-from forkpoint.engine.calls.futures import start_call
+from forkpoint.engine.calls.task_calls import start_call
 from forkpoint.engine.channels import Channel, Write
 from forkpoint.engine.current import current_task
-from forkpoint.engine.scope import PREVIOUS
-from forkpoint.graph import actions
+from forkpoint.engine.task_context import PREVIOUS
+from forkpoint.graph import callables
 from forkpoint.graph.annotations import annotations_of
-from forkpoint.graph.arguments import refuse_unsupported, retry_policies
 from forkpoint.graph.compiled import CompiledStateGraph
-from forkpoint.storage.values import Classes
+from forkpoint.graph.validation import refuse_unsupported, retry_policies
 from forkpoint.types import Checkpointer, RetryPolicy, TimeoutPolicy
 
 __all__ = ["entrypoint", "task"]
@@ -50,9 +50,9 @@ def task(
     refuse_unsupported("@task", unsupported)
     if function is None:
         return partial(task, name=name, retry_policy=retry_policy, timeout=timeout)
-    action = actions.make_action(name or actions.name_of(function) or "task", function)
+    action = callables.make_action(name or callables.name_of(function) or "task", function)
     node = _node(action, retry_policy, timeout)
-    positions = {p.name: index for index, p in enumerate(actions.parameters_of(function))}
+    positions = {p.name: index for index, p in enumerate(callables.parameters_of(function))}
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -101,10 +101,10 @@ class entrypoint:  # noqa: N801
         )
 
     def __call__(self, function: Callable[..., Any]) -> CompiledStateGraph:
-        name = actions.name_of(function) or "entrypoint"
-        if not actions.parameters_of(function):
+        name = callables.name_of(function) or "entrypoint"
+        if not callables.parameters_of(function):
             raise ValueError(f"The entrypoint {name!r} needs a parameter for its input.")
-        node = self._node(actions.make_entry_action(name, function))
+        node = self._node(callables.make_entry_action(name, function))
         node.to_writes = _result_writes
         blueprint = Blueprint(
             name="LangGraph",

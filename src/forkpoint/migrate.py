@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING
 
-from forkpoint.interop.langgraph.results import ImportProgress, ImportReport, ThreadImport
+from forkpoint.interop.langgraph.report import ImportProgress, ImportReport, ThreadImport
+from forkpoint.storage.backends.open_store import _POSTGRES, open_store
 from forkpoint.storage.faults import StorageError, UnknownThreadError
 from forkpoint.storage.saver import BaseCheckpointSaver, thread_key
-from forkpoint.storage.stores.location import _POSTGRES, open_store
 
 if TYPE_CHECKING:
     from forkpoint.graph.compiled import CompiledStateGraph
@@ -59,7 +59,7 @@ def import_threads(
 def _open_tables(location: str) -> Tables | None:
     """None for an exported thread."""
     from forkpoint.interop.langgraph.sqlite import MAGIC, SqliteTables
-    from forkpoint.timeline.exporting import bundles
+    from forkpoint.timeline.export import export_file
 
     if _POSTGRES.match(location):
         from forkpoint.interop.langgraph.postgres import PostgresTables
@@ -68,8 +68,8 @@ def _open_tables(location: str) -> Tables | None:
     if "://" in location:  # It is not repeated, since it may hold a password.
         raise StorageError("The source is a path, or a URL that starts with postgresql://.")
     path = os.path.expanduser(location)
-    start = _first_bytes(path, len(bundles.MAGIC))
-    if start == bundles.MAGIC:
+    start = _first_bytes(path, len(export_file.MAGIC))
+    if start == export_file.MAGIC:
         return None
     if start is not None and not start.startswith(MAGIC):
         raise StorageError(f"{location} is neither a SQLite database nor an exported thread.")
@@ -78,7 +78,7 @@ def _open_tables(location: str) -> Tables | None:
 
 def _first_bytes(path: str, count: int) -> bytes | None:
     """None for a database, which only SQLite may open."""
-    from forkpoint.storage.stores.sqlite.files import belongs_to_database
+    from forkpoint.storage.backends.sqlite.files import belongs_to_database
 
     if belongs_to_database(path):
         return None
@@ -105,7 +105,7 @@ def _import_tables(
     only: str | None,
     progress: _Listener,
 ) -> Iterator[ThreadImport]:
-    from forkpoint.interop.langgraph.threads import ThreadImporter
+    from forkpoint.interop.langgraph.importer import ThreadImporter
 
     if not tables.is_langgraph():
         raise StorageError(f"There are no LangGraph checkpoint tables to read in {tables.name}.")

@@ -3,8 +3,8 @@
 from forkpoint.storage.faults import MissingExtraError
 
 try:
-    from forkpoint.interop.tool_arguments import InjectedState, InjectedStore
-    from forkpoint.interop.tools import ToolNode, tools_condition
+    from forkpoint.interop.langchain.tool_arguments import InjectedState, InjectedStore
+    from forkpoint.interop.langchain.tool_node import ToolNode, tools_condition
 except ModuleNotFoundError as error:
     raise MissingExtraError.of("forkpoint.prebuilt", "langchain") from error
 

@@ -1,5 +1,5 @@
 """Teach forkpoint to store your own types, and recognise objects that it could not rebuild."""
 
-from forkpoint.storage.values import Placeholder, register_type
+from forkpoint.codec import Placeholder, register_type
 
 __all__ = ["Placeholder", "register_type"]

@@ -73,7 +73,7 @@ class TimeoutPolicy:
         """A checked policy with its limits in seconds. A bare duration is a run timeout."""
         if value is None:
             return None
-        from forkpoint.engine.foreign import native  # That module imports this one.
+        from forkpoint.engine.langgraph_values import native
 
         value = native(value)
         policy = value if isinstance(value, TimeoutPolicy) else cls(run_timeout=value)

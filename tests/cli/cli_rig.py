@@ -13,7 +13,7 @@ from contextlib import ExitStack, chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
 from unittest.mock import patch
 
-from forkpoint.cli.program import execute
+from forkpoint.cli.main_command import execute
 
 APP = """
 import asyncio

@@ -7,7 +7,7 @@ import pytest
 from cli_rig import Shell
 
 from forkpoint.checkpoint.sqlite import SqliteSaver
-from forkpoint.cli.program import app
+from forkpoint.cli.main_command import app
 from forkpoint.demo import agent
 
 

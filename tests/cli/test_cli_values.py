@@ -11,7 +11,7 @@ from rich.console import Console
 
 from forkpoint.cli.parsing import read_edits
 from forkpoint.cli.text import safe
-from forkpoint.cli.values import render
+from forkpoint.cli.value_text import render
 from forkpoint.timeline.tracebacks import own_frames
 
 

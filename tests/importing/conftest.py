@@ -4,7 +4,7 @@ import pytest
 from import_rig import Move
 
 from forkpoint.checkpoint.base import BaseCheckpointSaver
-from forkpoint.storage.stores.location import open_store
+from forkpoint.storage.backends.open_store import open_store
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -18,8 +18,8 @@ from forkpoint.checkpoint.sqlite import SqliteSaver
 from forkpoint.errors import StorageError, UnimportedThreadError, UnknownThreadError
 from forkpoint.interop.langgraph import draft
 from forkpoint.migrate import import_threads
+from forkpoint.storage.backends.open_store import open_store
 from forkpoint.storage.retention import all_records
-from forkpoint.storage.stores.location import open_store
 
 only_sqlite = pytest.mark.parametrize("move", ["sqlite"], indirect=True)
 START = {"log": ["in"]}

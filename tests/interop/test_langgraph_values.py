@@ -20,7 +20,7 @@ from forkpoint.func import task
 from forkpoint.graph import START, StateGraph, add_messages
 from forkpoint.prebuilt import ToolNode
 from forkpoint.types import Command, Send, interrupt
-from forkpoint.workers.submissions import Submission
+from forkpoint.workers.payloads import Submission
 
 CONFIG = {"configurable": {"thread_id": "t"}}
 CALL = {"messages": [AIMessage("", tool_calls=[{"name": "act", "args": {}, "id": "1"}])]}

@@ -238,7 +238,7 @@ def test_the_runs_store_is_injected_even_when_empty(run, monkeypatch):
         store.append(fact)
 
     store = []
-    monkeypatch.setattr("forkpoint.interop.tool_arguments.get_store", lambda: store)
+    monkeypatch.setattr("forkpoint.interop.langchain.tool_arguments.get_store", lambda: store)
     run(ToolNode([remember]), asking(call("remember", fact="tea")))
     assert store == ["tea"]
 

@@ -20,15 +20,15 @@ from langchain_core.messages import AIMessage
 from limits_rig import CONFIG, PROSE, Pair, busy_graph, paused_thread, saver_holding, seeded
 
 from forkpoint.checkpoint.memory import MemorySaver
+from forkpoint.codec import Classes, diff, freeze, pack, patch, thaw, unpack
+from forkpoint.codec.image import tag_of
+from forkpoint.codec.types_stdlib import ROWS
 from forkpoint.errors import DamagedRecordError, EmptyInputError, ForkpointError, InvalidUpdateError
 from forkpoint.storage.contract import Record
 from forkpoint.storage.framing import seal, unseal
 from forkpoint.storage.records import ROOT_LANE, Root
-from forkpoint.storage.values import Classes, diff, freeze, pack, patch, thaw, unpack
-from forkpoint.storage.values.image import tag_of
-from forkpoint.storage.values.library import ROWS
 from forkpoint.timeline import Timeline
-from forkpoint.timeline.exporting import bundles
+from forkpoint.timeline.export import export_file
 
 NONSENSE = [
     *(None, True, 0, 1, -1, 2, 7, 17, 19, 25, 2**31, 2**64 - 1, -(2**63), 0.5, "", "x", "this:s"),
@@ -148,7 +148,7 @@ def test_a_spoiled_thread_reads_and_runs_or_is_refused(rng):
 def exported(tmp_path_factory):
     path = tmp_path_factory.mktemp("exports") / "thread"
     Timeline(saver_holding(ROOT, RECORDS)).export("t", path)
-    header = path.read_bytes()[: len(bundles.MAGIC) + 4]
+    header = path.read_bytes()[: len(export_file.MAGIC) + 4]
     return (
         path,
         header,

@@ -12,8 +12,8 @@ from psycopg_pool import AsyncConnectionPool
 from forkpoint.checkpoint.postgres import PostgresSaver
 from forkpoint.checkpoint.sqlite import SqliteSaver
 from forkpoint.errors import StorageError
+from forkpoint.storage.backends.postgres import protocol, store
 from forkpoint.storage.contract import Commit, Record
-from forkpoint.storage.stores.postgres import store, wire
 
 FORKING = """
 import os, signal, sys
@@ -99,7 +99,7 @@ def test_a_pool_that_hides_its_loop_is_refused(postgres_url):
 
 
 def test_postgres_gets_no_statement_past_its_size_limit(postgres_url, monkeypatch):
-    monkeypatch.setattr(wire, "MOST_REQUEST_BYTES", 1000)
+    monkeypatch.setattr(protocol, "MOST_REQUEST_BYTES", 1000)
     monkeypatch.setattr(store, "_BYTES_PER_STATEMENT", 1000)
     commits = [Commit(id, id, 1, b"root", [Record(0, 0, bytes(400))]) for id in "cab"]
     assert list(store._batches(commits, [1, 2, 0])) == [[1, 2], [0]]

@@ -7,13 +7,13 @@ import pytest
 import zstandard
 from limits_rig import run_capped, saver_holding
 
+from forkpoint.codec import Classes, pack, patch, thaw, unpack
+from forkpoint.codec.format import Kind, Op
+from forkpoint.codec.image import tag_of
 from forkpoint.errors import DamagedRecordError
 from forkpoint.storage.contract import Record
 from forkpoint.storage.framing import _checksum, seal, unseal
 from forkpoint.storage.revisions import ValueReader
-from forkpoint.storage.values import Classes, pack, patch, thaw, unpack
-from forkpoint.storage.values.format import Kind, Op
-from forkpoint.storage.values.image import tag_of
 
 TWICE = [0, 1, 0, 1]
 

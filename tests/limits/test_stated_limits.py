@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 from limits_rig import CONFIG, Pair, State, run_capped, seeded
 
 from forkpoint.checkpoint.memory import MemorySaver
+from forkpoint.codec import Mirror, freeze, freeze_together, pack
+from forkpoint.codec.limits import MOST_BYTES, size_of
 from forkpoint.errors import StorageError, UnstorableValueError
 from forkpoint.func import task
 from forkpoint.graph import START, StateGraph
 from forkpoint.serialization import register_type
 from forkpoint.storage import session
-from forkpoint.storage.values import Mirror, freeze, freeze_together, pack
-from forkpoint.storage.values.sizes import MOST_BYTES, size_of
 from forkpoint.types import Command, Send, interrupt
 
 MEGABYTE = "x" * 2**20
@@ -120,7 +120,7 @@ def test_a_value_that_grows_by_small_steps_is_refused_at_the_limit():
 def test_messages_that_were_loaded_count_towards_the_limit():
     from langchain_core.messages import AIMessage
 
-    from forkpoint.storage.values import Classes
+    from forkpoint.codec import Classes
 
     mirror = Mirror("messages")
     loaded = mirror.load(freeze([AIMessage(MEGABYTE), AIMessage([MEGABYTE])] * 127, ""), Classes())

@@ -10,7 +10,7 @@ import pytest
 from forkpoint.checkpoint.sqlite import SqliteSaver
 from forkpoint.errors import DamagedRecordError, StorageError
 from forkpoint.graph import START, StateGraph
-from forkpoint.storage.stores.sqlite.handles import PAGE_SIZE
+from forkpoint.storage.backends.sqlite.connections import PAGE_SIZE
 
 FLIPS = int(os.environ.get("FLIPS", "600"))
 THREADS = ["ann", "bob"]

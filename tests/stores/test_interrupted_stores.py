@@ -12,10 +12,10 @@ import pytest
 from psycopg.pq import TransactionStatus
 from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
+from forkpoint.storage.backends.memory import MemoryStore
+from forkpoint.storage.backends.postgres.store import PostgresStore
+from forkpoint.storage.backends.sqlite.store import SqliteStore
 from forkpoint.storage.contract import Commit, Record, Span, Summary, ThreadQuery
-from forkpoint.storage.stores.memory import MemoryStore
-from forkpoint.storage.stores.postgres.store import PostgresStore
-from forkpoint.storage.stores.sqlite.store import SqliteStore
 
 # An interrupt can drop a connection that is being opened, or land in a finalizer.
 pytestmark = pytest.mark.filterwarnings(

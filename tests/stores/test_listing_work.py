@@ -9,11 +9,11 @@ import psycopg
 import pytest
 
 from forkpoint.checkpoint.base import BaseCheckpointSaver
+from forkpoint.storage.backends import sql
+from forkpoint.storage.backends.memory import MemoryStore
+from forkpoint.storage.backends.postgres.store import PostgresStore
+from forkpoint.storage.backends.sqlite.store import SqliteStore
 from forkpoint.storage.contract import Commit, Summary
-from forkpoint.storage.stores import sql
-from forkpoint.storage.stores.memory import MemoryStore
-from forkpoint.storage.stores.postgres.store import PostgresStore
-from forkpoint.storage.stores.sqlite.store import SqliteStore
 
 # Every other thread has another prefix, and a status that no thread with ours has.
 FILL = """WITH RECURSIVE numbers (n) AS (SELECT {} UNION ALL SELECT n + 1 FROM numbers WHERE n < {})

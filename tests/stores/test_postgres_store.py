@@ -12,11 +12,11 @@ import pytest
 from psycopg_pool import AsyncConnectionPool, ConnectionPool
 from store_rig import fork, got, put, race, remove
 
+from forkpoint.storage.backends.open_store import open_store
+from forkpoint.storage.backends.postgres import connections
+from forkpoint.storage.backends.postgres.store import PostgresStore
 from forkpoint.storage.contract import Commit, ThreadQuery
 from forkpoint.storage.faults import FormatVersionError, StorageError
-from forkpoint.storage.stores.location import open_store
-from forkpoint.storage.stores.postgres import links
-from forkpoint.storage.stores.postgres.store import PostgresStore
 from servers import free_port, sql
 
 SCHEMAS = "SELECT schemaname FROM pg_tables WHERE tablename = 'forkpoint_threads'"
@@ -260,7 +260,7 @@ def test_a_pool_that_is_not_open_is_named(postgres_url):
 
 
 def test_blocking_the_connections_loop_is_an_error_and_no_deadlock(postgres_url, monkeypatch):
-    monkeypatch.setattr(links, "LOOP_PATIENCE", 0.1)
+    monkeypatch.setattr(connections, "LOOP_PATIENCE", 0.1)
 
     async def main():
         async with await psycopg.AsyncConnection.connect(postgres_url) as connection:

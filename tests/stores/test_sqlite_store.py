@@ -14,11 +14,11 @@ import aiosqlite
 import pytest
 from store_rig import fork, got, put, race, remove
 
+from forkpoint.storage.backends.sql import listing
+from forkpoint.storage.backends.sqlite.connections import LOG_LIMIT
+from forkpoint.storage.backends.sqlite.store import SqliteStore
 from forkpoint.storage.contract import Commit, Record, ThreadQuery
 from forkpoint.storage.faults import DamagedRecordError, FormatVersionError, StorageError
-from forkpoint.storage.stores.sql import listing
-from forkpoint.storage.stores.sqlite.handles import LOG_LIMIT
-from forkpoint.storage.stores.sqlite.store import SqliteStore
 
 
 @pytest.fixture

@@ -11,12 +11,12 @@ from forkpoint.errors import DamagedRecordError, FormatVersionError, StorageErro
 from forkpoint.func import task
 from forkpoint.storage.framing import seal
 from forkpoint.timeline import Timeline
-from forkpoint.timeline.exporting import bundles
+from forkpoint.timeline.export import export_file
 from forkpoint.timeline.inspector import Inspector
-from forkpoint.timeline.plain import to_json
+from forkpoint.timeline.json_data import to_json
 from forkpoint.types import Command, interrupt
 
-VERSION_AT = len(bundles.MAGIC)
+VERSION_AT = len(export_file.MAGIC)
 BODY_AT = VERSION_AT + 4 + 32
 
 
@@ -136,7 +136,7 @@ def test_a_newer_version_is_refused(file, at):
 
 
 def test_size_is_limited_in_the_file_in_its_body_and_in_its_records(file, monkeypatch):
-    monkeypatch.setattr(bundles, "MOST_BYTES", 50_000)
+    monkeypatch.setattr(export_file, "MOST_BYTES", 50_000)
     data = file.read_bytes()
     file.write_bytes(data + bytes(60_000))
     assert refused(file, ValueError, "more than the 50,000 bytes")

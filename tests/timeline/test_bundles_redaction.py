@@ -17,7 +17,7 @@ from forkpoint.storage.records import FIRST_TICK
 from forkpoint.storage.retention import all_records
 from forkpoint.storage.revisions import ValueReader
 from forkpoint.timeline import Timeline
-from forkpoint.timeline.exporting import bundles
+from forkpoint.timeline.export import export_file
 from forkpoint.timeline.inspector import Inspector
 from forkpoint.types import Command, Send, interrupt
 
@@ -31,7 +31,7 @@ def through_a_file(inspector, tmp_path, *keys):
 
 def all_bytes(target, tmp_path):
     """The file with every layer of compression undone."""
-    body = zstandard.decompress((tmp_path / "t.fp").read_bytes()[len(bundles.MAGIC) + 36 :])
+    body = zstandard.decompress((tmp_path / "t.fp").read_bytes()[len(export_file.MAGIC) + 36 :])
     store, parts = target.saver.store, [body, repr(target.branches("t")).encode()]
     values = ValueReader("t", store.read)
     for record in all_records(store, "t"):

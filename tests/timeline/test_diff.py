@@ -6,12 +6,12 @@ from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from reading_rig import Item, State, chain, loop, on
 
 from forkpoint.checkpoint.memory import MemorySaver
+from forkpoint.codec import freeze
 from forkpoint.graph import START, StateGraph
-from forkpoint.storage.values import freeze
 from forkpoint.timeline import Timeline
 from forkpoint.timeline.inspector import Inspector
 from forkpoint.timeline.paths import parse_path
-from forkpoint.timeline.reading.diffing import diff_images
+from forkpoint.timeline.queries.diff import diff_images
 
 
 def changes(a, b):

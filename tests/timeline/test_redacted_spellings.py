@@ -16,7 +16,7 @@ from reading_rig import chain, on
 
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.timeline import Timeline
-from forkpoint.timeline.exporting.scrubbing import Scrubber, Secrets
+from forkpoint.timeline.export.redact_values import Scrubber, Secrets
 
 ODD = [*" /+%&=?#@:\"'\\\t\x01\xa0é€😀", "%41", "%2", "\\n", "\\u00e9", "ab", "u", "5C"]
 

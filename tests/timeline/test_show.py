@@ -11,11 +11,11 @@ from reading_rig import Item, State, chain, fails, history_of, on, run_to_failur
 
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.checkpoint.sqlite import SqliteSaver
+from forkpoint.codec import Placeholder
 from forkpoint.errors import UnknownPlaceError
 from forkpoint.graph import START, StateGraph
-from forkpoint.storage.values import Placeholder
 from forkpoint.timeline.inspector import Inspector
-from forkpoint.timeline.plain import to_json
+from forkpoint.timeline.json_data import to_json
 from forkpoint.timeline.results import Part
 from forkpoint.types import Command, Send, interrupt
 

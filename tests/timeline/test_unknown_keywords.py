@@ -3,7 +3,7 @@ from reading_rig import chain, on
 
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.timeline import Timeline
-from forkpoint.timeline.runner import replay_fixture
+from forkpoint.timeline.timeline import replay_fixture
 
 
 def test_an_unknown_keyword_is_refused_before_anything_is_written():

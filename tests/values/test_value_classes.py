@@ -17,9 +17,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage
 
+from forkpoint.codec import Classes, Mirror, freeze, pack, thaw, unpack
 from forkpoint.serialization import Placeholder, register_type
 from forkpoint.storage.faults import DamagedRecordError, StoredClassError, UnstorableValueError
-from forkpoint.storage.values import Classes, Mirror, freeze, pack, thaw, unpack
 
 
 @pytest.fixture

@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage
 
+from forkpoint.codec import Mirror, diff, equal, freeze, pack, patch, unpack
+from forkpoint.codec.format import Op
 from forkpoint.storage.faults import DamagedRecordError
-from forkpoint.storage.values import Mirror, diff, equal, freeze, pack, patch, unpack
-from forkpoint.storage.values.format import Op
 
 quick = settings(max_examples=200, derandomize=True, deadline=None, database=None)
 atoms = st.sampled_from([None, True, 1, 1.0, 0.0, -0.0, float("nan"), 2**70, "", "a", b"a"])

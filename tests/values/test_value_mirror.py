@@ -14,9 +14,9 @@ import pydantic
 import pytest
 from langchain_core.messages import AIMessage
 
+from forkpoint.codec import Classes, Mirror, freeze, pack, thaw
+from forkpoint.codec.addresses import addresses
 from forkpoint.storage.faults import UnstorableValueError
-from forkpoint.storage.values import Classes, Mirror, freeze, pack, thaw
-from forkpoint.storage.values.identity import addresses
 
 
 @dataclasses.dataclass

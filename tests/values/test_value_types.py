@@ -23,8 +23,8 @@ from langchain_core import messages as lc
 from langchain_core.documents import Document
 from pydantic import v1
 
+from forkpoint.codec import Classes, Mirror, equal, freeze, pack, thaw, unpack
 from forkpoint.storage.faults import UnstorableValueError
-from forkpoint.storage.values import Classes, Mirror, equal, freeze, pack, thaw, unpack
 
 T = TypeVar("T")
 Colour = enum.Enum("Colour", {"RED": "red", "PAIR": (1, 2)})

@@ -4,7 +4,7 @@ import pytest
 from web_rig import invoices, serving
 
 from forkpoint.checkpoint.memory import MemorySaver
-from forkpoint.web.guard import LARGEST_BODY, Access
+from forkpoint.web.security import LARGEST_BODY, Access
 
 TOKEN = "a-token-for-these-tests"
 REPLAY = {"place": "paid@0", "name": "again"}

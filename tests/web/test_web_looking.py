@@ -12,7 +12,7 @@ from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.graph import END, START, StateGraph
 from forkpoint.timeline import Timeline
 from forkpoint.types import Command, RetryPolicy, interrupt
-from forkpoint.web.guard import Access
+from forkpoint.web.security import Access
 
 MARKUP = "</title></text></svg></script>\"'><img id=planted src=x onerror=planted()>{{7*7}}&amp;"
 

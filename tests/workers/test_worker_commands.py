@@ -3,7 +3,7 @@ import json
 import pytest
 from worker_rig import APP
 
-from forkpoint.cli.program import execute
+from forkpoint.cli.main_command import execute
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ from worker_rig import until
 
 from forkpoint.types import Command
 from forkpoint.workers import RunFailedError
-from forkpoint.workers.jobs import JobManager
-from forkpoint.workers.ledger import Ledger
+from forkpoint.workers.job_manager import JobManager
+from forkpoint.workers.run_table import Ledger
 from servers import sql
 
 

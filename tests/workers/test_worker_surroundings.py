@@ -10,7 +10,7 @@ from worker_rig import PATIENCE, until
 
 from forkpoint.graph import START, StateGraph
 from forkpoint.workers import Client, Worker
-from forkpoint.workers.queueing import Queue
+from forkpoint.workers.queue import Queue
 from servers import sql
 
 WAITING = "SELECT 1 FROM pg_locks WHERE NOT granted"

@@ -134,7 +134,7 @@ GRAPHS = {name: graph for name, graph in list(globals().items()) if type(graph) 
 
 def signal_self_at(point, number):
     """Before the ledger's call `point`, or with a "+" after it, and only the first time."""
-    from forkpoint.workers.ledger import Ledger
+    from forkpoint.workers.run_table import Ledger
 
     name = point.rstrip("+")
     real = getattr(Ledger, name)

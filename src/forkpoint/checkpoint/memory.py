@@ -6,8 +6,8 @@ from collections import defaultdict
 from typing import Unpack
 
 from forkpoint.checkpoint.base import BaseCheckpointSaver, SaverSettings
-from forkpoint.storage.stores.memory import MemoryStore
-from forkpoint.storage.stores.refusals import refuse_unsupported
+from forkpoint.storage.backends.errors import refuse_unsupported
+from forkpoint.storage.backends.memory import MemoryStore
 
 __all__ = ["InMemorySaver", "MemorySaver", "MemoryStore"]
 

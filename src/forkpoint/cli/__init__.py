@@ -1,5 +1,5 @@
 """The `forkpoint` command: views of the library, with no logic of their own."""
 
-from forkpoint.cli.program import main
+from forkpoint.cli.main_command import main
 
 __all__ = ["main"]

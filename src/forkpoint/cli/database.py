@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from forkpoint.cli import terminal, text
-from forkpoint.cli.problems import UserError
+from forkpoint.cli.errors import UserError
 
 if TYPE_CHECKING:
     from forkpoint.storage.retention import ThreadInfo
@@ -38,8 +38,8 @@ class Database(NamedTuple):
 
     @property
     def is_file(self) -> bool:
-        from forkpoint.storage.stores.location import open_store
-        from forkpoint.storage.stores.sqlite.store import SqliteStore
+        from forkpoint.storage.backends.open_store import open_store
+        from forkpoint.storage.backends.sqlite.store import SqliteStore
 
         store = open_store(self.location, read_only=True)  # A store connects on first use.
         store.close()
@@ -49,14 +49,14 @@ class Database(NamedTuple):
     def name(self) -> str:
         if self.is_file:
             return self.location
-        from forkpoint.storage.stores.postgres.address import Address
+        from forkpoint.storage.backends.postgres.conninfo import Address
 
         return Address.parse(self.location).name
 
     def open(self, access: Literal["read", "change", "create"]) -> BaseCheckpointSaver:
         """A saver, to use in a `with`. Only "create" accepts a file that does not exist."""
+        from forkpoint.storage.backends.open_store import open_store
         from forkpoint.storage.saver import BaseCheckpointSaver
-        from forkpoint.storage.stores.location import open_store
 
         if self.location == ":memory:":
             raise UserError("A database in memory would keep nothing. Give --db a file's path.")

@@ -12,7 +12,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from forkpoint.cli.problems import UserError
+from forkpoint.cli.errors import UserError
 
 _UNITS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
 # A quoted key in a path may hold an equals sign.

@@ -13,7 +13,7 @@ from forkpoint.storage.records import Kind, StoredTask, digest
 from forkpoint.types import RetryPolicy, TimeoutPolicy
 
 if TYPE_CHECKING:
-    from forkpoint.storage.values import Classes
+    from forkpoint.codec import Classes
 
 
 @dataclass(slots=True)

@@ -6,34 +6,34 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from forkpoint.codec import Image
 from forkpoint.engine.blueprint import Blueprint, Task, View
 from forkpoint.engine.channels import Values, Write, initial_values, select
-from forkpoint.engine.driving.crews import ThreadCalls
-from forkpoint.engine.driving.effects import Commit, Program, Settle
+from forkpoint.engine.driver.effects import Commit, Program, Settle
+from forkpoint.engine.driver.parallel import ThreadCalls
+from forkpoint.engine.interrupts import Questions
 from forkpoint.engine.output.streams import Streams
 from forkpoint.engine.output.telemetry import Span
-from forkpoint.engine.questions import Questions
 from forkpoint.runtime import RunControl
 from forkpoint.storage.contract import Status
-from forkpoint.storage.events import Entered, Invoked, Stage
-from forkpoint.storage.forks import new_nonce
+from forkpoint.storage.fork_writer import new_nonce
 from forkpoint.storage.framing import new_tuple
 from forkpoint.storage.leases import Lease, enclosing_leases
 from forkpoint.storage.records import Kind, Source, checkpoint_id, task_id
 from forkpoint.storage.saver import BaseCheckpointSaver
 from forkpoint.storage.session import Session
-from forkpoint.storage.values import Image
+from forkpoint.storage.task_log import Entered, Invoked, Stage
 from forkpoint.types import Durability
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-    from forkpoint.engine.calls.recorded import FrozenCall, Tape
-    from forkpoint.engine.recording.journal import FrozenWrite
-    from forkpoint.engine.recording.recorder import Recorder
-    from forkpoint.engine.scope import Scope
+    from forkpoint.engine.calls.recorded_calls import FrozenCall, Tape
+    from forkpoint.engine.recorder.checkpoint_writer import Recorder
+    from forkpoint.engine.recorder.log_writer import FrozenWrite
+    from forkpoint.engine.task_context import Scope
     from forkpoint.errors import GraphInterrupt
-    from forkpoint.interop.tracing import Trace
+    from forkpoint.interop.langchain.callbacks import Trace
 
 DEFAULT_RECURSION_LIMIT = 10_007
 MAX_SUBGRAPH_DEPTH = 150

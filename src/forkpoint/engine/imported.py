@@ -12,13 +12,13 @@ from collections.abc import Callable
 from itertools import count, takewhile
 from typing import TYPE_CHECKING, Any
 
+from forkpoint.codec import Image, equal, freeze
 from forkpoint.engine.current import active_strand
-from forkpoint.storage.events import Answered, Asked, Entered, Log, Returned
 from forkpoint.storage.records import Stored
-from forkpoint.storage.values import Image, equal, freeze
+from forkpoint.storage.task_log import Answered, Asked, Entered, Log, Returned
 
 if TYPE_CHECKING:
-    from forkpoint.engine.scope import Scope
+    from forkpoint.engine.task_context import Scope
 
 _BY_ORDER = re.compile(r"[/?][#&]\d+(?=$|[/?])")
 _claiming = threading.Lock()

@@ -7,8 +7,7 @@ from copy import copy
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from forkpoint.engine.blueprint import Blueprint, View
-from forkpoint.engine.driving.crews import Crew, Job
-from forkpoint.engine.driving.effects import (
+from forkpoint.engine.driver.effects import (
     Emit,
     Program,
     UseStore,
@@ -18,18 +17,19 @@ from forkpoint.engine.driving.effects import (
     complete,
     iterate,
 )
-from forkpoint.engine.foreign import native
+from forkpoint.engine.driver.parallel import Crew, Job
 from forkpoint.engine.frame import Frame, Options, Run
+from forkpoint.engine.langgraph_values import native
+from forkpoint.engine.loop.run import run_graph
+from forkpoint.engine.loop.update import update_state
 from forkpoint.engine.output.snapshots import Viewer, empty_snapshot
-from forkpoint.engine.scope import SCOPE_KEY
-from forkpoint.engine.starting.updating import update_state
-from forkpoint.engine.stepping.loop import run_graph
-from forkpoint.engine.subgraphs import find_blueprint, subgraphs_of
-from forkpoint.graph import configs
-from forkpoint.graph.arguments import breakpoints
-from forkpoint.graph.configs import Config
-from forkpoint.graph.launching import RunArguments, launch, present_output
-from forkpoint.storage.reading import ThreadReader, despite_pruning
+from forkpoint.engine.subgraph_discovery import find_blueprint, subgraphs_of
+from forkpoint.engine.task_context import SCOPE_KEY
+from forkpoint.graph import config_dict
+from forkpoint.graph.config_dict import Config
+from forkpoint.graph.run_setup import RunArguments, launch, present_output
+from forkpoint.graph.validation import breakpoints
+from forkpoint.storage.reader import ThreadReader, despite_pruning
 from forkpoint.storage.records import Checkpoint
 from forkpoint.storage.saver import BaseCheckpointSaver, thread_key
 from forkpoint.types import All, Checkpointer, StateSnapshot, StreamMode
@@ -91,7 +91,7 @@ class CompiledStateGraph:
     def with_config(self, config: Config | None = None, **settings: Any) -> Self:
         """A copy that adds this config to every call."""
         bound = copy(self)
-        bound.config = configs.merge(self.config, config, settings)
+        bound.config = config_dict.merge(self.config, config, settings)
         return bound
 
     def invoke(
@@ -196,7 +196,7 @@ class CompiledStateGraph:
 
     def get_graph(self, config: Config | None = None, *, xray: int | bool = False) -> Graph:
         """The nodes and edges, for drawing. `xray` opens subgraphs: all, or so many levels."""
-        from forkpoint.graph.outline import outline
+        from forkpoint.graph.drawing.from_graph import outline
 
         return outline(self, xray)
 
@@ -239,14 +239,14 @@ class CompiledStateGraph:
             except Exception as error:
                 results[index] = failures[index] = error
 
-        limit = configs.positive(configs.merge(self.config, *each[:1]), "max_concurrency")
+        limit = config_dict.positive(config_dict.merge(self.config, *each[:1]), "max_concurrency")
         yield from Crew([Job(one(index), True) for index in range(len(inputs))], limit).finish()
         if failures and not return_exceptions:
             raise failures[min(failures)]
         return results
 
     def _addressed(self, given: Config) -> tuple[BaseCheckpointSaver, dict[str, Any]]:
-        config = configs.merge(self.config, given)
+        config = config_dict.merge(self.config, given)
         scope, saver = config["configurable"].get(SCOPE_KEY), self.checkpointer
         if scope is not None and not isinstance(saver, BaseCheckpointSaver):
             saver = scope.frame.run.saver
@@ -258,7 +258,7 @@ class CompiledStateGraph:
         return saver, config
 
     def _viewer(self, saver: BaseCheckpointSaver, config: Config) -> Viewer:
-        thread_id = configs.thread_id_of(config)
+        thread_id = config_dict.thread_id_of(config)
         reader = ThreadReader(saver.store, thread_key(thread_id))
         return Viewer(reader, thread_id, self._blueprint, self._find_subgraph, saver._cache)
 
@@ -267,7 +267,7 @@ class CompiledStateGraph:
 
     def _state(self, given: Config, subgraphs: bool) -> Program[StateSnapshot]:
         saver, config = self._addressed(given)
-        position = configs.position_of(config)
+        position = config_dict.position_of(config)
 
         def read() -> StateSnapshot | None:
             return self._viewer(saver, config).state(*position, subgraphs)
@@ -283,11 +283,11 @@ class CompiledStateGraph:
         limit: int | None,
     ) -> Program[None]:
         saver, config = self._addressed(given)
-        before_id = configs.position_of(configs.merge(before))[1]
+        before_id = config_dict.position_of(config_dict.merge(before))[1]
         if limit is not None and limit < 0:
             raise ValueError(f"limit must not be negative, and is {limit}.")
         pages = self._viewer(saver, config).pages(
-            *configs.position_of(config), filter or {}, before_id, limit
+            *config_dict.position_of(config), filter or {}, before_id, limit
         )
         while (page := (yield UseStore(saver, lambda: next(pages, None)))) is not None:
             for snapshot in page:
@@ -297,9 +297,12 @@ class CompiledStateGraph:
         self, given: Config, values: Any, as_node: str | None, task_id: str | None
     ) -> Program[dict[str, Any]]:
         saver, config = self._addressed(given)
-        run = Run(saver, configs.thread_id_of(config), start=configs.position_of(config))
+        run = Run(saver, config_dict.thread_id_of(config), start=config_dict.position_of(config))
         options = Options(
-            config, self._blueprint.state_keys, configs.stored_metadata(config), store=self.store
+            config,
+            self._blueprint.state_keys,
+            config_dict.stored_metadata(config),
+            store=self.store,
         )
         frame = Frame(self._blueprint, run, options)
         return (yield from update_state(frame, self._find_subgraph, values, as_node, task_id))

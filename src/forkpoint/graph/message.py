@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict, overload
 from forkpoint.storage.faults import MissingExtraError
 
 if TYPE_CHECKING:
-    from forkpoint.interop.messages import AnyMessage
+    from forkpoint.interop.langchain.messages import AnyMessage
 else:
     # Schemas are inspected at run time, which must not load langchain-core.
     AnyMessage = Any
@@ -55,7 +55,7 @@ def add_messages(left: Any = None, right: Any = None, *, format: _Format | None 
 @cache
 def _interop() -> Any:
     try:
-        from forkpoint.interop import messages
+        from forkpoint.interop.langchain import messages
     except ImportError as error:
         raise MissingExtraError.of("add_messages", "langchain") from error
     return messages

@@ -19,9 +19,9 @@ from forkpoint.engine.blueprint import (
     refuse_sync_timeout,
 )
 from forkpoint.engine.channels import ROOT, Channel
-from forkpoint.graph import actions
-from forkpoint.graph.arguments import refuse_unsupported, retry_policies
+from forkpoint.graph import callables
 from forkpoint.graph.schemas import Schema, input_aliases, read_schema
+from forkpoint.graph.validation import refuse_unsupported, retry_policies
 from forkpoint.types import All, Checkpointer, RetryPolicy, TimeoutPolicy
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ class StateGraph(Generic[StateT]):
         return self._schemas[id(source)].view
 
     def _view_of(self, source: Any) -> View | None:
-        inferred = None if ROOT in self._channels else actions.input_schema_of(source)
+        inferred = None if ROOT in self._channels else callables.input_schema_of(source)
         return inferred and self._view(inferred)
 
     def add_node(
@@ -100,7 +100,7 @@ class StateGraph(Generic[StateT]):
         if isinstance(node, str):
             name = _text(node)
         else:
-            name, action = actions.name_of(node) or type(node).__name__, node
+            name, action = callables.name_of(node) or type(node).__name__, node
         if name in self.nodes:
             raise ValueError(f"The graph already has a node {name!r}. Give this one another name.")
         if name in (START, END, "") or ":" in name or "|" in name:
@@ -108,10 +108,10 @@ class StateGraph(Generic[StateT]):
                 f"A node cannot be named {name!r}. A name is not empty, is not START or END, and "
                 "has no ':' or '|', which separate the parts of a namespace."
             )
-        made = actions.make_action(name, action)
+        made = callables.make_action(name, action)
         view = self._view(input_schema) if input_schema else self._view_of(action)
         if not isinstance(destinations, Mapping):
-            destinations = dict.fromkeys(destinations or actions.command_destinations(action))  # type: ignore[assignment]
+            destinations = dict.fromkeys(destinations or callables.command_destinations(action))  # type: ignore[assignment]
         self.nodes[name] = Node(
             name,
             made,
@@ -155,10 +155,10 @@ class StateGraph(Generic[StateT]):
     def add_conditional_edges(self, source: str, path: Any, path_map: PathMap = None) -> Self:
         """After `source`, run the nodes or Sends that `path(state)` returns."""
         source = _text(source)
-        router = actions.make_action(actions.name_of(path) or "router", path)
+        router = callables.make_action(callables.name_of(path) or "router", path)
         if any(start == source and known.source is path for start, known, _, _ in self._routers):
             raise ValueError(f"Node {source!r} already has the router {router.name!r}.")
-        choices = actions.literal_routes(path) if path_map is None else path_map
+        choices = callables.literal_routes(path) if path_map is None else path_map
         targets = None
         if choices is not None:
             pairs = (
@@ -215,8 +215,8 @@ class StateGraph(Generic[StateT]):
         `upgrade_state` turns the stored values into today's whenever a run or an update loads them.
         `record_calls=False` stops model and tool calls from being stored for recorded replay.
         """
+        from forkpoint.codec import Classes
         from forkpoint.graph.compiled import CompiledStateGraph
-        from forkpoint.storage.values import Classes
 
         refuse_unsupported("compile()", unsupported)
         self._validate(renamed_nodes or {})
@@ -316,15 +316,15 @@ def __getattr__(name: str) -> Any:
 def _text(name: Any) -> str:
     if not isinstance(name, str):
         raise TypeError(
-            f"Edges join nodes by name, and {actions.name_of(name) or name!r} is not a str."
+            f"Edges join nodes by name, and {callables.name_of(name) or name!r} is not a str."
         )
     return str.__str__(name)  # A str enum member counts as its value.
 
 
 def _handler(name: str, source: Any) -> Action | None:
-    return None if source is None else actions.make_action(name, source)
+    return None if source is None else callables.make_action(name, source)
 
 
 def _same(first: Any, second: Any) -> bool:
     # Two lambdas cannot be compared, so the first schema's is trusted.
-    return first == second or "<lambda>" in (actions.name_of(first), actions.name_of(second))
+    return first == second or "<lambda>" in (callables.name_of(first), callables.name_of(second))

@@ -11,10 +11,10 @@ from zlib import crc32
 import msgpack
 import zstandard
 
+from forkpoint.codec.limits import READABLE_BYTES
+from forkpoint.codec.safe_unpack import guards
 from forkpoint.storage.contract import Record
 from forkpoint.storage.faults import DamagedRecordError
-from forkpoint.storage.values.sizes import READABLE_BYTES
-from forkpoint.storage.values.unpacking import guards
 
 _WORTH_COMPRESSING = 256
 _PLAIN, _COMPRESSED = b"p", b"z"

@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from forkpoint.storage import owners
+from forkpoint.storage.at_fork import ForkAware
 from forkpoint.storage.contract import Commit, Store, ThreadRow
 from forkpoint.storage.faults import (
     DamagedRecordError,
@@ -19,7 +20,6 @@ from forkpoint.storage.faults import (
     ThreadBusyError,
 )
 from forkpoint.storage.records import Root
-from forkpoint.storage.stores.forks import ForkAware
 
 # A wrapper such as asyncio.wait_for advances a live stream from a new task each time.
 _ABANDONED_AFTER = 0.5

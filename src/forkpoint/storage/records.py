@@ -16,7 +16,7 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
 from forkpoint.storage.contract import LAST_POSITION, Record, Span, Status
 from forkpoint.storage.framing import new_tuple, seal, senseless, unseal
-from forkpoint.storage.soundness import check_for
+from forkpoint.storage.record_validation import check_for
 
 LAST_TICK = 2**30 - 1
 _LAST_MOMENT = 2**57  # Microseconds; a datetime can hold it.

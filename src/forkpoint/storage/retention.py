@@ -9,10 +9,10 @@ from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
 from forkpoint.storage.contract import Record, Span, Store, ThreadQuery, ThreadRow
-from forkpoint.storage.events import Entered
 from forkpoint.storage.leases import has_ended
-from forkpoint.storage.reading import Point, ThreadReader
+from forkpoint.storage.reader import Point, ThreadReader
 from forkpoint.storage.records import FIRST_TICK, SHAPES_LANE, Checkpoint, checkpoint_lane
+from forkpoint.storage.task_log import Entered
 
 ThreadStatus = Literal["running", "stalled", "paused", "failed", "done"]
 FailureReason = Literal["cancelled", "error"]

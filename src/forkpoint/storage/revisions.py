@@ -11,6 +11,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from forkpoint.codec import Image, diff, pack, patch, unpack
+from forkpoint.codec.format import Op
+from forkpoint.codec.limits import MOST_BYTES, MOST_PARTS, READABLE_BYTES, TOO_LARGE, size_of
 from forkpoint.storage.contract import Record, Span
 from forkpoint.storage.faults import UnstorableValueError
 from forkpoint.storage.framing import (
@@ -23,15 +26,6 @@ from forkpoint.storage.framing import (
     unseal,
 )
 from forkpoint.storage.records import Stored, is_address
-from forkpoint.storage.values import Image, diff, pack, patch, unpack
-from forkpoint.storage.values.format import Op
-from forkpoint.storage.values.sizes import (
-    MOST_BYTES,
-    MOST_PARTS,
-    READABLE_BYTES,
-    TOO_LARGE,
-    size_of,
-)
 
 INLINE_BYTES = 192
 # Costs, in bytes that could be read instead: one more record, and one more query.

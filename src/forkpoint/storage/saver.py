@@ -13,7 +13,6 @@ from datetime import timedelta
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypedDict, TypeVar, get_args
 
-from forkpoint.storage.cache import StateCache
 from forkpoint.storage.contract import Store
 from forkpoint.storage.faults import (
     DamagedRecordError,
@@ -22,7 +21,7 @@ from forkpoint.storage.faults import (
     UnknownThreadError,
 )
 from forkpoint.storage.leases import Lease, LeaseKeeper, current_caller
-from forkpoint.storage.reading import ThreadReader
+from forkpoint.storage.reader import ThreadReader
 from forkpoint.storage.retention import (
     FailureReason,
     PruneReport,
@@ -33,11 +32,12 @@ from forkpoint.storage.retention import (
     matching_threads,
 )
 from forkpoint.storage.session import Session
+from forkpoint.storage.state_cache import StateCache
 
 if TYPE_CHECKING:
     from uuid import UUID
 
-    from forkpoint.storage.background import Background
+    from forkpoint.storage.executor import Background
 
     ThreadId = str | int | UUID
 
@@ -283,7 +283,7 @@ class BaseCheckpointSaver:
 
     def _background(self) -> Background:
         if self._workers is None or self._workers.pid != os.getpid():
-            from forkpoint.storage.background import Background
+            from forkpoint.storage.executor import Background
 
             self._workers = Background(self.store)
         return self._workers

@@ -8,12 +8,12 @@ from contextlib import ExitStack
 from typing import Any
 
 from forkpoint.storage.contract import Commit, Record, Span, Store, Summary
-from forkpoint.storage.events import Event, log_record
 from forkpoint.storage.faults import LeaseLostError, StorageError
 from forkpoint.storage.framing import seal
 from forkpoint.storage.leases import Lease
-from forkpoint.storage.reading import ThreadReader
+from forkpoint.storage.reader import ThreadReader
 from forkpoint.storage.records import LAST_TICK, ROOT_LANE, SHAPES_LANE, Checkpoint, OpenLog, Root
+from forkpoint.storage.task_log import Event, log_record
 
 MOST_COMMIT_BYTES = 768 << 20
 """Of values, as they are stored. PostgreSQL takes at most 1 GB in one message."""

@@ -1,7 +1,9 @@
 """The time-travel debugger as a library: look into threads, and run them again from any place."""
 
-from forkpoint.engine.calls.recorded import CallReport
-from forkpoint.timeline.plain import to_json
+from forkpoint.engine.calls.recorded_calls import CallReport
+from forkpoint.timeline.json_data import to_json
+from forkpoint.timeline.replay.determinism import Repetition, StepVariation
+from forkpoint.timeline.replay.replayer import RunResult, RunSettings
 from forkpoint.timeline.results import (
     Bisection,
     Blame,
@@ -29,9 +31,7 @@ from forkpoint.timeline.results import (
     TaskRun,
     ThreadSummary,
 )
-from forkpoint.timeline.runner import Timeline, replay_fixture
-from forkpoint.timeline.running.repeating import Repetition, StepVariation
-from forkpoint.timeline.running.replaying import RunResult, RunSettings
+from forkpoint.timeline.timeline import Timeline, replay_fixture
 
 __all__ = [
     "Bisection",

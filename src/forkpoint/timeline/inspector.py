@@ -7,20 +7,21 @@ from collections.abc import Callable, Iterable
 from datetime import timedelta
 from typing import Any, Self, get_args
 
+from forkpoint.codec import Classes, thaw
 from forkpoint.errors import StorageError
+from forkpoint.storage.backends.open_store import open_store
+from forkpoint.storage.backends.sqlite.store import SqliteStore
 from forkpoint.storage.contract import LAST_POSITION, Store
 from forkpoint.storage.records import tick_of
 from forkpoint.storage.retention import FailureReason, ThreadStatus
 from forkpoint.storage.saver import BaseCheckpointSaver, thread_key
-from forkpoint.storage.stores.location import open_store
-from forkpoint.storage.stores.sqlite.store import SqliteStore
-from forkpoint.storage.values import Classes, thaw
+from forkpoint.timeline import image_view
 from forkpoint.timeline.paths import Path, parse_path
 from forkpoint.timeline.places import Place, address, resolve, suggestion
-from forkpoint.timeline.reading import anatomy, bisecting, blaming, folding, history
-from forkpoint.timeline.reading.diffing import diff_images
-from forkpoint.timeline.reading.divergence import divergence
-from forkpoint.timeline.reading.showing import Contents
+from forkpoint.timeline.queries import bisect, blame, log, value_pages
+from forkpoint.timeline.queries.diff import diff_images
+from forkpoint.timeline.queries.divergence import divergence
+from forkpoint.timeline.queries.show import Contents
 from forkpoint.timeline.results import (
     Bisection,
     Blame,
@@ -93,7 +94,7 @@ class Inspector:
 
     def branches(self, thread: str) -> list[BranchSummary]:
         """The thread's named lines of history, the head's first."""
-        return history.branches(self._resolve(thread).reader)
+        return log.branches(self._resolve(thread).reader)
 
     def shape(self, place: str) -> Shape:
         """The nodes and edges of the graph, or the subgraph, that wrote a checkpoint."""
@@ -120,12 +121,12 @@ class Inspector:
         reader, checkpoint = found.reader, found.point.checkpoint
         if namespace is None and checkpoint.namespace:
             namespace = checkpoint.namespace
-        head = history.namespace_head(reader, namespace or "")
+        head = log.namespace_head(reader, namespace or "")
         stop = LAST_POSITION if before is None else tick_of(before)
         if stop is None:
             reference = str(before).removeprefix(f"{found.thread_id}@")
             stop = self._resolve(f"{found.thread_id}@{reference}").point.checkpoint.tick
-        return history.log_page(reader, namespace or "", head, limit, stop)
+        return log.log_page(reader, namespace or "", head, limit, stop)
 
     def show(self, place: str, *, fold: bool = False) -> CheckpointView:
         """A checkpoint's state and tasks. With `fold`, each large value is a Part to `browse`."""
@@ -150,14 +151,14 @@ class Inspector:
             raise ValueError(f"There is no section {section!r}. Use one of: {choices}.")
         found = self._resolve(place)
         root = Contents(found).section(section)
-        steps, image = anatomy.require(root, _steps(path, root), _address(found))
-        return folding.opened(image, steps, section, offset, limit)
+        steps, image = image_view.require(root, _steps(path, root), _address(found))
+        return value_pages.opened(image, steps, section, offset, limit)
 
     def value(self, place: str, path: str | Path = "") -> Any:
         """The whole value at a path in the state, decoded as `show` does."""
         found = self._resolve(place)
         root = Contents(found).section("state")
-        return thaw(anatomy.require(root, _steps(path, root), _address(found))[1], None)
+        return thaw(image_view.require(root, _steps(path, root), _address(found))[1], None)
 
     def diff(self, a: str, b: str, *, fold: bool = False, limit: int | None = None) -> Diff:
         """How the state at `b` differs from that at `a` and, on two lines, where they part."""
@@ -179,7 +180,7 @@ class Inspector:
         found = self._resolve(place)
         found.reader.values.fetch([found.point.checkpoint.state])
         path = _steps(key or "", found.reader.manifest(found.point.checkpoint))
-        return blaming.blame(found, path, offset, limit)
+        return blame.blame(found, path, offset, limit)
 
     def bisect(self, place: str, bad: Callable[[Any], object]) -> Bisection:
         """The first checkpoint, on the way to `place`, for whose state `bad` is true.
@@ -187,20 +188,22 @@ class Inspector:
         `bad` gets a dict, with objects of the classes that are loaded, and must not edit what is
         inside its values. A state in which it misses a key or an index counts as good.
         """
-        return bisecting.bisect(self._resolve(place), bad, self._classes())
+        return bisect.bisect(self._resolve(place), bad, self._classes())
 
     def export(self, thread: str, file: File, redact: Iterable[str] = ()) -> Bundle:
         """Write a thread, with all its branches, to a file, without the values of `redact` keys."""
-        from forkpoint.timeline.exporting import bundles
+        from forkpoint.timeline.export import export_file
 
         keys = [redact] if isinstance(redact, str) else list(dict.fromkeys(redact))
-        return bundles.export(self._store(), self._resolve(thread).thread_id, file, keys)
+        return export_file.export(self._store(), self._resolve(thread).thread_id, file, keys)
 
     def import_file(self, file: File, thread: str | None = None) -> Bundle:
         """Add an exported thread, under its own id or as `thread`. It never overwrites one."""
-        from forkpoint.timeline.exporting import bundles
+        from forkpoint.timeline.export import export_file
 
-        return bundles.import_file(self.saver, file, None if thread is None else thread_key(thread))
+        return export_file.import_file(
+            self.saver, file, None if thread is None else thread_key(thread)
+        )
 
     def _classes(self) -> Classes:
         return Classes()

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from forkpoint.errors import UnknownPlaceError, UnknownThreadError
 from forkpoint.storage.contract import Span, Store, ThreadQuery
-from forkpoint.storage.forks import ancestry
-from forkpoint.storage.reading import Point, ThreadReader
+from forkpoint.storage.fork_writer import ancestry
+from forkpoint.storage.reader import Point, ThreadReader
 from forkpoint.storage.records import (
     ALIASES_LANE,
     Checkpoint,

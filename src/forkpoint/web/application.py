@@ -16,14 +16,14 @@ from starlette.types import ASGIApp
 from forkpoint.errors import ForkpointError, UnknownInterruptError
 from forkpoint.graph.compiled import CompiledStateGraph
 from forkpoint.storage.saver import BaseCheckpointSaver
-from forkpoint.web import pages, reading_api, writing_api
-from forkpoint.web.documents import Problem
-from forkpoint.web.guard import Access, Guard
+from forkpoint.web import api_read, api_write, pages
+from forkpoint.web.context import Site
 from forkpoint.web.queued import Queue
-from forkpoint.web.reading import Reader
 from forkpoint.web.responses import Refusal, document, status_of
 from forkpoint.web.runs import Runs
-from forkpoint.web.site import Site
+from forkpoint.web.schemas import Problem
+from forkpoint.web.security import Access, Guard
+from forkpoint.web.views import Reader
 
 _EXPECTED = (Refusal, ForkpointError, UnknownInterruptError, ValueError, HTTPException)
 
@@ -54,7 +54,7 @@ def create_application(
         generate_unique_id_function=lambda route: route.name,
     )
     application.state.site = site
-    for module in (pages, reading_api, writing_api):
+    for module in (pages, api_read, api_write):
         application.include_router(module.router)
     # Some Windows registries call .js plain text, which a browser refuses to run.
     mimetypes.add_type("text/javascript", ".js")

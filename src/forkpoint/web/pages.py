@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from forkpoint.web.site import Here, Site
+from forkpoint.web.context import Here, Site
 
 router = APIRouter(include_in_schema=False)
 

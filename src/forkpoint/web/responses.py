@@ -17,7 +17,7 @@ from forkpoint.errors import (
     UnknownThreadError,
 )
 from forkpoint.timeline import to_json
-from forkpoint.web.documents import Problem
+from forkpoint.web.schemas import Problem
 
 _STATUSES: tuple[tuple[tuple[type[Exception], ...], int], ...] = (
     ((UnknownThreadError, UnknownPlaceError, UnknownCheckpointError), 404),

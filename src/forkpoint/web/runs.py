@@ -12,7 +12,7 @@ from typing import Any
 from forkpoint.errors import is_invalid_resume
 from forkpoint.runtime import RunControl
 from forkpoint.timeline import RunResult, RunSettings
-from forkpoint.web.documents import Run
+from forkpoint.web.schemas import Run
 
 _REMEMBERED = 100
 _SECONDS_FOR_A_REFUSAL = 1

@@ -14,7 +14,7 @@ import uvicorn
 from forkpoint.graph.compiled import CompiledStateGraph
 from forkpoint.storage.saver import BaseCheckpointSaver
 from forkpoint.web.application import create_application
-from forkpoint.web.guard import LOCAL, Access
+from forkpoint.web.security import LOCAL, Access
 
 USUAL_PORT = 8470
 

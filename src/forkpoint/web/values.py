@@ -10,12 +10,11 @@ from collections import deque
 from itertools import islice
 from typing import Any
 
-from forkpoint.storage.values import Image, equal, freeze, thaw
-from forkpoint.timeline import Change, Part, to_json
+from forkpoint.codec import Image, equal, freeze, thaw
+from forkpoint.timeline import Change, Part, image_view, to_json
 from forkpoint.timeline.paths import Path, format_path
-from forkpoint.timeline.reading import anatomy
-from forkpoint.timeline.reading.folding import SMALL_BYTES, window
-from forkpoint.web.documents import Difference, Editable, Message, ToolCall, Value
+from forkpoint.timeline.queries.value_pages import SMALL_BYTES, window
+from forkpoint.web.schemas import Difference, Editable, Message, ToolCall, Value
 
 CHILDREN_A_PAGE = 100
 CHARACTERS_A_PAGE = 20_000
@@ -34,20 +33,20 @@ def tree(image: Image, path: Path, offset: int = 0) -> Value:
         value, image, path, offset = waiting.popleft()
         for child, item, below in _open(value, image, path, offset):
             room -= 1
-            if child.message is None and anatomy.is_small(item, SMALL_BYTES):
+            if child.message is None and image_view.is_small(item, SMALL_BYTES):
                 waiting.append((child, item, below, 0))
     return root
 
 
 def _closed(image: Image, path: Path) -> Value:
-    sized = image if type(image) in (str, bytes) else anatomy.children(image)
+    sized = image if type(image) in (str, bytes) else image_view.children(image)
     return Value(
         format_path(path),
         str(path[-1]) if path else None,
-        anatomy.form(image),
-        anatomy.type_name(image),
+        image_view.form(image),
+        image_view.type_name(image),
         None if sized is None else len(sized),
-        anatomy.preview(image),
+        image_view.preview(image),
         _message(image),
     )
 
@@ -55,7 +54,7 @@ def _closed(image: Image, path: Path) -> Value:
 def _open(value: Value, image: Image, path: Path, offset: int) -> list[tuple[Value, Image, Path]]:
     if value.size is None:
         return []
-    inside = anatomy.children(image)
+    inside = image_view.children(image)
     page = window(value.size, offset, CHARACTERS_A_PAGE if inside is None else CHILDREN_A_PAGE)
     value.offset = page.start
     if inside is None:
@@ -70,15 +69,15 @@ def _open(value: Value, image: Image, path: Path, offset: int) -> list[tuple[Val
 
 
 def _message(image: Image) -> Message | None:
-    if anatomy.form(image) == "message":
-        role = anatomy.type_name(image).partition("Message")[0].lower()
+    if image_view.form(image) == "message":
+        role = image_view.type_name(image).partition("Message")[0].lower()
     elif type(image) is dict and type(image.get("role")) is str and "content" in image:
         role = image["role"]
     else:
         return None
     role = _text(image, "role") or role
-    content = _content(anatomy.child(image, "content"))
-    calls = anatomy.child(image, "tool_calls")
+    content = _content(image_view.child(image, "content"))
+    calls = image_view.child(image, "tool_calls")
     return Message(
         _ROLES.get(role, role),
         _text(image, "name"),
@@ -86,45 +85,47 @@ def _message(image: Image) -> Message | None:
         len(content) > _LONGEST_MESSAGE,
         _text(image, "status") == "error",
         tuple(map(_tool_call, calls[:CHILDREN_A_PAGE]))
-        if anatomy.type_name(calls) == "list"
+        if image_view.type_name(calls) == "list"
         else (),
         _text(image, "tool_call_id"),
     )
 
 
 def _text(image: Image, key: str) -> str | None:
-    found = anatomy.child(image, key)
+    found = image_view.child(image, key)
     return found[:200] if type(found) is str else None
 
 
 def _content(content: Image) -> str:
-    if content is None or content is anatomy.MISSING:
+    if content is None or content is image_view.MISSING:
         return ""
-    blocks = content[:CHILDREN_A_PAGE] if anatomy.form(content) == "list" else [content]
+    blocks = content[:CHILDREN_A_PAGE] if image_view.form(content) == "list" else [content]
     texts = []
-    for block in anatomy.children(blocks) or ():
-        text = block if type(block) is str else anatomy.child(block, "text")
-        texts.append(text[: _LONGEST_MESSAGE + 1] if type(text) is str else anatomy.preview(block))
+    for block in image_view.children(blocks) or ():
+        text = block if type(block) is str else image_view.child(block, "text")
+        texts.append(
+            text[: _LONGEST_MESSAGE + 1] if type(text) is str else image_view.preview(block)
+        )
     return "\n".join(texts)
 
 
 def _tool_call(call: Image) -> ToolCall:
     # OpenAI's form nests the name, and has its arguments as JSON text.
-    nested = anatomy.child(call, "function")
-    named = call if nested is anatomy.MISSING else nested
-    arguments = anatomy.child(named, "args")
-    if arguments is anatomy.MISSING:
+    nested = image_view.child(call, "function")
+    named = call if nested is image_view.MISSING else nested
+    arguments = image_view.child(named, "args")
+    if arguments is image_view.MISSING:
         shown = _text(named, "arguments") or ""
     elif type(arguments) is dict:
         pairs = islice(arguments.items(), 20)
-        shown = ", ".join(f"{key}={anatomy.preview(item, 300)}" for key, item in pairs)
+        shown = ", ".join(f"{key}={image_view.preview(item, 300)}" for key, item in pairs)
     else:
-        shown = anatomy.preview(arguments, 300)
+        shown = image_view.preview(arguments, 300)
     return ToolCall(_text(call, "id") or "", _text(named, "name") or "", shown)
 
 
 def editable(image: Image) -> Editable:
-    if not anatomy.is_small(image, _LARGEST_EDIT):
+    if not image_view.is_small(image, _LARGEST_EDIT):
         return Editable(None, False)
     plain = to_json(thaw(image, None))
     text = json.dumps(plain, indent=2, ensure_ascii=False)
@@ -145,9 +146,11 @@ def _side(value: Any) -> str:
     if message := _message(image):
         calls = [f"{call.name}({call.arguments})" for call in message.tool_calls]
         return f"{message.role}: " + "\n".join(filter(None, [message.text, *calls]))
-    inside = anatomy.children(image)
-    if not inside or len(anatomy.preview(image, 61)) <= 60:
-        return anatomy.preview(image, 2 * SMALL_BYTES)
+    inside = image_view.children(image)
+    if not inside or len(image_view.preview(image, 61)) <= 60:
+        return image_view.preview(image, 2 * SMALL_BYTES)
     if isinstance(inside, list):
-        return "\n".join(f"- {anatomy.preview(item, SMALL_BYTES)}" for item in inside)
-    return "\n".join(f"{key}: {anatomy.preview(item, SMALL_BYTES)}" for key, item in inside.items())
+        return "\n".join(f"- {image_view.preview(item, SMALL_BYTES)}" for item in inside)
+    return "\n".join(
+        f"{key}: {image_view.preview(item, SMALL_BYTES)}" for key, item in inside.items()
+    )

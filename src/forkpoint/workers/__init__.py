@@ -5,7 +5,8 @@ A client needs the `postgres` extra, and a worker the `workers` extra.
 
 from forkpoint.workers.client import AsyncClient, Client
 from forkpoint.workers.logs import JsonFormatter
-from forkpoint.workers.records import (
+from forkpoint.workers.retention import Retention
+from forkpoint.workers.types import (
     Result,
     Run,
     RunFailedError,
@@ -15,7 +16,6 @@ from forkpoint.workers.records import (
     UnknownGraphError,
     UnknownRunError,
 )
-from forkpoint.workers.retention import Retention
 from forkpoint.workers.worker import Worker
 
 __all__ = [

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import AsyncGenerator, Generator
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
-from forkpoint.engine.driving.effects import acomplete, aiterate, complete, iterate
-from forkpoint.workers.records import Result, Run, ServedGraph, Step
-from forkpoint.workers.requests import Requests, RunFilters, SubmitOptions
-from forkpoint.workers.submissions import answering
+from forkpoint.engine.driver.effects import acomplete, aiterate, complete, iterate
+from forkpoint.workers.client_operations import Requests, RunFilters, SubmitOptions
+from forkpoint.workers.payloads import answering
+from forkpoint.workers.types import Result, Run, ServedGraph, Step
 
 if TYPE_CHECKING:
     from forkpoint.storage.saver import ThreadId

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from forkpoint.storage.backends.open_store import open_store
+from forkpoint.storage.backends.sqlite.store import SqliteStore
 from forkpoint.storage.contract import Store
 from forkpoint.storage.faults import StorageError
-from forkpoint.storage.stores.location import open_store
-from forkpoint.storage.stores.sqlite.store import SqliteStore
 
 if TYPE_CHECKING:
-    from forkpoint.workers.ledger import Ledger
+    from forkpoint.workers.run_table import Ledger
 
 
 def require_postgres(url: str) -> None:
@@ -26,7 +26,7 @@ def require_postgres(url: str) -> None:
 def open_database(url: str, schema: str | None, *, read_only: bool) -> tuple[Store, Ledger]:
     """`read_only` is about the threads. Nothing connects until it is used."""
     require_postgres(url)
-    from forkpoint.storage.stores.postgres.store import PostgresStore
-    from forkpoint.workers.ledger import Ledger
+    from forkpoint.storage.backends.postgres.store import PostgresStore
+    from forkpoint.workers.run_table import Ledger
 
     return PostgresStore(url, schema=schema, read_only=read_only), Ledger(url, schema)

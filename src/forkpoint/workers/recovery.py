@@ -8,14 +8,14 @@ from __future__ import annotations
 from enum import Enum
 from typing import NamedTuple
 
-from forkpoint.storage.events import Asked, Failed
-from forkpoint.storage.reading import Point, ThreadReader
+from forkpoint.codec import equal, freeze
+from forkpoint.storage.reader import Point, ThreadReader
 from forkpoint.storage.records import Checkpoint
 from forkpoint.storage.session import Session
-from forkpoint.storage.values import equal, freeze
-from forkpoint.workers import trails
-from forkpoint.workers.records import Ending
-from forkpoint.workers.submissions import Submission
+from forkpoint.storage.task_log import Asked, Failed
+from forkpoint.workers import run_checkpoints
+from forkpoint.workers.payloads import Submission
+from forkpoint.workers.types import Ending
 
 _OVERTAKEN = Ending(
     "failed",
@@ -50,8 +50,8 @@ def plan(session: Session, run_id: str, base: int, submission: Submission) -> Pl
     if session.clock == base or not session.head:
         return Action.APPLY
     reader = session.reader()
-    later = trails.checkpoints_after(reader, base)
-    if own := trails.written_by(reader, run_id, later):
+    later = run_checkpoints.checkpoints_after(reader, base)
+    if own := run_checkpoints.written_by(reader, run_id, later):
         return _from_point(session, reader.linked("", own[-1].tick), base)
     if _has_gaps(later, base):
         return _UNKNOWABLE

@@ -15,7 +15,7 @@ from forkpoint.storage.saver import BaseCheckpointSaver
 from forkpoint.workers import logs
 
 if TYPE_CHECKING:
-    from forkpoint.workers.ledger import Ledger
+    from forkpoint.workers.run_table import Ledger
 
 
 @dataclass(frozen=True, kw_only=True)

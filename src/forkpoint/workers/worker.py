@@ -22,7 +22,7 @@ from forkpoint.workers.database import open_database, require_postgres
 from forkpoint.workers.retention import Retention
 
 if TYPE_CHECKING:
-    from forkpoint.workers.ledger import Ledger
+    from forkpoint.workers.run_table import Ledger
 
 _SYNC_NODES_PER_RUN = 32  # What a run has in a sync invoke. Threads start only when needed.
 
@@ -52,8 +52,8 @@ class Worker:
             raise ValueError("concurrency and max_tries are at least 1, and lease_seconds above 0.")
         if find_spec("procrastinate") is None:
             raise MissingExtraError.of("A worker", "workers")
-        from forkpoint.workers.dispatch import Settings
-        from forkpoint.workers.queueing import check_schedule
+        from forkpoint.workers.dispatcher import Settings
+        from forkpoint.workers.queue import check_schedule
 
         if retention is not None:
             check_schedule(retention.schedule)
@@ -91,8 +91,8 @@ class Worker:
             self._background.result()
 
     async def _serve(self, saver: BaseCheckpointSaver, ledger: Ledger) -> None:
-        from forkpoint.workers.dispatch import Dispatcher
-        from forkpoint.workers.queueing import Queue, procrastinate_schema
+        from forkpoint.workers.dispatcher import Dispatcher
+        from forkpoint.workers.queue import Queue, procrastinate_schema
 
         loop, policy = asyncio.get_running_loop(), self._retention
         threads = _SYNC_NODES_PER_RUN * self._settings.concurrency

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Self, Unpack
 
 from forkpoint.checkpoint.base import BaseCheckpointSaver, SaverSettings
-from forkpoint.storage.stores.postgres.store import PostgresStore, Source
-from forkpoint.storage.stores.refusals import refuse_unsupported
+from forkpoint.storage.backends.errors import refuse_unsupported
+from forkpoint.storage.backends.postgres.store import PostgresStore, Source
 
 __all__ = ["PostgresSaver", "PostgresStore"]
 

@@ -6,8 +6,8 @@ import os
 from typing import Self, Unpack
 
 from forkpoint.checkpoint.base import BaseCheckpointSaver, SaverSettings
-from forkpoint.storage.stores.refusals import refuse_unsupported
-from forkpoint.storage.stores.sqlite.store import Source, SqliteStore
+from forkpoint.storage.backends.errors import refuse_unsupported
+from forkpoint.storage.backends.sqlite.store import Source, SqliteStore
 
 __all__ = ["SqliteSaver", "SqliteStore"]
 

@@ -6,8 +6,8 @@ import typer
 
 from forkpoint.cli import terminal
 from forkpoint.cli.database import Database
+from forkpoint.cli.errors import UserError
 from forkpoint.cli.options import App, Db, Full, Json, Place
-from forkpoint.cli.problems import UserError
 
 EXAMPLES = (
     "bisect order-17 --bad checks:total_is_wrong",
@@ -36,11 +36,11 @@ def bisect(
 
     No node runs. --app is needed only if the function reads objects of your own classes.
     """
-    from forkpoint.cli import failures
-    from forkpoint.cli.loading import load_graph, load_predicate
-    from forkpoint.cli.running import Setup
-    from forkpoint.cli.values import Printer
-    from forkpoint.cli.views.changes import bisection
+    from forkpoint.cli import error_text
+    from forkpoint.cli.app_loader import load_graph, load_predicate
+    from forkpoint.cli.run_support import Setup
+    from forkpoint.cli.value_text import Printer
+    from forkpoint.cli.views.diff import bisection
 
     def judge(state: Any) -> bool:
         try:
@@ -48,7 +48,7 @@ def bisect(
         except LookupError:
             raise  # The library counts such a state as good.
         except Exception as error:
-            raise UserError(f"{bad} raised {failures.brief(error)}.") from error
+            raise UserError(f"{bad} raised {error_text.brief(error)}.") from error
 
     database = Database.choose(db)
     with terminal.reserving_stdout(as_json), database.timeline("read") as timeline:

@@ -37,7 +37,7 @@ def blame(
     as_json: Json = False,
 ) -> None:
     """Find the step and the node that last changed each value."""
-    from forkpoint.cli.views import origins
+    from forkpoint.cli.views import blame as blame_view
 
     database = Database.choose(db)
     with database.timeline("read") as timeline, terminal.working("Tracing"):
@@ -48,7 +48,7 @@ def blame(
     if not (found.subject or found.total):
         terminal.say(f"The state at {place} is empty.")
         return
-    terminal.print_rows(origins.blame(found, terminal.room()))
+    terminal.print_rows(blame_view.blame(found, terminal.room()))
     if len(found.lines) < found.total:
         shown = f"{len(found.lines):,} of {found.total:,}"
         terminal.hint(f"These are {shown}. Choose others with --offset and --limit.")

@@ -6,8 +6,8 @@ import typer
 
 from forkpoint.cli import terminal, text
 from forkpoint.cli.database import Database
+from forkpoint.cli.errors import UserError
 from forkpoint.cli.options import Db, Json
-from forkpoint.cli.problems import UserError
 
 EXAMPLES = ("cancel 68e322b8-0a1f-4107-847f-daff5c3d264e", "cancel --thread t1")
 
@@ -28,7 +28,7 @@ def cancel(
     A waiting run never starts. A running one is stopped, and its finished steps stay.
     """
     from forkpoint.workers import Client
-    from forkpoint.workers.records import OPEN
+    from forkpoint.workers.types import OPEN
 
     if bool(run_ids) == (thread is not None):
         raise UserError("Name the runs to cancel, or give --thread, but not both.")

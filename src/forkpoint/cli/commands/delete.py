@@ -7,8 +7,8 @@ import typer
 
 from forkpoint.cli import terminal, text
 from forkpoint.cli.database import Database
+from forkpoint.cli.errors import UserError
 from forkpoint.cli.options import Db, Json
-from forkpoint.cli.problems import UserError
 
 EXAMPLES = ("delete order-17", "delete order-17 order-18 --yes")
 

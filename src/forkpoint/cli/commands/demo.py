@@ -18,8 +18,8 @@ def demo(ui: Ui = False, db: Db = None, as_json: Json = False) -> None:
 
     It needs no key and no network. It adds one new thread to the database, and touches no other.
     """
+    from forkpoint.cli.commands.demo_story import Tour
     from forkpoint.cli.commands.ui import require_extra, serve
-    from forkpoint.cli.tour import Tour
     from forkpoint.demo import agent
 
     if ui:

@@ -17,8 +17,8 @@ Other = Annotated[
 
 def diff(a: Place, b: Other, full: Full = False, db: Db = None, as_json: Json = False) -> None:
     """Compare two states, and find where two branches diverge."""
-    from forkpoint.cli.values import Printer
-    from forkpoint.cli.views import changes
+    from forkpoint.cli.value_text import Printer
+    from forkpoint.cli.views import diff as diff_view
 
     with (
         Database.choose(db).timeline("read") as timeline,
@@ -26,11 +26,11 @@ def diff(a: Place, b: Other, full: Full = False, db: Db = None, as_json: Json = 
         terminal.working("Comparing"),
     ):
         # One more than is shown, to know whether there are more.
-        found = timeline.diff(a, b, limit=None if full or as_json else changes.MOST_CHANGES + 1)
+        found = timeline.diff(a, b, limit=None if full or as_json else diff_view.MOST_CHANGES + 1)
     if as_json:
         terminal.print_json(found)
         return
     out, printer = terminal.console(), Printer(full)
-    out.print(changes.diff(found, a, b, printer, out.width))
+    out.print(diff_view.diff(found, a, b, printer, out.width))
     if printer.folded:
         terminal.hint("Some of this is folded. Add --full to see all.")

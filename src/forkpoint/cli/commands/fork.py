@@ -6,9 +6,9 @@ import typer
 
 from forkpoint.cli import terminal, text
 from forkpoint.cli.database import Database
+from forkpoint.cli.errors import UserError
 from forkpoint.cli.options import App, Config, Context, Db, Json, Name, Offline, Place, Recorded
 from forkpoint.cli.parsing import read_edits
-from forkpoint.cli.problems import UserError
 
 EXAMPLES = (
     "fork order-17@7 --name fix --set total=120 --app agent:graph",
@@ -43,15 +43,15 @@ def fork(
     The thread's head stays where it is. Without --recorded or --offline, every call after PLACE
     is really made again.
     """
-    from forkpoint.cli.running import Setup
-    from forkpoint.cli.views import outcomes
+    from forkpoint.cli.run_support import Setup
+    from forkpoint.cli.views import run_result
 
     if no_run and (recorded or offline):
         raise UserError("--recorded and --offline are about running. Leave out --no-run, or them.")
     values, setup = read_edits(edits or ()), Setup(Database.choose(db), app, config, context)
     log = setup.database.command("log", place)
     with (
-        outcomes.interruptible("To find the new branch:", log, as_json),
+        run_result.interruptible("To find the new branch:", log, as_json),
         setup.open(as_json, needs_app=not no_run) as launcher,
     ):
         launcher.announce("Forking", place)
@@ -68,4 +68,4 @@ def fork(
         if outcome.result.status == "done" and not outcome.ran:
             earlier = f"{outcome.result.thread_id}@NODE"
             terminal.warn(f"No node runs after {place}. To run one on the edit, fork {earlier}.")
-        outcomes.report(outcome, setup, as_json)
+        run_result.report(outcome, setup, as_json)

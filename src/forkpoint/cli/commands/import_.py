@@ -10,8 +10,8 @@ import typer
 
 from forkpoint.cli import terminal, text
 from forkpoint.cli.database import Database
+from forkpoint.cli.errors import FAILED, UserError, require_modules
 from forkpoint.cli.options import Db, Json
-from forkpoint.cli.problems import FAILED, UserError, require_modules
 
 if TYPE_CHECKING:
     from forkpoint.migrate import ImportProgress, ImportReport
@@ -51,7 +51,7 @@ def import_(
     The source is only read, and may be the same database as --db. Each thread is imported whole or
     not at all. Run it again to pick up what is new.
     """
-    from forkpoint.cli.loading import load_graph
+    from forkpoint.cli.app_loader import load_graph
     from forkpoint.migrate import import_threads
 
     if "://" in source:

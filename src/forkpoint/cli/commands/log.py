@@ -35,7 +35,7 @@ def log(
     as_json: Json = False,
 ) -> None:
     """Draw a thread's checkpoints and branches, newest first."""
-    from forkpoint.cli.views.tree import tree
+    from forkpoint.cli.views.log import tree
 
     database = Database.choose(db)
     with database.timeline("read") as timeline, terminal.working("Reading"):

@@ -37,8 +37,8 @@ def make_test(
     The test fails while a node raises, and passes once that is fixed. Its fixture, written beside
     it, holds the whole thread.
     """
-    from forkpoint.cli.loading import load_graph, load_predicate
-    from forkpoint.cli.running import Setup
+    from forkpoint.cli.app_loader import load_graph, load_predicate
+    from forkpoint.cli.run_support import Setup
 
     database = Database.choose(db)
     target = Setup(database, app).require_target()

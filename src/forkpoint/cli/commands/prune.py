@@ -6,9 +6,9 @@ import typer
 
 from forkpoint.cli import terminal, text
 from forkpoint.cli.database import Database
+from forkpoint.cli.errors import UserError
 from forkpoint.cli.options import Db, Json
 from forkpoint.cli.parsing import read_age
-from forkpoint.cli.problems import UserError
 
 EXAMPLES = ("prune --all --older-than 30d --dry-run", "prune order-17 order-18 --keep 10")
 

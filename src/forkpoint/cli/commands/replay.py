@@ -6,8 +6,8 @@ import typer
 
 from forkpoint.cli import terminal
 from forkpoint.cli.database import Database
+from forkpoint.cli.errors import UserError
 from forkpoint.cli.options import App, Config, Context, Db, Json, Name, Offline, Place, Recorded
-from forkpoint.cli.problems import UserError
 
 EXAMPLES = (
     "replay order-17@plan --recorded --app agent:graph",
@@ -53,8 +53,8 @@ def replay(
     is really made again.
     """
     from forkpoint.cli.progress import Progress
-    from forkpoint.cli.running import Setup
-    from forkpoint.cli.views import outcomes
+    from forkpoint.cli.run_support import Setup
+    from forkpoint.cli.views import run_result
 
     if times and (pdb or name):
         raise UserError(f"--times makes several branches. Leave out --{'pdb' if pdb else 'name'}.")
@@ -62,7 +62,7 @@ def replay(
     how = {"until": until, "recorded": recorded, "offline": offline}
     log = setup.database.command("log", place)
     with (
-        outcomes.interruptible("To find the new branch:", log, as_json),
+        run_result.interruptible("To find the new branch:", log, as_json),
         setup.open(as_json) as launcher,
     ):
         timeline = launcher.timeline
@@ -73,6 +73,6 @@ def replay(
         else:
             outcome = launcher.outcome(launcher.call(timeline.replay, place, name, pdb=pdb, **how))
     if times:
-        outcomes.report_repetition(repetition, setup, as_json)
+        run_result.report_repetition(repetition, setup, as_json)
     else:
-        outcomes.report(outcome, setup, as_json)
+        run_result.report(outcome, setup, as_json)

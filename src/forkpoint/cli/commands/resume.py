@@ -21,13 +21,13 @@ def resume(
     as_json: Json = False,
 ) -> None:
     """Continue a paused, failed or stalled thread or branch."""
-    from forkpoint.cli.running import Setup
-    from forkpoint.cli.views import outcomes
+    from forkpoint.cli.run_support import Setup
+    from forkpoint.cli.views import run_result
 
     answers, setup = read_answer(answer, question), Setup(Database.choose(db), app, config, context)
     with (
-        outcomes.interruptible("To continue:", setup.command("resume", place), as_json),
+        run_result.interruptible("To continue:", setup.command("resume", place), as_json),
         setup.open(as_json) as launcher,
     ):
         outcome = launcher.resume(place, answers, question)
-    outcomes.report(outcome, setup, as_json)
+    run_result.report(outcome, setup, as_json)

@@ -6,9 +6,9 @@ import typer
 
 from forkpoint.cli import terminal
 from forkpoint.cli.database import Database, find_thread
+from forkpoint.cli.errors import UserError
 from forkpoint.cli.options import Answer, Config, Context, Db, Json, Question
 from forkpoint.cli.parsing import read_answer, read_json
-from forkpoint.cli.problems import UserError
 
 EXAMPLES = (
     """run agent.py:graph --thread t1 --input '{"topic": "tides"}'""",
@@ -43,13 +43,13 @@ def run(
     GRAPH is a StateGraph, a compiled graph or an @entrypoint. Its checkpoints go to the database
     of this command, whichever checkpointer it was compiled with.
     """
-    from forkpoint.cli.running import Setup
-    from forkpoint.cli.views import outcomes
+    from forkpoint.cli.run_support import Setup
+    from forkpoint.cli.views import run_result
 
     given = _read_given(input, answer, question)
     setup = Setup(Database.choose(db), target, config, context)
     with (
-        outcomes.interruptible("To continue:", setup.command("resume", thread), as_json),
+        run_result.interruptible("To continue:", setup.command("resume", thread), as_json),
         # The file appears with the first checkpoint, so a refused run creates nothing.
         setup.open(as_json, "create") as launcher,
     ):
@@ -64,7 +64,7 @@ def run(
                     "graph again on its state; without --input it would have continued."
                 )
             outcome = launcher.start(thread, given)
-    outcomes.report(outcome, setup, as_json, counts_calls=input is None)
+    run_result.report(outcome, setup, as_json, counts_calls=input is None)
 
 
 def _read_given(input: str | None, answer: str | None, question: str | None) -> Any:

@@ -8,8 +8,8 @@ import typer
 from forkpoint.cli import terminal, text
 from forkpoint.cli.commands.threads import Limit
 from forkpoint.cli.database import Database
+from forkpoint.cli.errors import UserError
 from forkpoint.cli.options import Db, Json
-from forkpoint.cli.problems import UserError
 
 if TYPE_CHECKING:
     from forkpoint.workers import Run

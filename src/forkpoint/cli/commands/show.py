@@ -25,8 +25,8 @@ def show(
 
     Long values are folded, and a traceback shows only your code, unless you give --full.
     """
-    from forkpoint.cli.values import Printer
-    from forkpoint.cli.views.checkpoints import checkpoint
+    from forkpoint.cli.value_text import Printer
+    from forkpoint.cli.views.show import checkpoint
 
     with (
         Database.choose(db).timeline("read") as timeline,

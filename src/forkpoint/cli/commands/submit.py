@@ -7,9 +7,9 @@ import typer
 from forkpoint.cli import terminal, text
 from forkpoint.cli.commands.run import Input, Thread
 from forkpoint.cli.database import Database
+from forkpoint.cli.errors import FAILED, UserError
 from forkpoint.cli.options import Answer, Config, Db, Json
 from forkpoint.cli.parsing import read_age, read_answer, read_json
-from forkpoint.cli.problems import FAILED, UserError
 
 if TYPE_CHECKING:
     from forkpoint.workers import Client, Result, Run
@@ -121,7 +121,7 @@ def _follow(client: "Client", run: "Run", database: Database, as_json: bool) -> 
 
 
 def _show(result: "Result", database: Database) -> None:
-    from forkpoint.cli.values import render, render_state
+    from forkpoint.cli.value_text import render, render_state
 
     out, run = terminal.console(), result.run
     style = f"bold {terminal.STATUS_STYLES[run.status]}"

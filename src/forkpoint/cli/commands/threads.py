@@ -9,9 +9,9 @@ import typer
 
 from forkpoint.cli import terminal, text
 from forkpoint.cli.database import Database
+from forkpoint.cli.errors import UserError
 from forkpoint.cli.options import Db, Json
 from forkpoint.cli.parsing import read_age
-from forkpoint.cli.problems import UserError
 
 if TYPE_CHECKING:
     from forkpoint.storage.retention import ThreadInfo

@@ -7,8 +7,8 @@ import typer
 
 from forkpoint.cli import terminal
 from forkpoint.cli.database import Database
+from forkpoint.cli.errors import UserError, require_modules
 from forkpoint.cli.options import Db
-from forkpoint.cli.problems import UserError, require_modules
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -53,7 +53,7 @@ def ui(
     browse: Open = False,
 ) -> None:
     """See runs, scrub through them and fork them in the browser."""
-    from forkpoint.cli.loading import load_graph
+    from forkpoint.cli.app_loader import load_graph
 
     graph = None if app is None else load_graph(app)
     database = Database.choose(db)
@@ -78,7 +78,7 @@ def serve(
 ) -> None:
     """Serve the page until Ctrl-C. With `open_thread`, show that thread in a browser."""
     require_extra()
-    from forkpoint.web.guard import Access
+    from forkpoint.web.security import Access
     from forkpoint.web.server import Server
 
     database = db if isinstance(db, Database) else Database.choose(db)

@@ -8,9 +8,9 @@ import typer
 
 from forkpoint.cli import text
 from forkpoint.cli.database import Database
+from forkpoint.cli.errors import UserError, require_modules
 from forkpoint.cli.options import Db
 from forkpoint.cli.parsing import read_age
-from forkpoint.cli.problems import UserError, require_modules
 
 if TYPE_CHECKING:
     from forkpoint.graph.compiled import CompiledStateGraph
@@ -112,7 +112,7 @@ def worker(
 
 
 def _load(targets: Sequence[str]) -> dict[str, "CompiledStateGraph"]:
-    from forkpoint.cli.loading import load_graph
+    from forkpoint.cli.app_loader import load_graph
 
     graphs: dict[str, CompiledStateGraph] = {}
     for given in targets:

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 from forkpoint.constants import START, TAG_HIDDEN
 from forkpoint.engine.blueprint import Node, Task
 from forkpoint.engine.channels import Write, select
-from forkpoint.engine.subgraphs import stores_subgraph
+from forkpoint.engine.subgraph_discovery import stores_subgraph
 from forkpoint.storage.records import Kind, as_uuid
 from forkpoint.types import Interrupt
 
 if TYPE_CHECKING:
     from forkpoint.engine.frame import Frame, Outcome
-    from forkpoint.engine.scope import Scope
+    from forkpoint.engine.task_context import Scope
 
 INTERRUPT = "__interrupt__"
 _POSITION = ("checkpoint_id", "checkpoint_map", "checkpoint_ns")

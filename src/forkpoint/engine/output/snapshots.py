@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 from forkpoint.caching import cached_property
+from forkpoint.codec import Image, thaw
 from forkpoint.constants import START
 from forkpoint.engine.blueprint import Blueprint
 from forkpoint.engine.channels import (
@@ -19,15 +20,14 @@ from forkpoint.engine.channels import (
     select,
 )
 from forkpoint.engine.output import chunks
-from forkpoint.engine.recording.journal import read_questions, read_writes
-from forkpoint.engine.subgraphs import stores_subgraph, subgraphs_of, without_task_ids
+from forkpoint.engine.recorder.log_writer import read_questions, read_writes
+from forkpoint.engine.subgraph_discovery import stores_subgraph, subgraphs_of, without_task_ids
 from forkpoint.errors import DamagedRecordError, UnknownCheckpointError
-from forkpoint.storage.cache import StateCache
 from forkpoint.storage.contract import LAST_POSITION
-from forkpoint.storage.events import WHOLE_STEP, Failed
-from forkpoint.storage.reading import Point, ThreadReader
+from forkpoint.storage.reader import Point, ThreadReader
 from forkpoint.storage.records import Checkpoint, Kind, Stored, task_id, task_kind, task_node
-from forkpoint.storage.values import Image, thaw
+from forkpoint.storage.state_cache import StateCache
+from forkpoint.storage.task_log import WHOLE_STEP, Failed
 from forkpoint.types import Interrupt, PregelTask, StateSnapshot
 
 FindGraph = Callable[[ThreadReader, Checkpoint], Blueprint | None]

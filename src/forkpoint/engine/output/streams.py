@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
-from forkpoint.engine.driving.effects import Emit, Program
+from forkpoint.engine.driver.effects import Emit, Program
 from forkpoint.storage.leases import Lease, current_caller
 
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from forkpoint.graph.drawing.elements import Edge, Node
+from forkpoint.graph.drawing.graphviz import Look, render
+from forkpoint.graph.drawing.layout import outline_of
 from forkpoint.graph.drawing.mermaid import flowchart, front_matter
-from forkpoint.graph.drawing.outline import outline_of
 from forkpoint.graph.drawing.palette import NodeColors
-from forkpoint.graph.drawing.picture import Look, render
 from forkpoint.graph.drawing.plain import plain_text
 from forkpoint.storage.faults import MissingExtraError
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from forkpoint.graph.drawing.outline import Arrow, Box, Group, Outline
+from forkpoint.graph.drawing.layout import Arrow, Box, Group, Outline
 from forkpoint.graph.drawing.palette import FRAME, PAUSE, ROLES, Colors, NodeColors
 
 _INDENT = "    "

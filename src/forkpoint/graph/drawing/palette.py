@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, Protocol
 
-from forkpoint.graph.drawing.outline import Role
+from forkpoint.graph.drawing.layout import Role
 
 
 class Colors(NamedTuple):

@@ -4,7 +4,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 
-from forkpoint.graph.drawing.outline import Arrow, Box, Group, Outline
+from forkpoint.graph.drawing.layout import Arrow, Box, Group, Outline
 
 
 def plain_text(outline: Outline) -> str:

@@ -8,13 +8,13 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
+from forkpoint.codec import Image, thaw
 from forkpoint.constants import START
 from forkpoint.engine.blueprint import Blueprint, Task
 from forkpoint.interop.langgraph.objects import control_fields
-from forkpoint.interop.langgraph.results import NotImportable
+from forkpoint.interop.langgraph.report import NotImportable
 from forkpoint.interop.langgraph.tables import Saved
 from forkpoint.storage.records import Kind
-from forkpoint.storage.values import Image, thaw
 
 SENDS = "__pregel_tasks"
 EDGE = "branch:to:"

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from forkpoint.storage.contract import Record, Summary
-from forkpoint.storage.events import Event, log_record
 from forkpoint.storage.records import Checkpoint
 from forkpoint.storage.session import Session
+from forkpoint.storage.task_log import Event, log_record
 
 BATCH_BYTES = 8 << 20
 

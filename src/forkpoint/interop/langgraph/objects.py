@@ -7,18 +7,18 @@ from enum import Enum
 from importlib import import_module
 from typing import Any
 
+from forkpoint.codec import Classes, Image, freeze, thaw
+from forkpoint.codec.class_lookup import _mentioned_classes
+from forkpoint.codec.format import Kind, Mark
+from forkpoint.codec.image import ATOMS, TAG_TYPE, tag_of
+from forkpoint.codec.names import home, loaded_classes
+from forkpoint.codec.registry import registered_class, stored_name
+from forkpoint.codec.types_messages import PACKAGE, message_shape
+from forkpoint.codec.types_pydantic import model_kind
 from forkpoint.engine.blueprint import Blueprint
-from forkpoint.engine.subgraphs import subgraphs_of
-from forkpoint.interop.langgraph.results import NotImportable
+from forkpoint.engine.subgraph_discovery import subgraphs_of
+from forkpoint.interop.langgraph.report import NotImportable
 from forkpoint.storage.faults import MissingExtraError, StoredClassError
-from forkpoint.storage.values import Classes, Image, freeze, thaw
-from forkpoint.storage.values.classes import _mentioned_classes
-from forkpoint.storage.values.format import Kind, Mark
-from forkpoint.storage.values.image import ATOMS, TAG_TYPE, tag_of
-from forkpoint.storage.values.messages import PACKAGE, message_shape
-from forkpoint.storage.values.models import model_kind
-from forkpoint.storage.values.names import home, loaded_classes
-from forkpoint.storage.values.registry import registered_class, stored_name
 
 _CONTROLS = ("Command", "Interrupt", "Overwrite", "Send", "TimeoutPolicy")
 _DOCUMENTS = "langchain_core.documents.base"

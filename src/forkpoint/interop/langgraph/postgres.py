@@ -6,13 +6,13 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-import forkpoint.storage.stores.postgres  # noqa: F401 - it names the extra if psycopg is missing
-from forkpoint.interop.langgraph.decoding import Decoder
+import forkpoint.storage.backends.postgres  # noqa: F401 - it names the extra if psycopg is missing
+from forkpoint.codec import Image
+from forkpoint.interop.langgraph.decoder import Decoder
 from forkpoint.interop.langgraph.tables import OF_CHECKPOINT, Entry, Tables
+from forkpoint.storage.backends.langgraph_check import POSTGRES_PROBE
+from forkpoint.storage.backends.postgres.conninfo import Address
 from forkpoint.storage.faults import StorageError
-from forkpoint.storage.stores.postgres.address import Address
-from forkpoint.storage.stores.unimported import POSTGRES_PROBE
-from forkpoint.storage.values import Image
 
 # isort: split
 import psycopg

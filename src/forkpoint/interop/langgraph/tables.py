@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
-from forkpoint.interop.langgraph.decoding import Decoder
-from forkpoint.interop.langgraph.results import NotImportable
-from forkpoint.storage.values import Image
+from forkpoint.codec import Image
+from forkpoint.interop.langgraph.decoder import Decoder
+from forkpoint.interop.langgraph.report import NotImportable
 
 FORMAT = 4
 OF_CHECKPOINT = "WHERE thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?"

@@ -1,0 +1,142 @@
+"""The list of commands, and the one place where an error becomes a line and an exit code."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Annotated
+
+import typer
+
+from forkpoint.cli import terminal, usage
+from forkpoint.cli.commands import (
+    bisect,
+    blame,
+    cancel,
+    checkout,
+    delete,
+    demo,
+    diff,
+    export,
+    fork,
+    import_,
+    log,
+    make_test,
+    prune,
+    replay,
+    resume,
+    run,
+    runs,
+    show,
+    submit,
+    threads,
+    ui,
+    worker,
+)
+from forkpoint.cli.errors import FAILED, INTERRUPTED, MISUSED, UserError
+from forkpoint.storage.faults import ForkpointError
+
+app = typer.Typer(
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _add(command: Callable[..., None], examples: Sequence[str]) -> None:
+    # A paragraph that starts with \b is not re-wrapped.
+    lines = ["\b", "Examples:", *(f"  forkpoint {example}" for example in examples)]
+    name = command.__name__.rstrip("_").replace("_", "-")
+    app.command(name, epilog="\n".join(lines))(command)
+
+
+_add(demo.demo, demo.EXAMPLES)
+_add(run.run, run.EXAMPLES)
+_add(threads.threads, threads.EXAMPLES)
+_add(log.log, log.EXAMPLES)
+_add(show.show, show.EXAMPLES)
+_add(diff.diff, diff.EXAMPLES)
+_add(blame.blame, blame.EXAMPLES)
+_add(bisect.bisect, bisect.EXAMPLES)
+_add(fork.fork, fork.EXAMPLES)
+_add(replay.replay, replay.EXAMPLES)
+_add(resume.resume, resume.EXAMPLES)
+_add(checkout.checkout, checkout.EXAMPLES)
+_add(export.export, export.EXAMPLES)
+_add(import_.import_, import_.EXAMPLES)
+_add(make_test.make_test, make_test.EXAMPLES)
+_add(ui.ui, ui.EXAMPLES)
+_add(worker.worker, worker.EXAMPLES)
+_add(submit.submit, submit.EXAMPLES)
+_add(runs.runs, runs.EXAMPLES)
+_add(cancel.cancel, cancel.EXAMPLES)
+_add(prune.prune, prune.EXAMPLES)
+_add(delete.delete, delete.EXAMPLES)
+
+
+@app.callback(invoke_without_command=True, epilog="New here? Try: forkpoint demo")
+def _root(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """Run state graphs with a checkpoint at every step, and debug them by time travel."""
+    if version:
+        print(f"forkpoint {_version()}")
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        print(context.get_help())
+
+
+def _version() -> str:
+    from importlib import metadata
+
+    try:
+        return metadata.version("forkpoint")
+    except metadata.PackageNotFoundError:
+        return "(a source tree that is not installed)"
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command as the process's only work, and return its exit code."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # The encoding may lack a character.
+    code = execute(arguments)
+    if code == INTERRUPTED:
+        # A normal exit would wait for a sync node, which cannot be stopped. The database is closed.
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(code)
+    return code
+
+
+def execute(arguments: Sequence[str] | None) -> int:
+    """Run one command, and return its exit code."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: terminal.warn(str(message))
+        words = list(sys.argv[1:] if arguments is None else arguments)
+        return _dispatch([*words[1:], "--help"] if words[:1] == ["help"] else words)
+
+
+def _dispatch(arguments: Sequence[str]) -> int:
+    try:
+        return int(app(arguments, prog_name="forkpoint", standalone_mode=False) or 0)
+    except ForkpointError as error:
+        terminal.complain(str(error))
+        return FAILED
+    except UserError as error:
+        terminal.complain(" ".join([str(error), *getattr(error, "__notes__", ())]))
+        return FAILED
+    except typer.Abort:
+        terminal.complain("Cancelled. Nothing was changed.")
+        return FAILED
+    except Exception as error:
+        # The class of Typer's usage errors is private, and differs between its versions.
+        if not hasattr(error, "format_message"):
+            raise
+        terminal.complain(usage.explain(error, arguments))
+        return MISUSED

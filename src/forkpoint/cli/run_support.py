@@ -1,0 +1,226 @@
+"""What the commands that run nodes share: the app, its settings, and how a run ended."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Callable, Iterator
+from contextlib import aclosing, contextmanager
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from forkpoint.cli import error_text, terminal, text
+from forkpoint.cli.app_loader import load_graph, with_saver
+from forkpoint.cli.database import Database
+from forkpoint.cli.errors import FAILED, UserError
+from forkpoint.cli.options import APP_VARIABLE
+from forkpoint.cli.parsing import read_json
+from forkpoint.cli.progress import Ended, Progress
+from forkpoint.errors import StorageError, ThreadBusyError, is_invalid_resume
+from forkpoint.graph import config_dict
+from forkpoint.storage.faults import ForkpointError
+from forkpoint.timeline import CheckpointView, Failure, RunResult, RunSettings, Timeline, to_json
+
+T = TypeVar("T")
+
+_SECONDS_BETWEEN_WAKES = 0.2
+
+
+class Setup(NamedTuple):
+    """The options of a command that runs nodes, as they were typed."""
+
+    database: Database
+    app: str | None
+    config: str | None = None
+    context: str | None = None
+
+    @property
+    def target(self) -> str | None:
+        return self.app or os.environ.get(APP_VARIABLE) or None
+
+    def require_target(self) -> str:
+        if self.target is None:
+            raise UserError(
+                f"This needs your graph. Give --app module:name or file.py:name, or set "
+                f"{APP_VARIABLE}."
+            )
+        return self.target
+
+    def command(self, *arguments: str) -> str:
+        """A command to paste, that runs nodes with these same options."""
+        app = "GRAPH" if self.target is None else self.app
+        given = {"--app": app, "--config": self.config, "--context": self.context}
+        repeated = [word for pair in given.items() if pair[1] is not None for word in pair]
+        return self.database.command(*arguments, *map(str, repeated))
+
+    def settings(self) -> RunSettings:
+        config = None if self.config is None else read_json("--config", self.config)
+        if self.config is not None and not _is_config(config):
+            raise UserError(
+                '--config is a JSON object, such as {"recursion_limit": 50, '
+                '"configurable": {"model": "small"}}.'
+            )
+        context = None if self.context is None else read_json("--context", self.context)
+        return {"config": config, "context": context}
+
+    @contextmanager
+    def open(
+        self, as_json: bool, access: Literal["change", "create"] = "change", needs_app: bool = True
+    ) -> Iterator[Launcher]:
+        settings, target = self.settings(), self.require_target() if needs_app else self.target
+        with terminal.reserving_stdout(as_json), self.database.timeline(access) as timeline:
+            if target is not None:
+                with terminal.working(f"Importing {target}"):
+                    timeline.app = load_graph(target)
+            yield Launcher(timeline, Progress(terminal.console(stderr=True)), settings)
+
+
+class Outcome(NamedTuple):
+    result: RunResult
+    view: CheckpointView
+    """The checkpoint where the run stopped."""
+    error: Failure | None
+    ran: list[Ended]
+    inner_place: str | None = None
+    """If it failed in a subgraph, the checkpoint there."""
+
+    @property
+    def node(self) -> str | None:
+        """The node that failed, is waiting or ran last."""
+        if self.error:
+            return self.error.node
+        waiting = [*(question.node for question in self.view.questions), *self.view.next]
+        return waiting[0] if waiting else self.ran[-1].name if self.ran else None
+
+    @property
+    def exit_code(self) -> int:
+        return FAILED if self.result.status == "failed" else 0
+
+    def document(self) -> dict[str, Any]:
+        return {
+            **to_json(self.result),
+            "node": self.node,
+            "next": self.view.next,
+            "questions": self.view.questions,
+            "error": self.error,
+            "ran": self.ran,
+        }
+
+
+class Launcher:
+    """Runs the app through a Timeline, with progress. A refused run raises UserError."""
+
+    def __init__(self, timeline: Timeline, progress: Progress, settings: RunSettings) -> None:
+        self.timeline = timeline
+        self.progress = progress
+        self._settings = settings
+
+    def announce(self, doing: str, place: str, needs_nodes: bool = False) -> None:
+        view = self.timeline.show(place, fold=True)
+        if needs_nodes and not (view.next or view.enclosing):
+            raise UserError(
+                f"No node runs after {place}. Name an earlier step or a node, as in "
+                f"{view.thread_id}@0."
+            )
+        self.progress.heading = terminal.line(
+            (f"{doing} {place}", "bold"),
+            f" from step {view.step}.",
+            f" Next: {text.names(view.next)}." if view.next else "",
+        )
+
+    def call(self, method: Callable[..., T], *arguments: Any, **options: Any) -> T:
+        """Call a method of the Timeline that takes RunSettings."""
+        with self._attempt():
+            return method(*arguments, **options, **self._settings, progress=self.progress)
+
+    def outcome(self, result: RunResult) -> Outcome:
+        view, error = self.timeline.show(result.place), None
+        if result.exception is not None:
+            node = self.progress.raiser(result.exception) or (
+                view.error.node if view.error else None
+            )
+            error = error_text.failure_of(result.exception, node)
+        return Outcome(result, view, error, self.progress.ended, self._failed_inside(view))
+
+    def _failed_inside(self, view: CheckpointView) -> str | None:
+        failed = (task for task in view.tasks if task.status == "failed")
+        for call in (call for task in failed for call in task.subgraphs):
+            if call.place and (inner := self.timeline.show(call.place, fold=True)).error:
+                return self._failed_inside(inner) or call.place
+        return None
+
+    def resume(self, place: str, answers: list[Any], question: str | None) -> Outcome:
+        """`answers` holds one answer or none, since None is an answer too."""
+        self.announce("Continuing", place)
+        return self.outcome(self.call(self.timeline.resume, place, *answers, question=question))
+
+    def start(self, thread_id: str, given: Any) -> Outcome:
+        """Give a thread new input, which is the one kind of run that a Timeline does not make."""
+        assert self.timeline.app is not None
+        graph, exception = with_saver(self.timeline.app, self.timeline.saver), None
+        config = config_dict.merge(self._settings.get("config"))
+        config["configurable"] = {**config.get("configurable", {}), "thread_id": thread_id}
+        with self._attempt():
+            try:
+                self._stream(graph, given, config)
+            except Exception as error:
+                is_own = isinstance(error, StorageError | ThreadBusyError)
+                if not self.progress.began or (is_own and not self.progress.raiser(error)):
+                    raise
+                exception = error
+        view = self.timeline.show(thread_id, fold=True)
+        nodes = [e.name for e in self.progress.ended if e.kind == "node" and "/" not in e.name]
+        return self.outcome(
+            RunResult(
+                thread_id,
+                view.branch,
+                view.place,
+                "failed" if exception else "paused" if view.next else "done",
+                nodes=tuple(nodes),
+                values=graph.get_state({"configurable": {"thread_id": thread_id}}).values,
+                exception=exception,
+            )
+        )
+
+    def _stream(self, graph: Any, given: Any, config: dict[str, Any]) -> None:
+        async def follow() -> None:
+            _keep_waking(asyncio.get_running_loop())
+            context = self._settings.get("context")
+            stream = graph.astream(
+                given, config, context=context, stream_mode="debug", subgraphs=True
+            )
+            async with aclosing(stream):
+                async for namespace, event in stream:
+                    self.progress(namespace, event)
+
+        runner = asyncio.Runner()  # The async driver runs sync nodes too.
+        try:
+            runner.run(follow())
+        except (Exception, SystemExit):
+            runner.close()
+            raise
+        runner.close()  # Not in a `finally`: after Ctrl-C, it would wait for a sync node.
+
+    @contextmanager
+    def _attempt(self) -> Iterator[None]:
+        try:
+            with self.progress.shown():
+                yield
+        except SystemExit as error:
+            raise UserError(f"The run stopped: {error_text.brief(error)}") from error
+        except Exception as error:
+            if is_invalid_resume(error):
+                raise UserError(f"The answer does not fit the question: {error}") from error
+            if isinstance(error, ForkpointError) or type(error) is ValueError:
+                raise
+            ended = "stopped" if self.progress.began else "did not start"
+            raise UserError(f"The run {ended}: {error_text.brief(error)}") from error
+
+
+def _keep_waking(loop: asyncio.AbstractEventLoop) -> None:
+    """A Ctrl-C that comes just as the loop goes to sleep is noticed only when it next wakes."""
+    loop.call_later(_SECONDS_BETWEEN_WAKES, _keep_waking, loop)
+
+
+def _is_config(config: Any) -> bool:
+    parts = ("configurable", "metadata")
+    return isinstance(config, dict) and all(isinstance(config.get(p, {}), dict) for p in parts)

@@ -1,0 +1,119 @@
+"""One checkpoint: its state, its tasks, its questions and its error."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from forkpoint.cli import error_text, terminal, text
+from forkpoint.cli.terminal import indented, line
+from forkpoint.cli.value_text import Printer
+from forkpoint.timeline import CheckpointView, Question, RecordedCall, Task, to_json
+
+_SOURCES = {"update": "an edit", "fork": "a fork", "input": "new input"}
+
+
+def checkpoint(view: CheckpointView, printer: Printer, width: int) -> RenderableType:
+    parts: list[RenderableType] = [*_heading(view)]
+
+    def section(title: str, *content: RenderableType) -> None:
+        if content:
+            parts.extend(["", line((title, "bold underline")), indented(Group(*content))])
+
+    section("State", printer.state(view.state, width - 2))
+    section("Next", *_tasks(view, printer, width - 2))
+    section("Recorded calls", *_calls(view, printer))
+    section("Open questions", *(question(q, printer, width - 2) for q in view.questions))
+    section("Answered questions", *(question(q, printer, width - 2) for q in view.answered))
+    errors = [task.error for task in view.tasks if task.error]
+    if view.error and view.error not in errors:
+        errors.insert(0, view.error)
+    first, _, last = printer.ends(errors)
+    for error in (*first, *last):
+        kind = "Interrupted" if text.is_stop(error.type) else "Error"
+        title = "Handled error" if error.handled else kind
+        section(f"{title} in {error.node or 'the step'}", error_text.render(error, printer.full))
+    return Group(*parts)
+
+
+def question(asked: Question, printer: Printer, width: int) -> RenderableType:
+    rows = terminal.table("", "")
+    rows.add_row(line(("question", "dim")), line((asked.id, "yellow"), " from ", asked.node))
+    rows.add_row(line(("asks", "dim")), printer.value(asked.value, width - 10))
+    if asked.schema:
+        rows.add_row(line(("schema", "dim")), line(json.dumps(to_json(asked.schema))))
+    if not asked.open:
+        rows.add_row(line(("answer", "dim")), printer.value(asked.answer, width - 10))
+    return rows
+
+
+def _heading(view: CheckpointView) -> Iterator[Text]:
+    facts = [f"step {view.step}"]
+    if view.source in _SOURCES:
+        facts.append(_SOURCES[view.source] + (f" as {view.author}" if view.author else ""))
+    if view.branch:
+        facts.append(f"head of {view.branch}" if view.is_head else f"on {view.branch}")
+    when = f"{view.time.astimezone():%Y-%m-%d %H:%M:%S}"
+    yield line((view.place, "bold yellow"), "  ", ", ".join(facts), (f"  {when}", "dim"))
+    if view.enclosing:
+        path = "/".join(part.partition(":")[0] for part in view.namespace.split("|"))
+        yield line((f"In the subgraph {path}, called from {view.enclosing[-1]}", "dim"))
+
+
+def _tasks(view: CheckpointView, printer: Printer, width: int) -> Iterator[RenderableType]:
+    if not view.tasks:
+        yield line(("nothing: the run ends here", "dim"))
+    first, omitted, last = printer.ends(view.tasks)
+    for task in first:
+        yield from _task(task, printer, width)
+    if omitted:
+        yield line((f"... {omitted:,} more", "dim"))
+    for task in last:
+        yield from _task(task, printer, width)
+
+
+def _task(task: Task, printer: Printer, width: int) -> Iterator[RenderableType]:
+    facts: list[str] = [task.status]
+    if task.seconds is not None:
+        facts.append(text.duration(task.seconds))
+    if task.attempts > 1:
+        facts.append(text.count(task.attempts, "attempt"))
+    if task.tokens:
+        facts.append(text.count(task.tokens, "token"))
+    yield line(
+        terminal.mark(task.status), " ", (task.node, "bold"), (f"  {', '.join(facts)}", "dim")
+    )
+    rows = terminal.table("", "")
+    if task.sent or task.argument is not None:
+        rows.add_row(line(("given", "dim")), printer.value(task.argument, width - 10))
+    if task.result and task.result != task.argument:
+        rows.add_row(line(("wrote", "dim")), printer.state(task.result, width - 10))
+    for call in task.subgraphs:
+        if call.place:
+            stands = f"before {text.names(call.next)}" if call.next else "finished"
+            inside = line((call.place, "yellow"), f"  step {call.step}, {stands}")
+            rows.add_row(line(("inside", "dim")), inside)
+    if rows.row_count:
+        yield indented(rows)
+
+
+def _calls(view: CheckpointView, printer: Printer) -> Iterator[Text]:
+    first, omitted, last = printer.ends(view.calls)
+    yield from map(_call, first)
+    if omitted:
+        yield line((f"... {omitted:,} more", "dim"))
+    yield from map(_call, last)
+
+
+def _call(call: RecordedCall) -> Text:
+    facts = [f"{call.kind} in {call.node}"]
+    if call.tokens:
+        facts.append(text.count(call.tokens, "token"))
+    if call.reused:
+        facts.append("reused")
+    if not call.has_result:
+        facts.append("no result")
+    return line(call.name, (f"  {', '.join(facts)}", "dim"))

@@ -1,0 +1,134 @@
+"""Keep the image of one state key true through a run, at the cost of what changes.
+
+The value is held as a tree of cells. A capture asks the watch which cells went stale, then
+freezes only those and whatever is new. The root stays out of the watch, because most steps
+replace it; it is compared with the root before it instead.
+"""
+
+from _thread import RLock
+from itertools import filterfalse
+from operator import attrgetter
+from typing import Any
+
+from forkpoint.codec.class_lookup import Classes
+from forkpoint.codec.decoder import Thawer
+from forkpoint.codec.encoder import Freezer, checked_atom
+from forkpoint.codec.image import ATOMS, Image, equal
+from forkpoint.codec.tracked_object import Cell
+from forkpoint.codec.watch import Watch, below, has_stale_kid, sweep, was_edited
+
+_LITTER_STEPS = 32  # Dropped objects are let go after at most this many steps that drop some.
+_stale = attrgetter("stale")
+_UNWATCHED = Watch()  # Shared by all mirrors of atoms, and never added to.
+
+
+class Mirror:
+    """Tracks one state key's live value. `label` names it in errors."""
+
+    def __init__(self, label: str) -> None:
+        self.label = label
+        self.image: Image = None
+        """The last image captured or loaded."""
+        self._lock = RLock()
+        self._root: Cell | None = None
+        self._known: dict[int, Cell] = {}
+        self._watch = _UNWATCHED
+        self._current: Image = None  # The root's image, or an older one that equals it.
+        self._litter = self._max_cost = 0
+
+    def load(self, image: Image, classes: Classes | None) -> Any:
+        """Thaw an image, refusing unknown classes, and track the result."""
+        known: dict[int, Cell] = {}
+        value = Thawer(classes, True, known).run(image)
+        if type(value) in ATOMS:  # Not told by the image, since a decoder may return anything.
+            self.capture(value)
+            self.image = image
+            return value
+        freezer = Freezer(known)
+        root = freezer.run(value, self.label)
+        known.pop(id(value), None)
+        with self._lock:
+            self._root = root
+            self._watch_only([*known.values(), *freezer.made])
+            # They differ if a class has gained a field since the image was stored.
+            self._current = image if equal(image, root.image) else root.image
+            self.image = image
+        return value
+
+    def capture(self, value: Any) -> Image:
+        """The exact image of the value now. It is the same object as before if nothing changed."""
+        if type(value) in ATOMS:
+            if self._root is not None or self._known:
+                with self._lock:
+                    self._root, self._known, self._watch = None, {}, _UNWATCHED
+            kind = type(value)
+            if kind is not type(self.image) or not (
+                equal(value, self.image) if kind is float else value == self.image
+            ):
+                self.image = checked_atom(value, self.label)
+            return self.image
+        with self._lock:
+            self._check()
+            root = self._root
+            if root is None or root.obj is not value or root.stale or was_edited(root):
+                self._advance(value)
+            self.image = self._current
+            return self.image
+
+    def peek(self, value: Any, label: str, *, checked: bool = False, keep: bool = False) -> Image:
+        """The image of another value, which may share parts with the tracked one.
+
+        `checked` says that `capture` has just run, so there are no new edits to look for.
+        `keep` says that the value's parts are about to join the tracked one.
+        """
+        if type(value) in ATOMS:
+            return checked_atom(value, label)
+        with self._lock:
+            if not checked:
+                self._check()
+            elif self._root is not None and self._root.obj is value and not self._root.stale:
+                return self._current
+            freezer = Freezer(self._known)
+            image = freezer.run(value, label, self._root).image
+            if keep:
+                self._adopt(freezer.made)
+            return image
+
+    def _check(self) -> None:
+        if self._watch.cells and self._watch.alarmed():
+            sweep(self._watch.cells)
+            self._watch = Watch(filterfalse(_stale, self._watch.cells))
+            if self._root is not None and has_stale_kid(self._root):
+                self._root.stale = True
+
+    def _advance(self, value: Any) -> None:
+        """Make the value the tracked one. Nothing changes unless it can be frozen."""
+        old, freezer = self._root, Freezer(self._known)
+        root = self._root = freezer.run(value, self.label, old)
+        if old is None:
+            self._current = root.image
+        elif root.image is not old.image:
+            # A new list or dict is nearly always a change, and comparing it would be wasted.
+            replaced = root.plain and old.obj is not value
+            if replaced or not equal(root.image, self._current):
+                self._current = root.image
+        if not freezer.made and not self._known:
+            return
+        before = self._watch.weight
+        self._adopt(freezer.made)
+        if old is not None and root.size - old.size < self._watch.weight - before:
+            self._litter += 1
+        if self._litter >= _LITTER_STEPS or self._watch.cost > self._max_cost:
+            self._watch_only(below(root))
+
+    def _adopt(self, cells: list[Cell]) -> None:
+        if self._watch is _UNWATCHED:
+            self._watch = Watch()
+        self._watch.add(cells)
+        for cell in cells:
+            self._known[id(cell.obj)] = cell
+
+    def _watch_only(self, cells: list[Cell]) -> None:
+        self._known = {id(cell.obj): cell for cell in cells}
+        self._watch = Watch(filterfalse(_stale, cells))
+        self._litter, self._max_cost = 0, 3 * self._watch.cost + 512

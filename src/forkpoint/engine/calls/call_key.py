@@ -1,0 +1,122 @@
+"""What makes two calls the same call: equal inputs, and equal code."""
+
+from __future__ import annotations
+
+import dis
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache, partial
+from hashlib import blake2b
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+
+from forkpoint.codec import Image, freeze, pack
+from forkpoint.codec.format import Kind, Mark
+
+# These differ between two runs of the same conversation.
+_GENERATED = {"id", "tool_call_id", "response_metadata", "usage_metadata", Mark.UNSET}
+_CONSTANTS = (str, bytes, int, float, bool, type(None))
+_LIBRARY_FOLDERS = ("site-packages", "dist-packages", "<frozen ")
+
+
+def call_key(inputs: Any) -> bytes:
+    """Raises UnstorableValueError if the inputs cannot be hashed."""
+    return blake2b(pack(without_generated(freeze(inputs, "the call"))), digest_size=16).digest()
+
+
+def without_generated(image: Any) -> Image:
+    """An image without what LangChain or a provider makes up anew for each message."""
+    if type(image) is dict:
+        is_tool_call = image.get("type") in ("tool_call", "tool_use") and "name" in image
+        return {k: without_generated(v) for k, v in image.items() if k != "id" or not is_tool_call}
+    if type(image) is not list:
+        return image
+    if len(image) == 2 and getattr(image[0], "code", None) == Kind.MESSAGE:
+        fields = {k: v for k, v in sorted(image[1].items()) if v and k not in _GENERATED}
+        extras = fields.pop("additional_kwargs", {})
+        if extras := {key: value for key, value in extras.items() if key != "tool_calls"}:
+            fields["additional_kwargs"] = extras
+        return [image[0], without_generated(fields)]
+    return [without_generated(item) for item in image]
+
+
+def code_digest(function: Any) -> bytes:
+    """Changes with the function, with the program's own functions that it names, and with the
+    constants that they read. Comments, line numbers and installed libraries do not count."""
+    digest = blake2b(digest_size=16)
+    for part in _Walk().parts(function):
+        digest.update(pack(list(part) if type(part) is tuple else part))
+    return digest.digest()
+
+
+class _Walk:
+    def __init__(self) -> None:
+        self._seen: set[int] = set()
+        self._package: str | None = None
+
+    def parts(self, value: Any) -> Iterator[Any]:
+        kind = type(value)
+        if kind in _CONSTANTS or (kind is tuple and all(type(v) in _CONSTANTS for v in value)):
+            yield value
+        elif id(value) not in self._seen:
+            self._seen.add(id(value))
+            for part in self._neighbours(value):
+                yield from self.parts(part)
+
+    def _neighbours(self, value: Any) -> Iterator[Any]:
+        kind = type(value)
+        if kind is MethodType:
+            yield value.__func__
+        elif kind is partial:
+            yield from (value.func, *value.args, *value.keywords.values())
+        elif kind is FunctionType:
+            yield vars(value).get("__wrapped__")
+            if not self._is_library(value):
+                yield from _references(value)
+        elif callable(value) and not isinstance(value, type):
+            yield kind.__call__
+
+    def _is_library(self, function: FunctionType) -> bool:
+        """The first function's package is the program itself, even if it is installed."""
+        module = function.__globals__.get("__name__", "")
+        package = module.partition(".")[0]
+        if module == "forkpoint.func" or package in sys.stdlib_module_names:
+            return True
+        self._package = self._package or package
+        installed = any(part in function.__code__.co_filename for part in _LIBRARY_FOLDERS)
+        return package != self._package and (installed or package == "forkpoint")
+
+
+def _references(function: FunctionType) -> Iterator[Any]:
+    digest, read, assigned = _analysis(function.__code__)
+    yield digest
+    yield from (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        if name not in assigned:
+            with suppress(ValueError):  # A variable that is not assigned yet.
+                yield cell.cell_contents
+    yield from (function.__globals__[name] for name in read if name in function.__globals__)
+
+
+@lru_cache(maxsize=1024)
+def _analysis(code: CodeType) -> tuple[bytes, tuple[str, ...], frozenset[str]]:
+    """A digest of the code, the globals that it only reads, and the variables that it assigns."""
+    parts: list[Any] = [code.co_code, code.co_names]
+    read: dict[str, None] = {}
+    assigned = set()
+    for instruction in dis.get_instructions(code):
+        if instruction.opname == "LOAD_GLOBAL":
+            read[instruction.argval] = None
+        elif instruction.opname in ("STORE_GLOBAL", "STORE_DEREF"):
+            assigned.add(instruction.argval)  # A counter, say, and not a setting.
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            digest, inner_read, inner_assigned = _analysis(constant)
+            parts.append(digest)
+            read.update(dict.fromkeys(inner_read))
+            assigned |= inner_assigned
+        else:
+            parts.append(sorted(map(repr, constant)) if type(constant) is frozenset else constant)
+    names = tuple(name for name in read if name not in assigned)
+    return blake2b(repr(parts).encode(), digest_size=16).digest(), names, frozenset(assigned)

@@ -1,0 +1,250 @@
+"""Telling which @task or subgraph call of an earlier attempt a call repeats.
+
+A call's path leads to its result, its answers and its idempotency key, so it must be the same
+on each attempt. Calls with equal inputs are the same call. Calls whose inputs differ go by their
+order, but only if that is certain, because one OS thread or asyncio task made them all.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import defaultdict, deque
+from collections.abc import Mapping
+from contextlib import suppress
+from hashlib import blake2b
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+from forkpoint.codec import ATOMS, Image, freeze, pack
+from forkpoint.engine.blueprint import Blueprint, Node
+from forkpoint.engine.calls.call_key import call_key, code_digest
+from forkpoint.engine.driver.effects import Program, Sleep
+from forkpoint.errors import AmbiguousCallError, GraphDrained, UnstorableValueError
+from forkpoint.storage.fork_writer import now
+from forkpoint.storage.leases import current_caller
+from forkpoint.storage.task_log import Invoked
+
+if TYPE_CHECKING:
+    from forkpoint.engine.task_context import Scope
+
+# How long a call waits for the earlier attempt's calls to be claimed, beyond the time that they
+# took to come then. Waiting too little gives an error, and never another call's result.
+_SPARE_SECONDS, _MOST_SECONDS = 1.0, 15.0
+
+
+class CallMatcher:
+    """The calls of one attempt, and those of the attempts before it."""
+
+    def __init__(self, scope: Scope) -> None:
+        self.lock = threading.Lock()
+        # A subgraph that stores nothing uses the log of its caller.
+        self.owner = owner = scope
+        while owner.frame.recorder is None and owner.frame.caller is not None:
+            self.owner = owner = owner.frame.caller
+        self.log = owner.frame.progress.invoked.setdefault((owner.index, scope.path), [])
+        self.groups: defaultdict[str, _Group] = defaultdict(_Group)
+        self._numbers = {is_graph: (count(), set[int]()) for is_graph in (False, True)}
+        for call in {(call.stem, call.ordinal): call for call in self.log}.values():
+            self.groups[call.stem].add(call)
+            self._numbers[bool(call.graph)][1].add(call.number)
+
+    def new_number(self, is_graph: bool) -> int:
+        numbers, used = self._numbers[is_graph]
+        return next(number for number in numbers if number not in used)
+
+
+class _Group:
+    """The calls of one @task function, or of subgraphs."""
+
+    def __init__(self) -> None:
+        self.unclaimed: dict[int, Invoked] = {}
+        self.by_key: defaultdict[bytes, deque[Invoked]] = defaultdict(deque)
+        self.used: set[int] = set()
+        self.ordinals = count()
+        self.earlier_threads: defaultdict[int, set[int]] = defaultdict(set)
+        self.threads: defaultdict[int, dict[Any, int]] = defaultdict(dict)
+        """By graph: the OS threads or asyncio tasks that have called in this attempt."""
+        self.waiting: list[Match] = []
+        self.by_order: dict[bytes, Match] = {}
+        """The calls that were matched by order, under the key of the call that they claimed."""
+        self.has_waited = False
+
+    def add(self, call: Invoked) -> None:
+        self.unclaimed[call.ordinal] = call
+        self.by_key[call.key].append(call)
+        self.used.add(call.ordinal)
+        self.earlier_threads[call.graph].add(call.thread)
+
+    def take_equal(self, key: bytes, graph: int) -> Invoked | None:
+        for call in self.by_key.get(key, ()):
+            if call.ordinal in self.unclaimed and self._is_of(call, graph):
+                self.by_key[key].remove(call)
+                return self.unclaimed.pop(call.ordinal)
+        return None
+
+    def first_unclaimed(self, graph: int) -> Invoked | None:
+        return next((call for call in self.unclaimed.values() if self._is_of(call, graph)), None)
+
+    def _is_of(self, call: Invoked, graph: int) -> bool:
+        # A subgraph that no earlier call has is one whose code has changed, or a new one.
+        return call.graph == graph or graph not in self.earlier_threads
+
+
+class Match:
+    """One call. Make it where the call is made, and wait for it before the call runs."""
+
+    def __init__(
+        self, scope: Scope, task: Node | None, inputs: Any, graph: Blueprint | None = None
+    ) -> None:
+        """`inputs` are the positional and keyword arguments of a `task`, or a `graph`'s input."""
+        self._scope, self._matcher = scope, scope.matcher
+        self._name = f"task {task.name!r}" if task else f"subgraph {graph and graph.name!r}"
+        prefix, own_thread = scope.strand()
+        self._stem = f"{task.name}@{prefix}" if task else prefix
+        self._graph = graph.fingerprint if graph else 0
+        can_repeat = self._matcher.owner.frame.recorder or scope.can_be_retried()
+        self._key = _digest(inputs) if can_repeat else b""
+        self._started = (now() - scope.attempt_started) // 1000
+        self._found: tuple[str, int] | AmbiguousCallError | None = None
+        self.is_new = False
+        thread = current_caller()
+        with self._matcher.lock:
+            group = self._group = self._matcher.groups[self._stem]
+            threads = group.threads[self._graph]
+            self._thread = threads.setdefault(
+                thread, 0 if thread is own_thread else len(threads) + 1
+            )
+            is_known = not group.earlier_threads or self._graph in group.earlier_threads
+            if (is_known or not self._thread) and (
+                equal := group.take_equal(self._key, self._graph)
+            ):
+                self._claim(equal)
+            elif (mistaken := group.by_order.pop(self._key, None)) is not None:
+                mistaken._add()  # So that the next attempt tells the two apart.
+                raise self._ambiguous(
+                    "came in another order than before, and one got the result of another. "
+                    "Continue the thread again: each now has its own"
+                )
+            else:
+                group.waiting.append(self)
+                if not self._thread and self._is_in_order() and len(group.waiting) == 1:
+                    self._settle_waiting()
+                elif not self._must_wait():
+                    group.waiting.pop()
+                    self._add(self._format_1_ordinal(task, inputs))
+
+    def wait(self) -> Program[tuple[str, int]]:
+        """The last part of the call's path, and its number among the caller's calls.
+
+        A call that equals none of the earlier attempt's is new if they all turn up again.
+        """
+        group, deadline = self._group, None
+        while self._found is None:
+            with self._matcher.lock:
+                if deadline is None:
+                    latest = max((call.started for call in group.unclaimed.values()), default=0)
+                    deadline = time.monotonic() + min(_SPARE_SECONDS + latest / 1000, _MOST_SECONDS)
+                if self._found is None and not self._must_wait():
+                    group.waiting.remove(self)
+                    self._add()
+                elif self._found is None and (group.has_waited or time.monotonic() > deadline):
+                    group.has_waited = True
+                    self._settle_waiting()
+            if self._found is None:
+                if self._scope.frame.is_stopping():
+                    raise GraphDrained("its caller stopped")
+                yield Sleep(0.01)
+        if isinstance(self._found, AmbiguousCallError):
+            raise self._found
+        return self._found
+
+    def _must_wait(self) -> bool:
+        return self._group.first_unclaimed(self._graph) is not None
+
+    def _is_in_order(self) -> bool:
+        group = self._group
+        by_graph = group.earlier_threads
+        earlier = by_graph.get(self._graph) or {c.thread for c in group.unclaimed.values()}
+        return bool(group.unclaimed) and len(earlier) <= 1 and len(group.threads[self._graph]) == 1
+
+    def _settle_waiting(self) -> None:
+        group = self._group
+        waiting, group.waiting = group.waiting, []
+        for match in waiting:
+            if equal := group.take_equal(match._key, match._graph):
+                match._claim(equal)
+            elif (call := group.first_unclaimed(match._graph)) is None:
+                match._add()
+            elif call.inherited or match._is_in_order():
+                match._claim(group.unclaimed.pop(call.ordinal))
+                if not call.inherited:
+                    group.by_order[call.key] = match
+            else:
+                match._found = match._ambiguous(
+                    "come from several threads or asyncio tasks, with other arguments than before, "
+                    "so their results cannot be told apart. Make what varies, such as a time or "
+                    "an id, inside a task, or make the calls from one place. To start the node "
+                    "afresh, use update_state"
+                )
+
+    def _format_1_ordinal(self, task: Node | None, inputs: Any) -> int | None:
+        """Format 1 has no `Invoked`, but the recording of a call has a digest of its inputs."""
+        owner = self._matcher.owner
+        if task and task.action and (known := owner.frame.progress.format_1_keys):
+            with suppress(UnstorableValueError):
+                key = call_key((code_digest(task.action.source), *inputs))
+                for path in known.get((owner.index, key), ()):
+                    ordinal = path.removeprefix(f"{self._scope.path}/{self._stem}")
+                    if ordinal.isdecimal() and int(ordinal) not in self._group.used:
+                        return int(ordinal)
+        return None
+
+    def _claim(self, call: Invoked) -> None:
+        self._found = f"{self._stem}{call.ordinal}", call.number
+
+    def _add(self, ordinal: int | None = None) -> None:
+        group, matcher = self._group, self._matcher
+        if ordinal is None:
+            ordinal = next(free for free in group.ordinals if free not in group.used)
+        group.used.add(ordinal)
+        call = Invoked(
+            task=matcher.owner.index,
+            path=self._scope.path,
+            stem=self._stem,
+            ordinal=ordinal,
+            number=matcher.new_number(bool(self._graph)),
+            graph=self._graph,
+            key=self._key,
+            thread=self._thread,
+            started=self._started,
+        )
+        matcher.log.append(call)
+        if recorder := matcher.owner.frame.recorder:
+            recorder.log.note(call)
+        self.is_new = True
+        self._claim(call)
+
+    def _ambiguous(self, problem: str) -> AmbiguousCallError:
+        return AmbiguousCallError(
+            f"Node {self._scope.name!r} is running again, and its calls of {self._name} {problem}."
+        )
+
+
+def _digest(inputs: Any) -> bytes:
+    return blake2b(pack(_comparable(inputs, 8)), digest_size=10).digest()
+
+
+def _comparable(value: Any, depth: int) -> Image:
+    """Its image. A client or the like, which has none, counts by its class and plain attributes."""
+    with suppress(UnstorableValueError):
+        return freeze(value, "")
+    if depth and isinstance(value, Mapping | list | tuple):
+        parts = value.items() if isinstance(value, Mapping) else value
+        return [_comparable(part, depth - 1) for part in parts]
+    fields = {name: getattr(value, name, None) for name in getattr(type(value), "__slots__", ())}
+    fields |= getattr(value, "__dict__", {})
+    if hasattr(value, "__dataclass_fields__") or hasattr(type(value), "model_fields"):
+        return _comparable(fields, max(depth - 1, 0))
+    plain = [[k, v] for k, v in fields.items() if type(v) in ATOMS and not k.startswith("_")]
+    return [getattr(value, "__qualname__", type(value).__name__), plain]

@@ -1,0 +1,179 @@
+"""@task calls: they run beside the node that makes them, and each result is recorded."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
+from contextvars import copy_context
+from functools import partial
+from typing import Any
+
+from forkpoint.codec import freeze
+from forkpoint.engine.blueprint import Node
+from forkpoint.engine.calls.call_key import code_digest
+from forkpoint.engine.calls.call_matching import Match
+from forkpoint.engine.calls.recorded_calls import Call
+from forkpoint.engine.driver.effects import Either, Program, acomplete, complete
+from forkpoint.engine.driver.node_call import Invoke
+from forkpoint.engine.driver.parallel import DEFAULT_THREADS
+from forkpoint.engine.loop.task import perform, wait_to_retry
+from forkpoint.engine.output import chunks
+from forkpoint.engine.task_context import Scope
+from forkpoint.errors import GraphBubbleUp, GraphInterrupt
+from forkpoint.storage.fork_writer import now
+
+_creating = threading.Lock()
+
+
+def start_call(scope: Scope, node: Node, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    """Return an asyncio future on an event loop, and a concurrent future anywhere else."""
+    with _creating:
+        calls = scope.calls = scope.calls or Calls(scope)
+    match = Match(scope, node, (args, dict(kwargs)))
+    return calls.start(node, _call(scope, node, match, args, kwargs))
+
+
+class Calls:
+    """The calls of one attempt."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self._futures: list[Any] = []
+        self._runners: list[Any] = []
+        self._pool: ThreadPoolExecutor | None = None
+        self._slots: Any = None
+
+    def start(self, node: Node, program: Program[Any]) -> Any:
+        asyncio: Any = sys.modules.get("asyncio")
+        scope, limit = self._scope, self._scope.frame.options.max_concurrency
+        if scope.loop is not None and asyncio._get_running_loop() is not None:
+            future = asyncio.get_running_loop().create_future()
+            runner = asyncio.ensure_future(self._run_into(future, program, limit))
+            future.add_done_callback(lambda done: done.cancelled() and runner.cancel())
+            self._runners.append(runner)
+        elif scope.loop is not None and node.action and node.action.function is None:
+            future = asyncio.run_coroutine_threadsafe(self._run_async(program, limit), scope.loop)
+        else:
+            with _creating:
+                self._pool = self._pool or ThreadPoolExecutor(
+                    limit or DEFAULT_THREADS, "forkpoint-call"
+                )
+            call = scope.frame.run.thread_calls.call
+            future = self._pool.submit(call, copy_context().run, complete, program)
+        self._futures.append(future)
+        return future
+
+    async def _run_into(self, future: Any, program: Program[Any], limit: int | None) -> None:
+        """Raised out of a task, KeyboardInterrupt would stop the loop before any clean-up."""
+        try:
+            value = await self._run_async(program, limit)
+        except BaseException as error:
+            if not future.done():
+                future.set_exception(error)
+        else:
+            if not future.done():
+                future.set_result(value)
+
+    async def _run_async(self, program: Program[Any], limit: int | None) -> Any:
+        import asyncio
+
+        self._slots = self._slots or asyncio.Semaphore(limit or sys.maxsize)
+        async with self._slots:
+            return await acomplete(program)
+
+    def settle(self, error: BaseException | None) -> Program[None]:
+        """Wait for every call, so that none outlives its node, and gather all their questions."""
+        abandon = error is not None and not isinstance(error, GraphBubbleUp)
+        is_cancelled = abandon and not isinstance(error, Exception)
+        yield Either(lambda: self._wait(abandon), lambda: self._await(abandon, is_cancelled))
+        ended = [f.exception() for f in self._futures if f.done() and not f.cancelled()]
+        pauses = [pause for pause in (error, *ended) if isinstance(pause, GraphInterrupt)]
+        if pauses and (error is None or isinstance(error, GraphInterrupt)):
+            asked = {question.id: question for pause in pauses for question in pause.args[0]}
+            raise GraphInterrupt(tuple(asked.values()))
+
+    def _wait(self, abandon: bool) -> None:
+        if self._pool:
+            self._pool.shutdown(cancel_futures=abandon)
+
+    async def _await(self, abandon: bool, is_cancelled: bool) -> None:
+        import asyncio
+
+        if abandon:
+            for future in self._futures:
+                future.cancel()
+        # A cancelled run does not wait for other threads. It keeps its lease until they end.
+        futures = self._runners if is_cancelled else (*self._futures, *self._runners)
+        if waiting := [future for future in futures if not future.done()]:
+            own = [asyncio.wrap_future(f) if isinstance(f, Future) else f for f in waiting]
+            await asyncio.gather(*own, return_exceptions=True)
+        if self._pool:
+            self._pool.shutdown(wait=False)
+
+
+def _call(
+    outer: Scope, node: Node, match: Match, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+) -> Program[Any]:
+    frame = outer.frame
+    place, number = yield from match.wait()
+    scope = outer.within(node, frame.run.questions.imported.name(outer, f"#{number}", place))
+    scope.call_number = number
+    assert node.action is not None
+    if chunks.wants_tasks(frame):
+        chunks.task_started(scope, (args, kwargs))
+    if (key := (outer.index, scope.path)) in frame.progress.returned:
+        read, links = frame.progress.returned[key]
+        outer.remember(links)
+        return read()
+    if match.is_new:  # After a crash, this call and no other must get its idempotency key.
+        yield from frame.run.save()
+    if frame.run.session is not None:
+        frame.run.session.check()  # Its result could not be recorded.
+    source = node.action.source
+    call = Call.begin(scope, "task", node.name, lambda: (code_digest(source), args, dict(kwargs)))
+    if call and call.is_reused:
+        value = call.recorded_value()
+    else:
+        try:
+            with call or nullcontext():
+                scope, value = yield from _attempts(scope, args, kwargs)
+        except Exception as error:
+            if chunks.wants_tasks(frame) and not isinstance(error, GraphBubbleUp):
+                chunks.task_ended(frame, scope.id, node.name, {}, error)
+            raise
+    if frame.recorder:
+        image = freeze(value, f"the result of task {node.name!r}")
+        frame.recorder.log.returned(scope, image, call.frozen(image) if call else None)
+        yield from frame.run.save()
+        frame.progress.returned[key] = partial(frame.recorder.thaw, image), scope.links
+    else:
+        frame.progress.returned[key] = lambda: value, scope.links
+        if call:
+            call.end(value)
+    outer.remember(scope.links)
+    scope.show_activity()
+    frame.streams.emit(frame.namespace, "updates", {node.name: value})
+    if chunks.wants_tasks(frame):
+        chunks.task_ended(frame, scope.id, node.name, {"__return__": value})
+    return value
+
+
+def _attempts(
+    scope: Scope, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+) -> Program[tuple[Scope, Any]]:
+    node, outer, started = scope.node, scope.outer, now()
+    assert node.action is not None
+    assert outer is not None
+    while True:
+        scope.started = started
+        try:
+            invoke = Invoke(scope, node.action, args, kwargs, node.timeout)
+            return scope, (yield from perform(scope, invoke, args))
+        except Exception as error:
+            if not (yield from wait_to_retry(scope, error)):
+                raise
+            failed, scope = scope, outer.within(node, scope.place)
+            scope.attempt, scope.call_number = failed.attempt + 1, failed.call_number

@@ -1,0 +1,111 @@
+"""Taking a thread at the start of a run or an update, and giving it back."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar, cast
+
+from forkpoint.constants import START
+from forkpoint.engine.driver.effects import Commit, Program, Sleep, UseStore
+from forkpoint.engine.frame import Frame, Run
+from forkpoint.errors import ForkpointError
+from forkpoint.storage.contract import Status, Summary
+from forkpoint.storage.leases import Lease, current_caller
+from forkpoint.storage.records import Kind
+from forkpoint.storage.retention import CANCELLATION
+from forkpoint.storage.saver import storable_text, thread_key
+from forkpoint.storage.session import Session
+
+T = TypeVar("T")
+
+_LONGEST_SUMMARY = 300
+
+
+def hold_thread(run: Run, then: Callable[[Session], T]) -> Program[T]:
+    """Wait for the lease, and call `then`, which may use the store, on the same trip."""
+    saver = run.saver
+    assert saver is not None
+    lease = run.lease = Lease(saver._leases, thread_key(run.thread_id), current_caller())
+    run.leases = (*run.leases, lease.id)
+
+    def attempt() -> tuple[float | None, T | None]:
+        if (delay := lease.attempt()) is not None:
+            return delay, None
+        run.session = Session(saver.store, lease)
+        run.session.work_on(run.branch)
+        if run.guard is not None:
+            run.guard(run.session)
+        return None, then(run.session)
+
+    while True:
+        delay, result = yield UseStore(saver, attempt)
+        if delay is None:
+            return cast(T, result)
+        yield Sleep(delay)
+
+
+def let_go(frame: Frame, status: Summary | None) -> Program[None]:
+    """Commit what is staged. The root graph releases the lease in that same commit.
+
+    If a sync node is still running, the lease lasts until it ends, or a retry would run beside it.
+    """
+    run = frame.run
+    if frame.caller is not None:
+        if frame.recorder:
+            yield from run.save()
+    elif run.saver is not None and (session := run.session) is not None:
+        if status is not None:
+            session.report(status)
+        if run.thread_calls.close(partial(_release_later, session)):
+            session.release_with_next_commit()
+        yield Commit(run.saver, session)
+        if frame.recorder:
+            frame.recorder.cache_state()
+
+
+def _release_later(session: Session) -> None:
+    with suppress(ForkpointError):  # No caller is left to tell, and the lease runs out.
+        session.close()
+
+
+def abandon(run: Run) -> Program[None]:
+    """Free the thread, if it is still held, and commit nothing more."""
+    calls = run.thread_calls
+    if run.saver and run.lease and not calls.is_awaited and calls.close(run.lease.release):
+        if run.session is not None:
+            run.session.closed = True
+        if run.lease.may_be_held:
+            yield UseStore(run.saver, run.lease.release)
+        run.lease.end()
+
+
+def summary(
+    frame: Frame, status: Status, error: BaseException | None = None, node: str | None = None
+) -> Summary:
+    pending = [task.node for task in frame.position.tasks if task.kind != Kind.HELD]
+    node = node or next((name for name in pending or frame.position.last if name != START), None)
+    text = None
+    if error is not None and status == "failed":
+        first_line = describe(error, str).strip().partition("\n")[0]
+        text = storable_text(f"{_class_name(error)}: {first_line}".rstrip(": ")[:_LONGEST_SUMMARY])
+    return Summary(status, node and storable_text(node), text)
+
+
+def _class_name(error: BaseException) -> str:
+    """A thread's `reason` is read from this name, so only a cancellation may look like one."""
+    for stop in (KeyboardInterrupt, getattr(sys.modules.get("asyncio"), "CancelledError", None)):
+        if stop is not None and isinstance(error, stop):
+            return stop.__name__
+    kind = type(error)
+    is_namesake = CANCELLATION.match(kind.__name__)
+    return f"{kind.__module__}.{kind.__name__}" if is_namesake else kind.__name__
+
+
+def describe(error: BaseException, render: Callable[[object], str]) -> str:
+    try:
+        return render(error)
+    except Exception:
+        return f"<{type(error).__name__} that cannot be printed>"

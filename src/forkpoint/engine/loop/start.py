@@ -1,0 +1,276 @@
+"""How a run begins: with new input, or by continuing, replaying or answering a checkpoint."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from forkpoint.codec import freeze
+from forkpoint.constants import START
+from forkpoint.engine.blueprint import Task
+from forkpoint.engine.calls.call_matching import Match
+from forkpoint.engine.channels import apply_writes, plain_errors
+from forkpoint.engine.driver.effects import Commit, Program, UseStore
+from forkpoint.engine.frame import MAX_SUBGRAPH_DEPTH, Frame, Progress
+from forkpoint.engine.loop.lease import hold_thread, summary
+from forkpoint.engine.loop.restore import in_flight_links, load_state, load_tasks, require_nodes
+from forkpoint.engine.loop.resume import Decision, Resumption, is_live
+from forkpoint.engine.loop.routes import interpret
+from forkpoint.engine.output import chunks
+from forkpoint.engine.recorder.checkpoint_writer import Recorder
+from forkpoint.engine.subgraph_discovery import without_task_ids
+from forkpoint.errors import EmptyInputError, GraphRecursionError, UnknownThreadError
+from forkpoint.storage.fork_writer import Forker, ancestry, can_run_in_place, new_nonce
+from forkpoint.storage.reader import Point, ThreadReader
+from forkpoint.storage.records import Kind, digest
+from forkpoint.storage.session import Session
+from forkpoint.storage.task_log import Entered, Started
+from forkpoint.types import Command
+
+
+def open_frame(frame: Frame, given: Any) -> Program[bool]:
+    """Put the frame at its first step. Return False if there is nothing to run."""
+    with plain_errors:
+        if frame.caller is not None:
+            yield from _open_subgraph(frame, given)
+        elif frame.run.saver is not None:
+            return (yield from hold_thread(frame.run, partial(_open_thread, frame, given)))
+        else:
+            _begin(frame, given, new_nonce())
+    return True
+
+
+def _answers(given: Any) -> bool:
+    return isinstance(given, Command) and hasattr(given, "_answers")
+
+
+def _open_thread(frame: Frame, given: Any, session: Session) -> bool:
+    recorder = frame.recorder = Recorder(frame, session)
+    reader = session.reader()
+    namespace, checkpoint_id = frame.run.start
+    if isinstance(given, Command) and not (
+        _answers(given) or given.update is not None or given.goto
+    ):
+        raise EmptyInputError(
+            "This Command has no resume, update or goto, so there is nothing to do."
+        )
+    proceed = True
+    if checkpoint_id is None and not session.tip:
+        reader.explain_absence()
+        _begin(frame, given, new_nonce())
+    else:
+        if checkpoint_id is None:
+            path = [reader.linked("", session.tip)]
+        else:
+            path = ancestry(reader, reader.require(namespace, checkpoint_id))
+        if given is None or isinstance(given, Command):
+            proceed = _continue(recorder, reader, path, given)
+        else:
+            point, is_tip = path[0], path[0].checkpoint.tick == session.tip
+            load_state(recorder, reader, point, is_tip)
+            if is_tip and point.checkpoint.tasks:
+                frame.position.links = {
+                    **frame.position.links,
+                    **in_flight_links(reader, point.log),
+                }
+            _begin(frame, given, new_nonce())
+    if proceed and frame.position.tasks:
+        session.report(summary(frame, "running"))
+    return proceed
+
+
+def _begin(frame: Frame, given: Any, nonce: int) -> None:
+    """Write an input checkpoint on top of whatever state the frame has."""
+    blueprint, thread_id = frame.blueprint, frame.run.thread_id
+    if _answers(given):
+        if frame.run.saver is None or frame.caller:
+            raise RuntimeError(
+                "Command(resume=...) needs the root graph, compiled with a checkpointer."
+            )
+        raise UnknownThreadError(
+            f"There is no thread {thread_id!r} to resume. Check the thread_id and the database."
+        )
+    if given is None:
+        where = (
+            f"thread {thread_id!r} has no checkpoint"
+            if frame.recorder
+            else "there is no checkpoint"
+        )
+        raise EmptyInputError(f"The input is None, and {where} to continue from. Pass an input.")
+    if blueprint.entry == START:
+        frame.input = given if type(given) is dict else None
+        # A parent hands a subgraph all of its state, and the keys that it lacks are no mistake.
+        who = "" if frame.caller and isinstance(given, dict) else "The input"
+        writes, routes = interpret(blueprint, who, given, is_input=not isinstance(given, Command))
+        if any(route.kind in Kind.SENT for route in routes):
+            raise ValueError(
+                "The first input of a thread cannot Send. Send from a router on START."
+            )
+        frame.position.tasks = [
+            Task(START, Kind.INPUT, [list(route) for route in routes] or None, writes)
+        ]
+    else:
+        frame.position.tasks = [Task(blueprint.entry, Kind.INPUT, None, given)]
+    frame.position.deferred = [name for name in frame.position.deferred if name in blueprint.nodes]
+    frame.allow_steps_from(frame.position.step)
+    frame.position.step, frame.position.slot, frame.position.nonce, frame.position.source = (
+        frame.position.step + 1,
+        0,
+        nonce,
+        "input",
+    )
+    frame.progress = Progress()
+    if recorder := frame.recorder:
+        recorder.checkpoint(recorder.draft(frame.position.values, frame.position.tasks))
+        chunks.checkpoint(frame)
+
+
+def _continue(
+    recorder: Recorder, reader: ThreadReader, path: list[Point], command: Command[Any] | None
+) -> bool:
+    frame, session = recorder.frame, recorder.session
+    point, is_tip = path[0], path[0].checkpoint.tick == session.tip
+    decision, is_named = Decision(), frame.run.start[1] is not None
+    if command is not None and _answers(command):
+        freeze(command.resume, "the answer")
+        decision = Resumption(session, reader, path, is_named).decide(command.resume)
+    # Naming a checkpoint asks for a replay, unless there is a command for the step at the head.
+    stays = not is_named or (command is not None and is_live(session, reader, path))
+    # A manual checkpoint at the head is there to be run.
+    is_fresh = point.checkpoint.source in ("update", "fork") and not point.log.answers
+    stays = stays or (is_tip and is_fresh and len(path) == 1)
+    if not decision.proceed:
+        point = reader.linked("", session.tip)
+    elif decision.reopen_at is not None:
+        point = Forker(session, reader, recorder.metadata).reopen(point, decision.reopen_at)
+    elif not (stays or decision.answers):
+        point = Forker(session, reader, recorder.metadata).replay(path)
+    # A manual checkpoint that is named runs in place, and is a replay all the same.
+    replays = is_named and command is None and point is path[0]
+    from_step = path[0].checkpoint.step if decision.proceed else None
+    _stand_at(recorder, reader, point, from_step, replays)
+    if command is not None and decision.proceed:
+        _obey(recorder, command, decision)
+    chunks.state(frame)
+    chunks.checkpoint(frame)
+    return decision.proceed
+
+
+def _stand_at(
+    recorder: Recorder,
+    reader: ThreadReader,
+    point: Point,
+    from_step: int | None,
+    replays: bool = False,
+) -> None:
+    """Load a checkpoint and, unless `from_step` is None, get ready to run it."""
+    frame = recorder.frame
+    load_state(recorder, reader, point, is_tip=True)
+    is_upgraded = bool(
+        frame.blueprint.upgrade_state
+        and from_step is not None
+        and point.checkpoint.tasks
+        and recorder.state.differs_from(frame.position.values)
+    )
+    load_tasks(recorder, reader, point, with_results=not replays)
+    if from_step is None:
+        return
+    require_nodes(frame, point.checkpoint)
+    frame.allow_steps_from(from_step)
+    frame.resuming = True
+    if frame.caller and can_run_in_place(point):
+        recorder.log.note(Started())
+    if is_upgraded:
+        recorder.amend(frame.position.values, frame.position.tasks)
+
+
+def _obey(recorder: Recorder, command: Command[Any], decision: Decision) -> None:
+    frame = recorder.frame
+    if frame.blueprint.entry == START:
+        change: Command[Any] = Command(
+            update=command.update, goto=command.goto, graph=command.graph
+        )
+        writes, routes = interpret(frame.blueprint, "The input Command", change)
+        named = {task.node for task in frame.position.tasks if task.kind not in Kind.SENT}
+        added = [route for route in routes if route.kind in Kind.SENT or route.node not in named]
+        if writes or added:
+            values = apply_writes(frame.blueprint.channels, frame.position.values, writes)
+            recorder.amend(values, frame.position.tasks + added)
+    if decision.answers:
+        recorder.log.answered(decision.answers)
+    elif decision.unaddressed:
+        frame.run.questions.offer(lambda place: recorder.log.answered({place: command.resume}))
+
+
+def _open_subgraph(frame: Frame, given: Any) -> Program[None]:
+    caller, run = frame.caller, frame.run
+    assert caller is not None
+    if run.session is not None:
+        run.session.check()
+    if frame.depth > MAX_SUBGRAPH_DEPTH:
+        raise GraphRecursionError(
+            f"Node {caller.name!r} called a subgraph more than {MAX_SUBGRAPH_DEPTH} levels deep, "
+            "which is the limit. If a graph calls itself, make that a loop in one graph."
+        )
+    above, label, number = caller.frame, "0", 0
+    if caller.is_routing or not (caller.node.action and caller.node.action.is_graph):
+        label, number = yield from Match(caller, None, (given,), frame.blueprint).wait()
+        if frame.is_stateless:  # Any other subgraph commits before its first node.
+            yield from run.save()
+    label = run.questions.imported.name(caller, f"&{number}", label)
+    frame.path = f"{caller.path}/{label}"
+    frame.namespace = f"{caller.namespace}|{number}" if number else caller.namespace
+    if frame.remembers:
+        frame.namespace = _memory_of(above, without_task_ids(frame.namespace))
+    frame.parents = {**above.parents, above.namespace: above.checkpoint_id}
+    frame.position.links = above.position.links
+    # Derived and not random, so that its tasks have the same ids after a crash.
+    nonce = int.from_bytes(digest(f"{caller.id} {frame.path}", 8))
+    if frame.is_stateless or above.recorder is None or run.saver is None or run.session is None:
+        _begin(frame, given, nonce)
+        return
+    recorder = frame.recorder = Recorder(frame, run.session)
+    call = above.progress.calls.get((caller.index, frame.path))
+    if call is None:
+        with run.session.lock:
+            recorder.line = owner = run.session.tick()
+        call = Entered(caller.index, frame.path, frame.namespace, owner, remembers=frame.remembers)
+        above.recorder.log.note(call)
+        above.progress.calls[caller.index, frame.path] = call
+        if frame.namespace not in frame.position.links:
+            frame.owner = owner
+            _begin(frame, given, nonce)
+            return
+    frame.namespace, frame.owner = call.namespace, call.owner
+    yield Commit(run.saver, run.session)  # What it is about to read may only be staged.
+    yield UseStore(run.saver, partial(_reenter, recorder, call, given, nonce))
+
+
+def _memory_of(above: Frame, namespace: str) -> str:
+    """A memory stays in the namespace that it began in, although its node is renamed."""
+    renamed: dict[str, str] = {}
+    frame: Frame | None = above
+    while frame is not None:
+        renamed |= frame.blueprint.renamed_nodes
+        frame = frame.caller.frame if frame.caller else None
+
+    def today(name: str) -> list[str]:
+        return [renamed.get(part, part) for part in name.split("|")]
+
+    known = (old for old in above.position.links if today(old) == today(namespace))
+    return next(known, namespace) if renamed else namespace
+
+
+def _reenter(recorder: Recorder, call: Entered, given: Any, nonce: int) -> None:
+    frame, reader = recorder.frame, recorder.session.reader()
+    if point := reader.position(call):
+        _stand_at(recorder, reader, point, point.checkpoint.step)
+        chunks.state(frame)
+        chunks.checkpoint(frame)
+        return
+    recorder.line = call.owner
+    if tick := frame.position.links.get(call.namespace):
+        links, newest = frame.position.links, next(reader.pages(call.namespace, size=1))[0]
+        load_state(recorder, reader, reader.linked(call.namespace, tick), newest.tick == tick)
+        frame.position.links = links
+    _begin(frame, given, nonce)

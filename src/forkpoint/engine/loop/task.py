@@ -1,0 +1,261 @@
+"""Running one task: its attempts, its error handler and its routers."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import replace
+from typing import Any
+
+from forkpoint.engine import langgraph_values
+from forkpoint.engine.blueprint import Node, Task, View
+from forkpoint.engine.channels import Values, apply_writes, plain_errors, try_writes
+from forkpoint.engine.driver.effects import Program, Settle, Sleep
+from forkpoint.engine.driver.node_call import Invoke
+from forkpoint.engine.frame import Frame, Outcome
+from forkpoint.engine.loop.routes import interpret, routes_from
+from forkpoint.engine.output import chunks
+from forkpoint.engine.recorder.in_place_edits import (
+    before_reducers,
+    clear_if_unedited,
+    undo_attempt,
+)
+from forkpoint.engine.retrying import retry_delay
+from forkpoint.engine.task_context import Scope
+from forkpoint.errors import (
+    AmbiguousCallError,
+    GraphBubbleUp,
+    GraphInterrupt,
+    LeaseLostError,
+    NodeError,
+    ParentCommand,
+    UnrecordedCallError,
+    is_invalid_resume,
+)
+from forkpoint.storage.fork_writer import now
+from forkpoint.storage.records import Kind
+from forkpoint.types import TimeoutPolicy
+
+
+def execute(frame: Frame, outcome: Outcome) -> Program[Outcome]:
+    """Take a task as far as it goes. A failure or a pause is left in `outcome`, not raised."""
+    node = frame.blueprint.nodes[frame.position.tasks[outcome.index].node]
+    outcome.started, outcome.generation = now(), frame.progress.generation
+    try:
+        error = frame.progress.handled.get(outcome.index) if node.handler else None
+        if error is None:
+            try:
+                yield from _attempts(frame, node, outcome)
+            except Exception as failure:
+                if node.handler is None or not _is_node_failure(failure):
+                    raise
+                error = failure
+                yield from _note_handled(frame, outcome, error)
+        if error is not None:
+            yield from _handle(frame, node, outcome, error)
+        outcome.routed = True
+    except GraphInterrupt as pause:
+        outcome.pause, outcome.writes = pause, None
+    except Exception as failure:
+        outcome.error = failure
+        if not isinstance(failure, GraphBubbleUp):
+            part = "the router after" if outcome.stage == "route" else "node"
+            failure.add_note(f"In {part} {node.name!r}, at step {frame.position.step + 1}.")
+    if frame.recorder and not outcome.has_result and len(frame.position.tasks) > 1:
+        clear_if_unedited(frame.recorder, outcome)
+    outcome.duration = now() - outcome.started
+    return outcome
+
+
+def _is_node_failure(error: Exception) -> bool:
+    return not isinstance(
+        error, GraphBubbleUp | LeaseLostError | UnrecordedCallError | AmbiguousCallError
+    ) and not is_invalid_resume(error)
+
+
+def wait_to_retry(scope: Scope, error: Exception) -> Program[bool]:
+    """Wait out the back-off, and tell whether there is another attempt."""
+    if not _is_node_failure(error):
+        return False
+    delay = retry_delay(scope.node.retry, error, scope.attempt)
+    while delay is not None and not scope.frame.is_stopping():
+        if delay <= 0:
+            return True
+        yield Sleep(min(delay, 0.25))
+        delay -= 0.25
+    return False
+
+
+def _attempts(frame: Frame, node: Node, outcome: Outcome) -> Program[None]:
+    while True:
+        outcome.attempts += 1
+        scope = Scope(frame, outcome.index, node)
+        scope.attempt, scope.started = outcome.attempts, outcome.started
+        try:
+            if outcome.writes is None:
+                yield from _produce(scope, outcome)
+            if node.routers:
+                yield from route(
+                    scope, outcome, frame.position.values, len(frame.position.tasks) == 1
+                )
+            return
+        except Exception as error:
+            if not (yield from wait_to_retry(scope, error)):
+                raise
+            if outcome.writes is None and frame.recorder:
+                undo_attempt(frame.recorder, outcome)
+        finally:
+            scope.ended = True
+
+
+def task_input(frame: Frame, task: Task, view: View) -> Any:
+    return (
+        task.argument
+        if task.kind in Kind.WITH_ARGUMENT
+        else frame.read(view, frame.position.values)
+    )
+
+
+def _produce(scope: Scope, outcome: Outcome) -> Program[None]:
+    frame, node = scope.frame, scope.node
+    task = frame.position.tasks[scope.index]
+    outcome.stage, outcome.generation = "node", frame.progress.generation
+    outcome.frozen_writes = outcome.frozen_routes = outcome.applied = None
+    if node.action is None:
+        outcome.writes, outcome.routes = (
+            task.argument,
+            [Task(*route) for route in task.detail or ()],
+        )
+        outcome.returned = frame.input
+        return
+    timeout = node.timeout
+    if task.kind in Kind.SENT and task.detail:
+        run, idle, refresh_on = task.detail
+        timeout = TimeoutPolicy(run_timeout=run, idle_timeout=idle, refresh_on=refresh_on)
+    given = task_input(frame, task, node.view)
+    try:
+        output = yield from perform(
+            scope, Invoke(scope, node.action, (given,), None, timeout), given
+        )
+    except ParentCommand as upward:
+        command = upward.args[0]
+        if getattr(upward, "target", None) is not frame:
+            outcome.links = scope.links
+            raise
+        output = replace(command, graph=None)
+    outcome.links, outcome.returned = scope.links, output if type(output) is dict else None
+    if node.to_writes:
+        outcome.writes = node.to_writes(output)
+        return
+    # A subgraph returns all of its state, and its private keys are no mistake.
+    who = "" if node.action.is_graph and isinstance(output, dict) else node.title
+    outcome.writes, outcome.routes = interpret(frame.blueprint, who, output)
+
+
+def perform(scope: Scope, invoke: Invoke, given: Any) -> Program[Any]:
+    """One call of the user's code, traced, together with the @task calls that it starts."""
+    if scope.frame.span is not None:
+        scope.start_span(invoke.action.name)
+    trace = scope.frame.trace and (
+        yield from scope.frame.trace.enter(scope, invoke.action.name, given)
+    )
+    try:
+        try:
+            beside_langgraph = langgraph_values.TYPES in sys.modules
+            output = (yield from _watched(scope, invoke)) if beside_langgraph else (yield invoke)
+        except BaseException as error:
+            if scope.calls is not None:
+                yield from scope.calls.settle(error)
+            yield from _settle_subgraphs(scope, error)
+            raise
+        if scope.calls is not None:
+            yield from scope.calls.settle(None)
+    except BaseException as error:
+        scope.ended = True
+        if scope.span:
+            scope.span.end(error)
+        if trace:
+            yield from trace.fail(error)
+        raise
+    if scope.span:
+        scope.span.end()
+    if trace:
+        yield from trace.end(output)
+    return output
+
+
+def _watched(scope: Scope, invoke: Invoke) -> Program[Any]:
+    """A call in a program that has loaded LangGraph, whose pauses must not go unnoticed."""
+    watcher = None
+    if "langgraph.callbacks" in sys.modules:
+        from forkpoint.interop.langchain.langgraph_pauses import watch
+
+        watcher = watch(scope)
+    try:
+        output = yield invoke
+    except Exception as error:
+        if langgraph_values.needs_langgraph(error):
+            raise langgraph_values.native_error(error, scope.name, scope.frame) from error
+        raise
+    if watcher:
+        watcher.check()
+    return output
+
+
+def _settle_subgraphs(scope: Scope, error: BaseException) -> Program[None]:
+    """Subgraphs that a node ran side by side must not outlive its pause or its failure."""
+    for frame, _ in scope.subgraphs:
+        frame.stopping = frame.stopping or not isinstance(error, GraphInterrupt)
+    for _, ended in scope.subgraphs if isinstance(error, Exception) else ():
+        yield Settle(ended)
+
+
+def route(scope: Scope, outcome: Outcome, values: Values, is_final: bool = False) -> Program[None]:
+    """Ask the node's routers, which see its own writes but not those of its siblings.
+
+    `is_final` if the task has no siblings, so that what they see is the next state.
+    """
+    frame, node = scope.frame, scope.node
+    writes, channels = outcome.writes or [], frame.blueprint.channels
+    outcome.stage = "apply"
+    if outcome.applied is None:  # It is set if a router failed and is being asked again.
+        with plain_errors:
+            if is_final:
+                before_reducers(frame, [outcome], writes)
+                if outcome.error:  # Its result cannot be stored.
+                    raise outcome.error
+            outcome.applied = (apply_writes if is_final else try_writes)(channels, values, writes)
+    values = outcome.applied
+    outcome.stage, scope.is_routing = "route", True
+    chosen: list[Task] = []
+    is_observed = frame.trace or frame.span
+    for router in node.routers:
+        state = frame.read(router.view, values)
+        if outcome.returned and router.is_unannotated and type(state) is dict:
+            state = outcome.returned | state
+        invoke = Invoke(scope, router.action, (state,))
+        choice = (yield from perform(scope, invoke, state)) if is_observed else (yield invoke)
+        chosen += routes_from(frame.blueprint, node.name, router, choice)
+    outcome.routes, outcome.frozen_routes = outcome.routes + chosen, None
+    if not is_final:
+        outcome.applied = None
+
+
+def _note_handled(frame: Frame, outcome: Outcome, error: Exception) -> Program[None]:
+    frame.progress.handled[outcome.index] = error
+    if chunks.wants_tasks(frame):
+        name = frame.position.tasks[outcome.index].node
+        chunks.task_ended(frame, frame.task_id(outcome.index), name, {}, error)
+    if frame.recorder:
+        undo_attempt(frame.recorder, outcome)
+        frame.recorder.log.handled(outcome, error)
+        yield from frame.run.save()
+
+
+def _handle(frame: Frame, node: Node, outcome: Outcome, error: BaseException) -> Program[None]:
+    assert node.handler is not None
+    outcome.writes, outcome.routes, outcome.error = None, [], None
+    handler = Node(node.handler.name, node.handler, node.view)
+    scope = Scope(frame, outcome.index, node).within(handler, "handler")
+    scope.failure, scope.started = NodeError(node.name, error), now()
+    yield from _produce(scope, outcome)
+    outcome.handler = handler.name

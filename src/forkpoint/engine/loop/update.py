@@ -1,0 +1,227 @@
+"""update_state: a checkpoint written by hand, as if a node had returned the values."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from forkpoint.constants import END, START
+from forkpoint.engine.blueprint import Task
+from forkpoint.engine.channels import apply_writes, plain_errors
+from forkpoint.engine.driver.effects import Program
+from forkpoint.engine.frame import Frame, Progress
+from forkpoint.engine.loop.acting import Acting
+from forkpoint.engine.loop.lease import abandon, hold_thread, let_go, summary
+from forkpoint.engine.loop.restore import in_flight_links, load_state, load_tasks
+from forkpoint.engine.loop.routes import Plan, all_writes, in_write_order, interpret
+from forkpoint.engine.output import chunks
+from forkpoint.engine.output.snapshots import FindGraph, stored_namespace
+from forkpoint.engine.recorder.checkpoint_writer import Recorder
+from forkpoint.errors import ForkpointWarning
+from forkpoint.storage.fork_writer import ancestry, call_of, new_nonce, now
+from forkpoint.storage.reader import Point, ThreadReader
+from forkpoint.storage.records import Checkpoint, Kind, Source, task_node
+from forkpoint.storage.session import Session
+from forkpoint.storage.task_log import Asked, Entered, Event, Invoked, Log, Returned
+
+_COPY, _INPUT = "__copy__", "__input__"
+
+
+def update_state(
+    frame: Frame, find_graph: FindGraph, values: Any, as_node: str | None, task_id: str | None
+) -> Program[dict[str, Any]]:
+    try:
+        update = yield from hold_thread(frame.run, partial(_Update, frame, find_graph, as_node))
+        with plain_errors:
+            yield from update.write(values, as_node, task_id)
+        frame = update.frame
+        paused = frame.position.tasks
+        status = None if frame.namespace else summary(frame, "paused" if paused else "done")
+        yield from let_go(frame, status)
+    except BaseException:
+        yield from abandon(frame.run)
+        raise
+    thread_id = frame.run.thread_id
+    return chunks.checkpoint_config(thread_id, frame.namespace, frame.checkpoint_id, frame.parents)
+
+
+class _Update:
+    def __init__(
+        self, frame: Frame, find_graph: FindGraph, as_node: str | None, session: Session
+    ) -> None:
+        """Read all that the update needs, so that writing it does not wait for the store."""
+        reader, (namespace, checkpoint_id) = session.reader(), frame.run.start
+        point = None
+        if namespace or checkpoint_id is not None:
+            point = reader.require(stored_namespace(reader, namespace), checkpoint_id)
+        elif session.tip:
+            point = reader.linked("", session.tip)
+        reader.explain_absence()
+        self.frame = frame
+        self._log = point.log if point else Log()
+        self._is_tip = point is None or point.checkpoint.tick == session.tip
+        self._enclosing: tuple[Point, int, str] | None = None
+        """For a subgraph: the root graph's checkpoint and task, and the path to the call."""
+        self._links: Mapping[str, int] = {}
+        self._grandparent: Checkpoint | None = None
+        self._finished_work: list[tuple[int, str]] = []
+        if point and point.checkpoint.nesting:
+            self._enter_subgraph(reader, point, find_graph)
+        self._recorder = self.frame.recorder = Recorder(self.frame, session)
+        self.frame.position.step = -1
+        if point:
+            checkpoint = point.checkpoint
+            load_state(self._recorder, reader, point, self._is_tip)
+            # At a past checkpoint every task runs again, so what they did there is left out.
+            load_tasks(self._recorder, reader, point if self._is_tip else Point(checkpoint, Log()))
+            if self._is_tip:
+                self._finished_work = list(_finished_work(reader, point.log))
+            if as_node == END and self._is_tip:
+                self._links = in_flight_links(reader, point.log)
+            if as_node == _COPY and (above := reader.at(checkpoint.namespace, checkpoint.parent)):
+                self._grandparent = above.checkpoint
+        self.frame.allow_steps_from(self.frame.position.step)
+
+    def _enter_subgraph(self, reader: ThreadReader, point: Point, find_graph: FindGraph) -> None:
+        checkpoint, nesting = point.checkpoint, point.checkpoint.nesting
+        assert nesting is not None
+        if (blueprint := find_graph(reader, checkpoint)) is None:
+            raise ValueError(
+                f"The subgraph that ran in namespace {nesting.namespace!r} cannot be found in "
+                "this graph. Add it as a node, or refer to it by name in the node's function."
+            )
+        path = ancestry(reader, point)
+        call = call_of(reader, path[-2], checkpoint)
+        newest = reader.position(call)
+        self._enclosing = path[0], call_of(reader, path[0], path[1].checkpoint).task, call.path
+        self._is_tip = newest is not None and newest.checkpoint.tick == checkpoint.tick
+        frame = self.frame = Frame(blueprint, self.frame.run, self.frame.options)
+        frame.namespace, frame.parents, frame.owner = nesting[:3]
+        frame.position.as_of = nesting.as_of or (0 if self._is_tip else checkpoint.tick)
+
+    def write(self, values: Any, as_node: str | None, task_id: str | None) -> Program[None]:
+        frame, recorder = self.frame, self._recorder
+        waiting = [task.node for task in frame.position.tasks]
+        source: Source = "update"
+        inherited: list[Event] = []
+        if as_node == _COPY and values is None:
+            source, recorder.saved = "fork", self._grandparent
+        elif as_node == END and values is None:
+            finished = all_writes(in_write_order(frame, frame.progress.outcomes.values()))
+            frame.position.values = apply_writes(
+                frame.blueprint.channels, frame.position.values, finished
+            )
+            frame.position.links = {**frame.position.links, **self._links}
+            plan = Plan(frame)  # With nothing else left, the deferred nodes are due.
+            frame.position.tasks, frame.position.joins, frame.position.deferred = (
+                plan.tasks(),
+                plan.joins,
+                plan.deferred,
+            )
+        elif as_node == _INPUT:
+            writes, _ = interpret(frame.blueprint, "The update", values, is_input=True)
+            source, frame.position.tasks = "input", [Task(START, Kind.INPUT, None, writes)]
+        else:
+            has_begun = self._is_tip and bool(self._log.asked or self._log.failed)
+            acting = Acting(frame, as_node, task_id, has_begun)
+            frame.position.values = yield from acting.apply(values)
+            self._log_as_result(acting)
+            acting.plan()
+            as_node = acting.node
+            if self._is_tip:
+                inherited = self._inherited(acting.carried)
+                self._warn_repeated_work(waiting, acting.carried)
+        same_step = [
+            task.node for task in frame.position.tasks
+        ] == waiting and as_node not in waiting
+        if self._enclosing and not (self._is_tip and same_step):
+            self._withdraw_questions(*self._enclosing)
+        elif self._enclosing:
+            self._doubt_answers(*self._enclosing)
+        draft = recorder.draft(frame.position.values, frame.position.tasks)
+        frame.position.step, frame.position.nonce, frame.position.source = (
+            frame.position.step + 1,
+            new_nonce(),
+            source,
+        )
+        frame.progress = Progress()
+        recorder.checkpoint(draft, author=as_node)
+        recorder.log.note(*inherited)
+
+    def _log_as_result(self, acting: Acting) -> None:
+        """An update in place of a task that has no result shows as that task's result."""
+        log, index = self._log, acting.replaced
+        if index is None or index in log.finished or not self._is_tip or not acting.outcome.writes:
+            return
+        journal, outcome = self._recorder.log, acting.outcome
+        outcome.started = now()
+        journal.freeze([outcome])
+        if outcome.error:
+            raise outcome.error
+        journal.add([partial(journal.result, outcome)])
+
+    def _warn_repeated_work(self, nodes: list[str], carried: Mapping[int, int]) -> None:
+        again = [(nodes[task], name) for task, name in self._finished_work if task in carried]
+        if again:
+            outer, inner = (
+                ", ".join(map(repr, dict.fromkeys(part))) for part in zip(*again, strict=True)
+            )
+            warnings.warn(
+                f"This update starts node {outer} of thread {self.frame.run.thread_id!r} afresh, "
+                f"so {inner}, which had finished inside it, will run again. To keep that work, "
+                "resume with Command(update=...) instead, or update a subgraph by its own config.",
+                ForkpointWarning,
+                stacklevel=2,
+            )
+
+    def _inherited(self, carried: Mapping[int, int]) -> list[Event]:
+        """What the tasks that go on take with them: open questions, and subgraphs' memories."""
+        log, events = self._log, list[Event]()
+        asking = {task for task, _ in log.open_questions() if task in carried}
+        for _, event in log.entries:
+            if isinstance(event, Asked | Invoked) and event.task in asking:
+                events.append(event._replace(task=carried[event.task], inherited=True))
+            elif isinstance(event, Entered) and event.remembers and event.task in carried:
+                events.append(event._replace(task=carried[event.task]))
+        answers = [answered for answered in log.answers.values() if answered.task in asking]
+        return events + [a._replace(task=carried[a.task], inherited=True) for a in answers]
+
+    def _doubt_answers(self, root: Point, task: int, path: str) -> None:
+        """From now on, an answer in the subgraph holds only while its question reads the same."""
+        session, inside = self._recorder.session, f"{path}/{self.frame.position.slot}."
+        answers = [
+            a for a in root.log.answers.values() if a.task == task and a.path.startswith(inside)
+        ]
+        if answers and root.checkpoint.tick == session.tip:
+            session.stage_log(root.checkpoint, [a._replace(inherited=True) for a in answers])
+
+    def _withdraw_questions(self, root: Point, task: int, path: str) -> None:
+        """The subgraph has moved, so earlier questions and answers are not for its next step."""
+        session = self._recorder.session
+        self.frame.position.slot = session.tick() << 24
+        asked = root.log.asked.get(task)
+        if asked and root.checkpoint.tick == session.tip and not root.log.is_done(task):
+            kept = [q for q in asked.questions if not q.path.startswith(f"{path}/")]
+            session.stage_log(root.checkpoint, [Asked(task, kept)])
+
+
+def _finished_work(reader: ThreadReader, log: Log) -> Iterator[tuple[int, str]]:
+    """The @task calls and subgraph nodes that have finished inside each unfinished task."""
+    for _, event in log.entries:
+        if log.is_done(event.task):
+            continue
+        if isinstance(event, Returned):
+            yield event.task, event.name
+        elif (
+            isinstance(event, Entered) and not event.remembers and (point := reader.position(event))
+        ):
+            pages = reader.pages(event.namespace, event.owner)
+            steps = (
+                c for page in pages for c in page if c.nesting and c.nesting.owner == event.owner
+            )
+            names = [name for step in (*steps, point.checkpoint) for name in step.last]
+            names += [task_node(point.checkpoint.tasks[task]) for task in point.log.finished]
+            names += [name for _, name in _finished_work(reader, point.log)]
+            yield from ((event.task, name) for name in names if name != START)

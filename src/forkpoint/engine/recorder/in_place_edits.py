@@ -1,0 +1,177 @@
+"""In-place edits in a step that does not go straight through: keeping them, or undoing them.
+
+A result is logged only together with its task's edits, so that a later run sees each edit once.
+Parallel tasks share the state's objects, and nothing tells whose an edit is. So while a task
+that may have made one is unfinished, the finished ones that may have made it are not logged,
+and they run again if the edit has to be undone.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Collection, Iterable, Sequence
+
+from forkpoint.codec import ATOMS, equal, freeze
+from forkpoint.engine.channels import Channel, Write, editable_keys, is_overwrite
+from forkpoint.engine.frame import Frame, Outcome
+from forkpoint.engine.recorder.checkpoint_writer import Recorder, has_stored_argument
+from forkpoint.engine.recorder.state_tracker import UNSTORABLE
+from forkpoint.errors import ForkpointWarning, UnstorableValueError
+from forkpoint.storage.records import Kind
+
+
+def log_outcomes(recorder: Recorder, ended: Sequence[Outcome]) -> None:
+    """Log these outcomes and those withheld so far, apart from the results that must wait."""
+    progress = recorder.frame.progress
+    recorder.log.freeze(ended)
+    results = [o for o in dict.fromkeys([*progress.withheld, *ended]) if o.has_result]
+    with recorder.state.lock:
+        withheld = set(_attach_edits(recorder, [o for o in results if not o.logged]))
+        recorder.log.outcomes([o for o in dict.fromkeys([*results, *ended]) if o not in withheld])
+    progress.withheld = [outcome for outcome in results if outcome in withheld]
+
+
+def _attach_edits(recorder: Recorder, results: list[Outcome]) -> list[Outcome]:
+    """Give the edits to one of the results if they must be theirs. Return those that must wait."""
+    frame, state = recorder.frame, recorder.state
+    progress, outdated = frame.progress, [o for o in results if is_outdated(frame, o)]
+    if not (current := [outcome for outcome in results if not is_outdated(frame, outcome)]):
+        return outdated
+    if not (edited := _edits(recorder)):
+        return outdated
+    finished = set(results)
+    unfinished = (o for o in list(progress.outcomes.values()) if o.started and o not in finished)
+    if any(image is UNSTORABLE for image in edited.values()) or any(
+        not (other.logged or other.is_cleared) and _may_have_edited(recorder, other, edited)
+        for other in unfinished
+    ):
+        return outdated + [o for o in current if _needs_edits(frame, o, edited)]
+    current[-1].frozen_edits, state.kept = edited, state.kept | edited
+    return outdated
+
+
+def _edits(recorder: Recorder) -> dict[str, object]:
+    frame, state = recorder.frame, recorder.state
+    if (before_reducers := frame.progress.node_edits) is None:
+        return state.edits(frame.position.values)
+    return {k: image for k, image in before_reducers.items() if image is not state.kept.get(k)}
+
+
+def clear_if_unedited(recorder: Recorder, outcome: Outcome) -> None:
+    """For a parallel task that has just ended with no result: later edits are not its own."""
+    if recorder.frame.position.tasks[outcome.index].kind not in Kind.SENT:
+        with recorder.state.lock:
+            outcome.is_cleared = not recorder.state.edits(recorder.frame.position.values)
+
+
+def before_reducers(frame: Frame, outcomes: Sequence[Outcome], writes: Iterable[Write]) -> None:
+    """Note what the nodes left, if a reducer is about to run that may edit it in place."""
+    recorder, values = frame.recorder, frame.position.values
+    if recorder and any(
+        type(values.get(key, ())) not in ATOMS
+        for key in editable_keys(frame.blueprint.channels, writes)
+    ):
+        frame.progress.node_edits = recorder.state.edits(values)
+        recorder.log.freeze(outcomes)
+
+
+def undo_attempt(recorder: Recorder, outcome: Outcome) -> None:
+    """Before a task runs again: take back what its failed attempt edited."""
+    frame = recorder.frame
+    tasks, index = frame.position.tasks, outcome.index
+    with recorder.state.lock:
+        edited = recorder.state.edits(frame.position.values)
+        if edited and _may_have_edited(recorder, outcome, edited):
+            _undo(recorder, edited)
+    if has_stored_argument(tasks[index]):
+        tasks[index] = tasks[index]._replace(argument=recorder.thaw(recorder.argument_of(index)))
+
+
+def log_unfinished_step(recorder: Recorder, ended: Sequence[Outcome]) -> None:
+    """Log how a step stopped, and take back the edits and the results that cannot be kept."""
+    log_outcomes(recorder, ended)
+    frame = recorder.frame
+    withheld, frame.progress.withheld = frame.progress.withheld, []
+    if rerun := [outcome for outcome in withheld if outcome.is_done]:
+        warn_rerun(frame, rerun)
+    for outcome in withheld:
+        outcome.writes = outcome.frozen_writes = None
+        outcome.routed, outcome.stage = False, "node"
+    recorder.log.outcomes(withheld)
+    if not frame.stopping:  # Otherwise no one sees the state again, and tasks may still have it.
+        with recorder.state.lock:
+            if edited := recorder.state.edits(frame.position.values):
+                _undo(recorder, edited)
+
+
+def _undo(recorder: Recorder, edited: Collection[str]) -> None:
+    frame, progress = recorder.frame, recorder.frame.progress
+    sent = [
+        outcome
+        for outcome in list(progress.outcomes.values())
+        if outcome.is_done and frame.position.tasks[outcome.index].kind in Kind.SENT
+    ]
+    if progress.node_edits is None and any(_may_have_edited(recorder, o, edited) for o in sent):
+        warnings.warn(
+            f"In-place edits to state key {', '.join(map(repr, edited))} were discarded: Sends "
+            "share that object with a task that paused or failed. Return edits from the node.",
+            ForkpointWarning,
+            stacklevel=2,
+        )
+    # Every key, so that a task that still has the old objects cannot reach the new state.
+    frame.position.values.update(recorder.state.fresh_values())
+    progress.generation, progress.node_edits = progress.generation + 1, None
+
+
+def is_outdated(frame: Frame, outcome: Outcome) -> bool:
+    """Whether a task worked on objects that have since been replaced, and with them its edits."""
+    return (
+        outcome.generation != frame.progress.generation
+        and not outcome.logged
+        and _needs_edits(frame, outcome, _mutable_keys(frame))
+    )
+
+
+def warn_rerun(frame: Frame, outcomes: Iterable[Outcome]) -> None:
+    names = sorted({frame.position.tasks[outcome.index].node for outcome in outcomes})
+    warnings.warn(
+        f"Node {', '.join(map(repr, names))} had finished, but runs again. The state was edited in "
+        "place while it ran beside a task that did not finish, and there is no telling whose edit "
+        "that was. Return edits from parallel nodes instead of making them in place.",
+        ForkpointWarning,
+        stacklevel=2,
+    )
+
+
+def _mutable_keys(frame: Frame) -> list[str]:
+    return [key for key, value in frame.position.values.items() if type(value) not in ATOMS]
+
+
+def _needs_edits(frame: Frame, outcome: Outcome, keys: Collection[str]) -> bool:
+    """Whether a result may be incomplete without the edits to these keys."""
+    if frame.position.tasks[outcome.index].kind in Kind.WITH_ARGUMENT:
+        return False  # Run again, it would get a copy of its argument, and not the state's objects.
+    replaced = {
+        key
+        for key, value in outcome.writes or ()
+        if is_overwrite(value) or not frame.blueprint.channels.get(key, Channel()).reducer
+    }
+    return any(key in keys and key not in replaced for key in _visible_keys(frame, outcome))
+
+
+def _may_have_edited(recorder: Recorder, outcome: Outcome, keys: Collection[str]) -> bool:
+    frame = recorder.frame
+    task = frame.position.tasks[outcome.index]
+    if len(frame.position.tasks) == 1:
+        return True
+    if task.kind not in Kind.SENT:
+        return any(key in keys for key in _visible_keys(frame, outcome))
+    try:  # A Send reaches the state only through objects that its argument shares with it.
+        return not equal(freeze(task.argument, ""), recorder.argument_of(outcome.index))
+    except (UnstorableValueError, RuntimeError):
+        return True
+
+
+def _visible_keys(frame: Frame, outcome: Outcome) -> Collection[str]:
+    keys = frame.blueprint.nodes[frame.position.tasks[outcome.index].node].view.keys
+    return (keys,) if isinstance(keys, str) else keys

@@ -1,0 +1,198 @@
+"""The node that runs a model's tool calls, and the router that leads to it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+from langchain_core.messages import AIMessage, ToolCall, ToolMessage
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
+from langchain_core.runnables.config import ensure_config, get_executor_for_config, run_in_executor
+from langchain_core.runnables.utils import gather_with_concurrency
+from langchain_core.tools import BaseTool
+from langchain_core.tools import tool as make_tool
+from pydantic import ValidationError
+
+from forkpoint.engine.current import active_scope, strand
+from forkpoint.engine.langgraph_values import native, needs_langgraph
+from forkpoint.errors import GraphBubbleUp, UnrecordedCallError
+from forkpoint.interop.langchain.tool_arguments import ToolArguments
+from forkpoint.interop.langchain.tool_errors import (
+    ErrorSetting,
+    ToolArgumentsError,
+    policy_for,
+    report_bad_arguments,
+)
+from forkpoint.interop.langchain.tool_recording import recording_of
+from forkpoint.interop.langchain.tool_results import checked, node_output
+
+
+class _Job(NamedTuple):
+    """A call that is ready to run. Its failure is a value, so no sibling is left running."""
+
+    call: ToolCall
+    tool: Runnable[Any, Any]
+    config: RunnableConfig
+    number: int = 0
+
+    def run(self) -> Any:
+        try:
+            with strand(f"tool{self.number}"), recording_of(self.tool, self.call) as recording:
+                if not recording.is_reused:
+                    recording.result = native(self.tool.invoke(self.call, self.config))
+            return recording.result
+        except Exception as error:
+            return error
+
+    async def arun(self) -> Any:
+        if (scope := active_scope.get()) and getattr(self.tool, "coroutine", False) is None:
+            # A sync tool cannot be cancelled, so the run keeps its lease until the tool ends.
+            return await run_in_executor(self.config, scope.frame.run.thread_calls.call, self.run)
+        try:
+            with strand(f"tool{self.number}"), recording_of(self.tool, self.call) as recording:
+                if not recording.is_reused:
+                    recording.result = native(await self.tool.ainvoke(self.call, self.config))
+            return recording.result
+        except Exception as error:
+            return error
+
+
+class ToolNode(Runnable[Any, Any]):
+    """Runs the tool calls of the latest AI message in parallel, and answers them in call order.
+
+    The input is a state with messages under `messages_key`, a list of messages, or a list of tool
+    calls. A call to an unknown tool is always answered with an error message. For other failures,
+    `handle_tool_errors` decides:
+
+    - by default, bad arguments are answered and a tool's own exception is raised;
+    - `True` answers every exception, and `False` none;
+    - a string is the answer to every exception;
+    - an exception class, or a tuple of them, answers only those;
+    - a function writes the answer, for the exceptions that its parameter is annotated with.
+
+    An interrupt is never treated as a failure.
+    """
+
+    def __init__(
+        self,
+        tools: Sequence[BaseTool | Callable[..., Any]],
+        *,
+        name: str = "tools",
+        tags: list[str] | None = None,
+        handle_tool_errors: ErrorSetting = report_bad_arguments,
+        messages_key: str = "messages",
+    ) -> None:
+        self.name = name
+        self.tags = tags
+        converted = [tool if isinstance(tool, BaseTool) else make_tool(tool) for tool in tools]
+        self.tools_by_name = {tool.name: tool for tool in converted}
+        self._arguments = {tool.name: ToolArguments(tool) for tool in converted}
+        self._policy = policy_for(handle_tool_errors)
+        self._messages_key = messages_key
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        config = ensure_config(config)
+        jobs, key = self._numbered_jobs(input, config)
+        if len(jobs) == 1:
+            return self._answer(jobs, [jobs[0].run()], key)
+        # This executor gives each call a copy of the context, where the run is found.
+        with get_executor_for_config(config) as threads:
+            return self._answer(jobs, list(threads.map(_Job.run, jobs)), key)
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        config = ensure_config(config)
+        jobs, key = self._numbered_jobs(input, config)
+        limit = config.get("max_concurrency")
+        return self._answer(jobs, await gather_with_concurrency(limit, *map(_Job.arun, jobs)), key)
+
+    def _numbered_jobs(self, input: Any, config: RunnableConfig) -> tuple[list[_Job], str | None]:
+        """Calls run in any order, and each must get the answers to its own questions."""
+        jobs, key = self._plan(input, config)
+        return [job._replace(number=number) for number, job in enumerate(jobs)], key
+
+    def _plan(self, input: Any, config: RunnableConfig) -> tuple[list[_Job], str | None]:
+        """The jobs, and the key that their messages go under: None for a bare list."""
+        key = self._messages_key
+        if isinstance(input, list) and input and _is_tool_call(input[-1]):
+            return [self._job(call, None, config) for call in input], key
+        for message in reversed(_messages_of(input, key, f"ToolNode {self.name!r}")):
+            if isinstance(message, AIMessage):
+                state = {key: input} if isinstance(input, list) else input
+                jobs = [self._job(call, state, config) for call in message.tool_calls]
+                return jobs, None if isinstance(input, list) else key
+        raise ValueError(
+            f"ToolNode {self.name!r} found no AI message to take tool calls from. "
+            "Route to it only after a model has answered, as tools_condition does."
+        )
+
+    def _job(self, call: ToolCall, state: Any, config: RunnableConfig) -> _Job:
+        config = config.copy()
+        config["tags"] = [*config.get("tags", []), *(self.tags or [])]
+        # These identify one run, and each call is a run of its own.
+        config.pop("run_id", None)
+        config.pop("run_name", None)
+        tool = self.tools_by_name.get(call["name"])
+        if tool is None:
+            return _Job(call, RunnableLambda(self._refuse, name=call["name"]), config)
+        if call["name"] not in self._arguments:  # It was added to tools_by_name later.
+            self._arguments[call["name"]] = ToolArguments(tool)
+        call = self._arguments[call["name"]].completed(call, state)
+        return _Job(call, tool, config)
+
+    def _refuse(self, call: ToolCall) -> ToolMessage:
+        known = ", ".join(self.tools_by_name) or "none"
+        return _failure(call, f"Error: no tool is named {call['name']!r}. Available: {known}.")
+
+    def _answer(self, jobs: list[_Job], outcomes: list[Any], key: str | None) -> Any:
+        items = []
+        for job, outcome in zip(jobs, outcomes, strict=True):
+            try:
+                if isinstance(outcome, Exception):
+                    raise self._explained(outcome, job.call)
+                items += checked(outcome, job.call, key)
+            except (GraphBubbleUp, UnrecordedCallError):
+                raise
+            except self._policy.handled as error:
+                if needs_langgraph(error):  # Told to the model, a question would reach nobody.
+                    raise
+                items.append(_failure(job.call, self._policy.describe(error)))
+        return node_output(items, key)
+
+    def _explained(self, error: Exception, call: ToolCall) -> Exception:
+        """Tell the model's bad arguments from a ValidationError in the tool's own code."""
+        if not isinstance(error, ValidationError):
+            return error
+        mistakes = self._arguments[call["name"]].mistakes(call)
+        if not mistakes:
+            return error
+        explained = ToolArgumentsError(
+            f"the arguments do not fit tool {call['name']!r}. Correct these and call it again:\n"
+            + "\n".join(mistakes)
+        )
+        explained.__cause__ = error
+        return explained
+
+
+def tools_condition(state: Any, messages_key: str = "messages") -> Literal["tools", "__end__"]:
+    """Route to the node named "tools" if the last message calls any, and otherwise to END."""
+    last = _messages_of(state, messages_key, "tools_condition")[-1]
+    return "tools" if getattr(last, "tool_calls", None) else "__end__"
+
+
+def _messages_of(state: Any, key: str, reader: str) -> Any:
+    if isinstance(state, list):
+        messages: Any = state
+    else:
+        messages = state.get(key) if isinstance(state, Mapping) else getattr(state, key, None)
+    if not messages:
+        raise ValueError(
+            f"{reader} found no messages under {key!r}. "
+            "If the state keeps them under another key, pass that as messages_key."
+        )
+    return messages
+
+
+def _is_tool_call(item: Any) -> bool:
+    return isinstance(item, dict) and item.get("type") == "tool_call"
+
+
+def _failure(call: ToolCall, text: str) -> ToolMessage:
+    return ToolMessage(text, name=call["name"], tool_call_id=call["id"], status="error")

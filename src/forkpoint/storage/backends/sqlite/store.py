@@ -1,0 +1,226 @@
+"""The SQL store on SQLite, where a statement is a function call and loops are cheap."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import time
+from collections.abc import Sequence
+from functools import lru_cache
+from sqlite3 import Connection, Cursor
+from typing import Any, Protocol
+
+from forkpoint.storage.backends import langgraph_check, routines, schema
+from forkpoint.storage.backends.sql import THREAD, Dialect, Row, SqlStore, Values
+from forkpoint.storage.backends.sqlite.connections import ConnectionHandle, Handle
+from forkpoint.storage.backends.sqlite.damage import records_in, require, thread_key
+from forkpoint.storage.backends.sqlite.sources import open_handle
+from forkpoint.storage.contract import Commit, Record, Span
+
+_WORDS = {
+    "schema": "",
+    "now": ":now",  # Every process that can open the file shares this machine's clock.
+    "key": "INTEGER PRIMARY KEY",
+    "real": "REAL",
+    "bytes": "BLOB",
+    "bytewise": "COLLATE BINARY",
+}
+
+_OUR_TABLES = frozenset(
+    re.findall(
+        r"\{schema\}(\w+)",
+        " ".join([schema.FORMAT_TABLE, *(s for m in schema.MIGRATIONS for s in m.statements)]),
+    )
+)
+_TABLES = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT GLOB 'sqlite_*'"
+_HAS_TABLE = "SELECT 1 FROM sqlite_master WHERE name = ?"
+_HELD = "SELECT id, number FROM forkpoint_threads WHERE thread_id = ? AND lease = ?"
+_RENEW = "UPDATE forkpoint_threads SET expires_at = ? WHERE thread_id = ? AND lease = ?"
+_ADVANCE = "UPDATE forkpoint_threads SET root = ?, number = ?, lease = ? WHERE id = ?"
+_SUMMARIZE = (
+    "UPDATE forkpoint_threads SET status = ?, node = ?, error = ?, updated_at = ? WHERE id = ?"
+)
+_INSERT = "INSERT INTO forkpoint_records (thread, lane, pos, data) VALUES (?, ?, ?, ?)"
+_IN_SPAN = "FROM forkpoint_records WHERE thread = ? AND lane = ? AND pos BETWEEN ? AND ?"
+_ERASE = f"DELETE {_IN_SPAN}"
+_WEIGH = f"SELECT total(length(data) + 40) {_IN_SPAN}"
+_WEIGH_THREAD = "SELECT 200 + total(length(data) + 40) FROM forkpoint_records WHERE thread = ?"
+_HAS_RECORDS = "SELECT 1 FROM forkpoint_records WHERE thread = ? LIMIT 1"
+
+
+class AiosqliteConnection(Protocol):
+    """An `aiosqlite.Connection`, described so that forkpoint need not import that package."""
+
+    def execute_fetchall(self, sql: str, /) -> Any: ...
+
+
+Source = str | os.PathLike[str] | Connection | AiosqliteConnection
+
+
+class SqliteStore(SqlStore):
+    """Threads in a SQLite database. A write waits `busy_timeout` seconds for another's lock."""
+
+    def __init__(
+        self, source: Source, *, read_only: bool = False, busy_timeout: float = 30.0
+    ) -> None:
+        super().__init__(_Sqlite(source, read_only, busy_timeout), read_only=read_only)
+
+
+class _Sqlite(Dialect):
+    def __init__(self, source: Source, read_only: bool, busy_timeout: float) -> None:
+        self._options: dict[str, Any] = {"read_only": read_only, "busy_timeout": busy_timeout}
+        self._opened = open_handle(source, **self._options)
+        self._pid = os.getpid()
+        self._inherited: Handle | None = None
+        self.name = self._opened.name
+        self.argument = shlex.quote(self._opened.path or "FILE")
+        self.blocking = self.shared = self._opened.path is not None
+
+    @property
+    def _handle(self) -> Handle:
+        handle = self._opened
+        if type(handle) is ConnectionHandle and handle.path and self._pid != os.getpid():
+            self._inherited = handle  # Kept, because collecting it would close the connection.
+            self._opened = handle = open_handle(handle.path, **self._options)
+        return handle
+
+    def version(self) -> int:
+        return self._handle.read(_version) if self._handle.exists() else 0
+
+    def has_langgraph_tables(self) -> bool:
+        return self._handle.exists() and bool(self.select(langgraph_check.SQLITE_PROBE, {})[0][0])
+
+    def migrate(self) -> None:
+        self._handle.write(_migrate)
+
+    def select(self, statement: str, values: Values) -> list[Row]:
+        return self._handle.read(lambda cursor: _run(cursor, statement, values))
+
+    def thread(self, thread_id: str) -> Row | None:
+        return self._handle.read(lambda cursor: _thread(cursor, {"thread_id": thread_id}))
+
+    def acquire(self, values: Values) -> Row:
+        def change(cursor: Cursor) -> Row:
+            thread_key(cursor, str(values["thread_id"]))  # Before a new row can hide a lost one.
+            # One reading of the clock, so that even the shortest lease is reported as taken.
+            timed = {**values, "now": time.time()}
+            _run(cursor, routines.ACQUIRE, timed)
+            row = _thread(cursor, timed)
+            require(row)
+            return row or ()
+
+        return self._handle.write(change)
+
+    def renew(self, leases: Sequence[tuple[str, str]], seconds: float) -> list[str]:
+        def extend(cursor: Cursor) -> list[str]:
+            until = time.time() + seconds
+            return [
+                lease
+                for thread_id, lease in leases
+                if not cursor.execute(_RENEW, (until, thread_id, lease)).rowcount
+            ]
+
+        return self._handle.write(extend)
+
+    def commit(self, commits: Sequence[Commit]) -> list[bool]:
+        handle = self._handle
+        # The store's own connections overwrite what they delete in every write.
+        erases = type(handle) is ConnectionHandle and any(each.erase for each in commits)
+        write = handle.erase if erases else handle.write
+        return write(lambda cursor: [self._apply(cursor, each) for each in commits])
+
+    def delete(self, thread_id: str, lease: str) -> bool:
+        def remove(cursor: Cursor) -> bool:
+            held = cursor.execute(_HELD, (thread_id, lease)).fetchall()
+            for key, _ in held:
+                self.removed += int(cursor.execute(_WEIGH_THREAD, (key,)).fetchall()[0][0])
+                cursor.execute("DELETE FROM forkpoint_records WHERE thread = ?", (key,))
+                cursor.execute("DELETE FROM forkpoint_threads WHERE id = ?", (key,))
+            return bool(held)
+
+        return self._handle.erase(remove)
+
+    def read(self, thread_id: str, spans: Sequence[Span]) -> list[list[Record]]:
+        def fetch(cursor: Cursor) -> list[list[Record]]:
+            key = thread_key(cursor, thread_id)
+            return [[] if key is None else records_in(cursor, key, span) for span in spans]
+
+        return self._handle.read(fetch)
+
+    def size(self) -> int:
+        pragmas = "pragma_page_size, pragma_page_count, pragma_freelist_count"
+        [(page, pages, free)] = self.select(f"SELECT * FROM {pragmas}", {})
+        if self.removed:  # Free pages also count what other processes deleted.
+            self.removed = max(self.removed, page * free)
+        return int(page * pages)
+
+    def reclaim(self) -> None:
+        # VACUUM renumbers the rows of every table, and needs every table's collations.
+        if all(name in _OUR_TABLES for (name,) in self.select(_TABLES, {})):
+            self._handle.vacuum()
+        self._handle.empty_log()
+
+    def close(self) -> None:
+        self._handle.close()
+
+    def _apply(self, cursor: Cursor, commit: Commit) -> bool:
+        thread_id, lease, number, root, records, summary, erase, release = commit
+        held = cursor.execute(_HELD, (thread_id, lease)).fetchall()
+        if not held:
+            return False
+        key, applied = held[0]
+        require(type(applied) is int)
+        if number <= applied:
+            return True
+        cursor.execute(_ADVANCE, (root, number, None if release else lease, key))
+        if summary is not None:
+            cursor.execute(_SUMMARIZE, (*summary, time.time(), key))
+        for span in erase:
+            self.removed += int(cursor.execute(_WEIGH, (key, *span[:3])).fetchall()[0][0])
+            cursor.execute(_ERASE, (key, *span[:3]))
+        if records:
+            cursor.executemany(_INSERT, [(key, *record) for record in records])
+        return True
+
+
+@lru_cache(maxsize=128)
+def _render(statement: str) -> str:
+    return statement.format_map(_WORDS)
+
+
+def _run(cursor: Cursor, statement: str, values: Values) -> list[Row]:
+    connection = cursor.connection
+    theirs, connection.text_factory = connection.text_factory, str
+    try:
+        return cursor.execute(_render(statement), {"now": time.time(), **values}).fetchall()
+    finally:
+        connection.text_factory = theirs
+
+
+def _thread(cursor: Cursor, values: Values) -> Row | None:
+    key = thread_key(cursor, str(values["thread_id"]))
+    if key is None:
+        return None
+    rows = _run(cursor, THREAD, values)
+    require(rows)
+    # Records without a root would pass for a new thread, and be deleted with it.
+    require(rows[0][1] is not None or not cursor.execute(_HAS_RECORDS, (key,)).fetchall())
+    return rows[0]
+
+
+def _version(cursor: Cursor) -> int:
+    version = 0
+    if cursor.execute(_HAS_TABLE, ("forkpoint_format",)).fetchall():
+        [(version,)] = _run(cursor, schema.STORED_VERSION, {})
+    require(type(version) is int and version >= 0)
+    require(version or not cursor.execute(_HAS_TABLE, ("forkpoint_records",)).fetchall())
+    return version
+
+
+def _migrate(cursor: Cursor) -> None:
+    cursor.execute(_render(schema.FORMAT_TABLE))
+    stored = _version(cursor)
+    for version, migration in enumerate(schema.MIGRATIONS[stored:], stored + 1):
+        for statement in (*migration.statements, schema.NOTE_VERSION):
+            cursor.execute(statement.format(**_WORDS, version=version))

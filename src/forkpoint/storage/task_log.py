@@ -1,0 +1,280 @@
+"""A checkpoint's log: what happened to its tasks, in order. Entries are only ever added.
+
+`task` is an index into the checkpoint's tasks. A `path` names a place inside a task of the
+root graph (a question, a subgraph call or an @task call), and stays the same on a fork.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+from forkpoint.storage.contract import Record
+from forkpoint.storage.framing import new_tuple, seal, senseless, unseal
+from forkpoint.storage.record_validation import check_for
+from forkpoint.storage.records import Stored, StoredWrite, checkpoint_lane
+
+WHOLE_STEP = -1
+"""The `task` of a failure that belongs to no one task."""
+
+Stage = Literal["node", "handled", "apply", "route"]
+"""Where a task failed: in its node (and a handler follows), in a reducer or in a router."""
+
+
+class Finished(NamedTuple):
+    task: int
+    started: int
+    """Microseconds after the checkpoint was created."""
+    duration: int
+    """Microseconds."""
+    attempts: int
+    writes: Sequence[StoredWrite]
+    routes: Stored | None = None
+    """Left out when the next checkpoint, which has them, is committed together with this."""
+    routed: bool = True
+    handler: str | None = None
+    """The error handler that produced this result."""
+    edits: Mapping[str, Stored] | None = None
+    """The keys that it, or a task that had finished before it, edited in place."""
+    links: Mapping[str, int] | None = None
+
+
+class Failed(NamedTuple):
+    task: int
+    started: int
+    duration: int
+    attempts: int
+    type: str
+    message: str
+    text: str
+    """The exception's repr."""
+    traceback: str
+    stage: Stage = "node"
+    exception: Stored | None = None
+    """For an error handler that runs after a resume."""
+
+
+class Question(NamedTuple):
+    id: str
+    path: str
+    value: Stored
+    schema: Stored | None
+    tick: int
+    """When it was first asked."""
+
+
+class Asked(NamedTuple):
+    """The task paused: on these questions, or on a subgraph's breakpoint if there are none."""
+
+    task: int
+    questions: Sequence[Question]
+    inherited: bool = False
+    """Asked before the state was updated. It can be answered, but snapshots leave it out."""
+
+
+class Answered(NamedTuple):
+    """Logged at the root graph's checkpoint, however deep the question is."""
+
+    task: int
+    path: str
+    value: Stored | None
+    """None withdraws an answer that failed validation."""
+    inherited: bool = False
+    """Given before the state was updated: it holds only while the question reads the same."""
+
+
+class Entered(NamedTuple):
+    """The task called a subgraph, which stands at the last checkpoint that `owner` wrote."""
+
+    task: int
+    path: str
+    namespace: str
+    owner: int
+    start: int = 0
+    """Where the subgraph stands until `owner` has written one."""
+    remembers: bool = False
+
+
+class Returned(NamedTuple):
+    """An @task call finished."""
+
+    task: int
+    path: str
+    name: str
+    value: Stored
+    links: Mapping[str, int] | None = None
+
+
+class Called(NamedTuple):
+    """A call whose result a recorded replay can reuse. A live run never reads it."""
+
+    task: int
+    path: str
+    kind: Literal["model", "tool", "task"]
+    name: str
+    key: bytes
+    """A digest of its inputs, and of its settings or code."""
+    value: Stored | None
+    """None if the call raised, or its result could not be stored."""
+    tokens: int
+    """For a tool or a task: those of the model calls inside it."""
+    execution: int
+    """Equal for the calls that one attempt of the task made."""
+    nested: bool = False
+    """Made inside another recorded call, which counts its tokens too."""
+    reused: bool = False
+
+
+class Started(NamedTuple):
+    """A subgraph's manual checkpoint was run, so running it again takes a fork."""
+
+    task: int = WHOLE_STEP
+
+
+class Invoked(NamedTuple):
+    """An @task or subgraph call began. A later attempt of the caller finds it by its inputs."""
+
+    task: int
+    path: str
+    """Of the caller."""
+    stem: str
+    ordinal: int
+    """The call's own path is `{path}/{stem}{ordinal}`."""
+    number: int
+    """Among all the caller's @task calls, or all its subgraph calls."""
+    graph: int
+    """The subgraph's fingerprint, or 0 for an @task."""
+    key: bytes
+    """A digest of its inputs."""
+    thread: int
+    """Numbers the OS threads or asyncio tasks that made calls. The node's own is 0."""
+    started: int
+    """Milliseconds after the caller's attempt began."""
+    inherited: bool = False
+    """Made before the state was updated, so its inputs are expected to differ."""
+
+
+Event: TypeAlias = (
+    Called | Started | Finished | Failed | Asked | Answered | Entered | Returned | Invoked
+)
+
+_TYPES: tuple[type[Event], ...] = (
+    Finished,
+    Failed,
+    Asked,
+    Answered,
+    Entered,
+    Returned,
+    Started,
+    Called,
+    Invoked,
+)
+_CODES = {kind: code for code, kind in enumerate(_TYPES)}
+
+
+def log_record(namespace: str, checkpoint: int, tick: int, events: Iterable[Event]) -> Record:
+    lane = checkpoint_lane(namespace) + 1 if namespace else 1
+    fields = [(_CODES[type(event)], *event) for event in events]
+    return seal(lane, checkpoint << 32 | tick, fields)
+
+
+def stored_values(event: Event) -> Iterator[Stored | None]:
+    """Every value that reading `event` needs."""
+    if isinstance(event, Finished):
+        yield from (write[1] for write in event.writes)
+        yield from (event.edits or {}).values()
+        yield event.routes
+    elif isinstance(event, Failed):
+        yield event.exception
+    elif isinstance(event, Asked):
+        for question in event.questions:
+            yield from (question.value, question.schema)
+    elif isinstance(event, Answered | Returned | Called):
+        yield event.value
+
+
+class Log:
+    """The entries of one checkpoint's log, and where they leave each task."""
+
+    def __init__(self) -> None:
+        self.entries: list[tuple[int, Event]] = []
+        self.last_tick = self.records = 0
+        self.has_run = False
+        self.finished: dict[int, Finished] = {}
+        self.failed: dict[int, Failed] = {}
+        self.asked: dict[int, Asked] = {}
+        self.answers: dict[tuple[int, str], Answered] = {}
+        self.unsettled: set[int] = set()
+        """Finished tasks whose writes could not be applied or whose router failed."""
+
+    def read(self, record: Record, thread_id: str) -> None:
+        events: list[Event] = []
+        for entry in unseal(record, thread_id):
+            code = entry[0] if type(entry) is list and entry else None
+            kind = _TYPES[code] if type(code) is int and 0 <= code < len(_TYPES) else None
+            if kind is None or not check_for(kind)(fields := entry[1:]):
+                raise senseless(record, thread_id)
+            event = new_tuple(kind, fields) if len(fields) == len(kind._fields) else kind(*fields)
+            if isinstance(event, Asked):
+                event = event._replace(questions=[Question(*q) for q in event.questions])
+            events.append(event)
+        self.add(record.position & 0xFFFF_FFFF, events)
+
+    def add(self, tick: int, events: Iterable[Event]) -> None:
+        self.last_tick, self.records = tick, self.records + 1
+        for event in events:
+            self.entries.append((tick, event))
+            task = event.task
+            if isinstance(event, Started):
+                self.has_run = True
+            elif isinstance(event, Finished):
+                self.finished[task] = event
+                self.unsettled.discard(task)
+            elif isinstance(event, Failed):
+                self.failed[task] = event
+                if event.stage in ("apply", "route"):
+                    self.unsettled.add(task)
+                else:
+                    self.finished.pop(task, None)
+            elif isinstance(event, Asked):
+                self.asked[task] = event
+                for question in event.questions:  # An answer that no longer fitted is gone.
+                    self.answers.pop((task, question.path), None)
+            elif isinstance(event, Answered) and event.value is None:
+                self.answers.pop((task, event.path), None)
+            elif isinstance(event, Answered):
+                self.answers[task, event.path] = event
+
+    def is_done(self, task: int) -> bool:
+        return task in self.finished and task not in self.unsettled
+
+    def edits(self, tasks: Container[int]) -> dict[str, Stored]:
+        """The keys that these finished tasks edited in place, as they were last logged."""
+        results = (e for _, e in self.entries if isinstance(e, Finished) and e.task in tasks)
+        return {key: stored for result in results for key, stored in (result.edits or {}).items()}
+
+    def every_question(self) -> list[tuple[tuple[int, str], Question]]:
+        """Each time that something was asked here, with its task and path."""
+        asked = (event for _, event in self.entries if isinstance(event, Asked))
+        return [((event.task, q.path), q) for event in asked for q in event.questions]
+
+    def questions(self) -> dict[tuple[int, str], Question]:
+        return dict(self.every_question())
+
+    def open_questions(self) -> dict[tuple[int, str], Question]:
+        return {
+            (task, question.path): question
+            for task, asked in sorted(self.asked.items())
+            for question in asked.questions
+            if not self.is_done(task) and (task, question.path) not in self.answers
+        }
+
+    def ran_since(self, tick: int) -> list[int]:
+        """The tasks that finished, failed or paused after a tick."""
+        ended = (
+            e for t, e in self.entries if t > tick and isinstance(e, Finished | Failed | Asked)
+        )
+        return sorted({event.task for event in ended} - {WHOLE_STEP})
+
+    def calls(self) -> list[Entered]:
+        return [event for _, event in self.entries if isinstance(event, Entered)]

@@ -1,0 +1,246 @@
+"""Rewrites a thread without the values of some keys.
+
+A secret can be split across edits, or live on as a reference into the record that another was
+compressed against. So every revision is decoded, cleaned and encoded again. Each keeps its address
+and its parent, which keeps the chains as small as they were and every reference to them valid.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple
+
+from forkpoint.codec import Image, diff, pack, patch, unpack
+from forkpoint.codec.format import Op
+from forkpoint.errors import UnknownPlaceError
+from forkpoint.storage.contract import Record
+from forkpoint.storage.framing import compress, seal
+from forkpoint.storage.reader import Manifest, Point
+from forkpoint.storage.records import SHAPES_LANE, Checkpoint, Stored
+from forkpoint.storage.task_log import (
+    Answered,
+    Asked,
+    Called,
+    Event,
+    Failed,
+    Finished,
+    Returned,
+    log_record,
+)
+from forkpoint.timeline.export.redact_values import Scrubber, Secrets, blank
+from forkpoint.timeline.export.thread_copy import ThreadCopy
+from forkpoint.timeline.image_view import MISSING, tag
+from forkpoint.timeline.places import suggestion
+
+Role = Literal["manifest", "secret", "other"]
+_Convert = Callable[[Stored, str | None], Stored]
+"""Takes a stored value, and the state key that it belongs to, if any."""
+
+
+class _Version(NamedTuple):
+    position: int
+    image: Image
+    parent: int | None
+    before: Image
+    is_parent: bool
+    frees_parent: bool
+    tail: list[Image] | None
+    """If it only appended to a plain list, those items: the rest needs no second look."""
+
+    @property
+    def guide(self) -> Image:
+        return MISSING if self.tail else self.before
+
+
+def redacted(copy: ThreadCopy, keys: Sequence[str]) -> ThreadCopy:
+    """`copy` has been checked, so its reader holds every revision that is in use."""
+    return _Redaction(copy, keys).result()
+
+
+class _Redaction:
+    def __init__(self, copy: ThreadCopy, keys: Sequence[str]) -> None:
+        self._copy, self._values = copy, copy.reader.values
+        shapes = [copy.reader.shape_at(position) for position in copy.root.shapes]
+        state_keys = [key for s in shapes if isinstance(s["keys"], list) for key in s["keys"]]
+        self._secrets = Secrets(keys, [*state_keys, *(n for s in shapes for n in s["nodes"])])
+        self._secrets.names.update(state_keys)
+        self._roles: dict[int, Role] = {}
+        self._blanks: dict[int, bytes] = {}
+        self._gather()
+        for key in keys:
+            if key not in self._secrets.names:
+                raise UnknownPlaceError(
+                    f"Thread {copy.thread_id!r} has no key {key!r} to redact, so nothing was "
+                    f"written.{suggestion(key, sorted(self._secrets.names)[:5000])}"
+                )
+        self._scrubber = Scrubber(self._secrets)
+
+    def _gather(self) -> None:
+        for point in self._copy.points:
+            _converted(point, self._note, str)
+            state = point.checkpoint.state
+            if isinstance(state, bytes):
+                self._note_manifest(unpack(state))
+            else:
+                self._assign(state[1], "manifest")
+        for version in self._versions("manifest"):
+            self._note_manifest(version.image, version.before)
+        for version in self._versions("secret"):
+            self._secrets.gather(version.tail or version.image, True, version.guide)
+            self._blanks[version.position] = pack(blank(version.image))
+        for version in self._versions("other"):
+            self._secrets.gather(version.tail or version.image, False, version.guide)
+
+    def _note_manifest(self, manifest: Manifest, before: Image = MISSING) -> None:
+        for key, stored in manifest.items():
+            if before is MISSING or before.get(key) != stored:
+                self._note(stored, key)
+
+    def _note(self, stored: Stored, key: str | None) -> Stored:
+        is_secret = key in self._secrets.keys
+        if key is not None:
+            self._secrets.names.add(key)
+        if isinstance(stored, bytes):
+            self._secrets.gather(unpack(stored), is_secret)
+        elif (
+            stored[1] in self._values.revisions
+        ):  # A pruned checkpoint's manifest may lead nowhere.
+            self._assign(stored[1], "secret" if is_secret else "other")
+        return stored
+
+    def _assign(self, position: int | None, role: Role) -> None:
+        while position is not None and self._roles.get(position) not in (role, "secret"):
+            self._roles[position] = role
+            parent = self._values.revisions[position].parent
+            position = parent[1] if parent else None
+
+    def _versions(self, *roles: Role) -> Iterator[_Version]:
+        """Oldest first. An image is kept only until its last child has been made from it."""
+        positions = sorted(position for position, role in self._roles.items() if role in roles)
+        links = {position: self._values.revisions[position].parent for position in positions}
+        waiting = Counter(parent[1] for parent in links.values() if parent)
+        images: dict[int, Image] = {}
+        for position, link in links.items():
+            image, before, tail = unpack(self._values.payload(position)), MISSING, None
+            if link:
+                waiting[link[1]] -= 1
+                before = images[link[1]] if waiting[link[1]] else images.pop(link[1])
+                if len(image) == 1 and image[0][:2] == [Op.APPEND, []] and _is_plain_list(before):
+                    tail = image[0][2]
+                image = patch(before, [image])
+            if is_parent := waiting[position] > 0:
+                images[position] = image
+            parent = link[1] if link else None
+            frees = parent is not None and not waiting[parent]
+            yield _Version(position, image, parent, before, is_parent, frees, tail)
+
+    def result(self) -> ThreadCopy:
+        copy, scrubber = self._copy, self._scrubber
+        records = [record for record in copy.records if record.lane == SHAPES_LANE]
+        records += self._revisions()
+        for point in copy.points:
+            checkpoint, entries = _converted(point, self._clean, scrubber.text)
+            if isinstance(state := checkpoint.state, bytes):
+                checkpoint = checkpoint._replace(state=pack(self._manifest(unpack(state))))
+            records.append(checkpoint.record())
+            records += [
+                log_record(checkpoint.namespace, checkpoint.tick, tick, events)
+                for tick, events in entries.items()
+            ]
+        branches = {
+            name: branch._replace(error=branch.error and scrubber.cut_text(branch.error))
+            for name, branch in copy.root.branches.items()
+        }
+        error = copy.summary.error and scrubber.cut_text(copy.summary.error)
+        root, summary = copy.root._replace(branches=branches), copy.summary._replace(error=error)
+        return ThreadCopy(copy.thread_id, root, summary, records)
+
+    def _clean(self, stored: Stored, key: str | None) -> Stored:
+        if not isinstance(stored, bytes):
+            return self._blanks.get(stored[1], stored)
+        image = unpack(stored)
+        return pack(blank(image) if key in self._secrets.keys else self._scrubber.image(image))
+
+    def _manifest(self, manifest: Manifest) -> Manifest:
+        return {key: self._clean(stored, key) for key, stored in manifest.items()}
+
+    def _cleaned(self, version: _Version, old: Image) -> tuple[Image, list[Any] | None]:
+        """A version without the secrets, and its edits to `old`, which is its cleaned parent."""
+        if version.tail:
+            tail = self._scrubber.image(version.tail)
+            return old + tail, [[Op.APPEND, [], tail]]
+        if self._roles[version.position] == "manifest":
+            new = self._manifest(version.image)
+        else:
+            new = self._scrubber.image(version.image, version.before, old)
+        return new, None if version.parent is None else diff(old, new)
+
+    def _revisions(self) -> Iterator[Record]:
+        lanes = {record.position: record.lane for record in self._copy.in_lanes_of_values()}
+        wanted = {address[1] for r in self._values.revisions.values() for address in r.known}
+        payloads: dict[int, bytes] = {}
+        cleaned: dict[int, Image] = {}
+        for version in self._versions("manifest", "other"):
+            position, parent, old = version.position, version.parent, None
+            if parent is not None:
+                old = cleaned.pop(parent) if version.frees_parent else cleaned[parent]
+            new, edits = self._cleaned(version, old)
+            if version.is_parent:
+                cleaned[position] = new
+            payload = pack(new if edits is None else edits)
+            revision = self._values.revisions[position]
+            if position in wanted:
+                payloads[position] = payload
+            known = [address for address in revision.known if address[1] in payloads]
+            body = compress(payload, b"".join(payloads[address[1]] for address in known))
+            link = None if edits is None else revision.parent
+            fields = (link, known if body else [], body is not None, body or payload)
+            yield seal(lanes[position], position, fields, squeeze=False)
+
+
+def _is_plain_list(image: Image) -> bool:
+    return type(image) is list and bool(image) and tag(image) is None
+
+
+def _converted(
+    point: Point, convert: _Convert, reword: Callable[[str], str]
+) -> tuple[Checkpoint, dict[int, list[Event]]]:
+    """A checkpoint and its log, by tick, with all values but the state passed through `convert`."""
+    checkpoint = point.checkpoint
+    checkpoint = checkpoint._replace(
+        metadata=checkpoint.metadata and convert(checkpoint.metadata, None),
+        arguments=checkpoint.arguments and convert(checkpoint.arguments, None),
+        input=checkpoint.input and _writes(checkpoint.input, convert),
+    )
+    entries = defaultdict(list)
+    for tick, event in point.log.entries:
+        entries[tick].append(_event(event, convert, reword))
+    return checkpoint, entries
+
+
+def _writes(writes: Sequence[Sequence[Any]], convert: _Convert) -> list[Sequence[Any]]:
+    return [(key, convert(stored, key), *mark) for key, stored, *mark in writes]
+
+
+def _event(event: Event, convert: _Convert, reword: Callable[[str], str]) -> Event:
+    def loose(stored: Stored | None) -> Any:
+        return stored and convert(stored, None)
+
+    if isinstance(event, Finished):
+        edits = event.edits and {key: convert(stored, key) for key, stored in event.edits.items()}
+        writes = _writes(event.writes, convert)
+        return event._replace(writes=writes, routes=loose(event.routes), edits=edits)
+    if isinstance(event, Failed):
+        return event._replace(
+            message=reword(event.message),
+            text=reword(event.text),
+            traceback=reword(event.traceback),
+            exception=loose(event.exception),
+        )
+    if isinstance(event, Asked):
+        asked = [q._replace(value=loose(q.value), schema=loose(q.schema)) for q in event.questions]
+        return event._replace(questions=asked)
+    if isinstance(event, Answered | Returned | Called):
+        return event._replace(value=loose(event.value))
+    return event

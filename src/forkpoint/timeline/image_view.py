@@ -1,0 +1,207 @@
+"""An image as a person sees it: mappings, lists and leaves, whatever tags it is stored with."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any, Final
+
+from forkpoint.codec import Image, thaw
+from forkpoint.codec.addresses import differing
+from forkpoint.codec.format import MAPPING_KINDS, Kind, Mark
+from forkpoint.codec.image import TAG_TYPE
+from forkpoint.codec.object_fields import Record
+from forkpoint.errors import UnknownPlaceError
+from forkpoint.timeline.paths import Path, format_path
+from forkpoint.timeline.places import suggestion
+from forkpoint.timeline.results import Form
+
+MISSING: Final[Any] = object()
+"""Stands where an image has no such key or index."""
+
+Children = dict[str | int, Image] | list[Image]
+
+_FORMS: dict[int, Form] = {
+    **dict.fromkeys((Kind.TUPLE, Kind.DEQUE), "list"),
+    **dict.fromkeys((Kind.SET, Kind.FROZENSET), "set"),
+    **dict.fromkeys(MAPPING_KINDS, "mapping"),
+    **dict.fromkeys((Kind.LIBRARY, Kind.ENUM), "scalar"),
+    Kind.MESSAGE: "message",
+}
+_PLAIN_FORMS: dict[type, Form] = {dict: "mapping", list: "list", str: "text", bytes: "bytes"}
+_BUILT_IN: dict[int, str] = {
+    Kind.TUPLE: "tuple",
+    Kind.SET: "set",
+    Kind.FROZENSET: "frozenset",
+    Kind.DEQUE: "deque",
+    Kind.DICT: "dict",
+    Kind.ORDERED_DICT: "OrderedDict",
+    Kind.COUNTER: "Counter",
+    Kind.DEFAULT_DICT: "defaultdict",
+}
+_PREVIEW = 80
+
+
+def tag(image: Image) -> Any:
+    """The tag of an image that stands for another type, or None."""
+    return image[0] if type(image) is list and image and type(image[0]) is TAG_TYPE else None
+
+
+def form(image: Image) -> Form:
+    if found := tag(image):
+        return _FORMS.get(found.code, "object")
+    return _PLAIN_FORMS.get(type(image), "scalar")
+
+
+def type_name(image: Image) -> str:
+    if found := tag(image):
+        return _BUILT_IN.get(found.code) or str(found.data.decode().rpartition(":")[2])
+    return "None" if image is None else type(image).__name__
+
+
+def children(image: Image) -> Children | None:
+    """A list of items or a dict of fields, which must not be changed. None for a leaf."""
+    if (found := tag(image)) is None:
+        return image if type(image) in (dict, list) else None
+    kind = _FORMS.get(found.code)
+    if kind == "scalar":
+        return None
+    if kind in ("list", "set"):
+        return list(islice(image, 1, None))
+    if kind == "mapping":
+        return dict(zip(map(_label, image[1::2]), image[2::2], strict=True))
+    if found.code == Kind.CUSTOM:
+        return image[1] if type(image[1]) is dict else {"value": image[1]}
+    return dict(Record(image[1]).readable().items())
+
+
+def _label(key: Image) -> str | int:
+    return key if type(key) in (str, int) else preview(key, 10_000)
+
+
+def child(image: Image, step: str | int) -> Image:
+    found = children(image)
+    if isinstance(found, dict):
+        return found.get(step, MISSING)
+    if found is None or not isinstance(step, int) or not -len(found) <= step < len(found):
+        return MISSING
+    return found[step]
+
+
+def descend(image: Image, path: Sequence[str | int]) -> Image:
+    for step in path:
+        image = child(image, step)
+    return image
+
+
+def require(root: Image, path: Path, place: str) -> tuple[Path, Image]:
+    """The image at a path, and that path with its indexes counted from the start."""
+    image, steps = root, list[str | int]()
+    for step in path:
+        inside, found = children(image), child(image, step)
+        if found is MISSING:
+            where = format_path(steps) or "The state"
+            raise UnknownPlaceError(f"{where} at {place} {_lack(image, inside, step)}")
+        steps.append(step % len(inside) if type(inside) is list and type(step) is int else step)
+        image = found
+    return tuple(steps), image
+
+
+def _lack(image: Image, inside: Children | None, step: str | int) -> str:
+    if inside is None:
+        return f"is of type {type_name(image)}, which has no keys or items."
+    if isinstance(inside, list):
+        return f"has {len(inside):,} items and no [{step!r}]."
+    names = [str(key) for key in islice(inside, 5000)]
+    listed = f" Its keys are: {', '.join(map(repr, names[:20]))}." if names else " It is empty."
+    return f"has no key {step!r}.{suggestion(str(step), names) or listed}"
+
+
+def identity(image: Image) -> str | int | None:
+    """The id of a message, or of any record that has one."""
+    if (found := tag(image)) and found.code >= Kind.MESSAGE:
+        image = image[1]
+    name = image.get("id") if type(image) is dict else None
+    return name if type(name) in (str, int) else None
+
+
+def shared_start(a: list[Image], b: list[Image]) -> int:
+    """For how many items two lists begin with the very same objects."""
+    return next(iter(differing(a, b)), min(len(a), len(b)))
+
+
+def is_small(image: Image, budget: int) -> bool:
+    """Whether it takes about `budget` bytes or fewer. It looks at no more than that."""
+    pending = [image]
+    while pending:
+        item = pending.pop()
+        kind = type(item)
+        if kind in _PLAIN_FORMS:
+            budget -= len(item) * (1 if kind in (str, bytes) else 8)
+            if budget < 0:
+                return False
+            if kind is dict:
+                pending += (*item, *item.values())
+            elif kind is list:
+                pending += item
+    return True
+
+
+def preview(image: Image, room: int = _PREVIEW) -> str:
+    """One line of at most `room` characters, at a cost that does not grow with the value."""
+    text = _sketch(image, room)
+    return text if len(text) <= room else f"{text[: room - 1]}…"
+
+
+def _sketch(image: Image, room: int) -> str:
+    if type(image) in (str, bytes):
+        return repr(image[:room])
+    if type(image) is int and image.bit_length() > 4000:
+        return f"<int of {image.bit_length():,} bits>"
+    if type(image) not in (list, dict):
+        return repr(image)
+    if type(image) is dict and len(image) < 8 and all(map(_is_brief, image.values())):
+        return repr(image)
+    kind, name = form(image), type_name(image)
+    if kind == "scalar":
+        return _scalar(image, name)
+    if kind == "message":
+        return _message(image[1], name, room)
+    inside = children(image[: 2 * room + 1] if type(image) is list else image)
+    pairs = inside.items() if isinstance(inside, dict) else enumerate(inside or ())
+    pieces: list[str] = []
+    for key, item in pairs:
+        if room <= 0:
+            pieces.append("…")
+            break
+        label = {"mapping": f"{key!r}: ", "object": f"{key}="}.get(kind, "")
+        pieces.append(label + _sketch(item, max(1, room - len(label) - 1)) if room > 1 else "…")
+        room -= len(pieces[-1]) + 2
+    brackets = {"list": "[]", "tuple": "()", "dict": "{}", "set": "{}"}.get(name, (f"{name}(", ")"))
+    comma = "," if name == "tuple" and len(pieces) == 1 else ""
+    return f"{brackets[0]}{', '.join(pieces)}{comma}{brackets[1]}"
+
+
+def _is_brief(image: Image) -> bool:
+    kind = type(image)
+    return len(image) < _PREVIEW if kind is str else kind is int and image.bit_length() < 64
+
+
+def _scalar(image: Image, name: str) -> str:
+    if image[0].code == Kind.ENUM:
+        return f"{name}.{image[1].get('name', image[1].get('value'))}"
+    if "Secret" in name:
+        return f"{name}('**********')"
+    if name == "numpy.ndarray":
+        return f"ndarray({_sketch(image[2], 40)}, {_sketch(image[1], 20)})"
+    if "." in name or not is_small(image, 1000):
+        return f"{name}({_sketch(image[1], _PREVIEW)})"
+    return f"{name}({thaw(image, None)})"
+
+
+def _message(fields: dict[str, Any], name: str, room: int) -> str:
+    content = fields.get("content", fields.get(Mark.CONTENT, ""))
+    calls = [call for call in fields.get("tool_calls") or () if type(call) is dict]
+    pieces = [_sketch(content, room)] if content or not calls else []
+    pieces += [f"{call.get('name')}({_sketch(call.get('args'), room)})" for call in calls[:4]]
+    return f"{name}: {' '.join(pieces)}"

@@ -1,0 +1,172 @@
+"""Named branches: starting one, with or without edits, and making one the head."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, MutableMapping, Sequence
+from itertools import count
+from typing import Any
+
+from forkpoint.codec import Classes, Placeholder, freeze, thaw
+from forkpoint.engine.blueprint import Blueprint
+from forkpoint.engine.subgraph_discovery import find_blueprint
+from forkpoint.errors import UnknownPlaceError
+from forkpoint.storage.contract import Summary
+from forkpoint.storage.fork_writer import Forker, ancestry
+from forkpoint.storage.reader import ThreadReader
+from forkpoint.storage.records import Branch, Checkpoint, Kind, Stored, task_kind, task_node
+from forkpoint.storage.revisions import Chain
+from forkpoint.storage.saver import BaseCheckpointSaver, storable_text
+from forkpoint.storage.session import Session
+from forkpoint.timeline.paths import format_path, parse_path
+from forkpoint.timeline.places import MAIN, Place, lineage, suggestion
+
+_NAME = re.compile(r"(?!-?\d+$)\w[\w./-]{0,63}")
+
+
+def start_branch(
+    saver: BaseCheckpointSaver,
+    place: Place,
+    name: str | None,
+    prefix: str,
+    edits: Mapping[str, Any],
+    app: Blueprint | None,
+) -> str:
+    """Fork `place` onto a new branch, named `name` or else after `prefix`. Return the name."""
+    with saver._session(place.thread_id) as session:
+        reader, target = session.reader(), place.point.checkpoint
+        path = ancestry(reader, reader.require(target.namespace, target.id))
+        root = path[0].checkpoint
+        name = _free_name(session, reader.shape(root)["nodes"], name, prefix)
+        state = _edited_state(session, reader, target, edits, app) if edits else None
+        session.branches[name] = Branch(session.tick(), root.tick, root.branch, False, "paused")
+        session.work_on(name)
+        Forker(session, reader, run_metadata(reader, root), state).replay(path)
+        pending = [task_node(task) for task in root.tasks if task_kind(task) != Kind.HELD]
+        session.report(Summary("paused", storable_text(pending[0])) if pending else Summary("done"))
+    return name
+
+
+def run_metadata(reader: ThreadReader, checkpoint: Checkpoint) -> Stored | None:
+    """The metadata of the run that led to a root checkpoint. An update has none of its own."""
+    line = lineage(reader, "", checkpoint.tick)
+    return next((c.metadata for c in line if c.metadata or c.source in ("input", "loop")), None)
+
+
+def _free_name(session: Session, nodes: Sequence[str], name: str | None, prefix: str) -> str:
+    taken = {MAIN, *session.branches}
+    if name is None:
+        return next(free for n in count(1) if (free := f"{prefix}-{n}") not in taken)
+    if not _NAME.fullmatch(name):
+        raise ValueError(
+            f"A branch cannot be named {name!r}. Use up to 64 letters, digits and the marks "
+            "_ . / -, and not a bare number, which would read as a step."
+        )
+    if name in taken or name in nodes:
+        what = "a branch" if name in taken else "a node"
+        raise ValueError(
+            f"Thread {session.thread_id!r} has {what} named {name!r}. Choose another name."
+        )
+    return name
+
+
+def _edited_state(
+    session: Session,
+    reader: ThreadReader,
+    checkpoint: Checkpoint,
+    edits: Mapping[str, Any],
+    app: Blueprint | None,
+) -> Stored:
+    classes = app.classes if app else Classes()
+    manifest, images = reader.state(checkpoint)
+    declared = reader.shape(checkpoint)["keys"]
+    values: dict[str, Any] = {}
+    for text, value in edits.items():
+        path = parse_path(text)
+        if isinstance(declared, str):  # The state is one bare value.
+            path = path if path[0] == declared else (declared, *path)
+        key = path[0]
+        known = [*([] if isinstance(declared, str) else declared), *manifest]
+        if not isinstance(key, str) or key not in known:
+            raise UnknownPlaceError(
+                f"The state has no key {key!r}.{suggestion(str(key), known)} "
+                f"Its keys are: {', '.join(dict.fromkeys(known))}."
+            )
+        current = values[key] if key in values else thaw(images.get(key), classes)
+        values[key] = _replaced(current, path, 1, value)
+    graph = app
+    if app and checkpoint.nesting:
+        graph = find_blueprint(app, checkpoint.namespace, reader.fingerprint(checkpoint))
+    if graph:
+        _validate(graph, values)
+    line, edited = session.clock, dict(manifest)
+    for key, value in values.items():
+        chain = Chain(images.get(key), manifest.get(key), line)
+        edited[key] = chain.advance(freeze(value, f"state[{key!r}]"), session)
+    return Chain(manifest, checkpoint.state, line).advance(edited, session)
+
+
+def _validate(graph: Blueprint, edited: Mapping[str, Any]) -> None:
+    """Refuse what a Pydantic state would refuse at the next node."""
+    for schema in graph.schemas[:1]:
+        try:
+            if hasattr(schema, "model_validate"):
+                schema.model_validate(edited, by_name=True)
+        except ValueError as error:
+            for problem in getattr(error, "errors", list)():
+                if problem["loc"] and problem["loc"][0] in edited:
+                    raise ValueError(f"{format_path(problem['loc'])}: {problem['msg']}.") from None
+
+
+def _replaced(holder: Any, path: Sequence[str | int], depth: int, value: Any) -> Any:
+    """`holder`, which is what the path leads to at this depth, with `value` at the path's end."""
+    if depth == len(path):
+        return value
+    step, where = path[depth], format_path(tuple(path[:depth]))
+    if isinstance(holder, Placeholder):
+        raise ValueError(f"{where} is a {holder.name}. Give the app, so that its class is known.")
+    is_position = isinstance(step, int) and isinstance(holder, list | tuple)
+    if isinstance(holder, MutableMapping):
+        names = list(holder)
+    elif is_position:
+        names = range(-len(holder), len(holder))  # type: ignore[assignment]
+    else:
+        fields = getattr(holder, "_fields", None) or getattr(holder, "__dataclass_fields__", ())
+        names = [*fields, *getattr(holder, "__dict__", ())]
+    if step not in names:
+        size = f" It has {len(holder)} items." if is_position else ""
+        near = suggestion(str(step), [] if is_position else map(str, names))
+        raise UnknownPlaceError(
+            f"{where} has no {step!r}.{size}{near} To add to it, set all of {where}."
+        )
+    if isinstance(holder, tuple):
+        items, index = list(holder), step if is_position else holder._fields.index(step)  # type: ignore[attr-defined]
+        items[index] = _replaced(items[index], path, depth + 1, value)  # type: ignore[index]
+        return tuple.__new__(type(holder), items)
+    if isinstance(holder, MutableMapping | list):
+        holder[step] = _replaced(holder[step], path, depth + 1, value)  # type: ignore[index]
+    else:
+        inner = _replaced(getattr(holder, str(step)), path, depth + 1, value)
+        object.__setattr__(holder, str(step), inner)  # Frozen classes too: this is a copy.
+        getattr(holder, "__pydantic_fields_set__", set[Any]()).add(step)
+    return holder
+
+
+def check_out(saver: BaseCheckpointSaver, thread_id: str, name: str) -> str:
+    """Make a branch the head, and return the name of the one that was."""
+    with saver._session(thread_id) as session:
+        before = session.checked_out or MAIN
+        if name == before:
+            return before
+        if name not in session.branches:
+            raise UnknownPlaceError(f"Thread {thread_id!r} has no branch {name!r}.")
+        if session.checked_out is None:
+            session.branches[MAIN] = Branch(session.tick(), session.head, 0, True, *session.summary)
+        branch, by_id = session.branches[name], {b.id: n for n, b in session.branches.items()}
+        shown: str | None = name
+        while shown is not None:  # Its history may run through other named branches.
+            session.branches[shown] = session.branches[shown]._replace(visible=True)
+            shown = by_id.get(session.branches[shown].base)
+        session.head, session.checked_out = branch.tip, name
+        session.report(Summary(branch.status, branch.node, branch.error))
+    return before

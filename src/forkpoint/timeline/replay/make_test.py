@@ -1,0 +1,108 @@
+"""Turning a place into a pytest file."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from forkpoint.storage.records import task_node
+from forkpoint.storage.task_log import WHOLE_STEP
+from forkpoint.timeline.places import Place
+from forkpoint.timeline.replay import recording
+from forkpoint.timeline.replay.replayer import Progress
+
+_TEMPLATE = '''\
+"""Made by `forkpoint make-test`. It runs the app from a stored state, with no model going live."""
+
+import sys
+from importlib import import_module
+from pathlib import Path
+
+from forkpoint.timeline import replay_fixture
+
+HERE = Path(__file__).resolve().parent
+sys.path[:0] = [{folders}]
+
+
+def test_{name}():
+    result = replay_fixture(
+        HERE / {fixture!r},
+        {reference!r},
+        {app},
+    )
+{check}
+'''
+_NO_FAILURE = "    assert result.error is None, result.error.traceback"
+
+
+def source_code(file: Path, fixture: Path, reference: str, app: str, bad: str | None) -> str:
+    folders: dict[Path, None] = {}
+    graph = _expression(app, folders)
+    check = _NO_FAILURE
+    if bad is not None:
+        check += f"\n    assert not {_expression(bad, folders)}(result.values)"
+    relative = (
+        Path(os.path.relpath(folder, file.resolve().parent)).as_posix() for folder in folders
+    )
+    return _TEMPLATE.format(
+        folders=", ".join(f"str(HERE / {folder!r})" for folder in relative),
+        name=re.sub(r"[^A-Za-z0-9]+", "_", file.stem.removeprefix("test_")),
+        fixture=fixture.name,
+        reference=reference,
+        app=graph,
+        check=check,
+    )
+
+
+def _expression(target: str, folders: dict[Path, None]) -> str:
+    """Python code for `module:name` or `file.py:name`. Add the folder that it is imported from."""
+    module, _, name = target.rpartition(":")
+    if not module or not all(part.isidentifier() for part in name.split(".")):
+        raise ValueError(
+            f"Write module:name or file.py:name, as in agent.py:graph, not {target!r}."
+        )
+    folder = Path.cwd()
+    if module.endswith(".py"):
+        path = Path(module).expanduser().resolve()
+        folder, parts = path.parent, [] if path.stem == "__init__" else [path.stem]
+        while (folder / "__init__.py").is_file():
+            folder, parts = folder.parent, [folder.name, *parts]
+        module = ".".join(parts)
+    folders[folder] = None
+    return f"import_module({module!r}).{name}"
+
+
+def stop_after_failure(place: Place, stop: Callable[[], None]) -> Progress | None:
+    """Call `stop` once the nodes that failed on this line have succeeded.
+
+    Nothing after them was ever recorded, so going on would make real calls.
+    """
+    steps = recording.steps_after(place)
+    failed_at = next((n for n, step in enumerate(steps) if _failed_nodes(step)), None)
+    if failed_at is None:
+        return None
+    failed = _failed_nodes(steps[failed_at])
+    before = [step for step in steps[:failed_at] if not step.is_superseded]
+    names = [
+        task_node(t) for step in [*before, steps[failed_at]] for t in step.point.checkpoint.tasks
+    ]
+    left = Counter(name for name in names if name in failed)
+
+    def watch(namespace: tuple[str, ...], event: dict[str, Any]) -> None:
+        task = event["payload"]
+        if not namespace and event["type"] == "task_result" and not task["interrupts"]:
+            left[task["name"]] -= 1
+            if all(count <= 0 for count in left.values()):
+                stop()
+
+    return watch
+
+
+def _failed_nodes(step: recording.Step) -> set[str]:
+    checkpoint, log = step.point
+    failed = [i for i in log.failed if i != WHOLE_STEP and not log.is_done(i)]
+    return {task_node(checkpoint.tasks[index]) for index in failed}

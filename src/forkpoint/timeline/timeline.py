@@ -1,0 +1,271 @@
+"""The debugger's calls that write to a thread or run the application."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from inspect import signature
+from pathlib import Path
+from typing import Any, Unpack
+
+from forkpoint.checkpoint.memory import MemorySaver
+from forkpoint.codec import Classes
+from forkpoint.engine.langgraph_values import native
+from forkpoint.errors import UnknownPlaceError, UnrecordedCallError
+from forkpoint.graph.compiled import CompiledStateGraph
+from forkpoint.graph.state import StateGraph
+from forkpoint.runtime import RunControl
+from forkpoint.storage.reader import ThreadReader
+from forkpoint.storage.records import task_node
+from forkpoint.storage.saver import BaseCheckpointSaver
+from forkpoint.timeline.inspector import Inspector
+from forkpoint.timeline.places import MAIN, Place, address
+from forkpoint.timeline.replay import branches, make_test
+from forkpoint.timeline.replay.determinism import Repetition, compare_runs
+from forkpoint.timeline.replay.replayer import Replayer, RunResult, RunSettings, check_app
+from forkpoint.types import Command
+
+App = CompiledStateGraph | StateGraph[Any]
+File = str | os.PathLike[str]
+
+_EVERY_KIND = ("model", "tool", "task")
+_NO_ANSWER: Any = object()
+
+
+class Timeline(Inspector):
+    """A database of threads, to look into and to travel in. Only running nodes needs `app`."""
+
+    def __init__(self, db: BaseCheckpointSaver | File, app: App | None = None) -> None:
+        super().__init__(db)
+        self.app = app.compile() if isinstance(app, StateGraph) else app
+
+    def fork(
+        self,
+        place: str,
+        name: str | None = None,
+        *,
+        set: Mapping[str, Any] | None = None,
+        run: bool = True,
+        recorded: bool = False,
+        offline: bool = False,
+        **settings: Unpack[RunSettings],
+    ) -> RunResult:
+        """Start a named branch with edited state, and run it. The thread's head stays where it is.
+
+        `set` maps paths such as "items[0].price" to values, which bypass the reducers. With
+        `recorded`, unchanged calls and questions get their recorded results; with `offline`, a
+        changed call raises UnrecordedCallError instead of going live.
+        """
+        _check_settings("fork", settings)
+        found = self._resolve(place)
+        replayer = self._replayer(found, recorded, offline, settings) if run else None
+        branch = self._branch(found, name, "fork", native(dict(set or {})))
+        if replayer is not None:
+            return replayer.run(branch)
+        tip = self._resolve(f"{found.thread_id}@{branch}").point.checkpoint
+        status = "paused" if tip.tasks else "done"
+        return RunResult(found.thread_id, branch, address(found.thread_id, tip), status)  # type: ignore[arg-type]
+
+    def replay(
+        self,
+        place: str,
+        name: str | None = None,
+        *,
+        until: str | None = None,
+        pdb: bool = False,
+        recorded: bool = False,
+        offline: bool = False,
+        **settings: Unpack[RunSettings],
+    ) -> RunResult:
+        """Run again from a place, on a new branch, and pause before the node `until`.
+
+        With `pdb`, enter the debugger at `until` instead, or else at the place's next nodes unless
+        they failed there; and in any case at an exception.
+        """
+        _check_settings("replay", settings)
+        found = self._resolve(place)
+        is_inner = (
+            pdb
+            and self.app
+            and any(until in g.nodes for _, g in self.app.get_subgraphs(recurse=True))
+        )
+        replayer = self._replayer(found, recorded, offline, settings, None if is_inner else until)
+        if not pdb:
+            return replayer.run(self._branch(found, name, "replay", {}), until=until)
+        from forkpoint.graph import pdb_hooks
+
+        checkpoint, log = found.point
+        nodes = [until] if until else [] if log.failed else list(map(task_node, checkpoint.tasks))
+        replayer.graph = pdb_hooks.stopping_at(replayer.graph, nodes)
+        branch = self._branch(found, name, "replay", {})
+        try:
+            result = replayer.run(branch)
+        except pdb_hooks.DebuggerQuit:
+            raise KeyboardInterrupt from None
+        if result.exception is not None:
+            pdb_hooks.inspect_failure(result.exception)
+        return result
+
+    def repeat(
+        self,
+        place: str,
+        times: int,
+        *,
+        until: str | None = None,
+        recorded: bool = False,
+        offline: bool = False,
+        **settings: Unpack[RunSettings],
+    ) -> Repetition:
+        """Replay a place several times, and tell which steps give different results."""
+        _check_settings("repeat", settings)
+        if times < 2:
+            raise ValueError(f"Comparing takes at least 2 replays, not {times}.")
+        found, runs = self._resolve(place), []
+        for _ in range(times):
+            replayer = self._replayer(found, recorded, offline, settings, until)
+            runs.append(replayer.run(self._branch(found, None, "replay", {}), until=until))
+        return compare_runs(ThreadReader(self.saver.store, found.thread_id), runs)
+
+    def resume(
+        self,
+        place: str,
+        answer: Any = _NO_ANSWER,
+        *,
+        question: str | None = None,
+        **settings: Unpack[RunSettings],
+    ) -> RunResult:
+        """Continue a paused, failed or stalled run, on the head or on a named branch.
+
+        `answer` goes to the open question, or to the one whose id starts with `question`.
+        """
+        _check_settings("resume", settings)
+        found = self._resolve(place)
+        if not found.is_tip or not _is_named_line(found):
+            raise UnknownPlaceError(
+                f"{place} is not the end of a branch, so there is nothing to continue there. "
+                "Use replay or fork to run from it."
+            )
+        given: Command[Any] | None = None
+        if answer is not _NO_ANSWER:
+            given = Command(resume={_question_id(found, question): answer})
+        elif question is not None:
+            raise ValueError(f"Question {question} was named, but no answer was given.")
+        return self._replayer(found, False, False, settings).run(found.branch, given)
+
+    def checkout(self, place: str) -> str:
+        """Make THREAD@BRANCH the thread's head, and return the name of the branch that was."""
+        found = self._resolve(place)
+        if not found.is_tip or not _is_named_line(found) or place == found.thread_id:
+            names = ", ".join(found.reader.root.branches) or MAIN
+            raise UnknownPlaceError(
+                f"Only a branch can be checked out, and {place} is not one. Fork it first, or "
+                f"name one of: {names}."
+            )
+        name = found.branch or found.reader.root.checked_out or MAIN
+        return branches.check_out(self.saver, found.thread_id, name)
+
+    def make_test(
+        self, place: str, file: File, app: str, *, bad: str | None = None
+    ) -> tuple[Path, Path]:
+        """Write a pytest file that runs from a place, and its fixture. Return their paths.
+
+        `app` and `bad` are written as module:name or file.py:name. The test fails while a node
+        raises or, with `bad`, while that predicate is true of the final state.
+        """
+        found, test = self._resolve(place), Path(file)
+        fixture = test.with_suffix(".forkpoint")
+        if test.suffix != ".py":
+            raise ValueError(f"A test file's name ends in .py, and {test.name!r} does not.")
+        if not found.point.checkpoint.tasks:
+            raise UnknownPlaceError(f"No node runs after {place}. Name an earlier step or a node.")
+        for path in (test, fixture):
+            if path.exists():
+                raise FileExistsError(f"{path} already exists. Remove it, or choose another name.")
+        reference = f"{found.branch}:" * bool(found.branch) + found.point.checkpoint.short_id
+        code = make_test.source_code(test, fixture, reference, app, bad)
+        test.parent.mkdir(parents=True, exist_ok=True)
+        self.export(found.thread_id, fixture)
+        test.write_text(code, encoding="utf-8")
+        return test, fixture
+
+    def _classes(self) -> Classes:
+        return self.app._blueprint.classes if self.app else Classes()
+
+    def _branch(self, place: Place, name: str | None, prefix: str, edits: Mapping[str, Any]) -> str:
+        blueprint = self.app._blueprint if self.app else None
+        return branches.start_branch(self.saver, place, name, prefix, edits, blueprint)
+
+    def _replayer(
+        self,
+        place: Place,
+        recorded: bool,
+        offline: bool,
+        settings: RunSettings,
+        until: str | None = None,
+    ) -> Replayer:
+        if self.app is None:
+            raise ValueError("Running nodes needs the application: Timeline(db, app=graph).")
+        check_app(self.app, place, until)
+        replayer = Replayer(self.saver, self.app, place, settings)
+        if recorded or offline:
+            replayer.use_recording(_EVERY_KIND if offline else ())
+        return replayer
+
+
+def replay_fixture(
+    file: File, reference: str, app: App, **settings: Unpack[RunSettings]
+) -> RunResult:
+    """Run `app` in memory from a place in an exported thread, as the tests of make_test do.
+
+    Models answer from the recording only. Tools and tasks do too, unless they failed or their
+    code or inputs changed. If the thread failed, the run stops once that step has succeeded.
+    """
+    _check_settings("replay_fixture", settings)
+    timeline, control = Timeline(MemorySaver(), app), RunControl()
+    timeline.import_file(file, "fixture")
+    place = timeline._resolve(f"fixture@{reference}")
+    progress = make_test.stop_after_failure(place, control.request_drain)
+    settings = {"control": control, "progress": progress, **settings}
+    replayer = timeline._replayer(place, False, False, settings)
+    replayer.use_recording(offline=["model"])
+    branch = timeline._branch(place, None, "test", {})
+    try:
+        return replayer.run(branch)
+    except UnrecordedCallError as error:
+        if not (progress and error.is_past_recording):
+            raise
+    # The failing node now gets as far as a model call that the original never reached.
+    return replayer.result(branch, 0, 0, None, 0)
+
+
+def _check_settings(function: str, settings: RunSettings) -> None:
+    """A misspelt `offline` must not start a live run."""
+    known = RunSettings.__annotations__
+    for name in settings:
+        if name not in known:
+            own = signature(getattr(Timeline, function, replay_fixture)).parameters.values()
+            options = [p.name for p in own if p.default is not p.empty]
+            raise TypeError(
+                f"{function}() has no argument {name!r}. "
+                f"Its options are: {', '.join([*options, *known])}."
+            )
+
+
+def _is_named_line(place: Place) -> bool:
+    return place.branch is not None or place.tip == place.reader.root.head
+
+
+def _question_id(place: Place, prefix: str | None) -> str:
+    waiting = [question.id for question in place.point.log.open_questions().values()]
+    matching = [id for id in waiting if id.startswith(prefix or "")]
+    if len(matching) == 1:
+        return matching[0]
+    if prefix is not None and len(prefix) == 32:
+        return prefix  # It may be a repeat, which the run knows how to treat.
+    if not waiting:
+        raise ValueError(
+            f"Thread {place.thread_id!r} has no open question. Resume it without an answer."
+        )
+    raise ValueError(
+        f"Say which question the answer is for. The open ones are: {', '.join(waiting)}."
+    )

@@ -1,0 +1,122 @@
+"""The API's GET requests."""
+
+from __future__ import annotations
+
+import os
+import re
+from datetime import timedelta
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+
+from forkpoint.storage.retention import FailureReason, ThreadStatus
+from forkpoint.timeline import Blame
+from forkpoint.timeline.paths import parse_path
+from forkpoint.timeline.queries.search import Line, ThreadPage, Window
+from forkpoint.timeline.results import Section
+from forkpoint.web import schemas as doc
+from forkpoint.web import values
+from forkpoint.web.context import Here
+from forkpoint.web.queued import Queued
+from forkpoint.web.responses import document, refusals
+
+router = APIRouter(prefix="/api", responses=refusals())
+
+Place = Annotated[str, Query(description="THREAD or THREAD@REF: a branch, step, node or id.")]
+ValuePath = Annotated[str, Query(description="Such as items[3].price. Empty for the whole.")]
+
+
+@router.get("/threads", response_model=ThreadPage)
+def threads(
+    site: Here,
+    search: Annotated[str, Query(description="Text in the id, the node or the error.")] = "",
+    status: ThreadStatus | None = None,
+    older_than: Annotated[int, Query(ge=0, le=10**10, description="In seconds.")] = 0,
+    offset: Annotated[int, Query(ge=0, le=10**9)] = 0,
+    limit: Annotated[int, Query(ge=1, le=500)] = 50,
+    reason: Annotated[FailureReason | None, Query(description="Why a thread failed.")] = None,
+) -> Response:
+    """List threads, most recently run first."""
+    age = timedelta(seconds=older_than) if older_than else None
+    return document(site.reader.search(search, status, age, offset, limit, reason))
+
+
+@router.get("/queue", response_model=list[Queued])
+def queue(site: Here) -> Response:
+    """List the workers' queued and running work. Empty without PostgreSQL and that extra."""
+    return document(site.queue.unfinished())
+
+
+@router.get("/pulse", response_model=doc.Pulse)
+def pulse(site: Here, thread: str) -> Response:
+    """Get a thread's branches with their status, and the runs that this server started on it."""
+    return document(doc.Pulse(tuple(site.reader.branches(thread)), site.runs.of(thread)))
+
+
+@router.get("/checkpoint", response_model=doc.Snapshot)
+def checkpoint(site: Here, place: Place) -> Response:
+    """Get a checkpoint's state, changes, tasks and questions. Large values are folded."""
+    return document(site.reader.snapshot(place))
+
+
+@router.get("/log", response_model=Window)
+def log(site: Here, place: Place) -> Response:
+    """Get the page of the checkpoint tree around a place."""
+    return document(site.reader.window(place))
+
+
+@router.get("/line", response_model=Line)
+def line(site: Here, place: Place) -> Response:
+    """List every step of the line of history through a place."""
+    return document(site.reader.line(place))
+
+
+@router.get("/value", response_model=doc.Value)
+def value(
+    site: Here,
+    place: Place,
+    path: ValuePath = "",
+    section: Section = "state",
+    offset: Annotated[int, Query(description="A negative one counts from the end.")] = 0,
+) -> Response:
+    """Get one page of a value: 100 children or 20,000 characters."""
+    return document(values.tree(*site.reader.stored(place, section, path), offset))
+
+
+@router.get("/editable", response_model=doc.Editable)
+def editable(site: Here, place: Place, path: ValuePath) -> Response:
+    """Get a value of the state as JSON text, to edit for a fork."""
+    return document(values.editable(site.reader.stored(place, "state", path)[0]))
+
+
+@router.get("/blame", response_model=Blame)
+def blame(site: Here, place: Place, path: ValuePath) -> Response:
+    """Find who last changed a value of the state. The answer is the `subject`."""
+    return document(site.reader.blame(place, parse_path(path), offset=-1, limit=1))
+
+
+@router.get("/compare", response_model=doc.Comparison)
+def compare(site: Here, a: Place, b: Place) -> Response:
+    """Compare two checkpoints, of one thread or of two."""
+    return document(site.reader.compare(a, b))
+
+
+@router.get(
+    "/export",
+    response_class=Response,
+    responses={200: {"content": {"application/octet-stream": {}}}},
+)
+def export(
+    site: Here,
+    thread: str,
+    redact: Annotated[list[str] | None, Query(description="State keys to leave out.")] = None,
+) -> Response:
+    """Download a thread with all its branches, as a file that `forkpoint import` reads."""
+    with TemporaryDirectory(prefix="forkpoint-") as folder:
+        bundle = site.reader.export(thread, os.path.join(folder, "thread"), redact or ())
+        data = Path(bundle.file).read_bytes()
+    name = re.sub(r"[^A-Za-z0-9_-]+", "_", bundle.thread_id)[:100]
+    disposition = {"content-disposition": f'attachment; filename="{name}.forkpoint"'}
+    return Response(data, media_type="application/octet-stream", headers=disposition)

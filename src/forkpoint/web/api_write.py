@@ -1,0 +1,144 @@
+"""The API's POST requests. They need the application."""
+
+from __future__ import annotations
+
+import json
+from typing import Any, Literal
+
+from fastapi import APIRouter, Depends, Response
+from pydantic import BaseModel, ConfigDict, Field
+
+from forkpoint.errors import UnknownPlaceError, UnstorableValueError
+from forkpoint.timeline import BranchSummary
+from forkpoint.timeline.paths import parse_path
+from forkpoint.web.context import Here
+from forkpoint.web.responses import Refusal, document, refusals
+from forkpoint.web.schemas import Run
+
+
+def _require_app(site: Here) -> None:
+    if site.reader.app is None:
+        raise Refusal(403, "This page is read-only. Start it with: forkpoint ui --app module:graph")
+
+
+router = APIRouter(
+    prefix="/api", dependencies=[Depends(_require_app)], responses=refusals(403, 409, 413, 415)
+)
+
+
+class _Request(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    place: str = Field(description="THREAD or THREAD@REF.")
+
+
+class CheckoutRequest(_Request):
+    pass
+
+
+class ReplayRequest(_Request):
+    name: str = Field(description="The new branch. A repeated request is refused, not run twice.")
+    calls: Literal["live", "recorded", "offline"] = Field(
+        "live", description="Whether unchanged calls get their recorded results, or all must."
+    )
+
+
+class ForkRequest(ReplayRequest):
+    edits: dict[str, str] = Field({}, description="From each path to its new value, as JSON text.")
+    run: bool = Field(True, description="False leaves the branch paused.")
+
+
+class Answer(BaseModel):
+    question: str = Field(pattern="^[0-9a-f]{32}$", description="The question's whole id.")
+    value: str = Field(description="As JSON text.")
+
+
+class ResumeRequest(_Request):
+    answer: Answer | None = None
+
+
+@router.post("/fork", status_code=202, response_model=Run)
+def fork(site: Here, request: ForkRequest) -> Response:
+    """Start a branch with edited state, and run it in the background."""
+    reader, place = site.reader, request.place
+    edits = {_path(path): _parsed(text, "edits") for path, text in request.edits.items()}
+    thread_id = reader.snapshot(place).thread_id
+    try:
+        run = site.runs.start(
+            thread_id,
+            request.name,
+            lambda settings: reader.fork(
+                place, request.name, set=edits, run=request.run, **_calls(request), **settings
+            ),
+        )
+    except (ValueError, UnstorableValueError) as error:
+        raise _refusal(error, request) from error
+    return document(run, 202)
+
+
+@router.post("/replay", status_code=202, response_model=Run)
+def replay(site: Here, request: ReplayRequest) -> Response:
+    """Run again from a checkpoint, on a new branch, in the background."""
+    return fork(site, ForkRequest(**dict(request)))
+
+
+@router.post("/resume", status_code=202, response_model=Run)
+def resume(site: Here, request: ResumeRequest) -> Response:
+    """Continue a paused, failed or stalled branch in the background, or answer its question."""
+    reader, place, answer = site.reader, request.place, request.answer
+    given = [] if answer is None else [_parsed(answer.value, "answer")]
+    question, at = answer.question if answer else None, reader.snapshot(place)
+    try:
+        run = site.runs.start(
+            at.thread_id,
+            at.branch,
+            lambda settings: reader.resume(place, *given, question=question, **settings),
+            is_answer=answer is not None,
+        )
+    except (ValueError, TypeError) as error:
+        raise Refusal(400, str(error), "answer" if answer else None) from error
+    return document(run, 202)
+
+
+@router.post("/checkout", response_model=list[BranchSummary])
+def checkout(site: Here, request: CheckoutRequest) -> Response:
+    """Make THREAD@BRANCH the thread's head. Nothing runs."""
+    site.reader.checkout(request.place)
+    return document(site.reader.branches(request.place))
+
+
+def _calls(request: ReplayRequest) -> dict[str, Any]:
+    return {"recorded": request.calls == "recorded", "offline": request.calls == "offline"}
+
+
+def _path(text: str) -> str:
+    try:
+        parse_path(text)
+    except ValueError as error:
+        raise Refusal(400, str(error), "path") from error
+    return text
+
+
+def _parsed(text: str, field: str) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        cause = error.msg.removesuffix(" at").removesuffix(" starting")
+        advice = ' Text needs double quotes: "like this".' if text.strip()[:1].isalpha() else ""
+        if word := {"True": "true", "False": "false", "None": "null"}.get(text.strip()):
+            advice = f" JSON spells it {word}."
+        message = f"This is not JSON. Line {error.lineno}, column {error.colno}: {cause}.{advice}"
+        raise Refusal(400, message, field) from error
+    except (ValueError, RecursionError) as error:
+        raise Refusal(400, f"This cannot be read as JSON: {error}.", field) from error
+
+
+def _refusal(error: Exception, request: ForkRequest) -> Refusal:
+    """The timeline's errors name their cause but no field, so tell which one they belong beside."""
+    message = str(error)
+    if f"named {request.name!r}" in message:
+        return Refusal(400, message, "name")
+    if isinstance(error, UnknownPlaceError):
+        return Refusal(400, message, "path")
+    is_edit = type(error) in (ValueError, UnstorableValueError) and request.edits
+    return Refusal(400, message, "edits" if is_edit else None)

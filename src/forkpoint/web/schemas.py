@@ -1,0 +1,209 @@
+"""What the JSON API returns, besides the timeline's own results."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from forkpoint.storage.records import Source
+from forkpoint.timeline import BranchSummary, Failure, Shape, StepPair, TaskRun
+from forkpoint.timeline.queries.search import Around
+from forkpoint.timeline.results import Form
+from forkpoint.timeline.tracebacks import Frame
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Why a request was refused."""
+
+    message: str
+    field: str | None = None
+    """The request's field that is at fault."""
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True)
+class Message:
+    """A chat message, whether it is stored as an object or as a dict."""
+
+    role: str
+    name: str | None
+    text: str
+    cut: bool
+    """Only the start of its content is in `text`."""
+    failed: bool
+    tool_calls: tuple[ToolCall, ...]
+    answers: str | None
+    """The id of the tool call that this is the result of."""
+
+
+@dataclass
+class Value:
+    """A stored value, with a page of its children or of its text if it has been opened."""
+
+    path: str
+    key: str | None
+    form: Form
+    type: str
+    size: int | None
+    """Children, characters or bytes. None for a scalar."""
+    preview: str
+    message: Message | None
+    offset: int = 0
+    text: str | None = None
+    children: list[Value] | None = None
+
+
+@dataclass(frozen=True)
+class Editable:
+    """A value as the text that a fork's edit takes."""
+
+    json: str | None
+    """None if it is too large to edit whole."""
+    exact: bool
+    """False if JSON lacks one of its types, so that an edit would change that type."""
+
+
+@dataclass(frozen=True)
+class Difference:
+    """One change, with both sides as text. A large value is a preview."""
+
+    kind: str
+    path: str
+    old_path: str | None
+    before: str | None
+    after: str | None
+
+
+@dataclass(frozen=True)
+class Differences:
+    """The first changes between two states."""
+
+    changes: tuple[Difference, ...] = ()
+    keys: tuple[str, ...] = ()
+    """Every state key that differs, even if `changes` is cut short."""
+    more: bool = False
+
+
+@dataclass(frozen=True)
+class Call:
+    """A recorded call. Its result is at `[index].result` in the section "calls"."""
+
+    index: int
+    node: str
+    kind: str
+    name: str
+    tokens: int
+    reused: bool
+    has_result: bool
+
+
+@dataclass(frozen=True)
+class Work:
+    """The tasks that run from a checkpoint. Their values are in its section "tasks"."""
+
+    place: str
+    tasks: tuple[TaskRun, ...]
+    calls: tuple[Call, ...]
+
+
+@dataclass(frozen=True)
+class Asked:
+    """A question. Its values are in the section "questions"."""
+
+    id: str
+    node: str
+    open: bool
+    value: Value
+    answer: Value
+    expected: Value | None
+    """The answer's schema."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """One checkpoint, with what led to it."""
+
+    thread_id: str
+    place: str
+    namespace: str
+    parent: str | None
+    enclosing: tuple[Around, ...]
+    branch: str
+    """The line of history that it was found on; empty if that has no name."""
+    step: int
+    source: Source
+    author: str | None
+    time: datetime
+    nodes: tuple[str, ...]
+    """The nodes whose step made it."""
+    next: tuple[str, ...]
+    error: Failure | None
+    frames: tuple[Frame, ...]
+    """Where the user's own code raised the error, outermost first."""
+    state: Value
+    differences: Differences
+    """From its parent."""
+    ran: Work | None
+    pending: Work
+    questions: tuple[Asked, ...]
+    shape: Shape
+
+
+@dataclass(frozen=True)
+class Side:
+    place: str
+    step: int
+    nodes: tuple[str, ...]
+    next: tuple[str, ...]
+    branch: str
+    error: Failure | None
+
+
+@dataclass(frozen=True)
+class Parting:
+    """Where two lines of history part ways."""
+
+    base: str | None
+    first: StepPair | None
+    reason: str | None
+    changes: tuple[Difference, ...]
+    steps: tuple[StepPair, ...]
+    truncated: bool
+
+
+@dataclass(frozen=True)
+class Comparison:
+    a: Side
+    b: Side
+    differences: Differences
+    parting: Parting | None
+    """None if one checkpoint descends from the other."""
+
+
+@dataclass
+class Run:
+    """A run that this server started."""
+
+    id: int
+    thread_id: str
+    branch: str
+    ended: bool = False
+    summary: str | None = None
+    """How it ended, in a sentence."""
+    problem: str | None = None
+    """Why it was refused, or stopped without recording a failure."""
+
+
+@dataclass(frozen=True)
+class Pulse:
+    """What changes while a thread runs. It is cheap enough to ask for every second."""
+
+    branches: tuple[BranchSummary, ...]
+    runs: tuple[Run, ...]

@@ -1,0 +1,112 @@
+"""What a client learns about runs, and the errors that it can meet."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from typing import Any, Literal, NamedTuple
+
+from forkpoint.engine.loop.lease import describe
+from forkpoint.storage.faults import ForkpointError
+from forkpoint.storage.saver import storable_text
+from forkpoint.types import Interrupt
+
+RunStatus = Literal["scheduled", "queued", "running", "done", "paused", "failed", "cancelled"]
+
+OPEN: tuple[RunStatus, ...] = ("scheduled", "queued", "running")
+
+_LONGEST_MESSAGE, _LONGEST_TRACEBACK = 2_000, 20_000
+
+
+class Run(NamedTuple):
+    """One submission, and what has become of it. Times are by the database's clock."""
+
+    id: str
+    thread_id: str
+    graph: str
+    status: RunStatus
+    key: str | None
+    crashes: int
+    """How often its worker died, froze or could not commit."""
+    worker: str | None
+    """The last one to take it, as host:pid."""
+    error: str | None
+    """The type and message of what made it fail."""
+    submitted_at: datetime
+    due_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status not in OPEN
+
+
+class Result(NamedTuple):
+    """A run that is done or paused."""
+
+    run: Run
+    value: Any
+    """What `invoke` would have returned, without the interrupts."""
+    interrupts: tuple[Interrupt, ...]
+
+
+class Step(NamedTuple):
+    """One task of a committed step."""
+
+    step: int
+    node: str
+    update: Mapping[str, Any]
+    checkpoint_id: str
+    """The checkpoint that the step led to."""
+
+
+class ServedGraph(NamedTuple):
+    name: str
+    seen_at: datetime
+    is_served: bool
+    """Whether a worker with this graph has reported in the last half minute."""
+
+
+class Ending(NamedTuple):
+    """How a worker ends a run."""
+
+    status: RunStatus
+    result: bytes | None = None
+    error: str | None = None
+    traceback: str | None = None
+
+    @classmethod
+    def failure(cls, error: BaseException) -> Ending:
+        text = f"{type(error).__name__}: {describe(error, str)}".removesuffix(": ")
+        return cls("failed", None, text, "".join(traceback.format_exception(error)))
+
+    def storable(self, redact: Callable[[str], str]) -> Ending:
+        return self._replace(
+            error=self.error and storable_text(redact(self.error)[:_LONGEST_MESSAGE]),
+            traceback=self.traceback
+            and storable_text(redact(self.traceback)[-_LONGEST_TRACEBACK:]),
+        )
+
+
+class UnknownGraphError(ForkpointError, ValueError):
+    """No worker of this database has served a graph of this name. Nothing was submitted."""
+
+
+class UnknownRunError(ForkpointError, ValueError):
+    """No run has this id."""
+
+
+class RunFailedError(ForkpointError):
+    """The run that was waited for failed or was cancelled."""
+
+    def __init__(self, run: Run, traceback: str | None = None) -> None:
+        super().__init__(run, traceback)
+        self.run = run
+        self.traceback = traceback
+        """From the worker, if an exception ended the run."""
+
+    def __str__(self) -> str:
+        fate = "was cancelled." if self.run.status == "cancelled" else f"failed: {self.run.error}"
+        return f"Run {self.run.id} on thread {self.run.thread_id!r} {fate}"
