@@ -14,10 +14,10 @@ from forkpoint.engine.blueprint import Action, Blueprint, Node, View, refuse_syn
 from forkpoint.engine.calls.task_calls import start_call
 from forkpoint.engine.channels import Channel, Write
 from forkpoint.engine.current import current_task
-from forkpoint.engine.task_context import PREVIOUS
+from forkpoint.engine.frame import PREVIOUS
 from forkpoint.graph import callables
-from forkpoint.graph.annotations import annotations_of
 from forkpoint.graph.compiled import CompiledStateGraph
+from forkpoint.graph.schemas import annotations_of
 from forkpoint.graph.validation import refuse_unsupported, retry_policies
 from forkpoint.types import Checkpointer, RetryPolicy, TimeoutPolicy
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING
 
+from forkpoint.errors import StorageError, UnknownThreadError
 from forkpoint.interop.langgraph.report import ImportProgress, ImportReport, ThreadImport
 from forkpoint.storage.backends.open_store import _POSTGRES, open_store
-from forkpoint.storage.faults import StorageError, UnknownThreadError
 from forkpoint.storage.saver import BaseCheckpointSaver, thread_key
 
 if TYPE_CHECKING:

@@ -1,6 +1,6 @@
 """Ready-made nodes and routers for agents that call tools. Needs the `langchain` extra."""
 
-from forkpoint.storage.faults import MissingExtraError
+from forkpoint.errors import MissingExtraError
 
 try:
     from forkpoint.interop.langchain.tool_arguments import InjectedState, InjectedStore

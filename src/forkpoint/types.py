@@ -9,7 +9,6 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
 from forkpoint.engine.current import current_task
-from forkpoint.engine.retrying import default_retry_on
 
 if TYPE_CHECKING:
     from forkpoint.storage.saver import BaseCheckpointSaver
@@ -44,6 +43,33 @@ StreamMode: TypeAlias = Literal[
 StreamWriter: TypeAlias = Callable[[Any], None]
 
 _NO_ANSWER: Any = object()
+
+
+# These mean a bug in the node or a lasting fault far more often than bad luck.
+_LASTING = (
+    ArithmeticError,
+    ImportError,
+    LookupError,
+    NameError,
+    OSError,
+    ReferenceError,
+    RuntimeError,
+    StopAsyncIteration,
+    StopIteration,
+    SyntaxError,
+    TypeError,
+    ValueError,
+)
+
+
+def default_retry_on(error: Exception) -> bool:
+    if isinstance(error, ConnectionError):
+        return True
+    for package, name in (("httpx", "HTTPStatusError"), ("requests", "HTTPError")):
+        if isinstance(error, getattr(sys.modules.get(package), name, ())):
+            response = getattr(error, "response", None)
+            return response is None or 500 <= response.status_code < 600
+    return not isinstance(error, _LASTING)
 
 
 class RetryPolicy(NamedTuple):

@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 import pytest
 from langchain_core.runnables.graph import CurveStyle, NodeStyles
 
+from forkpoint.errors import MissingExtraError
 from forkpoint.graph.drawing import Edge, Graph, Node
-from forkpoint.storage.faults import MissingExtraError
 
 PNG = b"\x89PNG\r\n\x1a\n"
 AWKWARD = [

@@ -156,7 +156,7 @@ def test_a_missing_langchain_names_the_extra():
 import sys
 sys.modules["langchain_core"] = None
 from forkpoint.graph.message import add_messages
-from forkpoint.storage.faults import MissingExtraError
+from forkpoint.errors import MissingExtraError
 try:
     add_messages([], "hi")
 except MissingExtraError as error:

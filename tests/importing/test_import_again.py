@@ -16,7 +16,7 @@ from forkpoint.checkpoint.base import BaseCheckpointSaver
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.checkpoint.sqlite import SqliteSaver
 from forkpoint.errors import StorageError, UnimportedThreadError, UnknownThreadError
-from forkpoint.interop.langgraph import draft
+from forkpoint.interop.langgraph import pending_checkpoint
 from forkpoint.migrate import import_threads
 from forkpoint.storage.backends.open_store import open_store
 from forkpoint.storage.retention import all_records
@@ -87,7 +87,7 @@ def test_an_import_that_breaks_off_leaves_the_thread_as_it_was(
     theirs, ours = graphs
     before = history(ours) if was_imported and move.bring() else None
     theirs.invoke({"log": [os.urandom(400).hex()]}, THREAD)
-    monkeypatch.setattr(draft, "BATCH_BYTES", 1)
+    monkeypatch.setattr(pending_checkpoint, "BATCH_BYTES", 1)
 
     def stop(progress):
         if progress.checkpoints_done == progress.checkpoints:

@@ -17,7 +17,7 @@ from forkpoint.checkpoint.sqlite import SqliteSaver, SqliteStore
 from forkpoint.errors import StorageError
 from forkpoint.graph import START, StateGraph
 from forkpoint.migrate import import_threads
-from forkpoint.storage import owners
+from forkpoint.storage import leases
 from forkpoint.timeline import Timeline
 
 CONFIG = {"configurable": {"thread_id": "t"}}
@@ -146,4 +146,4 @@ def test_a_host_name_does_not_identify_a_machine(monkeypatch, system):
         pytest.skip("This system names its boot.")
     monkeypatch.setattr(platform, "node", lambda: "localhost")
     monkeypatch.setattr(sys, "platform", system)
-    assert owners._machine.__wrapped__() != owners._machine.__wrapped__()
+    assert leases._machine.__wrapped__() != leases._machine.__wrapped__()

@@ -9,9 +9,9 @@ import pytest
 from psycopg_pool import ConnectionPool
 from store_rig import Proxy, got, put, remove
 
+from forkpoint.errors import StorageError
 from forkpoint.storage.backends.postgres.store import PostgresStore
 from forkpoint.storage.contract import Commit, Record, Span, Summary
-from forkpoint.storage.faults import StorageError
 from servers import PostgresServer, sql
 
 

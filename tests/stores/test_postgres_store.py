@@ -12,11 +12,11 @@ import pytest
 from psycopg_pool import AsyncConnectionPool, ConnectionPool
 from store_rig import fork, got, put, race, remove
 
+from forkpoint.errors import FormatVersionError, StorageError
 from forkpoint.storage.backends.open_store import open_store
 from forkpoint.storage.backends.postgres import connections
 from forkpoint.storage.backends.postgres.store import PostgresStore
 from forkpoint.storage.contract import Commit, ThreadQuery
-from forkpoint.storage.faults import FormatVersionError, StorageError
 from servers import free_port, sql
 
 SCHEMAS = "SELECT schemaname FROM pg_tables WHERE tablename = 'forkpoint_threads'"

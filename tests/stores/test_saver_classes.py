@@ -13,8 +13,8 @@ from forkpoint.checkpoint.postgres import PostgresSaver
 from forkpoint.checkpoint.postgres.aio import AsyncPostgresSaver
 from forkpoint.checkpoint.sqlite import SqliteSaver
 from forkpoint.checkpoint.sqlite.aio import AsyncSqliteSaver
+from forkpoint.errors import StorageError
 from forkpoint.storage.backends.open_store import open_store
-from forkpoint.storage.faults import StorageError
 from servers import sql
 
 

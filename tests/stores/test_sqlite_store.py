@@ -14,11 +14,11 @@ import aiosqlite
 import pytest
 from store_rig import fork, got, put, race, remove
 
+from forkpoint.errors import DamagedRecordError, FormatVersionError, StorageError
 from forkpoint.storage.backends.sql import listing
 from forkpoint.storage.backends.sqlite.connections import LOG_LIMIT
 from forkpoint.storage.backends.sqlite.store import SqliteStore
 from forkpoint.storage.contract import Commit, Record, ThreadQuery
-from forkpoint.storage.faults import DamagedRecordError, FormatVersionError, StorageError
 
 
 @pytest.fixture

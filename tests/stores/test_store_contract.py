@@ -11,11 +11,11 @@ import pytest
 from psycopg.rows import dict_row
 from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
+from forkpoint.errors import StorageError
 from forkpoint.storage.backends.memory import MemoryStore
 from forkpoint.storage.backends.postgres.store import PostgresStore
 from forkpoint.storage.backends.sqlite.store import SqliteStore
 from forkpoint.storage.contract import Commit, Record, Span, ThreadQuery
-from forkpoint.storage.faults import StorageError
 from forkpoint.testing import StoreContract
 
 schemas = (f"contract_{n}" for n in count())

@@ -18,8 +18,8 @@ from hypothesis import strategies as st
 from langchain_core.messages import AIMessage
 
 from forkpoint.codec import Classes, Mirror, freeze, pack, thaw, unpack
+from forkpoint.errors import DamagedRecordError, StoredClassError, UnstorableValueError
 from forkpoint.serialization import Placeholder, register_type
-from forkpoint.storage.faults import DamagedRecordError, StoredClassError, UnstorableValueError
 
 
 @pytest.fixture
@@ -197,7 +197,7 @@ def test_a_script_and_the_same_file_imported_share_their_classes(tmp_path):
     (tmp_path / "shop").mkdir()
     source = """
         import dataclasses, pathlib
-        from forkpoint.storage.values import Classes, freeze, pack, thaw, unpack
+        from forkpoint.codec import Classes, freeze, pack, thaw, unpack
 
         @dataclasses.dataclass
         class Parcel:
@@ -217,7 +217,7 @@ def test_a_script_and_the_same_file_imported_share_their_classes(tmp_path):
 def test_a_class_is_found_by_its_file_and_not_by_its_name_alone(tmp_path):
     source = """
         import dataclasses, pathlib, sys
-        from forkpoint.storage.values import Classes, freeze, pack, thaw, unpack
+        from forkpoint.codec import Classes, freeze, pack, thaw, unpack
 
         @dataclasses.dataclass
         class Parcel:
@@ -245,7 +245,7 @@ def test_reading_without_classes_imports_no_package(tmp_path):
     (tmp_path / "image").write_bytes(pack(freeze(value, "value")))
     source = """
         import sys
-        from forkpoint.storage.values import thaw, unpack
+        from forkpoint.codec import thaw, unpack
         print(thaw(unpack(open("image", "rb").read()), None)[0].data)
         print({"numpy", "pydantic", "langchain_core"} & set(sys.modules))
     """

@@ -13,7 +13,7 @@ from langchain_core.messages import AIMessage
 
 from forkpoint.codec import Mirror, diff, equal, freeze, pack, patch, unpack
 from forkpoint.codec.format import Op
-from forkpoint.storage.faults import DamagedRecordError
+from forkpoint.errors import DamagedRecordError
 
 quick = settings(max_examples=200, derandomize=True, deadline=None, database=None)
 atoms = st.sampled_from([None, True, 1, 1.0, 0.0, -0.0, float("nan"), 2**70, "", "a", b"a"])

@@ -16,7 +16,7 @@ from langchain_core.messages import AIMessage
 
 from forkpoint.codec import Classes, Mirror, freeze, pack, thaw
 from forkpoint.codec.addresses import addresses
-from forkpoint.storage.faults import UnstorableValueError
+from forkpoint.errors import UnstorableValueError
 
 
 @dataclasses.dataclass

@@ -24,7 +24,7 @@ from langchain_core.documents import Document
 from pydantic import v1
 
 from forkpoint.codec import Classes, Mirror, equal, freeze, pack, thaw, unpack
-from forkpoint.storage.faults import UnstorableValueError
+from forkpoint.errors import UnstorableValueError
 
 T = TypeVar("T")
 Colour = enum.Enum("Colour", {"RED": "red", "PAIR": (1, 2)})

@@ -5,7 +5,7 @@ from worker_rig import until
 
 from forkpoint.types import Command
 from forkpoint.workers import RunFailedError
-from forkpoint.workers.job_manager import JobManager
+from forkpoint.workers.queue import JobManager
 from forkpoint.workers.run_table import Ledger
 from servers import sql
 

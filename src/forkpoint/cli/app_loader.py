@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import ast
 import importlib
 import importlib.util
 import os
 import pkgutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from inspect import isfunction
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from forkpoint.cli import scripts
 from forkpoint.cli.error_text import brief
 from forkpoint.cli.errors import UserError
 from forkpoint.graph.compiled import CompiledStateGraph
@@ -63,7 +63,7 @@ def load_object(target: str) -> Any:
     if not source or not all(name.isidentifier() for name in path.split(".")):
         example = f"{target}:{names[0]}" if (names := _graphs_in(target)) else "agent.py:graph"
         raise UserError(f"Write module:name or file.py:name, as in {example}, not {target!r}.")
-    if line := scripts.line_that_runs(_file_of(source), path):
+    if line := line_that_runs(_file_of(source), path):
         raise UserError(
             f"Importing {source} would run {path}, at line {line}, with its calls and its writes. "
             'Put that under: if __name__ == "__main__":'
@@ -88,7 +88,7 @@ def _file_of(source: str) -> Path:
 
 
 def _graphs_in(source: str) -> list[str]:
-    return scripts.compiled_names(_file_of(source))
+    return compiled_names(_file_of(source))
 
 
 def _instead(owner: Any, name: str) -> str:
@@ -157,3 +157,39 @@ def _origin(name: str) -> Path | None:
 def _search_first(folder: str) -> None:
     if sys.path[:1] != [folder]:
         sys.path.insert(0, folder)
+
+
+_RUNS = frozenset({"invoke", "ainvoke", "stream", "astream", "batch", "abatch"})
+_NOT_SURE_TO_RUN = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.If, ast.IfExp, ast.Match)
+
+
+def line_that_runs(file: Path, name: str) -> int | None:
+    """The line at which importing the file runs the graph called `name`, under no condition."""
+    for node in _run_on_import(file):
+        match node:
+            case ast.Call(ast.Attribute(ast.Name(owner), method)):
+                if owner == name and method in _RUNS:
+                    return node.lineno
+    return None
+
+
+def compiled_names(file: Path) -> list[str]:
+    """The names that are given the result of a `.compile()`, other than that of `re`."""
+    names = []
+    for node in _run_on_import(file):
+        match node:
+            case ast.Assign([ast.Name(name)], ast.Call(ast.Attribute(owner, "compile"))):
+                if ast.unparse(owner) != "re":
+                    names.append(name)
+    return names
+
+
+def _run_on_import(file: Path) -> Iterator[ast.AST]:
+    try:
+        pending: list[ast.AST] = [ast.parse(file.read_bytes())]
+    except (OSError, SyntaxError, ValueError, RecursionError):
+        return  # Importing it says what is wrong.
+    while pending:
+        if not isinstance(node := pending.pop(), _NOT_SURE_TO_RUN):
+            yield node
+            pending += reversed(list(ast.iter_child_nodes(node)))

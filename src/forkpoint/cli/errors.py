@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from forkpoint.storage.faults import MissingExtraError
+from forkpoint.errors import MissingExtraError
 
 FAILED = 1
 MISUSED = 2

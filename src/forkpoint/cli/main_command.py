@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from forkpoint.cli import terminal, usage
+from forkpoint.cli import terminal
 from forkpoint.cli.commands import (
     bisect,
     blame,
@@ -37,7 +37,7 @@ from forkpoint.cli.commands import (
     worker,
 )
 from forkpoint.cli.errors import FAILED, INTERRUPTED, MISUSED, UserError
-from forkpoint.storage.faults import ForkpointError
+from forkpoint.errors import ForkpointError
 
 app = typer.Typer(
     add_completion=False,
@@ -138,5 +138,32 @@ def _dispatch(arguments: Sequence[str]) -> int:
         # The class of Typer's usage errors is private, and differs between its versions.
         if not hasattr(error, "format_message"):
             raise
-        terminal.complain(usage.explain(error, arguments))
+        terminal.complain(explain(error, arguments))
         return MISUSED
+
+
+_OTHER_NAMES = {"list": "threads", "ls": "threads", "history": "log", "serve": "ui"}
+_READERS = ("threads", "log", "show", "diff", "blame", "export", "checkout")
+
+
+def explain(error: Exception, arguments: Sequence[str]) -> str:
+    """One line for a usage error of Typer's, whose classes are private."""
+    path = getattr(getattr(error, "ctx", None), "command_path", "forkpoint")
+    cause = error.format_message()  # type: ignore[attr-defined]
+    command, option = path.partition(" ")[2], getattr(error, "option_name", None)
+    if not command and arguments and arguments[0] in _OTHER_NAMES:
+        cause = f"No such command {arguments[0]!r}. Did you mean {_OTHER_NAMES[arguments[0]]!r}?"
+    stop = "" if cause.endswith((".", "?", "?)")) else "."
+    return f"{cause}{stop}{_advice(command, option)} See: {path} --help"
+
+
+def _advice(command: str, option: str | None) -> str:
+    if not command and option in ("--db", "--app", "--json"):
+        return " Options go after the command."
+    if option == "--app" and command in ("run", "worker"):
+        return f" The graph is an argument: {command} agent.py:graph."
+    if option == "--app" and command in _READERS:
+        return " This command needs only the database."
+    if option == "--thread" and command in ("log", "show", "blame", "fork", "replay", "resume"):
+        return f" The thread is an argument: {command} THREAD."
+    return ""

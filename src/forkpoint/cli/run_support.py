@@ -15,9 +15,8 @@ from forkpoint.cli.errors import FAILED, UserError
 from forkpoint.cli.options import APP_VARIABLE
 from forkpoint.cli.parsing import read_json
 from forkpoint.cli.progress import Ended, Progress
-from forkpoint.errors import StorageError, ThreadBusyError, is_invalid_resume
+from forkpoint.errors import ForkpointError, StorageError, ThreadBusyError, is_invalid_resume
 from forkpoint.graph import config_dict
-from forkpoint.storage.faults import ForkpointError
 from forkpoint.timeline import CheckpointView, Failure, RunResult, RunSettings, Timeline, to_json
 
 T = TypeVar("T")

@@ -10,9 +10,8 @@ from forkpoint.codec.decoder import thaw
 from forkpoint.codec.diff_images import diff
 from forkpoint.codec.edit_tracker import Mirror
 from forkpoint.codec.encoder import freeze, freeze_together
-from forkpoint.codec.image import ATOMS, Image, equal, pack, unpack
+from forkpoint.codec.image import ATOMS, Image, Placeholder, equal, pack, unpack
 from forkpoint.codec.patch_images import patch
-from forkpoint.codec.placeholder import Placeholder
 from forkpoint.codec.registry import register_type
 
 __all__ = [

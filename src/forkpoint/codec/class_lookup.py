@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from forkpoint.codec.names import home, loaded_classes, same_module
+from forkpoint.codec.class_names import home, loaded_classes, same_module
 from forkpoint.codec.registry import registered_class, registrations
 
 written: dict[str, type] = {}

@@ -8,15 +8,14 @@ from typing import Any
 from forkpoint.codec import types_containers, types_messages, types_stdlib
 from forkpoint.codec.class_lookup import Classes
 from forkpoint.codec.format import Kind
-from forkpoint.codec.image import ATOMS, TAG_TYPE, Image, Tag, damaged
+from forkpoint.codec.image import ATOMS, TAG_TYPE, Image, Placeholder, Tag, damaged
 from forkpoint.codec.limits import PART, size_of, text_size
 from forkpoint.codec.object_fields import Record
-from forkpoint.codec.placeholder import Placeholder
 from forkpoint.codec.registry import registrations
 from forkpoint.codec.tracked_object import FENCE, Cell, next_serial
 from forkpoint.codec.type_dispatch import shape_of
 from forkpoint.codec.types_messages import FILLED_HOLDERS
-from forkpoint.storage.faults import ForkpointError, StoredClassError
+from forkpoint.errors import ForkpointError, StoredClassError
 
 Builder = Callable[[Any], Any]
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from forkpoint.codec.addresses import differing, identical
 from forkpoint.codec.format import MAPPING_KINDS, Kind, Mark
-from forkpoint.codec.image import ATOMS, Image, pack
+from forkpoint.codec.image import ATOMS, Image, Placeholder, pack
 from forkpoint.codec.limits import (
     MOST_BYTES,
     MOST_PARTS,
@@ -17,12 +17,11 @@ from forkpoint.codec.limits import (
     size_of,
     text_size,
 )
-from forkpoint.codec.placeholder import Placeholder
 from forkpoint.codec.registry import splitters
 from forkpoint.codec.tracked_object import Cell, Refusal, next_serial
 from forkpoint.codec.type_dispatch import splitter_for
 from forkpoint.codec.types_containers import split_mapping
-from forkpoint.storage.faults import UnstorableValueError
+from forkpoint.errors import UnstorableValueError
 
 MAX_DEPTH = 200
 _STEPS_SHOWN = 24

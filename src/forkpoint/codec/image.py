@@ -8,7 +8,7 @@ from msgpack import ExtType, Packer, unpackb  # type: ignore[import-untyped, unu
 from forkpoint.codec.addresses import differing
 from forkpoint.codec.format import Kind
 from forkpoint.codec.safe_unpack import guards
-from forkpoint.storage.faults import DamagedRecordError
+from forkpoint.errors import DamagedRecordError
 
 Image: TypeAlias = Any
 """None, bool, int, float, str, bytes, or a list or str-keyed dict of images and tags."""
@@ -110,3 +110,27 @@ def equal(first: Image, second: Image) -> bool:
         elif pack(a[changed[0]]) != pack(b[changed[0]]) or pack(list(a)) != pack(list(b)):
             return False
     return True
+
+
+class Placeholder:
+    """A stored object that was not rebuilt. It can be shown, compared and stored again.
+
+    `name` is the stored name of its class. `data` is a dict of its fields, or what its encoder
+    returned. Storing a placeholder writes the original object, whatever was done to `data`.
+    """
+
+    __slots__ = ("data", "image", "name")
+
+    def __init__(self, name: str, data: Any, image: Image) -> None:
+        self.name = name
+        self.data = data
+        self.image = image
+
+    def __repr__(self) -> str:
+        return f"Placeholder({self.name!r}, {self.data!r})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Placeholder) and equal(self.image, other.image)
+
+    def __hash__(self) -> int:
+        return hash(pack(self.image))

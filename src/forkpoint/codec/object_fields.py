@@ -8,7 +8,7 @@ from typing import Any
 from forkpoint.codec.format import Mark
 from forkpoint.codec.registry import registrations, stored_name
 from forkpoint.codec.tracked_object import Refusal
-from forkpoint.storage.faults import StoredClassError
+from forkpoint.errors import StoredClassError
 
 Default = Callable[[dict[str, Any]], Any]
 """Makes a field's default, given the fields before it."""

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+from forkpoint.codec.class_names import natural_name
 from forkpoint.codec.image import ATOMS
-from forkpoint.codec.names import natural_name
 from forkpoint.codec.tracked_object import Cell
 
 T = TypeVar("T")

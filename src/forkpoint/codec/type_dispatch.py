@@ -8,15 +8,14 @@ from typing import Any
 
 from forkpoint.codec import types_containers, types_stdlib
 from forkpoint.codec.class_lookup import written
-from forkpoint.codec.enums import EnumShape
+from forkpoint.codec.class_names import is_reachable
 from forkpoint.codec.format import Kind
 from forkpoint.codec.image import tag_of
-from forkpoint.codec.names import is_reachable
 from forkpoint.codec.object_fields import has_storable_names
 from forkpoint.codec.registry import registrations, splitters, stored_name
 from forkpoint.codec.tracked_object import Cell, Refusal
 from forkpoint.codec.types_messages import is_message_class, message_shape
-from forkpoint.codec.types_objects import InstanceShape, native_base
+from forkpoint.codec.types_objects import EnumShape, InstanceShape, native_base
 from forkpoint.codec.types_pydantic import ModelShape, model_kind
 
 Shape = EnumShape | InstanceShape | ModelShape

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from forkpoint.storage.leases import active_task, current_caller
 
 if TYPE_CHECKING:
-    from forkpoint.engine.task_context import Scope
+    from forkpoint.engine.frame import Scope
 
 active_scope: ContextVar[Scope | None] = active_task
 

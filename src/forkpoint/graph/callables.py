@@ -13,8 +13,7 @@ from forkpoint.engine.blueprint import Action
 from forkpoint.engine.langgraph_values import is_command_class
 from forkpoint.engine.subgraph_discovery import is_graph
 from forkpoint.errors import NodeError
-from forkpoint.graph.annotations import annotations_of, signature_of
-from forkpoint.graph.schemas import has_keys
+from forkpoint.graph.schemas import annotations_of, has_keys, signature_of
 
 _PROVIDED = {"config": "config", "runtime": "runtime", "writer": "write", "store": "store"}
 

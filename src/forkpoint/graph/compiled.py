@@ -18,13 +18,12 @@ from forkpoint.engine.driver.effects import (
     iterate,
 )
 from forkpoint.engine.driver.parallel import Crew, Job
-from forkpoint.engine.frame import Frame, Options, Run
+from forkpoint.engine.frame import SCOPE_KEY, Frame, Options, Run
 from forkpoint.engine.langgraph_values import native
 from forkpoint.engine.loop.run import run_graph
 from forkpoint.engine.loop.update import update_state
 from forkpoint.engine.output.snapshots import Viewer, empty_snapshot
 from forkpoint.engine.subgraph_discovery import find_blueprint, subgraphs_of
-from forkpoint.engine.task_context import SCOPE_KEY
 from forkpoint.graph import config_dict
 from forkpoint.graph.config_dict import Config
 from forkpoint.graph.run_setup import RunArguments, launch, present_output

@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from forkpoint.engine.current import active_scope
-from forkpoint.engine.task_context import SCOPE_KEY, Scope
+from forkpoint.engine.frame import SCOPE_KEY, Scope
 from forkpoint.storage.saver import thread_key
 
 Config = Mapping[str, Any]

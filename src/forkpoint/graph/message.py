@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict, overload
 
-from forkpoint.storage.faults import MissingExtraError
+from forkpoint.errors import MissingExtraError
 
 if TYPE_CHECKING:
     from forkpoint.interop.langchain.messages import AnyMessage

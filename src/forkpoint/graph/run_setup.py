@@ -10,11 +10,10 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, get_args
 
 from forkpoint.constants import START
-from forkpoint.engine.frame import DEFAULT_RECURSION_LIMIT, Frame, Options, Run
+from forkpoint.engine.frame import DEFAULT_RECURSION_LIMIT, Frame, Options, Run, Scope
 from forkpoint.engine.output.chunks import INTERRUPT
 from forkpoint.engine.output.streams import Chunk, Sink, Streams
 from forkpoint.engine.subgraph_discovery import calls_tasks
-from forkpoint.engine.task_context import Scope
 from forkpoint.graph import config_dict
 from forkpoint.graph.validation import breakpoints, refuse_unsupported
 from forkpoint.runtime import RunControl

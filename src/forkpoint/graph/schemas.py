@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import operator
 import sys
 import warnings
@@ -23,7 +24,6 @@ from typing import (
 from forkpoint.engine.blueprint import View
 from forkpoint.engine.channels import ROOT, Channel, Managed
 from forkpoint.errors import ForkpointWarning
-from forkpoint.graph.annotations import annotations_of, signature_of
 from forkpoint.graph.message import _identified, add_messages
 
 _CONCRETE: dict[Any, type] = {
@@ -204,3 +204,22 @@ def _channel(who: str, annotation: Any) -> Channel:
 
 def _is_foreign_class(mark: Any) -> bool:
     return isinstance(mark, type) and mark.__module__.startswith("langgraph.")
+
+
+# From Python 3.14, reading an annotation evaluates it, and by default a missing name raises.
+if sys.version_info >= (3, 14):
+    from annotationlib import Format, get_annotations
+
+    def signature_of(function: Any) -> inspect.Signature:
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+
+    def annotations_of(owner: Any) -> dict[str, Any]:
+        return get_annotations(owner, format=Format.FORWARDREF) if callable(owner) else {}
+
+else:
+
+    def signature_of(function: Any) -> inspect.Signature:
+        return inspect.signature(function)
+
+    def annotations_of(owner: Any) -> dict[str, Any]:
+        return inspect.get_annotations(owner) if callable(owner) else {}

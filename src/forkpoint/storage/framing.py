@@ -13,8 +13,8 @@ import zstandard
 
 from forkpoint.codec.limits import READABLE_BYTES
 from forkpoint.codec.safe_unpack import guards
+from forkpoint.errors import DamagedRecordError
 from forkpoint.storage.contract import Record
-from forkpoint.storage.faults import DamagedRecordError
 
 _WORTH_COMPRESSING = 256
 _PLAIN, _COMPRESSED = b"p", b"z"

@@ -8,8 +8,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar, cast
 
 from forkpoint.codec import Image
+from forkpoint.errors import DamagedRecordError, UnknownCheckpointError
 from forkpoint.storage.contract import LAST_POSITION, Record, Span, Store
-from forkpoint.storage.faults import DamagedRecordError, UnknownCheckpointError
 from forkpoint.storage.framing import damaged, senseless, unseal
 from forkpoint.storage.record_validation import check_for
 from forkpoint.storage.records import (

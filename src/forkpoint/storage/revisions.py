@@ -14,8 +14,8 @@ from typing import Any, NamedTuple, Protocol
 from forkpoint.codec import Image, diff, pack, patch, unpack
 from forkpoint.codec.format import Op
 from forkpoint.codec.limits import MOST_BYTES, MOST_PARTS, READABLE_BYTES, TOO_LARGE, size_of
+from forkpoint.errors import UnstorableValueError
 from forkpoint.storage.contract import Record, Span
-from forkpoint.storage.faults import UnstorableValueError
 from forkpoint.storage.framing import (
     compress,
     damaged,

@@ -13,13 +13,8 @@ from datetime import timedelta
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypedDict, TypeVar, get_args
 
+from forkpoint.errors import DamagedRecordError, ForkpointError, ThreadBusyError, UnknownThreadError
 from forkpoint.storage.contract import Store
-from forkpoint.storage.faults import (
-    DamagedRecordError,
-    ForkpointError,
-    ThreadBusyError,
-    UnknownThreadError,
-)
 from forkpoint.storage.leases import Lease, LeaseKeeper, current_caller
 from forkpoint.storage.reader import ThreadReader
 from forkpoint.storage.retention import (

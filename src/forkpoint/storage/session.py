@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
+from forkpoint.errors import LeaseLostError, StorageError
 from forkpoint.storage.contract import Commit, Record, Span, Store, Summary
-from forkpoint.storage.faults import LeaseLostError, StorageError
 from forkpoint.storage.framing import seal
 from forkpoint.storage.leases import Lease
 from forkpoint.storage.reader import ThreadReader

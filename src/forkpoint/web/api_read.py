@@ -18,8 +18,7 @@ from forkpoint.timeline.queries.search import Line, ThreadPage, Window
 from forkpoint.timeline.results import Section
 from forkpoint.web import schemas as doc
 from forkpoint.web import values
-from forkpoint.web.context import Here
-from forkpoint.web.queued import Queued
+from forkpoint.web.context import Here, Queued
 from forkpoint.web.responses import document, refusals
 
 router = APIRouter(prefix="/api", responses=refusals())

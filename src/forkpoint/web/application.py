@@ -17,10 +17,8 @@ from forkpoint.errors import ForkpointError, UnknownInterruptError
 from forkpoint.graph.compiled import CompiledStateGraph
 from forkpoint.storage.saver import BaseCheckpointSaver
 from forkpoint.web import api_read, api_write, pages
-from forkpoint.web.context import Site
-from forkpoint.web.queued import Queue
+from forkpoint.web.context import Queue, Runs, Site
 from forkpoint.web.responses import Refusal, document, status_of
-from forkpoint.web.runs import Runs
 from forkpoint.web.schemas import Problem
 from forkpoint.web.security import Access, Guard
 from forkpoint.web.views import Reader

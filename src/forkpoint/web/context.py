@@ -2,14 +2,137 @@
 
 from __future__ import annotations
 
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Annotated
+from datetime import datetime
+from importlib.util import find_spec
+from itertools import count
+from typing import Annotated, Any
 
 from fastapi import Depends, Request
 
-from forkpoint.web.queued import Queue
-from forkpoint.web.runs import Runs
+from forkpoint.errors import StorageError, is_invalid_resume
+from forkpoint.runtime import RunControl
+from forkpoint.timeline import RunResult, RunSettings
+from forkpoint.web.schemas import Run
 from forkpoint.web.views import Reader
+
+_REMEMBERED = 100
+_SECONDS_FOR_A_REFUSAL = 1
+_SECONDS_TO_DRAIN = 5
+
+
+class Runs:
+    def __init__(self) -> None:
+        self._numbers = count(1)
+        self._recent: deque[Run] = deque(maxlen=_REMEMBERED)
+        self._active: set[threading.Thread] = set()
+        self._control = RunControl()
+
+    def start(
+        self,
+        thread_id: str,
+        branch: str,
+        work: Callable[[RunSettings], RunResult],
+        *,
+        is_answer: bool = False,
+    ) -> Run:
+        """Return once the run is under way. If it is refused before that, raise the reason."""
+        run, begun = Run(next(self._numbers), thread_id, branch), threading.Event()
+        refusals: list[Exception] = []
+
+        def progress(*_: Any) -> None:
+            begun.set()
+
+        def supervise() -> None:
+            try:
+                run.summary = _summary(work({"progress": progress, "control": self._control}))
+            except BaseException as error:
+                if isinstance(error, Exception) and (
+                    is_invalid_resume(error) or not begun.is_set()
+                ):
+                    refusals.append(error)
+                run.problem = str(error) or type(error).__name__
+            finally:
+                run.ended = True
+                self._active.discard(thread)
+                begun.set()
+
+        # A daemon, since a node that never returns must not keep the command from ending.
+        thread = threading.Thread(target=supervise, name="forkpoint-ui-run", daemon=True)
+        self._active.add(thread)
+        thread.start()
+        begun.wait()
+        if is_answer:  # It is checked against its schema only once its node runs.
+            thread.join(_SECONDS_FOR_A_REFUSAL)
+        if refusals:
+            raise refusals[0]
+        self._recent.append(run)
+        return run
+
+    def of(self, thread_id: str) -> tuple[Run, ...]:
+        return tuple(run for run in list(self._recent) if run.thread_id == thread_id)
+
+    def drain(self) -> None:
+        """Let each run finish its step. One that takes too long is left stalled, to be resumed."""
+        self._control.request_drain()
+        deadline = time.monotonic() + _SECONDS_TO_DRAIN
+        for thread in list(self._active):
+            thread.join(max(0, deadline - time.monotonic()))
+
+
+def _summary(result: RunResult) -> str:
+    ending = {"done": "finished", "failed": "failed"}.get(result.status, "paused")
+    text = f"{result.branch} {ending} after {_count(len(result.nodes), 'node')}."
+    if result.calls_reused:
+        text += f" It reused {_count(result.calls_reused, 'call')} and made {result.calls_made}."
+    if result.tokens_saved:
+        text += f" That saved {_count(result.tokens_saved, 'token')}."
+    return text
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+@dataclass(frozen=True)
+class Queued:
+    """A run that waits for a worker, or that a worker has."""
+
+    id: str
+    thread_id: str
+    graph: str
+    status: str
+    worker: str | None
+    crashes: int
+    submitted_at: datetime
+
+
+class Queue:
+    def __init__(self, url: str | None) -> None:
+        self._client = None
+        if url is not None and find_spec("psycopg"):
+            from forkpoint.workers import Client
+
+            with suppress(StorageError):  # SQLite has no queue.
+                self._client = Client(url)
+        self.exists = self._client is not None
+
+    def unfinished(self) -> list[Queued]:
+        if self._client is None:
+            return []
+        return [
+            Queued(r.id, r.thread_id, r.graph, r.status, r.worker, r.crashes, r.submitted_at)
+            for r in self._client.list_runs(status=("scheduled", "queued", "running"))
+        ]
+
+    def close(self) -> None:
+        if self._client is not None:
+            self._client.close()
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from forkpoint.errors import StorageError
 from forkpoint.storage.backends.open_store import open_store
 from forkpoint.storage.backends.sqlite.store import SqliteStore
 from forkpoint.storage.contract import Store
-from forkpoint.storage.faults import StorageError
 
 if TYPE_CHECKING:
     from forkpoint.workers.run_table import Ledger

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+from forkpoint.errors import FormatVersionError, StorageError
 from forkpoint.storage.backends.postgres import errors
 from forkpoint.storage.backends.postgres.protocol import Request
 from forkpoint.storage.backends.postgres.retry import Client
 from forkpoint.storage.backends.sql import Row
-from forkpoint.storage.faults import FormatVersionError, StorageError
 from forkpoint.storage.records import digest
 from forkpoint.storage.saver import storable_text
 from forkpoint.workers import schema as tables

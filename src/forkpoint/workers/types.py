@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 from forkpoint.engine.loop.lease import describe
-from forkpoint.storage.faults import ForkpointError
+from forkpoint.errors import ForkpointError
 from forkpoint.storage.saver import storable_text
 from forkpoint.types import Interrupt
 

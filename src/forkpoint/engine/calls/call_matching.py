@@ -26,7 +26,7 @@ from forkpoint.storage.leases import current_caller
 from forkpoint.storage.task_log import Invoked
 
 if TYPE_CHECKING:
-    from forkpoint.engine.task_context import Scope
+    from forkpoint.engine.frame import Scope
 
 # How long a call waits for the earlier attempt's calls to be claimed, beyond the time that they
 # took to come then. Waiting too little gives an error, and never another call's result.

@@ -15,7 +15,7 @@ from forkpoint.storage.revisions import Known, Staging, store_alone
 from forkpoint.storage.task_log import Called
 
 if TYPE_CHECKING:
-    from forkpoint.engine.task_context import Scope
+    from forkpoint.engine.frame import Scope
 
 CallKind = Literal["model", "tool", "task"]
 

@@ -19,9 +19,9 @@ from forkpoint.engine.calls.recorded_calls import Call
 from forkpoint.engine.driver.effects import Either, Program, acomplete, complete
 from forkpoint.engine.driver.node_call import Invoke
 from forkpoint.engine.driver.parallel import DEFAULT_THREADS
+from forkpoint.engine.frame import Scope
 from forkpoint.engine.loop.task import perform, wait_to_retry
 from forkpoint.engine.output import chunks
-from forkpoint.engine.task_context import Scope
 from forkpoint.errors import GraphBubbleUp, GraphInterrupt
 from forkpoint.storage.fork_writer import now
 

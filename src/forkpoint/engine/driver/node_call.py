@@ -16,7 +16,7 @@ from forkpoint.types import TimeoutPolicy
 if TYPE_CHECKING:
     import asyncio
 
-    from forkpoint.engine.task_context import Scope
+    from forkpoint.engine.frame import Scope
 
 
 class Invoke:

@@ -16,8 +16,7 @@ from forkpoint.engine.frame import Frame, Outcome
 from forkpoint.engine.interrupts import Answer
 from forkpoint.engine.loop.routes import all_writes, in_write_order
 from forkpoint.engine.recorder.checkpoint_writer import Recorder, has_stored_argument
-from forkpoint.engine.recorder.log_writer import read_writes
-from forkpoint.engine.recorder.stored_errors import rebuilt_error
+from forkpoint.engine.recorder.log_writer import read_writes, rebuilt_error
 from forkpoint.errors import ForkpointWarning, StoredClassError, UnknownNodeError
 from forkpoint.storage.framing import damaged
 from forkpoint.storage.reader import Point, ThreadReader

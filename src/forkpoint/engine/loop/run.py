@@ -11,10 +11,17 @@ from forkpoint.constants import START
 from forkpoint.engine.channels import select
 from forkpoint.engine.driver.effects import Program, StreamClosed
 from forkpoint.engine.frame import Frame
-from forkpoint.engine.loop.halting import Ending, as_it_stands, halt
 from forkpoint.engine.loop.lease import abandon, let_go, summary
 from forkpoint.engine.loop.start import open_frame
-from forkpoint.engine.loop.step import advance, flush, run_tasks, runs_user_code
+from forkpoint.engine.loop.step import (
+    Ending,
+    advance,
+    as_it_stands,
+    flush,
+    halt,
+    run_tasks,
+    runs_user_code,
+)
 from forkpoint.engine.output import chunks, telemetry
 from forkpoint.errors import (
     ForkpointError,
@@ -28,7 +35,7 @@ from forkpoint.types import GraphOutput
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-    from forkpoint.engine.task_context import Scope
+    from forkpoint.engine.frame import Scope
 
 _is_done = attrgetter("is_done")
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import time
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from forkpoint.constants import START
-from forkpoint.engine.channels import WriteFailure, apply_writes
+from forkpoint.engine.channels import Values, WriteFailure, apply_writes, try_writes
 from forkpoint.engine.driver.effects import Program
 from forkpoint.engine.driver.parallel import Crew, Job
-from forkpoint.engine.frame import Frame, Outcome, Position, Progress
+from forkpoint.engine.frame import Frame, Outcome, Position, Progress, Scope
 from forkpoint.engine.loop.routes import Plan, all_writes, in_write_order
 from forkpoint.engine.loop.task import execute, task_input
 from forkpoint.engine.output import chunks
@@ -21,10 +23,18 @@ from forkpoint.engine.recorder.in_place_edits import (
     log_unfinished_step,
     warn_rerun,
 )
-from forkpoint.engine.task_context import Scope
-from forkpoint.errors import ForkpointError
+from forkpoint.errors import (
+    ForkpointError,
+    ForkpointWarning,
+    GraphBubbleUp,
+    GraphDrained,
+    ParentCommand,
+    is_invalid_resume,
+)
+from forkpoint.storage.contract import Status
 from forkpoint.storage.records import Kind
 from forkpoint.storage.task_log import Stage
+from forkpoint.types import Interrupt
 
 
 def run_tasks(frame: Frame) -> Program[list[Outcome]]:
@@ -231,3 +241,94 @@ def advance(frame: Frame, unreported: list[Outcome]) -> bool:
             chunks.state(frame)
         chunks.checkpoint(frame)
     return True
+
+
+class Ending(NamedTuple):
+    status: Status | None
+    """None leaves the thread's status as it is."""
+    error: BaseException | None = None
+    interrupts: Sequence[Interrupt] = ()
+    node: str | None = None
+
+
+def halt(frame: Frame, unreported: list[Outcome]) -> Ending:
+    """End at a step that some task did not finish."""
+    if frame.recorder:
+        log_unfinished_step(frame.recorder, unreported)
+    partial = None
+    if not any(outcome.error for outcome in unreported):
+        partial = _with_finished_work(frame, unreported)
+    for outcome in sorted(unreported, key=lambda outcome: not outcome.is_done):
+        if outcome.pause:
+            frame.streams.release_held()
+        if (outcome.is_done or outcome.pause or outcome.error) and not isinstance(
+            outcome.error, GraphBubbleUp
+        ):
+            chunks.outcome(frame, outcome)
+    frame.streams.release_held()
+    # Real failures come before control flow, and the first one to happen is raised.
+    failed = [outcome for outcome in unreported if outcome.error is not None]
+    if first := min(failed, key=lambda o: isinstance(o.error, GraphBubbleUp), default=None):
+        if isinstance(first.error, ParentCommand) and frame.caller:
+            if len(failed) > 1:
+                _warn_lost_commands(
+                    [frame.position.tasks[outcome.index].node for outcome in failed]
+                )
+            frame.position.links = {**frame.position.links, **(first.links or {})}
+            first.error.target = frame.caller.frame  # type: ignore[attr-defined]
+            return Ending("done", first.error)
+        status = frame.run.drained_status if isinstance(first.error, GraphDrained) else "failed"
+        if all(outcome.error and is_invalid_resume(outcome.error) for outcome in failed):
+            status = "paused"  # The question is still open.
+        return Ending(status, first.error, node=frame.position.tasks[first.index].node)
+    _show(frame, partial)
+    paused = [o for i in frame.start_order() if (o := frame.progress.outcomes[i]).pause]
+    interrupts = [question for o in paused if o.pause for question in o.pause.args[0]]
+    if not interrupts:  # However many subgraphs stopped at a breakpoint, it is one pause.
+        chunks.pause(frame, ())
+    return Ending("paused", None, interrupts, frame.position.tasks[paused[0].index].node)
+
+
+def _warn_lost_commands(nodes: list[str]) -> None:
+    warnings.warn(
+        f"Nodes {', '.join(map(repr, nodes))} each sent a Command to the parent graph in one step. "
+        "Only the first is obeyed: send one Command that lists every goto.",
+        ForkpointWarning,
+        stacklevel=2,
+    )
+
+
+def as_it_stands(frame: Frame) -> Ending:
+    """For a repeated answer: nothing runs, and the caller sees where the thread is."""
+    assert frame.recorder is not None
+    interrupts = frame.recorder.open_interrupts()
+    if interrupts:
+        chunks.pause(frame, interrupts)
+    _show(frame, _with_finished_work(frame, None))
+    return Ending(None, None, interrupts)
+
+
+def _with_finished_work(frame: Frame, unreported: list[Outcome] | None) -> Values | None:
+    """The state with the writes of the tasks that did finish, if that changes the output.
+
+    Writes that conflict fail the step now, before anyone answers a question in vain.
+    """
+    done = in_write_order(frame, [o for o in frame.progress.outcomes.values() if o.is_done])
+    writes = all_writes(done)
+    try:
+        values = try_writes(frame.blueprint.channels, frame.position.values, writes)
+    except WriteFailure as failure:
+        if unreported is not None:
+            blame_writers(done, failure, "apply", unreported)
+            if frame.recorder:
+                frame.recorder.log.outcomes([outcome for outcome in done if outcome.error])
+        return None
+    return values if chunks.writes_output(frame, writes) else None
+
+
+def _show(frame: Frame, partial: Values | None) -> None:
+    """Make `partial` what the caller sees. Nothing is stored from it."""
+    frame.has_output = True
+    if partial is not None and frame.caller is None:
+        frame.position.values = partial
+        chunks.state(frame, hold=True)

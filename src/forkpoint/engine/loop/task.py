@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from forkpoint.engine import langgraph_values
 from forkpoint.engine.blueprint import Node, Task, View
 from forkpoint.engine.channels import Values, apply_writes, plain_errors, try_writes
 from forkpoint.engine.driver.effects import Program, Settle, Sleep
 from forkpoint.engine.driver.node_call import Invoke
-from forkpoint.engine.frame import Frame, Outcome
+from forkpoint.engine.frame import Frame, Outcome, Scope
 from forkpoint.engine.loop.routes import interpret, routes_from
 from forkpoint.engine.output import chunks
 from forkpoint.engine.recorder.in_place_edits import (
@@ -19,8 +20,6 @@ from forkpoint.engine.recorder.in_place_edits import (
     clear_if_unedited,
     undo_attempt,
 )
-from forkpoint.engine.retrying import retry_delay
-from forkpoint.engine.task_context import Scope
 from forkpoint.errors import (
     AmbiguousCallError,
     GraphBubbleUp,
@@ -34,6 +33,9 @@ from forkpoint.errors import (
 from forkpoint.storage.fork_writer import now
 from forkpoint.storage.records import Kind
 from forkpoint.types import TimeoutPolicy
+
+if TYPE_CHECKING:
+    from forkpoint.types import RetryPolicy
 
 
 def execute(frame: Frame, outcome: Outcome) -> Program[Outcome]:
@@ -259,3 +261,27 @@ def _handle(frame: Frame, node: Node, outcome: Outcome, error: BaseException) ->
     scope.failure, scope.started = NodeError(node.name, error), now()
     yield from _produce(scope, outcome)
     outcome.handler = handler.name
+
+
+def retry_delay(policies: Sequence[RetryPolicy], error: Exception, attempts: int) -> float | None:
+    """Seconds until the next attempt, by the first policy that covers `error`; None for never."""
+    for policy in policies:
+        if not _covers(policy, error):
+            continue
+        if attempts >= policy.max_attempts:
+            return None
+        growth = policy.backoff_factor ** min(attempts - 1, 100)
+        delay = min(policy.max_interval, policy.initial_interval * growth)
+        if policy.jitter:
+            from random import SystemRandom  # Leaves the program's seeded generator alone.
+
+            delay += SystemRandom().uniform(0, min(delay, 1))
+        return delay
+    return None
+
+
+def _covers(policy: RetryPolicy, error: Exception) -> bool:
+    rule = policy.retry_on
+    if isinstance(rule, type):
+        return isinstance(error, rule)
+    return isinstance(error, tuple(rule)) if isinstance(rule, Sequence) else rule(error)

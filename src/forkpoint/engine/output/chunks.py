@@ -14,8 +14,7 @@ from forkpoint.storage.records import Kind, as_uuid
 from forkpoint.types import Interrupt
 
 if TYPE_CHECKING:
-    from forkpoint.engine.frame import Frame, Outcome
-    from forkpoint.engine.task_context import Scope
+    from forkpoint.engine.frame import Frame, Outcome, Scope
 
 INTERRUPT = "__interrupt__"
 _POSITION = ("checkpoint_id", "checkpoint_map", "checkpoint_ns")

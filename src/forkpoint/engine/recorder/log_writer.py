@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from functools import partial
 from itertools import starmap
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from forkpoint.codec import Image, freeze
@@ -15,7 +18,6 @@ from forkpoint.engine.channels import OVERWRITE, Write, is_overwrite, overwritte
 from forkpoint.engine.frame import Outcome
 from forkpoint.engine.interrupts import Answer, Place
 from forkpoint.engine.loop.lease import describe
-from forkpoint.engine.recorder.stored_errors import freeze_error
 from forkpoint.errors import GraphBubbleUp, UnstorableValueError
 from forkpoint.storage.fork_writer import now
 from forkpoint.storage.framing import new_tuple
@@ -37,8 +39,8 @@ from forkpoint.types import Interrupt, Overwrite
 
 if TYPE_CHECKING:
     from forkpoint.engine.calls.recorded_calls import FrozenCall
+    from forkpoint.engine.frame import Scope
     from forkpoint.engine.recorder.checkpoint_writer import Recorder
-    from forkpoint.engine.task_context import Scope
 
 _OVERWRITE_OBJECT, _OVERWRITE_DICT = 1, 2
 _LONGEST_TEXT = 100_000
@@ -260,3 +262,48 @@ def _traceback(error: BaseException) -> str:
 def _shortened(text: str) -> str:
     half = _LONGEST_TEXT // 2
     return text if len(text) <= _LONGEST_TEXT else f"{text[:half]}\n[...]\n{text[-half:]}"
+
+
+def freeze_error(error: BaseException) -> Image:
+    """Exact if it can be. Otherwise the class is kept, with the parts that can be stored."""
+    with suppress(UnstorableValueError):
+        return freeze(error, "the error")
+    pydantic = sys.modules.get("pydantic_core")
+    if pydantic and isinstance(error, pydantic.ValidationError):  # Its data is all in Rust.
+        problems = [(e["type"], e["msg"], e["loc"], _storable(e["input"])) for e in error.errors()]
+        return freeze((error.title, problems), "the error")
+    for kind in type(error).__mro__:
+        with suppress(TypeError):  # A compiled class cannot be made or stored; a base of it can.
+            like = kind.__new__(kind)  # type: ignore[call-overload]
+            like.args = tuple(_storable(argument) for argument in error.args)
+            like.args = like.args or (describe(error, str),)
+            vars(like).update({name: _storable(value) for name, value in vars(error).items()})
+            if isinstance(error, OSError):
+                like.errno, like.strerror = error.errno, error.strerror
+            return freeze(like, "the error")
+    raise AssertionError("Exception itself can always be stored.")
+
+
+def rebuilt_error(stored: Any) -> BaseException:
+    """The error, from the value of what `freeze_error` returned."""
+    if isinstance(stored, BaseException):
+        return stored
+    from pydantic import ValidationError
+    from pydantic_core import PydanticCustomError
+
+    title, problems = stored
+    details: Any = [
+        {"type": PydanticCustomError(kind, message), "loc": where, "input": given}
+        for kind, message, where, given in problems
+    ]
+    return ValidationError.from_exception_data(title, details)
+
+
+def _storable(value: Any) -> Any:
+    """Of a response or a client, only numbers such as `status_code` stay: text may be a secret."""
+    try:
+        freeze(value, "")
+    except UnstorableValueError:
+        fields = getattr(value, "__dict__", {}).items()
+        return SimpleNamespace(**{k: v for k, v in fields if type(v) in (int, float, bool)})
+    return value

@@ -1,6 +1,10 @@
 """The drawable graph that users hold."""
 
-from collections.abc import Collection, Mapping
+import json
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum
@@ -8,13 +12,22 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from forkpoint.graph.drawing.elements import Edge, Node
+from forkpoint.errors import MissingExtraError
 from forkpoint.graph.drawing.graphviz import Look, render
-from forkpoint.graph.drawing.layout import outline_of
-from forkpoint.graph.drawing.mermaid import flowchart, front_matter
-from forkpoint.graph.drawing.palette import NodeColors
-from forkpoint.graph.drawing.plain import plain_text
-from forkpoint.storage.faults import MissingExtraError
+from forkpoint.graph.drawing.layout import (
+    FRAME,
+    PAUSE,
+    ROLES,
+    Arrow,
+    Box,
+    Colors,
+    Edge,
+    Group,
+    Node,
+    NodeColors,
+    Outline,
+    outline_of,
+)
 
 _Path = str | PathLike[str]
 
@@ -156,3 +169,116 @@ def _edge_json(edge: Edge) -> dict[str, Any]:
     if edge.conditional:
         entry["conditional"] = True
     return entry
+
+
+def plain_text(outline: Outline) -> str:
+    named = dict(_named_boxes(outline.root, ""))
+    leaving: dict[str, list[Arrow]] = defaultdict(list)
+    for arrow in outline.arrows:
+        leaving[arrow.source].append(arrow)
+    lines = []
+    for key in _flow_order([box for _, box in named.values()], leaving):
+        name, box = named[key]
+        lines += _framed([name, *(f"({note})" for note in box.notes)])
+        for number, arrow in enumerate(leaving[key], 1):
+            fork = "`" if number == len(leaving[key]) else "|"
+            shaft = "..>" if arrow.conditional else "-->"
+            label = f"  [{' '.join(arrow.lines)}]" if arrow.lines else ""
+            lines.append(f"  {fork}{shaft} {named[arrow.target][0]}{label}")
+    return "\n".join(lines)
+
+
+def _named_boxes(group: Group, prefix: str) -> Iterator[tuple[str, tuple[str, Box]]]:
+    for box in group.boxes:
+        yield box.key, (prefix + " ".join(box.lines), box)
+    for inner in group.groups.values():
+        yield from _named_boxes(inner, f"{prefix}{' '.join(inner.lines)}:")
+
+
+def _flow_order(boxes: list[Box], leaving: dict[str, list[Arrow]]) -> list[str]:
+    """Breadth first from START, then what it cannot reach, with END last."""
+    order = [box.key for box in boxes if box.role == "first"][:1]
+    seen = set(order)
+    for key in order:
+        for arrow in leaving[key]:
+            if arrow.target not in seen:
+                seen.add(arrow.target)
+                order.append(arrow.target)
+    order += [box.key for box in boxes if box.key not in seen]
+    ends = {box.key for box in boxes if box.role == "last" and not leaving[box.key]}
+    return sorted(order, key=ends.__contains__)
+
+
+def _framed(lines: list[str]) -> list[str]:
+    width = max(map(_columns, lines))
+    rule = f"+{'-' * (width + 2)}+"
+    return [rule, *(f"| {line}{' ' * (width - _columns(line))} |" for line in lines), rule]
+
+
+def _columns(line: str) -> int:
+    return sum(
+        2 if unicodedata.east_asian_width(character) in ("W", "F") else 1
+        for character in line
+        if not unicodedata.combining(character)
+    )
+
+
+_INDENT = "    "
+# Mermaid reads a quoted label as Markdown and HTML, and finds "direction TB" even inside one.
+# Punctuation is harmless only within a word, so all the rest becomes character codes.
+_SPECIAL = re.compile(
+    r"[^\w .,\-]|(?<![^\W_])[_.\-]|[_.\-](?![^\W_])|(?<=direction) |^ ",
+)
+
+
+def flowchart(outline: Outline, *, styled: bool, colors: NodeColors | None) -> str:
+    lines = [*_declarations(outline.root, styled), *map(_arrow, outline.arrows)]
+    if styled:
+        lines += [
+            f"classDef {role} {getattr(colors, role) if colors else _css(ours)}"
+            for role, ours in ROLES.items()
+        ]
+        lines.append(f"classDef pauses {_css(PAUSE)}")
+    return "graph TD;\n" + "".join(f"{_INDENT}{line}\n" for line in lines)
+
+
+def front_matter(settings: Mapping[str, Any], curve: str) -> str:
+    config = dict(settings.get("config", {}))
+    config["flowchart"] = {"curve": curve, **config.get("flowchart", {})}
+    # JSON is valid YAML, and needs no further package.
+    entries = {**settings, "config": config}.items()
+    body = "".join(f"{json.dumps(key)}: {json.dumps(value)}\n" for key, value in entries)
+    return f"---\n{body}---\n"
+
+
+def _declarations(group: Group, styled: bool) -> Iterator[str]:
+    for box in group.boxes:
+        yield _box(box, styled)
+    for inner in group.groups.values():
+        yield f'subgraph {inner.key} ["{_text(inner.lines)}"]'
+        yield from (_INDENT + line for line in _declarations(inner, styled))
+        yield "end"
+        if styled:
+            yield f"style {inner.key} {_css(FRAME)}"
+
+
+def _box(box: Box, styled: bool) -> str:
+    label = _text(box.lines)
+    if box.notes:
+        label += f"<br/><small>{_text(box.notes)}</small>"
+    shape = f'("{label}")' if box.role == "default" else f'(["{label}"])'
+    style = "pauses" if box.pauses else box.role
+    return box.key + shape + (f":::{style}" if styled and style != "default" else "")
+
+
+def _arrow(arrow: Arrow) -> str:
+    label = f'|"{_text(arrow.lines)}"|' if arrow.lines else ""
+    return f"{arrow.source} {'-.->' if arrow.conditional else '-->'}{label} {arrow.target};"
+
+
+def _text(lines: list[str]) -> str:
+    return "<br/>".join(_SPECIAL.sub(lambda found: f"#{ord(found[0])};", line) for line in lines)
+
+
+def _css(colors: Colors) -> str:
+    return f"fill:{colors.fill},stroke:{colors.stroke},color:{colors.text}"

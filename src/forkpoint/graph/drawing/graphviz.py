@@ -7,9 +7,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from forkpoint.graph.drawing.layout import Arrow, Box, Group, Outline
-from forkpoint.graph.drawing.palette import FRAME, LINE, PAUSE, ROLES, Colors, NodeColors
-from forkpoint.storage.faults import MissingExtraError
+from forkpoint.errors import MissingExtraError
+from forkpoint.graph.drawing.layout import (
+    FRAME,
+    LINE,
+    PAUSE,
+    ROLES,
+    Arrow,
+    Box,
+    Colors,
+    Group,
+    NodeColors,
+    Outline,
+)
 
 # Graphviz keeps its parser and layout state in globals.
 _GRAPHVIZ = threading.Lock()

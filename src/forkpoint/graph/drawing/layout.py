@@ -8,9 +8,26 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal, NamedTuple, Protocol
 
-from forkpoint.graph.drawing.elements import Edge, Node
+
+class Node(NamedTuple):
+    """A node. Inside an expanded subgraph its id is `parent:child` and its name is `child`."""
+
+    id: str
+    name: str
+    data: Any = None
+    metadata: dict[str, Any] | None = None
+
+
+class Edge(NamedTuple):
+    """An edge between two node ids, with its label as `data`."""
+
+    source: str
+    target: str
+    data: Any = None
+    conditional: bool = False
+
 
 Role = Literal["first", "default", "last"]
 
@@ -137,3 +154,30 @@ def _printable(character: str) -> str:
     if unicodedata.category(character) in ("Cc", "Cs") or character in "\ufffe\uffff":
         return ascii(character)[1:-1]
     return character
+
+
+class Colors(NamedTuple):
+    fill: str
+    stroke: str
+    text: str
+
+
+class NodeColors(Protocol):
+    """CSS declarations such as `fill:#ffdfba` for each role, as in langchain's `NodeStyles`."""
+
+    @property
+    def default(self) -> str: ...
+    @property
+    def first(self) -> str: ...
+    @property
+    def last(self) -> str: ...
+
+
+ROLES: dict[Role, Colors] = {
+    "default": Colors("#eef4ff", "#5b82d6", "#16264a"),
+    "first": Colors("#e3f6ec", "#2f9e6b", "#14532d"),
+    "last": Colors("#e2e8f0", "#475569", "#1e293b"),
+}
+PAUSE = Colors("#fff6e0", "#d9930d", "#5c3d00")
+FRAME = Colors("#f8fafc", "#c3cddb", "#526077")
+LINE = "#64748b"

@@ -23,8 +23,7 @@ from forkpoint.interop.langchain.langgraph_pauses import unwatched
 from forkpoint.interop.langchain.token_stream import MessageStreamer
 
 if TYPE_CHECKING:
-    from forkpoint.engine.frame import Frame
-    from forkpoint.engine.task_context import Scope
+    from forkpoint.engine.frame import Frame, Scope
 
 
 def merge_callbacks(first: Any, second: Any) -> Any:

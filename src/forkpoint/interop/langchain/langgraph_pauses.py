@@ -9,8 +9,8 @@ from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
 
+from forkpoint.engine.frame import SCOPE_KEY, Scope
 from forkpoint.engine.langgraph_values import lost_pause
-from forkpoint.engine.task_context import SCOPE_KEY, Scope
 
 
 class PauseWatcher(BaseCallbackHandler):

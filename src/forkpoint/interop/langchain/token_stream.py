@@ -16,7 +16,7 @@ from forkpoint.engine.output.streams import Chunk, Sink
 from forkpoint.types import Command
 
 if TYPE_CHECKING:
-    from forkpoint.engine.task_context import Scope
+    from forkpoint.engine.frame import Scope
 
 
 class MessageStreamer(BaseCallbackHandler):

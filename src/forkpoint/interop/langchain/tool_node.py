@@ -1,28 +1,177 @@
 """The node that runs a model's tool calls, and the router that leads to it."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from types import SimpleNamespace, UnionType
+from typing import Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
 
-from langchain_core.messages import AIMessage, ToolCall, ToolMessage
+from langchain_core.messages import (
+    AIMessage,
+    RemoveMessage,
+    ToolCall,
+    ToolMessage,
+    convert_to_messages,
+)
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langchain_core.runnables.config import ensure_config, get_executor_for_config, run_in_executor
 from langchain_core.runnables.utils import gather_with_concurrency
-from langchain_core.tools import BaseTool
+from langchain_core.tools import BaseTool, ToolException
 from langchain_core.tools import tool as make_tool
 from pydantic import ValidationError
 
 from forkpoint.engine.current import active_scope, strand
 from forkpoint.engine.langgraph_values import native, needs_langgraph
 from forkpoint.errors import GraphBubbleUp, UnrecordedCallError
+from forkpoint.graph.message import REMOVE_ALL_MESSAGES
+from forkpoint.graph.schemas import annotations_of, signature_of
 from forkpoint.interop.langchain.tool_arguments import ToolArguments
-from forkpoint.interop.langchain.tool_errors import (
-    ErrorSetting,
-    ToolArgumentsError,
-    policy_for,
-    report_bad_arguments,
-)
 from forkpoint.interop.langchain.tool_recording import recording_of
-from forkpoint.interop.langchain.tool_results import checked, node_output
+from forkpoint.types import Command, Send
+
+
+def checked(output: Any, call: ToolCall, key: str | None) -> list[Any]:
+    """One call's messages and commands. `key` is None when the state is a bare message list."""
+    if isinstance(output, ToolMessage):
+        return [output]
+    items = output if isinstance(output, list) else [output]
+    if not all(isinstance(i, ToolMessage | Command) for i in items):
+        raise TypeError(
+            f"Tool {call['name']!r} returned a {type(output).__name__} that is not made of "
+            "ToolMessage and Command objects. Return those, or plain content."
+        )
+    messages = [message for item in items for message in _messages_in(item, call, key)]
+    answers = [m for m in messages if isinstance(m, ToolMessage) and m.tool_call_id == call["id"]]
+    for answer in answers:
+        answer.name = call["name"]
+    # Model providers reject a conversation in which a call has no answer, or two.
+    if len(answers) != 1 and _needs_an_answer(items, messages):
+        raise ValueError(
+            f"Tool {call['name']!r} returned {len(answers)} ToolMessages with the id of its call, "
+            "and must return one. Put ToolMessage(..., tool_call_id=...) in the Command's update; "
+            "a parameter annotated with InjectedToolCallId gets the id."
+        )
+    return items
+
+
+def _messages_in(item: Any, call: ToolCall, key: str | None) -> list[Any]:
+    if isinstance(item, ToolMessage):
+        return [item]
+    if item.update is None:
+        return []
+    if isinstance(item.update, Mapping) and key is not None:
+        messages = item.update.get(key, [])
+    elif isinstance(item.update, list) and key is None:
+        messages = item.update
+    elif isinstance(item.update, Mapping | list):
+        raise ValueError(
+            f"Tool {call['name']!r} returned a Command whose update does not fit the state. "
+            f"Use {'a list of messages' if key is None else 'a dict'}."
+        )
+    else:
+        messages = getattr(item.update, key or "messages", [])
+    return convert_to_messages(messages if isinstance(messages, list | tuple) else [messages])
+
+
+def _needs_an_answer(items: list[Any], messages: list[Any]) -> bool:
+    if any(isinstance(m, RemoveMessage) and m.id == REMOVE_ALL_MESSAGES for m in messages):
+        return False
+    return any(
+        isinstance(item, ToolMessage) or (item.graph is None and item.update is not None)
+        for item in items
+    )
+
+
+def node_output(items: list[Any], key: str | None) -> Any:
+    """One update if there are only messages, and otherwise a list of updates and commands."""
+    if all(isinstance(item, ToolMessage) for item in items):
+        return items if key is None else {key: items}
+    output: list[Any] = []
+    upward: list[Command[Any]] = []
+    has_sends = any(isinstance(to, Send) for i in items if _is_upward(i) for to in _targets(i))
+    for item in items:
+        if isinstance(item, ToolMessage):
+            output.append([item] if key is None else {key: [item]})
+        else:
+            (upward if has_sends and _is_upward(item) else output).append(item)
+    return [*output, _together(upward)] if upward else output
+
+
+def _is_upward(item: Any) -> bool:
+    return isinstance(item, Command) and item.graph == Command.PARENT
+
+
+def _targets(command: Command[Any]) -> list[Any]:
+    return list(command.goto) if isinstance(command.goto, list | tuple | set) else [command.goto]
+
+
+def _together(commands: list[Command[Any]]) -> Command[Any]:
+    """Only one command can leave a subgraph, so parallel hand-offs travel as one."""
+    goto = [target for command in commands for target in _targets(command)]
+    updates: list[Command[Any]] = [Command(update=c.update) for c in commands if c.update]
+    update = updates[0].update if len(updates) == 1 else updates or None
+    return Command(graph=Command.PARENT, goto=goto, update=update)
+
+
+ErrorSetting = bool | str | Callable[..., str] | type[Exception] | tuple[type[Exception], ...]
+
+
+class ToolArgumentsError(ToolException):
+    """A model called a tool with arguments that do not fit its schema."""
+
+
+class ErrorPolicy(NamedTuple):
+    handled: tuple[type[Exception], ...]
+    describe: Callable[[Exception], str]
+
+
+def report_bad_arguments(error: ToolArgumentsError) -> str:
+    """The default: a model can correct its own arguments, but not a fault in the tool."""
+    return _describe(error)
+
+
+def policy_for(setting: ErrorSetting) -> ErrorPolicy:
+    if not setting:
+        return ErrorPolicy((), _describe)
+    if setting is True:
+        return ErrorPolicy((Exception,), _describe)
+    if isinstance(setting, str):
+        return ErrorPolicy((Exception,), lambda _: setting)
+    if isinstance(setting, tuple):
+        return ErrorPolicy(_exception_classes(setting), _describe)
+    if isinstance(setting, type):
+        return ErrorPolicy(_exception_classes((setting,)), _describe)
+    if callable(setting):
+        return ErrorPolicy(_accepted_by(setting), setting)
+    raise ValueError(
+        f"handle_tool_errors cannot be a {type(setting).__name__}. "
+        "Use a bool, a message, a function, an exception class or a tuple of them."
+    )
+
+
+def _accepted_by(handler: Callable[..., str]) -> tuple[type[Exception], ...]:
+    """A handler's first annotation says which exceptions it is for."""
+    if not (inspect.isfunction(handler) or inspect.ismethod(handler)):
+        return (Exception,)
+    first = next(iter(signature_of(handler).parameters), "")
+    # Only this annotation is evaluated, since another may name what only a type checker sees.
+    only = SimpleNamespace(__annotations__={first: annotations_of(handler).get(first, Any)})
+    hint = get_type_hints(only, inspect.unwrap(handler).__globals__)[first]
+    if hint is Any:
+        return (Exception,)
+    return _exception_classes(get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,))
+
+
+def _exception_classes(kinds: tuple[Any, ...]) -> tuple[type[Exception], ...]:
+    for kind in kinds:
+        if not (isinstance(kind, type) and issubclass(kind, Exception)):
+            raise ValueError(f"handle_tool_errors names {kind!r}, which is not an exception class.")
+    return kinds
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, ToolArgumentsError):
+        return f"Error: {error}"
+    return f"Error: the tool raised {error!r}."
 
 
 class _Job(NamedTuple):

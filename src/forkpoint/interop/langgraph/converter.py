@@ -17,10 +17,8 @@ from forkpoint.graph.config_dict import stored_metadata
 from forkpoint.interop.langgraph import channels, task_logs
 from forkpoint.interop.langgraph.decoder import Decoder
 from forkpoint.interop.langgraph.delta_replay import DELTA_KEYS, DeltaKeys, reduced
-from forkpoint.interop.langgraph.draft import Draft
-from forkpoint.interop.langgraph.graphs import Graph
 from forkpoint.interop.langgraph.objects import Objects, control_fields
-from forkpoint.interop.langgraph.pending_checkpoint import Call, Step, Visit
+from forkpoint.interop.langgraph.pending_checkpoint import Call, Draft, Graph, Step, Visit
 from forkpoint.interop.langgraph.report import NotImportable
 from forkpoint.interop.langgraph.tables import Entry, Saved, SavedWrite, Tables
 from forkpoint.interop.langgraph.task_ids import NO_TASK, Roster, Site, named_node

@@ -11,20 +11,19 @@ from typing import NamedTuple
 
 from forkpoint.constants import START
 from forkpoint.engine.blueprint import Blueprint
-from forkpoint.interop.langgraph.converter import History
-from forkpoint.interop.langgraph.draft import Draft
-from forkpoint.interop.langgraph.objects import Objects
-from forkpoint.interop.langgraph.pending_checkpoint import Visit
-from forkpoint.interop.langgraph.report import NotImportable, Outcome, ThreadImport
-from forkpoint.interop.langgraph.tables import Outline, Tables
-from forkpoint.storage.backends.langgraph_check import note_imported, was_imported
-from forkpoint.storage.contract import Span, Store, Summary
-from forkpoint.storage.faults import (
+from forkpoint.errors import (
     DamagedRecordError,
     StoredClassError,
     ThreadBusyError,
     UnstorableValueError,
 )
+from forkpoint.interop.langgraph.converter import History
+from forkpoint.interop.langgraph.objects import Objects
+from forkpoint.interop.langgraph.pending_checkpoint import Draft, Visit
+from forkpoint.interop.langgraph.report import NotImportable, Outcome, ThreadImport
+from forkpoint.interop.langgraph.tables import Outline, Tables
+from forkpoint.storage.backends.langgraph_check import note_imported, was_imported
+from forkpoint.storage.contract import Span, Store, Summary
 from forkpoint.storage.framing import seal, unseal
 from forkpoint.storage.records import IMPORT_LANE, SHAPES_LANE, task_node
 from forkpoint.storage.saver import BaseCheckpointSaver, storable_text, thread_key

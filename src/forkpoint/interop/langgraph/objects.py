@@ -9,16 +9,16 @@ from typing import Any
 
 from forkpoint.codec import Classes, Image, freeze, thaw
 from forkpoint.codec.class_lookup import _mentioned_classes
+from forkpoint.codec.class_names import home, loaded_classes
 from forkpoint.codec.format import Kind, Mark
 from forkpoint.codec.image import ATOMS, TAG_TYPE, tag_of
-from forkpoint.codec.names import home, loaded_classes
 from forkpoint.codec.registry import registered_class, stored_name
 from forkpoint.codec.types_messages import PACKAGE, message_shape
 from forkpoint.codec.types_pydantic import model_kind
 from forkpoint.engine.blueprint import Blueprint
 from forkpoint.engine.subgraph_discovery import subgraphs_of
+from forkpoint.errors import MissingExtraError, StoredClassError
 from forkpoint.interop.langgraph.report import NotImportable
-from forkpoint.storage.faults import MissingExtraError, StoredClassError
 
 _CONTROLS = ("Command", "Interrupt", "Overwrite", "Send", "TimeoutPolicy")
 _DOCUMENTS = "langchain_core.documents.base"

@@ -8,11 +8,11 @@ from typing import Any
 
 import forkpoint.storage.backends.postgres  # noqa: F401 - it names the extra if psycopg is missing
 from forkpoint.codec import Image
+from forkpoint.errors import StorageError
 from forkpoint.interop.langgraph.decoder import Decoder
 from forkpoint.interop.langgraph.tables import OF_CHECKPOINT, Entry, Tables
 from forkpoint.storage.backends.langgraph_check import POSTGRES_PROBE
 from forkpoint.storage.backends.postgres.conninfo import Address
-from forkpoint.storage.faults import StorageError
 
 # isort: split
 import psycopg

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from forkpoint.errors import StorageError
 from forkpoint.interop.langgraph.decoder import Decoder
 from forkpoint.interop.langgraph.tables import OF_CHECKPOINT, Entry, Tables
 from forkpoint.storage.backends.langgraph_check import SQLITE_PROBE
-from forkpoint.storage.faults import StorageError
 
 MAGIC = b"SQLite format 3\0"
 _HAS_PATHS = "SELECT count(*) FROM pragma_table_info('writes') WHERE name = 'task_path'"

@@ -10,9 +10,9 @@ from uuid import UUID
 
 from forkpoint.constants import START
 from forkpoint.engine.blueprint import Task
+from forkpoint.errors import MissingExtraError
 from forkpoint.interop.langgraph.channels import EDGE, join_target
 from forkpoint.interop.langgraph.tables import Entry, SavedWrite
-from forkpoint.storage.faults import MissingExtraError
 from forkpoint.storage.records import Kind
 
 try:

@@ -13,10 +13,8 @@ from forkpoint.constants import START
 from forkpoint.engine.channels import OVERWRITE
 from forkpoint.interop.langgraph.channels import is_state_key, routes_of
 from forkpoint.interop.langgraph.decoder import Decoder
-from forkpoint.interop.langgraph.draft import Draft
-from forkpoint.interop.langgraph.graphs import Graph
 from forkpoint.interop.langgraph.objects import control_fields
-from forkpoint.interop.langgraph.pending_checkpoint import Step, Visit
+from forkpoint.interop.langgraph.pending_checkpoint import Draft, Graph, Step, Visit
 from forkpoint.interop.langgraph.report import NotImportable
 from forkpoint.interop.langgraph.tables import SavedWrite
 from forkpoint.interop.langgraph.task_ids import HANDLER, RETURN, Site, is_nth_question

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from forkpoint.storage.faults import StorageError
+from forkpoint.errors import StorageError
 
 _INSTEAD = {
     "serde": "forkpoint has its own value codec; register your own types with it instead",

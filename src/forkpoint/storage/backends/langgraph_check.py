@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from forkpoint.errors import UnimportedThreadError
 from forkpoint.storage.contract import Store
-from forkpoint.storage.faults import UnimportedThreadError
 from forkpoint.storage.records import digest
 
 _COLUMNS = """('thread_id', 'checkpoint_ns', 'checkpoint_id', 'parent_checkpoint_id', 'type',

@@ -12,6 +12,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
+from forkpoint.errors import DamagedRecordError, FormatVersionError, StorageError
 from forkpoint.storage.backends import errors, langgraph_check
 from forkpoint.storage.backends.schema import FORMAT_VERSION
 from forkpoint.storage.contract import (
@@ -24,7 +25,6 @@ from forkpoint.storage.contract import (
     ThreadQuery,
     ThreadRow,
 )
-from forkpoint.storage.faults import DamagedRecordError, FormatVersionError, StorageError
 
 Row = tuple[Any, ...]
 Values = Mapping[str, object]

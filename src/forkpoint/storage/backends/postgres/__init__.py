@@ -1,6 +1,6 @@
 """The PostgreSQL dialect of the SQL store. Only this package imports psycopg."""
 
-from forkpoint.storage.faults import MissingExtraError
+from forkpoint.errors import MissingExtraError
 
 try:
     import psycopg  # noqa: F401

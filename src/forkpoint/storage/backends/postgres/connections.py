@@ -16,13 +16,13 @@ from typing import Any, TypeVar
 import psycopg
 from psycopg.pq import PipelineStatus, TransactionStatus
 
+from forkpoint.errors import StorageError
 from forkpoint.storage.at_fork import ForkAware
 from forkpoint.storage.backends import errors
 from forkpoint.storage.backends.ctrl_c import shielded, take_into
 from forkpoint.storage.backends.postgres.conninfo import Address
 from forkpoint.storage.backends.postgres.protocol import Request, exchange
 from forkpoint.storage.backends.sql import Row
-from forkpoint.storage.faults import StorageError
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from forkpoint.storage.faults import StorageError
+from forkpoint.errors import StorageError
 
 # Without these, a server that vanishes from the network blocks a call for many minutes.
 _DEFAULTS = {

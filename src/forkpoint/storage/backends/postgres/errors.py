@@ -6,9 +6,9 @@ import re
 
 import psycopg
 
+from forkpoint.errors import DamagedRecordError, StorageError
 from forkpoint.storage.backends import errors
 from forkpoint.storage.backends.postgres.conninfo import Address
-from forkpoint.storage.faults import DamagedRecordError, StorageError
 
 INSUFFICIENT_PRIVILEGE = "42501"
 UNIQUE_VIOLATION = "23505"

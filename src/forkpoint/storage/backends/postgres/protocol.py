@@ -16,8 +16,8 @@ from psycopg import pq
 from psycopg.abc import PQGen
 from psycopg.pq.abc import PGconn, PGresult
 
+from forkpoint.errors import StorageError
 from forkpoint.storage.backends.sql import Row
-from forkpoint.storage.faults import StorageError
 
 try:  # psycopg does not document these two.
     from psycopg.errors import error_from_result

@@ -8,12 +8,12 @@ from collections.abc import Callable
 
 import psycopg
 
+from forkpoint.errors import StorageError
 from forkpoint.storage.backends.postgres.connections import OwnPool, lender_for
 from forkpoint.storage.backends.postgres.conninfo import Address
 from forkpoint.storage.backends.postgres.errors import READ_ONLY, diagnose, may_pass
 from forkpoint.storage.backends.postgres.protocol import Request
 from forkpoint.storage.backends.sql import Row
-from forkpoint.storage.faults import StorageError
 
 # A server that has never answered is more often a wrong address than a restart.
 _FIRST_CONTACT_SECONDS = 3.0

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from forkpoint.errors import StorageError
 from forkpoint.storage.backends import langgraph_check
 from forkpoint.storage.backends import schema as tables
 from forkpoint.storage.backends.postgres import errors
@@ -16,7 +17,6 @@ from forkpoint.storage.backends.postgres.protocol import Request
 from forkpoint.storage.backends.postgres.retry import Client
 from forkpoint.storage.backends.sql import THREAD, THREAD_COLUMNS, Dialect, Row, SqlStore, Values
 from forkpoint.storage.contract import Commit, Record, Span
-from forkpoint.storage.faults import StorageError
 
 if TYPE_CHECKING:
     from psycopg import AsyncConnection, Connection

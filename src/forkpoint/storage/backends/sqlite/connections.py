@@ -12,11 +12,11 @@ from contextlib import suppress
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
+from forkpoint.errors import StorageError
 from forkpoint.storage.at_fork import ForkAware
 from forkpoint.storage.backends import errors
 from forkpoint.storage.backends.sqlite import files
 from forkpoint.storage.backends.sqlite.errors import FAILURES, diagnose, primary_code
-from forkpoint.storage.faults import StorageError
 
 T = TypeVar("T")
 Work = Callable[[sqlite3.Cursor], T]

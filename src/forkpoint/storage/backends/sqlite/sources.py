@@ -10,9 +10,9 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any, TypeVar
 
+from forkpoint.errors import StorageError
 from forkpoint.storage.backends.sqlite.connections import ConnectionHandle, FileHandle, Handle
 from forkpoint.storage.backends.sqlite.errors import diagnose
-from forkpoint.storage.faults import StorageError
 
 T = TypeVar("T")
 

@@ -11,10 +11,10 @@ from functools import lru_cache
 from sqlite3 import Connection, Cursor
 from typing import Any, Protocol
 
-from forkpoint.storage.backends import langgraph_check, routines, schema
+from forkpoint.storage.backends import langgraph_check, schema
 from forkpoint.storage.backends.sql import THREAD, Dialect, Row, SqlStore, Values
 from forkpoint.storage.backends.sqlite.connections import ConnectionHandle, Handle
-from forkpoint.storage.backends.sqlite.damage import records_in, require, thread_key
+from forkpoint.storage.backends.sqlite.errors import records_in, require, thread_key
 from forkpoint.storage.backends.sqlite.sources import open_handle
 from forkpoint.storage.contract import Commit, Record, Span
 
@@ -105,7 +105,7 @@ class _Sqlite(Dialect):
             thread_key(cursor, str(values["thread_id"]))  # Before a new row can hide a lost one.
             # One reading of the clock, so that even the shortest lease is reported as taken.
             timed = {**values, "now": time.time()}
-            _run(cursor, routines.ACQUIRE, timed)
+            _run(cursor, schema.ACQUIRE, timed)
             row = _thread(cursor, timed)
             require(row)
             return row or ()
