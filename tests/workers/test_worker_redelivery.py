@@ -6,7 +6,7 @@ from worker_rig import until
 from forkpoint.types import Command
 from forkpoint.workers import RunFailedError
 from forkpoint.workers.queue import JobManager
-from forkpoint.workers.run_table import Ledger
+from forkpoint.workers.run_table import RunTable
 from servers import sql
 
 
@@ -15,14 +15,14 @@ def lose_ending(monkeypatch):
     """The next run's ending goes unrecorded, and `meanwhile` happens before it is handed on."""
 
     def arrange(meanwhile=lambda: None):
-        real = Ledger.end
+        real = RunTable.end
 
         def end(ledger, delivery, *_):
-            monkeypatch.setattr(Ledger, "end", real)
+            monkeypatch.setattr(RunTable, "end", real)
             meanwhile()
             return not ledger.hand_on(delivery, "A crash.")
 
-        monkeypatch.setattr(Ledger, "end", end)
+        monkeypatch.setattr(RunTable, "end", end)
 
     return arrange
 
@@ -69,18 +69,18 @@ def test_a_run_whose_evidence_was_pruned_is_not_applied_again(site, lose_ending)
 
 
 def test_a_direct_run_before_the_first_commit_is_not_taken_for_this_one(site, monkeypatch):
-    real_begin, real_hand_on = Ledger.begin, Ledger.hand_on
+    real_begin, real_hand_on = RunTable.begin, RunTable.hand_on
 
     def begin(*arguments):
-        monkeypatch.setattr(Ledger, "begin", real_begin)
+        monkeypatch.setattr(RunTable, "begin", real_begin)
         real_begin(*arguments)  # The base is recorded, and the delivery then reads as stale.
 
     def hand_on(*arguments):
         site.direct("plain").invoke({"log": ["direct"]})
         return real_hand_on(*arguments)
 
-    monkeypatch.setattr(Ledger, "begin", begin)
-    monkeypatch.setattr(Ledger, "hand_on", hand_on)
+    monkeypatch.setattr(RunTable, "begin", begin)
+    monkeypatch.setattr(RunTable, "hand_on", hand_on)
     site.serve()
     log = site.run("plain", "t", {"log": ["mine"]}).value["log"]
     assert log == ["direct", "first", "last", "mine", "first", "last"]

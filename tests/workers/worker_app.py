@@ -134,19 +134,19 @@ GRAPHS = {name: graph for name, graph in list(globals().items()) if type(graph) 
 
 def signal_self_at(point, number):
     """Before the ledger's call `point`, or with a "+" after it, and only the first time."""
-    from forkpoint.workers.run_table import Ledger
+    from forkpoint.workers.run_table import RunTable
 
     name = point.rstrip("+")
-    real = getattr(Ledger, name)
+    real = getattr(RunTable, name)
 
     def call(*arguments):
-        setattr(Ledger, name, real)
+        setattr(RunTable, name, real)
         result = real(*arguments) if point.endswith("+") else None
         (folder() / "signalled").touch()
         os.kill(os.getpid(), number)
         return result if point.endswith("+") else real(*arguments)
 
-    setattr(Ledger, name, call)
+    setattr(RunTable, name, call)
 
 
 if fault := os.environ.get("WORKER_FAULT"):

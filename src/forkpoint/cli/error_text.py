@@ -8,7 +8,7 @@ from rich.text import Text
 
 from forkpoint.cli import terminal, text
 from forkpoint.timeline import Failure
-from forkpoint.timeline.tracebacks import Frame, chain, own_frames
+from forkpoint.timeline.tracebacks import StackFrame, chain, own_frames
 
 _SHOWN_CAUSES = 3
 _LONGEST_MESSAGE = 2000
@@ -47,7 +47,7 @@ def render(failure: Failure, full: bool = False) -> Text:
     return Text("\n", overflow="fold").join(lines)
 
 
-def _location(frame: Frame) -> str:
+def _location(frame: StackFrame) -> str:
     return f"{text.short_path(frame.file)}:{frame.line}"
 
 

@@ -43,7 +43,7 @@ def describe(ended: Ended) -> Text:
     )
 
 
-class Progress:
+class ProgressDisplay:
     """Prints a line for each task that ends, above a spinner that names those still running."""
 
     def __init__(

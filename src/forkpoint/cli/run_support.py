@@ -14,7 +14,7 @@ from forkpoint.cli.database import Database
 from forkpoint.cli.errors import FAILED, UserError
 from forkpoint.cli.options import APP_VARIABLE
 from forkpoint.cli.parsing import read_json
-from forkpoint.cli.progress import Ended, Progress
+from forkpoint.cli.progress import Ended, ProgressDisplay
 from forkpoint.errors import ForkpointError, StorageError, ThreadBusyError, is_invalid_resume
 from forkpoint.graph import config_dict
 from forkpoint.timeline import CheckpointView, Failure, RunResult, RunSettings, Timeline, to_json
@@ -70,7 +70,7 @@ class Setup(NamedTuple):
             if target is not None:
                 with terminal.working(f"Importing {target}"):
                     timeline.app = load_graph(target)
-            yield Launcher(timeline, Progress(terminal.console(stderr=True)), settings)
+            yield Launcher(timeline, ProgressDisplay(terminal.console(stderr=True)), settings)
 
 
 class Outcome(NamedTuple):
@@ -108,7 +108,9 @@ class Outcome(NamedTuple):
 class Launcher:
     """Runs the app through a Timeline, with progress. A refused run raises UserError."""
 
-    def __init__(self, timeline: Timeline, progress: Progress, settings: RunSettings) -> None:
+    def __init__(
+        self, timeline: Timeline, progress: ProgressDisplay, settings: RunSettings
+    ) -> None:
         self.timeline = timeline
         self.progress = progress
         self._settings = settings

@@ -26,11 +26,11 @@ _LONGEST_INT = 4000
 _ROLE_STYLES = {"human": "green", "ai": "cyan", "tool": "yellow", "system": "magenta"}
 
 
-class _Group(NamedTuple):
+class _Container(NamedTuple):
     """A container, ready to be laid out on one line or on several."""
 
     opening: str
-    items: list[tuple[str, _Group | str]]
+    items: list[tuple[str, _Container | str]]
     closing: str
 
 
@@ -111,7 +111,7 @@ class Printer:
         self.folded = True
         return text.shortened(words, _LONGEST_STRING)
 
-    def _sketch(self, value: Any, depth: int) -> _Group | str:
+    def _sketch(self, value: Any, depth: int) -> _Container | str:
         self._budget -= 1
         if (parts := _parts(value)) is None:
             return text.safe(self._leaf(value))
@@ -123,7 +123,7 @@ class Printer:
         items = [(text.safe(name), self._sketch(v, depth + 1)) for name, v in (*first, *last)]
         if omitted:
             items.insert(len(first), ("", f"... {omitted:,} more"))
-        return _Group(text.safe(opening), items, closing)
+        return _Container(text.safe(opening), items, closing)
 
     def _leaf(self, value: Any) -> str:
         if isinstance(value, str):
@@ -193,14 +193,14 @@ def _key(key: Any) -> str:
     return repr(key) if type(key) is str else _flat(Printer(full=True)._sketch(key, 0))
 
 
-def _flat(sketch: _Group | str) -> str:
+def _flat(sketch: _Container | str) -> str:
     if isinstance(sketch, str):
         return sketch
     items = ", ".join(label + _flat(item) for label, item in sketch.items)
     return f"{sketch.opening}{items}{sketch.closing}"
 
 
-def _lines(sketch: _Group | str, label: str, end: str, width: int) -> list[str]:
+def _lines(sketch: _Container | str, label: str, end: str, width: int) -> list[str]:
     flat = f"{label}{_flat(sketch)}{end}"
     if isinstance(sketch, str) or len(flat) <= width or not sketch.items:
         return [flat]

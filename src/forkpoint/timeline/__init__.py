@@ -14,7 +14,6 @@ from forkpoint.timeline.results import (
     CheckpointView,
     Diff,
     Divergence,
-    Edge,
     Failure,
     LogEntry,
     LogPage,
@@ -24,6 +23,7 @@ from forkpoint.timeline.results import (
     Rails,
     RecordedCall,
     Shape,
+    ShapeEdge,
     Step,
     StepPair,
     SubgraphCall,
@@ -32,6 +32,9 @@ from forkpoint.timeline.results import (
     ThreadSummary,
 )
 from forkpoint.timeline.timeline import Timeline, replay_fixture
+
+Edge = ShapeEdge
+"""Another name for `ShapeEdge`."""
 
 __all__ = [
     "Bisection",
@@ -57,6 +60,7 @@ __all__ = [
     "RunResult",
     "RunSettings",
     "Shape",
+    "ShapeEdge",
     "Step",
     "StepPair",
     "StepVariation",

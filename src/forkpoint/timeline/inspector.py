@@ -29,11 +29,11 @@ from forkpoint.timeline.results import (
     Bundle,
     CheckpointView,
     Diff,
-    Edge,
     LogPage,
     Part,
     Section,
     Shape,
+    ShapeEdge,
     ThreadSummary,
 )
 
@@ -101,7 +101,7 @@ class Inspector:
         found = self._resolve(place)
         shape = found.reader.shape(found.point.checkpoint)
         keys = [shape["keys"]] if isinstance(shape["keys"], str) else shape["keys"]
-        edges = tuple(Edge(*edge) for edge in shape["edges"])
+        edges = tuple(ShapeEdge(*edge) for edge in shape["edges"])
         return Shape(shape["name"], tuple(shape["nodes"]), edges, tuple(keys))
 
     def log(

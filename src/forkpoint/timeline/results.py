@@ -48,7 +48,7 @@ class BranchSummary:
 
 
 @dataclass(frozen=True, slots=True)
-class Edge:
+class ShapeEdge:
     source: str
     target: str | None
     """None for a router that does not declare where it can lead."""
@@ -62,7 +62,7 @@ class Shape:
 
     name: str
     nodes: tuple[str, ...]
-    edges: tuple[Edge, ...]
+    edges: tuple[ShapeEdge, ...]
     keys: tuple[str, ...]
 
 

@@ -22,7 +22,7 @@ _CHAIN = re.compile(r"\n\n(?:The above exception was|During handling of the abov
 
 
 @dataclass(frozen=True, slots=True)
-class Frame:
+class StackFrame:
     file: str
     line: str
     function: str
@@ -34,7 +34,7 @@ def chain(trace: str) -> list[str]:
     return _CHAIN.split(trace)
 
 
-def own_frames(trace: str) -> list[Frame]:
+def own_frames(trace: str) -> list[StackFrame]:
     """The innermost frames of the user's code, outermost first."""
     own, installed = [], []
     for _, *fields in _FRAME.findall(trace):
@@ -42,7 +42,7 @@ def own_frames(trace: str) -> list[Frame]:
         if _RUNTIME.search(path):
             continue
         if _INSTALLED.search(path):
-            installed.append(Frame(*fields))
+            installed.append(StackFrame(*fields))
         elif not _STANDARD.search(path):
-            own.append(Frame(*fields))
+            own.append(StackFrame(*fields))
     return (own or installed)[-_SHOWN_FRAMES:]  # The application itself may be installed.

@@ -18,7 +18,7 @@ from forkpoint.timeline.queries.search import Line, ThreadPage, Window
 from forkpoint.timeline.results import Section
 from forkpoint.web import schemas as doc
 from forkpoint.web import values
-from forkpoint.web.context import Here, Queued
+from forkpoint.web.context import Context, Queued
 from forkpoint.web.responses import document, refusals
 
 router = APIRouter(prefix="/api", responses=refusals())
@@ -29,7 +29,7 @@ ValuePath = Annotated[str, Query(description="Such as items[3].price. Empty for 
 
 @router.get("/threads", response_model=ThreadPage)
 def threads(
-    site: Here,
+    site: Context,
     search: Annotated[str, Query(description="Text in the id, the node or the error.")] = "",
     status: ThreadStatus | None = None,
     older_than: Annotated[int, Query(ge=0, le=10**10, description="In seconds.")] = 0,
@@ -43,38 +43,38 @@ def threads(
 
 
 @router.get("/queue", response_model=list[Queued])
-def queue(site: Here) -> Response:
+def queue(site: Context) -> Response:
     """List the workers' queued and running work. Empty without PostgreSQL and that extra."""
     return document(site.queue.unfinished())
 
 
 @router.get("/pulse", response_model=doc.Pulse)
-def pulse(site: Here, thread: str) -> Response:
+def pulse(site: Context, thread: str) -> Response:
     """Get a thread's branches with their status, and the runs that this server started on it."""
     return document(doc.Pulse(tuple(site.reader.branches(thread)), site.runs.of(thread)))
 
 
 @router.get("/checkpoint", response_model=doc.Snapshot)
-def checkpoint(site: Here, place: Place) -> Response:
+def checkpoint(site: Context, place: Place) -> Response:
     """Get a checkpoint's state, changes, tasks and questions. Large values are folded."""
     return document(site.reader.snapshot(place))
 
 
 @router.get("/log", response_model=Window)
-def log(site: Here, place: Place) -> Response:
+def log(site: Context, place: Place) -> Response:
     """Get the page of the checkpoint tree around a place."""
     return document(site.reader.window(place))
 
 
 @router.get("/line", response_model=Line)
-def line(site: Here, place: Place) -> Response:
+def line(site: Context, place: Place) -> Response:
     """List every step of the line of history through a place."""
     return document(site.reader.line(place))
 
 
 @router.get("/value", response_model=doc.Value)
 def value(
-    site: Here,
+    site: Context,
     place: Place,
     path: ValuePath = "",
     section: Section = "state",
@@ -85,19 +85,19 @@ def value(
 
 
 @router.get("/editable", response_model=doc.Editable)
-def editable(site: Here, place: Place, path: ValuePath) -> Response:
+def editable(site: Context, place: Place, path: ValuePath) -> Response:
     """Get a value of the state as JSON text, to edit for a fork."""
     return document(values.editable(site.reader.stored(place, "state", path)[0]))
 
 
 @router.get("/blame", response_model=Blame)
-def blame(site: Here, place: Place, path: ValuePath) -> Response:
+def blame(site: Context, place: Place, path: ValuePath) -> Response:
     """Find who last changed a value of the state. The answer is the `subject`."""
     return document(site.reader.blame(place, parse_path(path), offset=-1, limit=1))
 
 
 @router.get("/compare", response_model=doc.Comparison)
-def compare(site: Here, a: Place, b: Place) -> Response:
+def compare(site: Context, a: Place, b: Place) -> Response:
     """Compare two checkpoints, of one thread or of two."""
     return document(site.reader.compare(a, b))
 
@@ -108,7 +108,7 @@ def compare(site: Here, a: Place, b: Place) -> Response:
     responses={200: {"content": {"application/octet-stream": {}}}},
 )
 def export(
-    site: Here,
+    site: Context,
     thread: str,
     redact: Annotated[list[str] | None, Query(description="State keys to leave out.")] = None,
 ) -> Response:

@@ -11,14 +11,16 @@ from pydantic import BaseModel, ConfigDict, Field
 from forkpoint.errors import UnknownPlaceError, UnstorableValueError
 from forkpoint.timeline import BranchSummary
 from forkpoint.timeline.paths import parse_path
-from forkpoint.web.context import Here
-from forkpoint.web.responses import Refusal, document, refusals
-from forkpoint.web.schemas import Run
+from forkpoint.web.context import Context
+from forkpoint.web.responses import RequestError, document, refusals
+from forkpoint.web.schemas import BackgroundRun
 
 
-def _require_app(site: Here) -> None:
+def _require_app(site: Context) -> None:
     if site.reader.app is None:
-        raise Refusal(403, "This page is read-only. Start it with: forkpoint ui --app module:graph")
+        raise RequestError(
+            403, "This page is read-only. Start it with: forkpoint ui --app module:graph"
+        )
 
 
 router = APIRouter(
@@ -48,17 +50,17 @@ class ForkRequest(ReplayRequest):
     run: bool = Field(True, description="False leaves the branch paused.")
 
 
-class Answer(BaseModel):
+class AnswerBody(BaseModel):
     question: str = Field(pattern="^[0-9a-f]{32}$", description="The question's whole id.")
     value: str = Field(description="As JSON text.")
 
 
 class ResumeRequest(_Request):
-    answer: Answer | None = None
+    answer: AnswerBody | None = None
 
 
-@router.post("/fork", status_code=202, response_model=Run)
-def fork(site: Here, request: ForkRequest) -> Response:
+@router.post("/fork", status_code=202, response_model=BackgroundRun)
+def fork(site: Context, request: ForkRequest) -> Response:
     """Start a branch with edited state, and run it in the background."""
     reader, place = site.reader, request.place
     edits = {_path(path): _parsed(text, "edits") for path, text in request.edits.items()}
@@ -76,14 +78,14 @@ def fork(site: Here, request: ForkRequest) -> Response:
     return document(run, 202)
 
 
-@router.post("/replay", status_code=202, response_model=Run)
-def replay(site: Here, request: ReplayRequest) -> Response:
+@router.post("/replay", status_code=202, response_model=BackgroundRun)
+def replay(site: Context, request: ReplayRequest) -> Response:
     """Run again from a checkpoint, on a new branch, in the background."""
     return fork(site, ForkRequest(**dict(request)))
 
 
-@router.post("/resume", status_code=202, response_model=Run)
-def resume(site: Here, request: ResumeRequest) -> Response:
+@router.post("/resume", status_code=202, response_model=BackgroundRun)
+def resume(site: Context, request: ResumeRequest) -> Response:
     """Continue a paused, failed or stalled branch in the background, or answer its question."""
     reader, place, answer = site.reader, request.place, request.answer
     given = [] if answer is None else [_parsed(answer.value, "answer")]
@@ -96,12 +98,12 @@ def resume(site: Here, request: ResumeRequest) -> Response:
             is_answer=answer is not None,
         )
     except (ValueError, TypeError) as error:
-        raise Refusal(400, str(error), "answer" if answer else None) from error
+        raise RequestError(400, str(error), "answer" if answer else None) from error
     return document(run, 202)
 
 
 @router.post("/checkout", response_model=list[BranchSummary])
-def checkout(site: Here, request: CheckoutRequest) -> Response:
+def checkout(site: Context, request: CheckoutRequest) -> Response:
     """Make THREAD@BRANCH the thread's head. Nothing runs."""
     site.reader.checkout(request.place)
     return document(site.reader.branches(request.place))
@@ -115,7 +117,7 @@ def _path(text: str) -> str:
     try:
         parse_path(text)
     except ValueError as error:
-        raise Refusal(400, str(error), "path") from error
+        raise RequestError(400, str(error), "path") from error
     return text
 
 
@@ -128,17 +130,17 @@ def _parsed(text: str, field: str) -> Any:
         if word := {"True": "true", "False": "false", "None": "null"}.get(text.strip()):
             advice = f" JSON spells it {word}."
         message = f"This is not JSON. Line {error.lineno}, column {error.colno}: {cause}.{advice}"
-        raise Refusal(400, message, field) from error
+        raise RequestError(400, message, field) from error
     except (ValueError, RecursionError) as error:
-        raise Refusal(400, f"This cannot be read as JSON: {error}.", field) from error
+        raise RequestError(400, f"This cannot be read as JSON: {error}.", field) from error
 
 
-def _refusal(error: Exception, request: ForkRequest) -> Refusal:
+def _refusal(error: Exception, request: ForkRequest) -> RequestError:
     """The timeline's errors name their cause but no field, so tell which one they belong beside."""
     message = str(error)
     if f"named {request.name!r}" in message:
-        return Refusal(400, message, "name")
+        return RequestError(400, message, "name")
     if isinstance(error, UnknownPlaceError):
-        return Refusal(400, message, "path")
+        return RequestError(400, message, "path")
     is_edit = type(error) in (ValueError, UnstorableValueError) and request.edits
-    return Refusal(400, message, "edits" if is_edit else None)
+    return RequestError(400, message, "edits" if is_edit else None)

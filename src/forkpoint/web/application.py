@@ -17,13 +17,13 @@ from forkpoint.errors import ForkpointError, UnknownInterruptError
 from forkpoint.graph.compiled import CompiledStateGraph
 from forkpoint.storage.saver import BaseCheckpointSaver
 from forkpoint.web import api_read, api_write, pages
-from forkpoint.web.context import Queue, Runs, Site
-from forkpoint.web.responses import Refusal, document, status_of
+from forkpoint.web.context import QueueStatus, Runs, ServerContext
+from forkpoint.web.responses import RequestError, document, status_of
 from forkpoint.web.schemas import Problem
 from forkpoint.web.security import Access, Guard
 from forkpoint.web.views import Reader
 
-_EXPECTED = (Refusal, ForkpointError, UnknownInterruptError, ValueError, HTTPException)
+_EXPECTED = (RequestError, ForkpointError, UnknownInterruptError, ValueError, HTTPException)
 
 
 def create_application(
@@ -33,7 +33,7 @@ def create_application(
     name: str,
     url: str | None,
 ) -> ASGIApp:
-    site = Site(Reader(saver, app), Runs(), Queue(url), name)
+    site = ServerContext(Reader(saver, app), Runs(), QueueStatus(url), name)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:

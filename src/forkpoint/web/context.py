@@ -18,7 +18,7 @@ from fastapi import Depends, Request
 from forkpoint.errors import StorageError, is_invalid_resume
 from forkpoint.runtime import RunControl
 from forkpoint.timeline import RunResult, RunSettings
-from forkpoint.web.schemas import Run
+from forkpoint.web.schemas import BackgroundRun
 from forkpoint.web.views import Reader
 
 _REMEMBERED = 100
@@ -29,7 +29,7 @@ _SECONDS_TO_DRAIN = 5
 class Runs:
     def __init__(self) -> None:
         self._numbers = count(1)
-        self._recent: deque[Run] = deque(maxlen=_REMEMBERED)
+        self._recent: deque[BackgroundRun] = deque(maxlen=_REMEMBERED)
         self._active: set[threading.Thread] = set()
         self._control = RunControl()
 
@@ -40,9 +40,9 @@ class Runs:
         work: Callable[[RunSettings], RunResult],
         *,
         is_answer: bool = False,
-    ) -> Run:
+    ) -> BackgroundRun:
         """Return once the run is under way. If it is refused before that, raise the reason."""
-        run, begun = Run(next(self._numbers), thread_id, branch), threading.Event()
+        run, begun = BackgroundRun(next(self._numbers), thread_id, branch), threading.Event()
         refusals: list[Exception] = []
 
         def progress(*_: Any) -> None:
@@ -74,7 +74,7 @@ class Runs:
         self._recent.append(run)
         return run
 
-    def of(self, thread_id: str) -> tuple[Run, ...]:
+    def of(self, thread_id: str) -> tuple[BackgroundRun, ...]:
         return tuple(run for run in list(self._recent) if run.thread_id == thread_id)
 
     def drain(self) -> None:
@@ -112,7 +112,7 @@ class Queued:
     submitted_at: datetime
 
 
-class Queue:
+class QueueStatus:
     def __init__(self, url: str | None) -> None:
         self._client = None
         if url is not None and find_spec("psycopg"):
@@ -136,17 +136,17 @@ class Queue:
 
 
 @dataclass(frozen=True)
-class Site:
+class ServerContext:
     reader: Reader
     runs: Runs
-    queue: Queue
+    queue: QueueStatus
     database: str
     """Its name, without a password."""
 
 
-async def _site(request: Request) -> Site:
-    site: Site = request.app.state.site
+async def _site(request: Request) -> ServerContext:
+    site: ServerContext = request.app.state.site
     return site
 
 
-Here = Annotated[Site, Depends(_site)]
+Context = Annotated[ServerContext, Depends(_site)]

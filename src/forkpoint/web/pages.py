@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from forkpoint.web.context import Here, Site
+from forkpoint.web.context import Context, ServerContext
 
 router = APIRouter(include_in_schema=False)
 
@@ -21,28 +21,30 @@ _templates = Environment(
 )
 
 
-def render(template: str, site: Site | None, status: int = 200, **fields: Any) -> HTMLResponse:
+def render(
+    template: str, site: ServerContext | None, status: int = 200, **fields: Any
+) -> HTMLResponse:
     """Without `site`, the page tells nothing about the database."""
     html = _templates.get_template(template).render(site=site, status=status, **fields)
     return HTMLResponse(html.encode(errors="backslashreplace"), status)
 
 
 @router.get("/")
-def threads(site: Here) -> HTMLResponse:
+def threads(site: Context) -> HTMLResponse:
     return render("threads.html", site)
 
 
 @router.get("/thread")
-def thread(site: Here, id: str) -> HTMLResponse:
+def thread(site: Context, id: str) -> HTMLResponse:
     site.reader.branches(id)  # An unknown thread gets an error page, and not an empty frame.
     return render("thread.html", site, thread=id)
 
 
 @router.get("/compare")
-def compare(site: Here, a: str = "", b: str = "") -> HTMLResponse:
+def compare(site: Context, a: str = "", b: str = "") -> HTMLResponse:
     return render("compare.html", site, a=a, b=b)
 
 
 @router.get("/api")
-def api(site: Here, request: Request) -> HTMLResponse:
+def api(site: Context, request: Request) -> HTMLResponse:
     return render("api.html", site, description=request.app.openapi())

@@ -26,7 +26,7 @@ _STATUSES: tuple[tuple[tuple[type[Exception], ...], int], ...] = (
 )
 
 
-class Refusal(Exception):
+class RequestError(Exception):
     """A request that changed nothing."""
 
     def __init__(self, status: int, message: str, field: str | None = None) -> None:
@@ -48,7 +48,7 @@ def _plain(value: Any) -> Any:
 
 
 def status_of(error: Exception) -> int:
-    if isinstance(error, Refusal):
+    if isinstance(error, RequestError):
         return error.status
     return next((status for kinds, status in _STATUSES if isinstance(error, kinds)), 400)
 

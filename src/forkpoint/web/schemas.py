@@ -9,7 +9,7 @@ from forkpoint.storage.records import Source
 from forkpoint.timeline import BranchSummary, Failure, Shape, StepPair, TaskRun
 from forkpoint.timeline.queries.search import Around
 from forkpoint.timeline.results import Form
-from forkpoint.timeline.tracebacks import Frame
+from forkpoint.timeline.tracebacks import StackFrame
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class Differences:
 
 
 @dataclass(frozen=True)
-class Call:
+class CallView:
     """A recorded call. Its result is at `[index].result` in the section "calls"."""
 
     index: int
@@ -110,11 +110,11 @@ class Work:
 
     place: str
     tasks: tuple[TaskRun, ...]
-    calls: tuple[Call, ...]
+    calls: tuple[CallView, ...]
 
 
 @dataclass(frozen=True)
-class Asked:
+class QuestionView:
     """A question. Its values are in the section "questions"."""
 
     id: str
@@ -145,14 +145,14 @@ class Snapshot:
     """The nodes whose step made it."""
     next: tuple[str, ...]
     error: Failure | None
-    frames: tuple[Frame, ...]
+    frames: tuple[StackFrame, ...]
     """Where the user's own code raised the error, outermost first."""
     state: Value
     differences: Differences
     """From its parent."""
     ran: Work | None
     pending: Work
-    questions: tuple[Asked, ...]
+    questions: tuple[QuestionView, ...]
     shape: Shape
 
 
@@ -188,7 +188,7 @@ class Comparison:
 
 
 @dataclass
-class Run:
+class BackgroundRun:
     """A run that this server started."""
 
     id: int
@@ -206,4 +206,4 @@ class Pulse:
     """What changes while a thread runs. It is cheap enough to ask for every second."""
 
     branches: tuple[BranchSummary, ...]
-    runs: tuple[Run, ...]
+    runs: tuple[BackgroundRun, ...]

@@ -98,19 +98,21 @@ def _differences(old: dict[str, Image], new: dict[str, Image]) -> doc.Difference
 def _work(view: CheckpointView) -> doc.Work:
     tasks = (TaskRun(*(getattr(task, f.name) for f in fields(TaskRun))) for task in view.tasks)
     calls = (
-        doc.Call(at, call.node, call.kind, call.name, call.tokens, call.reused, call.has_result)
+        doc.CallView(at, call.node, call.kind, call.name, call.tokens, call.reused, call.has_result)
         for at, call in enumerate(view.calls)
     )
     return doc.Work(view.place, tuple(tasks), tuple(calls))
 
 
-def _asked(numbered: tuple[int, Image]) -> doc.Asked:
+def _asked(numbered: tuple[int, Image]) -> doc.QuestionView:
     at, question = numbered
     value, answer, schema = (
         tree(question[key], (at, key)) for key in ("value", "answer", "schema")
     )
     expected = None if question["schema"] is None else schema
-    return doc.Asked(question["id"], question["node"], question["open"], value, answer, expected)
+    return doc.QuestionView(
+        question["id"], question["node"], question["open"], value, answer, expected
+    )
 
 
 def _side(found: Place) -> doc.Side:

@@ -12,11 +12,14 @@ from forkpoint.workers.types import (
     RunFailedError,
     RunStatus,
     ServedGraph,
-    Step,
+    StepUpdate,
     UnknownGraphError,
     UnknownRunError,
 )
 from forkpoint.workers.worker import Worker
+
+Step = StepUpdate
+"""Another name for `StepUpdate`."""
 
 __all__ = [
     "AsyncClient",
@@ -29,6 +32,7 @@ __all__ = [
     "RunStatus",
     "ServedGraph",
     "Step",
+    "StepUpdate",
     "UnknownGraphError",
     "UnknownRunError",
     "Worker",

@@ -32,7 +32,7 @@ from forkpoint.workers.types import (
     RunFailedError,
     RunStatus,
     ServedGraph,
-    Step,
+    StepUpdate,
     UnknownGraphError,
 )
 
@@ -62,12 +62,12 @@ class RunFilters(TypedDict, total=False):
 
 class Requests:
     def __init__(self, url: str, schema: str | None) -> None:
-        store, self._ledger = open_database(url, schema, read_only=True)
+        store, self._runs = open_database(url, schema, read_only=True)
         self._saver = BaseCheckpointSaver(store)
 
     def close(self) -> None:
         self._saver.close()
-        self._ledger.close()
+        self._runs.close()
 
     def submit(self, graph: str, thread_id: Any, input: Any, given: SubmitOptions) -> Program[Run]:
         _refuse_unknown(given, SubmitOptions)
@@ -84,32 +84,32 @@ class Requests:
                 # The first submission with this key may be what closed the question.
                 if key is not None:
                     wanted = {"thread_id": [thread], "key": [key]}
-                    if earlier := (yield from self._call(self._ledger.runs, wanted, 1)):
+                    if earlier := (yield from self._call(self._runs.runs, wanted, 1)):
                         return earlier[0]
                 raise
             submission = submission._replace(answers=answers)
         fields = str(uuid.uuid4()), thread, storable_text(graph), key, delay, submission.packed()
-        if run := (yield from self._call(self._ledger.submit, *fields)):
+        if run := (yield from self._call(self._runs.submit, *fields)):
             return run
         known = ", ".join(repr(served.name) for served in (yield from self.graphs()))
         advice = f"Its workers have served: {known}." if known else "Start its worker first."
         raise UnknownGraphError(
-            f"No worker has served a graph called {graph!r} in {self._ledger.address.name}, "
+            f"No worker has served a graph called {graph!r} in {self._runs.address.name}, "
             f"so nothing was submitted. {advice}"
         )
 
     def status(self, run_id: str) -> Program[Run]:
-        return (yield from self._call(self._ledger.entry, _id(run_id))).run
+        return (yield from self._call(self._runs.entry, _id(run_id))).run
 
     def cancel(self, run_id: str) -> Program[Run]:
-        yield from self._call(self._ledger.cancel, _id(run_id))
+        yield from self._call(self._runs.cancel, _id(run_id))
         return (yield from self.status(run_id))
 
     def wait(self, run_id: str, timeout: float | None) -> Program[Result]:
         pauses = _pauses(run_id, timeout)
         while not (run := (yield from self.status(run_id))).has_ended:
             yield next(pauses)
-        result, traceback = yield from self._call(self._ledger.outcome, run_id)
+        result, traceback = yield from self._call(self._runs.outcome, run_id)
         if result is None:
             raise RunFailedError(run, traceback)
         return Result(run, *unpack_result(result))
@@ -118,7 +118,7 @@ class Requests:
         pauses, seen = _pauses(run_id, timeout), 0
         while True:
             # The run first: if it has ended, the thread then has all of its steps.
-            run, base, last_tick = yield from self._call(self._ledger.entry, _id(run_id))
+            run, base, last_tick = yield from self._call(self._runs.entry, _id(run_id))
             if base is not None:
                 read = partial(_steps_after, run_id, max(seen, base), last_tick)
                 seen, steps = yield from self._read_thread(run.thread_id, read)
@@ -142,10 +142,10 @@ class Requests:
             wanted["graph"] = [storable_text(graph)]
         if (limit := filters.get("limit", 100)) is not None and limit < 0:
             raise ValueError("limit is at least 0, or None for every run.")
-        return (yield from self._call(self._ledger.runs, wanted, limit))
+        return (yield from self._call(self._runs.runs, wanted, limit))
 
     def graphs(self) -> Program[list[ServedGraph]]:
-        return self._call(self._ledger.graphs)
+        return self._call(self._runs.graphs)
 
     def _read_thread(self, thread_id: str, read: Callable[[ThreadReader], T]) -> Program[T]:
         return self._call(despite_pruning, lambda: read(ThreadReader(self._saver.store, thread_id)))
@@ -156,7 +156,7 @@ class Requests:
 
 def _steps_after(
     run_id: str, tick: int, last_tick: int | None, reader: ThreadReader
-) -> tuple[int, list[Step]]:
+) -> tuple[int, list[StepUpdate]]:
     found = run_checkpoints.checkpoints_after(reader, tick, last_tick)
     own = run_checkpoints.written_by(reader, run_id, found)
     steps = [step for checkpoint in own for step in run_checkpoints.steps_to(reader, checkpoint)]
@@ -244,7 +244,7 @@ class Client:
         """Wait until the run is done or paused. Raises RunFailedError or TimeoutError."""
         return complete(self._requests.wait(run_id, timeout))
 
-    def steps(self, run_id: str, timeout: float | None = None) -> Generator[Step, None, None]:
+    def steps(self, run_id: str, timeout: float | None = None) -> Generator[StepUpdate, None, None]:
         """The run's tasks from its first, each once its step is committed, until the run ends."""
         return iterate(self._requests.steps(run_id, timeout))
 
@@ -298,7 +298,7 @@ class AsyncClient:
     async def wait(self, run_id: str, timeout: float | None = None) -> Result:
         return await acomplete(self._requests.wait(run_id, timeout))
 
-    def steps(self, run_id: str, timeout: float | None = None) -> AsyncGenerator[Step, None]:
+    def steps(self, run_id: str, timeout: float | None = None) -> AsyncGenerator[StepUpdate, None]:
         return aiterate(self._requests.steps(run_id, timeout))
 
     async def cancel(self, run_id: str) -> Run:

@@ -10,7 +10,7 @@ from forkpoint.storage.backends.sqlite.store import SqliteStore
 from forkpoint.storage.contract import Store
 
 if TYPE_CHECKING:
-    from forkpoint.workers.run_table import Ledger
+    from forkpoint.workers.run_table import RunTable
 
 
 def require_postgres(url: str) -> None:
@@ -23,10 +23,10 @@ def require_postgres(url: str) -> None:
         )
 
 
-def open_database(url: str, schema: str | None, *, read_only: bool) -> tuple[Store, Ledger]:
+def open_database(url: str, schema: str | None, *, read_only: bool) -> tuple[Store, RunTable]:
     """`read_only` is about the threads. Nothing connects until it is used."""
     require_postgres(url)
     from forkpoint.storage.backends.postgres.store import PostgresStore
-    from forkpoint.workers.run_table import Ledger
+    from forkpoint.workers.run_table import RunTable
 
-    return PostgresStore(url, schema=schema, read_only=read_only), Ledger(url, schema)
+    return PostgresStore(url, schema=schema, read_only=read_only), RunTable(url, schema)

@@ -17,8 +17,8 @@ from forkpoint.errors import DamagedRecordError, StorageError
 from forkpoint.graph.compiled import CompiledStateGraph
 from forkpoint.workers import logs
 from forkpoint.workers.run_attempt import Execution, HandOn
-from forkpoint.workers.run_table import Delivery, Ledger
-from forkpoint.workers.types import Ending, UnknownRunError
+from forkpoint.workers.run_table import Delivery, RunTable
+from forkpoint.workers.types import RunEnding, UnknownRunError
 
 T = TypeVar("T")
 
@@ -46,7 +46,7 @@ class Settings(NamedTuple):
 class Dispatcher:
     def __init__(
         self,
-        ledger: Ledger,
+        ledger: RunTable,
         graphs: Mapping[str, CompiledStateGraph],
         settings: Settings,
         graph_loop: asyncio.AbstractEventLoop,
@@ -154,7 +154,7 @@ class Dispatcher:
             await asyncio.sleep(self.settings.heartbeat_seconds)
 
 
-def _log_ending(ending: Ending) -> None:
+def _log_ending(ending: RunEnding) -> None:
     level = logging.ERROR if ending.status == "failed" else logging.INFO
     message = f"Run {ending.status}" + (f": {ending.error}" if ending.error else "")
     logs.event(level, "run_ended", message, status=ending.status, traceback=ending.traceback)

@@ -15,21 +15,21 @@ from forkpoint.storage.session import Session
 from forkpoint.storage.task_log import Asked, Failed
 from forkpoint.workers import run_checkpoints
 from forkpoint.workers.payloads import Submission
-from forkpoint.workers.types import Ending
+from forkpoint.workers.types import RunEnding
 
-_OVERTAKEN = Ending(
+_OVERTAKEN = RunEnding(
     "failed",
     error="Another writer moved the thread on while this run was between workers. What the run "
     "had committed is in the thread's history, and was not applied again.",
 )
-_UNKNOWABLE = Ending(
+_UNKNOWABLE = RunEnding(
     "failed",
     error="The thread was changed and pruned while this run was between workers, so whether its "
     "input was applied is unknown. Look at the thread, and submit the input again if it lacks it.",
 )
 
 
-class Action(Enum):
+class RecoveryAction(Enum):
     APPLY = "apply"
     """Give the submission to the graph."""
     CONTINUE = "continue"
@@ -42,13 +42,13 @@ class Stopped(NamedTuple):
     is_head: bool
 
 
-Plan = Action | Stopped | Ending
+Plan = RecoveryAction | Stopped | RunEnding
 
 
 def plan(session: Session, run_id: str, base: int, submission: Submission) -> Plan:
     """`base` is the thread's clock when the run first held it."""
     if session.clock == base or not session.head:
-        return Action.APPLY
+        return RecoveryAction.APPLY
     reader = session.reader()
     later = run_checkpoints.checkpoints_after(reader, base)
     if own := run_checkpoints.written_by(reader, run_id, later):
@@ -60,13 +60,13 @@ def plan(session: Session, run_id: str, base: int, submission: Submission) -> Pl
         head = reader.linked("", session.head)
         if head.log.last_tick > base and _is_reflected(reader, head, submission):
             return _from_point(session, head, base)
-    return Action.APPLY  # An answer goes by id, so giving it again only continues its step.
+    return RecoveryAction.APPLY  # An answer goes by id, so giving it again only continues its step.
 
 
 def _from_point(session: Session, point: Point, base: int) -> Plan:
     is_head, status = point.checkpoint.tick == session.head, session.summary.status
     if is_head and status == "running":
-        return Action.CONTINUE
+        return RecoveryAction.CONTINUE
     if not point.checkpoint.tasks:
         return Stopped(point, is_head)
     events = [event for tick, event in point.log.entries if tick > base]
@@ -77,7 +77,7 @@ def _from_point(session: Session, point: Point, base: int) -> Plan:
             and not point.log.is_done(event.task)
         ):
             text = f"{event.type.rpartition('.')[2]}: {event.message}".removesuffix(": ")
-            return Ending("failed", None, text, event.traceback)
+            return RunEnding("failed", None, text, event.traceback)
     if is_head or any(isinstance(event, Asked) for event in events):
         return Stopped(point, is_head)
     return _OVERTAKEN

@@ -15,7 +15,7 @@ from forkpoint.storage.saver import BaseCheckpointSaver
 from forkpoint.workers import logs
 
 if TYPE_CHECKING:
-    from forkpoint.workers.run_table import Ledger
+    from forkpoint.workers.run_table import RunTable
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,15 +39,17 @@ class Retention:
                 raise ValueError("An age is a timedelta that is not negative.")
 
 
-def apply(policy: Retention, store: Store, ledger: Ledger, is_stopping: Callable[[], bool]) -> None:
-    runs, checkpoints = ledger.forget(policy.runs_older_than.total_seconds()), 0
+def apply(
+    policy: Retention, store: Store, table: RunTable, is_stopping: Callable[[], bool]
+) -> None:
+    runs, checkpoints = table.forget(policy.runs_older_than.total_seconds()), 0
     if policy.keep is not None or policy.older_than is not None:
         saver = BaseCheckpointSaver(store, wait_seconds=0)  # A busy thread can wait its turn.
         for info in saver.list_threads():
             if is_stopping():
                 break
             # A run between workers may need its checkpoints, to tell how far it came.
-            if ledger.runs({"thread_id": [info.thread_id], "status": ["queued", "running"]}, 1):
+            if table.runs({"thread_id": [info.thread_id], "status": ["queued", "running"]}, 1):
                 continue
             try:
                 with suppress(ThreadBusyError):

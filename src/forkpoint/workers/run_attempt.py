@@ -21,9 +21,9 @@ from forkpoint.storage.saver import BaseCheckpointSaver
 from forkpoint.storage.session import Session
 from forkpoint.workers import logs, recovery, run_checkpoints
 from forkpoint.workers.payloads import Submission, pack_result
-from forkpoint.workers.recovery import Action, Plan, Stopped
-from forkpoint.workers.run_table import Delivery, Ledger
-from forkpoint.workers.types import Ending, Run, RunStatus
+from forkpoint.workers.recovery import Plan, RecoveryAction, Stopped
+from forkpoint.workers.run_table import Delivery, RunTable
+from forkpoint.workers.types import Run, RunEnding, RunStatus
 
 _SECONDS_AFTER_A_FAULT = 1.0
 
@@ -46,7 +46,7 @@ class Execution:
 
     def __init__(
         self,
-        ledger: Ledger,
+        ledger: RunTable,
         delivery: Delivery,
         run: Run,
         graph: CompiledStateGraph,
@@ -81,7 +81,7 @@ class Execution:
         step = frame.position.step + 1 if frame and frame.position.tasks else None
         return {"thread_id": run.thread_id, "run_id": run.id, "graph": run.graph, "step": step}
 
-    async def perform(self, packed: bytes) -> Ending | HandOn:
+    async def perform(self, packed: bytes) -> RunEnding | HandOn:
         logs.current.set(self.log_fields)
         self._task = asyncio.current_task()
         try:
@@ -93,12 +93,12 @@ class Execution:
         finally:
             self._task = None
 
-    def _verdict(self, error: BaseException) -> Ending | HandOn:
+    def _verdict(self, error: BaseException) -> RunEnding | HandOn:
         if (
             isinstance(error, GraphDrained | asyncio.CancelledError)
             and self._control.drain_requested
         ):
-            return Ending("cancelled") if self._is_cancelled else HandOn()
+            return RunEnding("cancelled") if self._is_cancelled else HandOn()
         # If a node raised one of the next two, the next delivery finds that in the thread.
         if isinstance(error, ThreadBusyError):
             logs.event(logging.WARNING, "thread_busy", str(error))
@@ -107,7 +107,7 @@ class Execution:
             cause = self._ledger.address.redact(str(error))
             logs.event(logging.WARNING, "storage_failed", cause)
             return HandOn(cause, _SECONDS_AFTER_A_FAULT)
-        return Ending.failure(error)
+        return RunEnding.failure(error)
 
     def _stop_if_useless(self) -> None:
         run = self._frame and self._frame.run
@@ -116,26 +116,28 @@ class Execution:
             self._was_stopped = True
             self._task.cancel()
 
-    async def _follow_plan(self, submission: Submission) -> Ending | HandOn:
+    async def _follow_plan(self, submission: Submission) -> RunEnding | HandOn:
         """Assume a first delivery. The guard knows better, and sends us round again."""
-        plan: Plan | HandOn = Action.APPLY
-        while isinstance(plan, Action):
+        plan: Plan | HandOn = RecoveryAction.APPLY
+        while isinstance(plan, RecoveryAction):
             if self._control.drain_reason is not None:
                 raise GraphDrained(self._control.drain_reason)
             frame = self._frame = self._launch(submission)
             frame.run.guard = partial(self._guard, submission, plan)
-            given = submission.given() if plan is Action.APPLY else None
+            given = submission.given() if plan is RecoveryAction.APPLY else None
             try:
                 output = await acomplete(run_graph(frame, given))
             except _Replan as replan:
                 plan = replan.plan
             else:
                 result = pack_result(output.value, output.interrupts)
-                return Ending("paused" if frame.position.tasks else "done", result)
+                return RunEnding("paused" if frame.position.tasks else "done", result)
         if isinstance(plan, Stopped):
             saver = self._graph.checkpointer
             assert isinstance(saver, BaseCheckpointSaver)
-            ending: Ending = await UseStore(saver, partial(self._read_ending, saver, plan)).arun()
+            ending: RunEnding = await UseStore(
+                saver, partial(self._read_ending, saver, plan)
+            ).arun()
             return ending
         return plan
 
@@ -155,7 +157,7 @@ class Execution:
             frame.streams = Streams([*frame.streams.sinks, Sink(["updates"], False, _log_task)])
         return frame
 
-    def _guard(self, submission: Submission, assumed: Action, session: Session) -> None:
+    def _guard(self, submission: Submission, assumed: RecoveryAction, session: Session) -> None:
         # Whoever passes this check and then freezes is stopped by the lease, at its next commit.
         base = self._ledger.begin(self._delivery, session.clock)
         if base is None:
@@ -163,14 +165,14 @@ class Execution:
         if (plan := recovery.plan(session, self.run.id, base, submission)) is not assumed:
             raise _Replan(plan)
 
-    def _read_ending(self, saver: BaseCheckpointSaver, stopped: Stopped) -> Ending:
+    def _read_ending(self, saver: BaseCheckpointSaver, stopped: Stopped) -> RunEnding:
         viewer = self._graph._viewer(saver, {"configurable": {"thread_id": self.run.thread_id}})
         snapshot = viewer.snapshot(stopped.point, stopped.is_head, subgraphs=False)
         blueprint, value = self._graph._blueprint, snapshot.values
         if not isinstance(blueprint.state_keys, str):
             value = select(value, blueprint.output_keys)
         status: RunStatus = "paused" if stopped.point.checkpoint.tasks else "done"
-        return Ending(status, pack_result(value, snapshot.interrupts))
+        return RunEnding(status, pack_result(value, snapshot.interrupts))
 
 
 def _log_task(chunk: Chunk) -> None:

@@ -13,7 +13,7 @@ from forkpoint.engine.recorder.log_writer import read_writes
 from forkpoint.storage.contract import LAST_POSITION
 from forkpoint.storage.reader import ThreadReader
 from forkpoint.storage.records import Checkpoint, Stored, task_node
-from forkpoint.workers.types import Step
+from forkpoint.workers.types import StepUpdate
 
 MARK = "forkpoint_run"
 """The key of the run's id in a checkpoint's metadata."""
@@ -30,7 +30,7 @@ def written_by(reader: ThreadReader, run_id: str, found: list[Checkpoint]) -> li
     return [c for c in found if not c.branch and metadata(reader, c).get(MARK) == run_id]
 
 
-def steps_to(reader: ThreadReader, checkpoint: Checkpoint) -> Iterator[Step]:
+def steps_to(reader: ThreadReader, checkpoint: Checkpoint) -> Iterator[StepUpdate]:
     """The tasks that led to a checkpoint, unless its parent has been pruned."""
     parent = reader.at("", checkpoint.parent) if checkpoint.source == "loop" else None
     if parent is None:
@@ -43,4 +43,4 @@ def steps_to(reader: ThreadReader, checkpoint: Checkpoint) -> Iterator[Step]:
     for index, finished in sorted(parent.log.finished.items()):
         if (node := finished.handler or task_node(parent.checkpoint.tasks[index])) != START:
             writes = read_writes((w for w in finished.writes if w[0] != PREVIOUS), read)
-            yield Step(checkpoint.step, node, dict(writes), checkpoint.id)
+            yield StepUpdate(checkpoint.step, node, dict(writes), checkpoint.id)

@@ -14,7 +14,7 @@ from forkpoint.storage.backends.sql import Row
 from forkpoint.storage.records import digest
 from forkpoint.storage.saver import storable_text
 from forkpoint.workers import schema as tables
-from forkpoint.workers.types import Ending, Run, ServedGraph, UnknownRunError
+from forkpoint.workers.types import Run, RunEnding, ServedGraph, UnknownRunError
 
 _SETUP_LOCK = int.from_bytes(b"forkwork")
 _DELETIONS_PER_STATEMENT = 5_000
@@ -56,7 +56,7 @@ class Delivery(NamedTuple):
     attempt: int
 
 
-class Entry(NamedTuple):
+class RunRow(NamedTuple):
     """A run, and the ticks of its thread's clock between which it wrote."""
 
     run: Run
@@ -64,7 +64,7 @@ class Entry(NamedTuple):
     last_tick: int | None
 
 
-class Ledger:
+class RunTable:
     def __init__(self, url: str, schema: str | None, pool_size: int = 4) -> None:
         self._client = Client(url, pool_size, retry_seconds=30)
         self.address = self._client.address
@@ -125,9 +125,9 @@ class Ledger:
     def cancel(self, id: str) -> None:
         self._read("SELECT {home}.forkpoint_cancel($1)", storable_text(id))
 
-    def entry(self, id: str) -> Entry:
+    def entry(self, id: str) -> RunRow:
         base, last_tick, *run = self._columns(id, f"base, last_tick, {_RUN}")
-        return Entry(_run(run), base, last_tick)
+        return RunRow(_run(run), base, last_tick)
 
     def outcome(self, id: str) -> tuple[bytes | None, str | None]:
         """Its result and its traceback."""
@@ -176,7 +176,7 @@ class Ledger:
         base: int | None = self._call("begin", *delivery, clock)
         return base
 
-    def end(self, delivery: Delivery, ending: Ending, last_tick: int | None = None) -> bool:
+    def end(self, delivery: Delivery, ending: RunEnding, last_tick: int | None = None) -> bool:
         return bool(self._call("end", *delivery, *ending.storable(self.address.redact), last_tick))
 
     def hand_on(self, delivery: Delivery, cause: str | None, delay: float = 0.0) -> str | None:

@@ -52,7 +52,7 @@ class Result(NamedTuple):
     interrupts: tuple[Interrupt, ...]
 
 
-class Step(NamedTuple):
+class StepUpdate(NamedTuple):
     """One task of a committed step."""
 
     step: int
@@ -69,7 +69,7 @@ class ServedGraph(NamedTuple):
     """Whether a worker with this graph has reported in the last half minute."""
 
 
-class Ending(NamedTuple):
+class RunEnding(NamedTuple):
     """How a worker ends a run."""
 
     status: RunStatus
@@ -78,11 +78,11 @@ class Ending(NamedTuple):
     traceback: str | None = None
 
     @classmethod
-    def failure(cls, error: BaseException) -> Ending:
+    def failure(cls, error: BaseException) -> RunEnding:
         text = f"{type(error).__name__}: {describe(error, str)}".removesuffix(": ")
         return cls("failed", None, text, "".join(traceback.format_exception(error)))
 
-    def storable(self, redact: Callable[[str], str]) -> Ending:
+    def storable(self, redact: Callable[[str], str]) -> RunEnding:
         return self._replace(
             error=self.error and storable_text(redact(self.error)[:_LONGEST_MESSAGE]),
             traceback=self.traceback

@@ -22,7 +22,7 @@ from forkpoint.workers.database import open_database, require_postgres
 from forkpoint.workers.retention import Retention
 
 if TYPE_CHECKING:
-    from forkpoint.workers.run_table import Ledger
+    from forkpoint.workers.run_table import RunTable
 
 _SYNC_NODES_PER_RUN = 32  # What a run has in a sync invoke. Threads start only when needed.
 
@@ -90,7 +90,7 @@ class Worker:
         if self._background is not None:
             self._background.result()
 
-    async def _serve(self, saver: BaseCheckpointSaver, ledger: Ledger) -> None:
+    async def _serve(self, saver: BaseCheckpointSaver, ledger: RunTable) -> None:
         from forkpoint.workers.dispatcher import Dispatcher
         from forkpoint.workers.queue import Queue, procrastinate_schema
 

@@ -15,7 +15,7 @@ from rich.rule import Rule
 from forkpoint.cli import text
 from forkpoint.cli.database import VARIABLE, Database, find_thread
 from forkpoint.cli.errors import UserError
-from forkpoint.cli.progress import Progress
+from forkpoint.cli.progress import ProgressDisplay
 from forkpoint.cli.run_support import Launcher, Outcome
 from forkpoint.cli.terminal import indented, line, mark, table
 from forkpoint.cli.value_text import Printer
@@ -209,7 +209,7 @@ class Tour:
     def _launcher(self, timeline: Timeline, app: Any) -> Launcher:
         timeline.app = app
         # The lines come afterwards, when it is known which calls were reused.
-        return Launcher(timeline, Progress(self._out, lambda _: None), {})
+        return Launcher(timeline, ProgressDisplay(self._out, lambda _: None), {})
 
     def _list_steps(self, outcome: Outcome, expected: str) -> None:
         if outcome.result.status != expected:

@@ -52,7 +52,7 @@ def replay(
     The thread's head stays where it is. Without --recorded or --offline, every call after PLACE
     is really made again.
     """
-    from forkpoint.cli.progress import Progress
+    from forkpoint.cli.progress import ProgressDisplay
     from forkpoint.cli.run_support import Setup
     from forkpoint.cli.views import run_result
 
@@ -66,7 +66,7 @@ def replay(
         setup.open(as_json) as launcher,
     ):
         timeline = launcher.timeline
-        launcher.progress = Progress(terminal.console(stderr=True), debugging=pdb)
+        launcher.progress = ProgressDisplay(terminal.console(stderr=True), debugging=pdb)
         launcher.announce("Replaying", place, needs_nodes=True)
         if times:
             repetition = launcher.call(timeline.repeat, place, times, **how)

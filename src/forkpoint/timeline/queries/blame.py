@@ -19,7 +19,7 @@ from forkpoint.timeline.image_view import MISSING
 from forkpoint.timeline.paths import Path, format_path
 from forkpoint.timeline.places import Place, address
 from forkpoint.timeline.queries import task_activity
-from forkpoint.timeline.queries.blame_walk import Sighting, Trace, trace_keys
+from forkpoint.timeline.queries.blame_walk import LastChange, PathTrace, trace_keys
 from forkpoint.timeline.queries.value_pages import window
 from forkpoint.timeline.queries.value_versions import Versions
 from forkpoint.timeline.results import Blame, BlameLine, Origin, OriginKind
@@ -48,7 +48,7 @@ def blame(place: Place, path: Path, offset: int, limit: int | None) -> Blame:
     shown = dict(items[page.start : page.stop])
     authors, subject = _Authors(reader), None
     if path:
-        trace = Trace(reader, versions, path, shown)
+        trace = PathTrace(reader, versions, path, shown)
         origin = authors.origin(trace.run(checkpoint))
         subject, found = (
             BlameLine(format_path(path), image_view.preview(image), origin),
@@ -71,8 +71,8 @@ class _Authors:
         self._versions: defaultdict[Hashable, Versions] = defaultdict(partial(Versions, reader))
         self._writes: dict[tuple[int, str], _Writes] = {}
 
-    def prefetch(self, sightings: Iterable[Sighting]) -> None:
-        parents = {s.parent.tick: s.parent for s in sightings if s.parent}
+    def prefetch(self, changes: Iterable[LastChange]) -> None:
+        parents = {s.parent.tick: s.parent for s in changes if s.parent}
         groups: list[list[Checkpoint]] = []
         for tick in sorted(parents.keys() - self._points.keys(), reverse=True):
             if not groups or groups[-1][-1].tick - tick > _LOG_GAP:
@@ -81,7 +81,7 @@ class _Authors:
         for group in groups:
             self._points.update({p.checkpoint.tick: p for p in self._reader.with_logs(group)})
 
-    def origin(self, seen: Sighting) -> Origin:
+    def origin(self, seen: LastChange) -> Origin:
         checkpoint, parent = seen.checkpoint, seen.parent
         if parent is None and checkpoint.parent:
             return self._at(seen, "pruned")
@@ -96,14 +96,18 @@ class _Authors:
         return self._in_step(seen, self._points[parent.tick])
 
     def _at(
-        self, seen: Sighting, kind: OriginKind, node: str | None = None, others: Sequence[str] = ()
+        self,
+        seen: LastChange,
+        kind: OriginKind,
+        node: str | None = None,
+        others: Sequence[str] = (),
     ) -> Origin:
         checkpoint = seen.checkpoint
         place, time = address(self._reader.thread_id, checkpoint), created_at(checkpoint)
         others = tuple(dict.fromkeys(others))
         return Origin(kind, place, checkpoint.step, time, node, (), None, others, _NOTES.get(kind))
 
-    def _in_step(self, seen: Sighting, point: Point) -> Origin:
+    def _in_step(self, seen: LastChange, point: Point) -> Origin:
         key, tasks = str(seen.path[0]), point.checkpoint.tasks
         if tasks and task_node(tasks[0]) == START:
             return self._at(seen, "input")
@@ -122,7 +126,7 @@ class _Authors:
                     return _through(origin, node, inner)
         return origin
 
-    def _unwritten(self, seen: Sighting, point: Point) -> Origin:
+    def _unwritten(self, seen: LastChange, point: Point) -> Origin:
         """Parallel tasks share objects, so which of them edited one may be unknown."""
         nodes, key = task_activity.shown_tasks(point.checkpoint), seen.path[0]
         editors = [i for i, done in point.log.finished.items() if key in (done.edits or ())]
@@ -132,7 +136,7 @@ class _Authors:
             self._at(seen, kind, names[0]) if len(names) == 1 else self._at(seen, kind, None, names)
         )
 
-    def _value(self, seen: Sighting) -> Image:
+    def _value(self, seen: LastChange) -> Image:
         return self._versions[seen.path[0]].image(seen.stored)
 
     def _step_writes(self, point: Point, key: str) -> _Writes:
@@ -143,13 +147,13 @@ class _Authors:
             self._writes[name] = _Writes(self._reader, point, key)
         return self._writes[name]
 
-    def _inside(self, call: Entered, seen: Sighting, written: Image) -> Origin | None:
+    def _inside(self, call: Entered, seen: LastChange, written: Image) -> Origin | None:
         """The origin within a subgraph, if that is where the task got the value."""
         if (last := self._reader.position(call)) is None:
             return None
         pending = task_activity.next_nodes(last.checkpoint)
         if len(set(pending)) == 1:  # It ended early, by a Command for its parent.
-            ending = self._at(Sighting(last.checkpoint, None, b"", ()), "node", pending[0])
+            ending = self._at(LastChange(last.checkpoint, None, b"", ()), "node", pending[0])
         else:
             ending = None
         state = self._reader.state(last.checkpoint).images
@@ -159,7 +163,7 @@ class _Authors:
         for name in [key] if key in sources or not sources else sources:
             path = _find(state.get(name, MISSING), value, seen.path[1:], name in sources)
             if path is not None:
-                trace = Trace(self._reader, self._versions[name], (name, *path))
+                trace = PathTrace(self._reader, self._versions[name], (name, *path))
                 origin = self.origin(trace.run(last.checkpoint))
                 if origin.kind not in ("input", "initial", "pruned", "unrecorded"):
                     return origin

@@ -16,7 +16,7 @@ from forkpoint.timeline.paths import Path
 Name = str | int
 
 
-class Undone:
+class RevisionEffect:
     """What one revision did to the value at the path."""
 
     __slots__ = ("changed", "moves", "replaced", "touched")
@@ -42,7 +42,7 @@ class _List:
         """False if `length` is only a lower bound."""
 
 
-class Layout:
+class StoredPath:
     """Where a path leads in the stored form of a value. It is useless once `undo` has given up."""
 
     def __init__(self, image: Image, path: Path) -> None:
@@ -69,11 +69,11 @@ class Layout:
         if image_view.form(image) == "list":
             self._lists[len(self._steps)] = _List(image, len(path))
 
-    def undo(self, edits: list[Any], watched: Collection[Name]) -> Undone | None:
+    def undo(self, edits: list[Any], watched: Collection[Name]) -> RevisionEffect | None:
         """Step back over a revision. None if it takes a comparison to tell what it did."""
         if not self._is_known:
             return None
-        undone, steps = Undone(), self._steps
+        undone, steps = RevisionEffect(), self._steps
         depth, item = len(steps), self._item_depth
         for op, path, *arguments in reversed(edits):
             size = len(path)
@@ -95,7 +95,7 @@ class Layout:
                 return None
         return undone
 
-    def _undo_inside(self, step: Any, undone: Undone) -> bool:
+    def _undo_inside(self, step: Any, undone: RevisionEffect) -> bool:
         if self._is_dict:
             undone.touched.append(step)
             return True
@@ -107,7 +107,9 @@ class Layout:
         undone.touched.append(step - found.shift)
         return True
 
-    def _undo_append(self, at: int, count: int, watched: Iterable[Name], undone: Undone) -> bool:
+    def _undo_append(
+        self, at: int, count: int, watched: Iterable[Name], undone: RevisionEffect
+    ) -> bool:
         found = self._lists[at]
         found.length -= count
         if at < len(self._steps):
@@ -119,7 +121,7 @@ class Layout:
         return True
 
     def _undo_move(
-        self, at: int, pieces: list[Any], watched: Collection[Name], undone: Undone
+        self, at: int, pieces: list[Any], watched: Collection[Name], undone: RevisionEffect
     ) -> bool:
         """Trusted if all that is watched was copied, by runs that kept their order."""
         found, runs = self._lists[at], _runs(pieces)

@@ -16,12 +16,12 @@ from forkpoint.timeline import image_view
 from forkpoint.timeline.image_view import MISSING
 from forkpoint.timeline.paths import Path
 from forkpoint.timeline.places import lineage
-from forkpoint.timeline.queries.blame_edits import Layout, Name
+from forkpoint.timeline.queries.blame_edits import Name, StoredPath
 from forkpoint.timeline.queries.list_alignment import align
 from forkpoint.timeline.queries.value_versions import Versions, with_manifests
 
 
-class Sighting(NamedTuple):
+class LastChange(NamedTuple):
     """The first checkpoint that has a value as it is now."""
 
     checkpoint: Checkpoint
@@ -45,21 +45,23 @@ def _moves(reader: ThreadReader, last: Checkpoint) -> Iterator[_Move]:
     yield checkpoint, manifest, None, {}
 
 
-def trace_keys(reader: ThreadReader, last: Checkpoint, keys: Iterable[str]) -> dict[str, Sighting]:
-    found: dict[str, Sighting] = {}
+def trace_keys(
+    reader: ThreadReader, last: Checkpoint, keys: Iterable[str]
+) -> dict[str, LastChange]:
+    found: dict[str, LastChange] = {}
     wanted, versions = list(keys), Versions(reader)
     for checkpoint, new, parent, old in _moves(reader, last):
         for key in [key for key in wanted if old.get(key) != new[key]]:
             is_changed = key not in old or versions.edits(old[key], new[key])
             if is_changed or not equal(versions.image(old[key]), versions.image(new[key])):
-                found[key] = Sighting(checkpoint, parent, new[key], (key,))
+                found[key] = LastChange(checkpoint, parent, new[key], (key,))
                 wanted.remove(key)
         if not wanted:
             break
     return found
 
 
-class Trace:
+class PathTrace:
     """Traces the value at a path, and some of its children."""
 
     def __init__(
@@ -70,21 +72,21 @@ class Trace:
         self._key, self._path = str(path[0]), path[1:]
         self._open: dict[Name, Name] = {name: name for name in names}
         """For each child that is still to be found: from its name here to its name today."""
-        self._layout: Layout | None = None
-        self._here: Sighting
-        self.subject: Sighting | None = None
-        self.children: dict[Name, Sighting] = {}
+        self._layout: StoredPath | None = None
+        self._here: LastChange
+        self.subject: LastChange | None = None
+        self.children: dict[Name, LastChange] = {}
 
-    def run(self, last: Checkpoint) -> Sighting:
+    def run(self, last: Checkpoint) -> LastChange:
         key = self._key
         for checkpoint, manifest, parent, older in _moves(self._reader, last):
             old, new = older.get(key), manifest[key]
             if old == new:
                 continue
-            self._here = Sighting(checkpoint, parent, new, (key, *self._path))
+            self._here = LastChange(checkpoint, parent, new, (key, *self._path))
             edits = self._versions.edits(old, new)
             if old is None:
-                self._born()
+                self._created()
             elif edits is None or not self._read_edits(edits, new):
                 self._compare(self._versions.image(old), self._versions.image(new))
             if self.subject and not self._open:
@@ -97,15 +99,15 @@ class Trace:
         self.subject = self.subject or here
         for name in names:
             if name in self._open:
-                self.children[self._open.pop(name)] = Sighting(*here[:3], (*here.path, name))
+                self.children[self._open.pop(name)] = LastChange(*here[:3], (*here.path, name))
 
-    def _born(self) -> None:
+    def _created(self) -> None:
         self._changed(list(self._open))
 
     def _read_edits(self, edits: list[Any], new: Stored) -> bool:
         """Take a step back without decoding, or return False if the edits leave any doubt."""
         if self._layout is None:
-            self._layout = Layout(self._versions.image(new), self._path)
+            self._layout = StoredPath(self._versions.image(new), self._path)
         undone = self._layout.undo(edits, self._open)
         if undone is None:
             return False
@@ -126,7 +128,7 @@ class Trace:
             old = MISSING if source is None else image_view.child(old, source)
             new = image_view.child(new, step)
             if source is None or old is MISSING:
-                return self._born()
+                return self._created()
             path.append(source)
         self._path = tuple(path)
         if not equal(old, new):
@@ -147,4 +149,4 @@ class Trace:
             moved = {same[at]: self._open.pop(at) for at in same if at in self._open}
             self._open.update(moved.items())
         else:
-            self._born()
+            self._created()

@@ -23,11 +23,11 @@ def diff_images(
     The order of a dict's keys is no difference, and neither is what a provider makes up anew for
     each message: its id, the ids of its tool calls, and its response and usage metadata.
     """
-    return list(islice(_Differ(fold).changes(a, b, _At((), (), None)), limit))
+    return list(islice(_StateDiffer(fold).changes(a, b, _At((), (), None)), limit))
 
 
 def differ(a: Image, b: Image) -> bool:
-    return next(_Differ(True).changes(a, b, _At((), (), None)), None) is not None
+    return next(_StateDiffer(True).changes(a, b, _At((), (), None)), None) is not None
 
 
 class _At(NamedTuple):
@@ -44,7 +44,7 @@ class _At(NamedTuple):
         return self._replace(message=image_view.type_name(image))
 
 
-class _Differ:
+class _StateDiffer:
     def __init__(self, fold: bool) -> None:
         self._fold = fold
 

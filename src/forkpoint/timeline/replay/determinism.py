@@ -62,7 +62,9 @@ def compare_runs(reader: ThreadReader, runs: Sequence[RunResult]) -> Repetition:
     return Repetition(tuple(runs), tuple(steps), tuple(dict.fromkeys(innermost)))
 
 
-def _tasks(reader: ThreadReader, step: recording.Step) -> Iterator[tuple[str, bytes, bytes]]:
+def _tasks(
+    reader: ThreadReader, step: recording.RecordedStep
+) -> Iterator[tuple[str, bytes, bytes]]:
     """Each task that ran, with digests of what it was given and of what came of it."""
     checkpoint, log = step.point
     ran = log.ran_since(0)

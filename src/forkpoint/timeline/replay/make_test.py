@@ -102,7 +102,7 @@ def stop_after_failure(place: Place, stop: Callable[[], None]) -> Progress | Non
     return watch
 
 
-def _failed_nodes(step: recording.Step) -> set[str]:
+def _failed_nodes(step: recording.RecordedStep) -> set[str]:
     checkpoint, log = step.point
     failed = [i for i in log.failed if i != WHOLE_STEP and not log.is_done(i)]
     return {task_node(checkpoint.tasks[index]) for index in failed}

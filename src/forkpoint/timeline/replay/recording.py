@@ -16,7 +16,7 @@ from forkpoint.storage.task_log import Asked, Called, Log
 from forkpoint.timeline.places import Place, lineage
 
 
-class Step(NamedTuple):
+class RecordedStep(NamedTuple):
     point: Point
     after: Checkpoint | None
     """The next checkpoint on the line."""
@@ -27,25 +27,25 @@ class Step(NamedTuple):
         return self.after is not None and self.after.source != "loop"
 
 
-def root_steps(reader: ThreadReader, first: int, tip: int) -> list[Step]:
+def root_steps(reader: ThreadReader, first: int, tip: int) -> list[RecordedStep]:
     """The root graph's steps from tick `first` to `tip`, oldest first."""
     return _steps(reader, list(takewhile(lambda c: c.tick >= first, lineage(reader, "", tip))))
 
 
-def steps_after(place: Place) -> list[Step]:
+def steps_after(place: Place) -> list[RecordedStep]:
     return root_steps(
         place.reader, ancestry(place.reader, place.point)[0].checkpoint.tick, place.tip
     )
 
 
-def _steps(reader: ThreadReader, line: list[Checkpoint]) -> list[Step]:
+def _steps(reader: ThreadReader, line: list[Checkpoint]) -> list[RecordedStep]:
     afters = [None, *line]
-    return [Step(*pair) for pair in zip(reader.with_logs(line), afters, strict=False)][::-1]
+    return [RecordedStep(*pair) for pair in zip(reader.with_logs(line), afters, strict=False)][::-1]
 
 
 def with_subgraphs(
-    reader: ThreadReader, steps: list[Step], seen: set[int] | None = None
-) -> Iterator[Step]:
+    reader: ThreadReader, steps: list[RecordedStep], seen: set[int] | None = None
+) -> Iterator[RecordedStep]:
     """Each step, followed by the steps of the subgraphs that it called."""
     seen = set() if seen is None else seen
     for step in steps:
@@ -62,7 +62,7 @@ def with_subgraphs(
             yield from with_subgraphs(reader, _steps(reader, line), seen)
 
 
-def recorded_calls(place: Place, steps: list[Step]) -> list[Recorded]:
+def recorded_calls(place: Place, steps: list[RecordedStep]) -> list[Recorded]:
     """The calls that led to the line's end come first, and those of abandoned attempts last."""
     reader, ranked = place.reader, []
     for step in with_subgraphs(reader, steps):
@@ -112,7 +112,7 @@ def question_key(question: Image) -> bytes:
     return pack(without_generated(question))
 
 
-def recorded_answers(place: Place, steps: list[Step]) -> dict[bytes, list[Image]]:
+def recorded_answers(place: Place, steps: list[RecordedStep]) -> dict[bytes, list[Image]]:
     """The answers that each question got, in order."""
     reader, seen = place.reader, set()
     answers: dict[bytes, list[Image]] = {}
