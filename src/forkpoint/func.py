@@ -8,16 +8,15 @@ from datetime import timedelta
 from functools import partial, wraps
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
+from forkpoint.active_task import current_task
 from forkpoint.codec import Classes
-from forkpoint.constants import END
+from forkpoint.compat import annotations_of
+from forkpoint.constants import END, PREVIOUS
 from forkpoint.engine.blueprint import Action, Blueprint, Node, View, refuse_sync_timeout
 from forkpoint.engine.calls.task_calls import start_call
 from forkpoint.engine.channels import Channel, Write
-from forkpoint.engine.current import current_task
-from forkpoint.engine.frame import PREVIOUS
 from forkpoint.graph import callables
 from forkpoint.graph.compiled import CompiledStateGraph
-from forkpoint.graph.schemas import annotations_of
 from forkpoint.graph.validation import refuse_unsupported, retry_policies
 from forkpoint.types import Checkpointer, RetryPolicy, TimeoutPolicy
 

@@ -38,7 +38,7 @@ def import_threads(
     the forkpoint graph, for its reducers, classes and shape. A LangGraph thread that cannot be
     carried over exactly raises nothing: it is in the report's `refused`.
     """
-    if app is not None and not hasattr(app, "_blueprint"):
+    if app is not None and not hasattr(app, "blueprint"):
         raise TypeError(
             f"app is a compiled forkpoint graph, not {type(app).__module__}.{type(app).__name__}."
         )
@@ -112,7 +112,7 @@ def _import_tables(
     if only is not None and not tables.has_thread(only):
         raise UnknownThreadError(f"There is no thread {only!r} in {tables.name}.")
     saver.store.setup()  # Before any read is open, in case the two are one database.
-    importer = ThreadImporter(tables, saver, app._blueprint if app else None)
+    importer = ThreadImporter(tables, saver, app.blueprint if app else None)
     total = 1 if only else tables.count_threads()
     for done, thread_id in enumerate([only] if only else tables.thread_ids()):
 

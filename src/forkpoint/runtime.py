@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from typing import Any, Generic, TypeVar
 
-from forkpoint.engine.current import current_task
+from forkpoint.active_task import current_task
 from forkpoint.types import StreamWriter
 
 __all__ = ["ExecutionInfo", "RunControl", "Runtime", "get_runtime"]
@@ -88,4 +88,5 @@ class Runtime(Generic[ContextT]):
 
 def get_runtime(context_schema: type[ContextT] | None = None) -> Runtime[ContextT]:
     """The running node's runtime. `context_schema` only informs the type checker."""
-    return current_task("get_runtime()").runtime
+    runtime: Runtime[ContextT] = current_task("get_runtime()").runtime
+    return runtime

@@ -6,12 +6,20 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, TypeAlias, TypeVar
+from functools import cache
+from typing import (
+    Any,
+    ClassVar,
+    Generic,
+    Literal,
+    NamedTuple,
+    Protocol,
+    TypeAlias,
+    TypeVar,
+    cast,
+)
 
-from forkpoint.engine.current import current_task
-
-if TYPE_CHECKING:
-    from forkpoint.storage.saver import BaseCheckpointSaver
+from forkpoint.active_task import current_task
 
 __all__ = [
     "All",
@@ -35,7 +43,7 @@ N = TypeVar("N")
 T = TypeVar("T")
 
 All: TypeAlias = Literal["*"]
-Checkpointer: TypeAlias = "BaseCheckpointSaver | bool | None"
+Checkpointer: TypeAlias = "_Saver | bool | None"
 Durability: TypeAlias = Literal["sync", "async", "exit"]
 StreamMode: TypeAlias = Literal[
     "values", "updates", "messages", "custom", "tasks", "checkpoints", "debug"
@@ -43,6 +51,12 @@ StreamMode: TypeAlias = Literal[
 StreamWriter: TypeAlias = Callable[[Any], None]
 
 _NO_ANSWER: Any = object()
+
+
+class _Saver(Protocol):
+    """Any saver of forkpoint.checkpoint."""
+
+    def delete_thread(self, thread_id: str) -> None: ...
 
 
 # These mean a bug in the node or a lasting fault far more often than bad luck.
@@ -99,10 +113,8 @@ class TimeoutPolicy:
         """A checked policy with its limits in seconds. A bare duration is a run timeout."""
         if value is None:
             return None
-        from forkpoint.engine.langgraph_values import native
-
-        value = native(value)
-        policy = value if isinstance(value, TimeoutPolicy) else cls(run_timeout=value)
+        # Not by its class, since LangGraph's own TimeoutPolicy is understood too.
+        policy: Any = value if hasattr(value, "refresh_on") else cls(run_timeout=cast(Any, value))
         if policy.refresh_on not in ("auto", "heartbeat"):
             raise ValueError(f"refresh_on is 'auto' or 'heartbeat', not {policy.refresh_on!r}.")
         limits = {}
@@ -158,18 +170,28 @@ class Command(Generic[N]):
         vars(self).update(graph=graph, update=update, resume=resume if answers else None, goto=goto)
         if answers:
             vars(self)["_answers"] = True  # None is an answer too.
-        if len(Command.__bases__) == 1 and (
-            tools := sys.modules.get("langchain_core.messages.tool")
-        ):
-            # A LangChain tool passes its result through only if it has this base class, and
-            # importing it up front would slow down every program that has no tools.
-            Command.__bases__ = (*Command.__bases__[:1], tools.ToolOutputMixin)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type[Command[Any]]:
+        # A LangChain tool passes on a result that isinstance() takes for its mixin, and turns
+        # any other into text. Inheriting from that would make every program import LangChain.
+        tools = sys.modules.get("langchain_core.messages.tool")
+        return _with_mixin(cast(Any, type(self)), tools.ToolOutputMixin) if tools else type(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (), vars(self)
 
     def __repr__(self) -> str:
         given = [
             f"{name}={value!r}" for name, value in vars(self).items() if value and name[0] != "_"
         ]
         return f"Command({', '.join(given)})"
+
+
+@cache
+def _with_mixin(kind: type[Command[Any]], mixin: type) -> type[Command[Any]]:
+    # dataclasses.replace() calls `__class__`, and must get a plain Command.
+    return type(kind.__name__, (kind, mixin), {"__new__": lambda _, **fields: kind(**fields)})
 
 
 @dataclass

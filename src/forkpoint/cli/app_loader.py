@@ -18,7 +18,6 @@ from forkpoint.cli.error_text import brief
 from forkpoint.cli.errors import UserError
 from forkpoint.graph.compiled import CompiledStateGraph
 from forkpoint.graph.state import StateGraph
-from forkpoint.storage.saver import BaseCheckpointSaver
 from forkpoint.timeline.places import suggestion
 
 
@@ -49,13 +48,6 @@ def load_predicate(target: str) -> Callable[[Any], object]:
             f"{target} is of type {type(found).__name__}. Name a function that takes a state."
         )
     return found
-
-
-def with_saver(graph: CompiledStateGraph, saver: BaseCheckpointSaver) -> CompiledStateGraph:
-    """A copy that keeps its threads in `saver`, whatever the graph was compiled with."""
-    bound = graph.with_config()
-    bound.checkpointer = saver
-    return bound
 
 
 def load_object(target: str) -> Any:

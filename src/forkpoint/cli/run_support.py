@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 from collections.abc import Callable, Iterator
-from contextlib import aclosing, contextmanager
+from contextlib import contextmanager
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from forkpoint.cli import error_text, terminal, text
-from forkpoint.cli.app_loader import load_graph, with_saver
+from forkpoint.cli.app_loader import load_graph
 from forkpoint.cli.database import Database
 from forkpoint.cli.errors import FAILED, UserError
 from forkpoint.cli.options import APP_VARIABLE
 from forkpoint.cli.parsing import read_json
 from forkpoint.cli.progress import Ended, ProgressDisplay
-from forkpoint.errors import ForkpointError, StorageError, ThreadBusyError, is_invalid_resume
-from forkpoint.graph import config_dict
+from forkpoint.errors import ForkpointError, is_invalid_resume
 from forkpoint.timeline import CheckpointView, Failure, RunResult, RunSettings, Timeline, to_json
 
 T = TypeVar("T")
-
-_SECONDS_BETWEEN_WAKES = 0.2
 
 
 class Setup(NamedTuple):
@@ -155,51 +151,7 @@ class Launcher:
         return self.outcome(self.call(self.timeline.resume, place, *answers, question=question))
 
     def start(self, thread_id: str, given: Any) -> Outcome:
-        """Give a thread new input, which is the one kind of run that a Timeline does not make."""
-        assert self.timeline.app is not None
-        graph, exception = with_saver(self.timeline.app, self.timeline.saver), None
-        config = config_dict.merge(self._settings.get("config"))
-        config["configurable"] = {**config.get("configurable", {}), "thread_id": thread_id}
-        with self._attempt():
-            try:
-                self._stream(graph, given, config)
-            except Exception as error:
-                is_own = isinstance(error, StorageError | ThreadBusyError)
-                if not self.progress.began or (is_own and not self.progress.raiser(error)):
-                    raise
-                exception = error
-        view = self.timeline.show(thread_id, fold=True)
-        nodes = [e.name for e in self.progress.ended if e.kind == "node" and "/" not in e.name]
-        return self.outcome(
-            RunResult(
-                thread_id,
-                view.branch,
-                view.place,
-                "failed" if exception else "paused" if view.next else "done",
-                nodes=tuple(nodes),
-                values=graph.get_state({"configurable": {"thread_id": thread_id}}).values,
-                exception=exception,
-            )
-        )
-
-    def _stream(self, graph: Any, given: Any, config: dict[str, Any]) -> None:
-        async def follow() -> None:
-            _keep_waking(asyncio.get_running_loop())
-            context = self._settings.get("context")
-            stream = graph.astream(
-                given, config, context=context, stream_mode="debug", subgraphs=True
-            )
-            async with aclosing(stream):
-                async for namespace, event in stream:
-                    self.progress(namespace, event)
-
-        runner = asyncio.Runner()  # The async driver runs sync nodes too.
-        try:
-            runner.run(follow())
-        except (Exception, SystemExit):
-            runner.close()
-            raise
-        runner.close()  # Not in a `finally`: after Ctrl-C, it would wait for a sync node.
+        return self.outcome(self.call(self.timeline.run, thread_id, given))
 
     @contextmanager
     def _attempt(self) -> Iterator[None]:
@@ -215,11 +167,6 @@ class Launcher:
                 raise
             ended = "stopped" if self.progress.began else "did not start"
             raise UserError(f"The run {ended}: {error_text.brief(error)}") from error
-
-
-def _keep_waking(loop: asyncio.AbstractEventLoop) -> None:
-    """A Ctrl-C that comes just as the loop goes to sleep is noticed only when it next wakes."""
-    loop.call_later(_SECONDS_BETWEEN_WAKES, _keep_waking, loop)
 
 
 def _is_config(config: Any) -> bool:

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from forkpoint.caching import cached_property
+from forkpoint.codec import Classes
+from forkpoint.compat import cached_property
 from forkpoint.constants import START
 from forkpoint.engine.channels import Channel, Managed, Values, Write
 from forkpoint.storage.records import Kind, StoredTask, digest
 from forkpoint.types import RetryPolicy, TimeoutPolicy
-
-if TYPE_CHECKING:
-    from forkpoint.codec import Classes
 
 
 @dataclass(slots=True)
@@ -143,9 +141,14 @@ class Blueprint:
         return int.from_bytes(digest(ascii(self.shape), 5))
 
     def node_names(self) -> str:
-        names = [name for name in self.nodes if name != START]
-        more = f" and {len(names) - 50} more" if len(names) > 50 else ""
-        return ", ".join(map(repr, names[:50])) + more
+        return node_names(self.nodes)
+
+
+def node_names(nodes: Iterable[str]) -> str:
+    """For a message."""
+    names = [name for name in nodes if name != START]
+    more = f" and {len(names) - 50} more" if len(names) > 50 else ""
+    return ", ".join(map(repr, names[:50])) + more
 
 
 def refuse_sync_timeout(name: str) -> ValueError:
@@ -153,3 +156,19 @@ def refuse_sync_timeout(name: str) -> ValueError:
         f"{name!r} has a timeout but is a sync function, which cannot be stopped from outside. "
         "Make it async, or remove the timeout."
     )
+
+
+def task_path(node: str, kind: int, index: int) -> tuple[Any, ...]:
+    return ("__pregel_push", index, False) if kind in Kind.SENT else ("__pregel_pull", node)
+
+
+def triggers(node: Node, task: Task) -> tuple[str, ...]:
+    if task.kind in Kind.SENT:
+        return ("__pregel_push",)
+    if task.kind == Kind.INPUT:
+        return (START,)
+    return (f"branch:to:{task.node}", *(join.name for join in node.awaited_joins))
+
+
+def has_stored_argument(task: Task) -> bool:
+    return task.kind in Kind.WITH_ARGUMENT and not (task.node == START and task.kind == Kind.INPUT)

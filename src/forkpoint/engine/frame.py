@@ -1,58 +1,75 @@
-"""The typed context of a run: what was asked for, and where each graph in it stands."""
+"""The context of running code, from the outside in: a run, a graph in it, and a task in that.
+
+They refer to each other, since a task can call a subgraph.
+"""
 
 from __future__ import annotations
 
-import sys
+import threading
 import time
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
-from importlib import import_module
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
-from forkpoint.caching import cached_property
-from forkpoint.codec import Image
-from forkpoint.engine.blueprint import Blueprint, Node, Task, View
-from forkpoint.engine.calls.call_matching import CallMatcher
-from forkpoint.engine.channels import Values, Write, initial_values, select
-from forkpoint.engine.current import active_scope, active_strand
+from forkpoint.active_task import active_task
+from forkpoint.compat import cached_property
+from forkpoint.constants import PREVIOUS
+from forkpoint.engine.application import RunRequest
+from forkpoint.engine.blueprint import Blueprint, Node, View, task_path, triggers
+from forkpoint.engine.calls.recorded_calls import CallSite
+from forkpoint.engine.channels import Values, initial_values, select
 from forkpoint.engine.driver.effects import Commit, Program, Settle
 from forkpoint.engine.driver.parallel import ThreadCalls
-from forkpoint.engine.interrupts import Questions, json_schema, validated
-from forkpoint.engine.output import chunks
+from forkpoint.engine.interrupts import Place, Questions, json_schema, validated
 from forkpoint.engine.output.streams import Streams
-from forkpoint.engine.output.telemetry import Span
+from forkpoint.engine.progress import CallNesting, Position, Progress
+from forkpoint.engine.recorder.checkpoint_writer import Recorder
 from forkpoint.errors import GraphInterrupt, NodeError
 from forkpoint.runtime import ExecutionInfo, RunControl, Runtime
-from forkpoint.storage.contract import Status
 from forkpoint.storage.fork_writer import new_nonce, now
-from forkpoint.storage.framing import new_tuple
 from forkpoint.storage.leases import Lease, current_caller, enclosing_leases
-from forkpoint.storage.records import Kind, Source, as_uuid, checkpoint_id, interrupt_id, task_id
+from forkpoint.storage.records import Kind, as_uuid, checkpoint_id, interrupt_id, task_id
 from forkpoint.storage.saver import BaseCheckpointSaver
 from forkpoint.storage.session import Session
-from forkpoint.storage.task_log import Entered, Invoked, Stage
 from forkpoint.types import Durability, Interrupt
 
 if TYPE_CHECKING:
     import asyncio
     from concurrent.futures import Future
 
-    from forkpoint.engine.calls.recorded_calls import FrozenCall, Tape
-    from forkpoint.engine.calls.task_calls import Calls
-    from forkpoint.engine.recorder.checkpoint_writer import Recorder
-    from forkpoint.engine.recorder.log_writer import FrozenWrite
-    from forkpoint.errors import GraphInterrupt
-    from forkpoint.interop.langchain.callbacks import Trace
+T = TypeVar("T")
 
+SCOPE_KEY = "__forkpoint_task"
+"""Where a node's config carries its scope, for subgraphs that are called on other threads."""
 DEFAULT_RECURSION_LIMIT = 10_007
 MAX_SUBGRAPH_DEPTH = 150
 
 
-@dataclass(slots=True)
+_strand: ContextVar[tuple[Scope | None, str, object]] = ContextVar("forkpoint_strand")
+_creating = threading.RLock()
+
+
+class Observer(Protocol):
+    """Follows a graph's run, or one call of the user's code in it: callbacks and spans do."""
+
+    def start(self, name: str, given: Any, frame: Frame, scope: Scope | None) -> Program[Observer]:
+        """Return the observer of a run or, given its `scope`, of a call inside this one."""
+
+    def activate(self) -> None:
+        """Called in the context where the user's code is about to run, which ends with it."""
+
+    def end(self, output: Any, error: BaseException | None) -> Program[None]: ...
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Options:
+    """The settings of one graph in a run."""
+
     config: dict[str, Any]
-    """Not read by the engine, only handed on to nodes."""
+    """The base of the config that nodes receive."""
     output_keys: str | tuple[str, ...]
     metadata: Mapping[str, Any] = field(default_factory=dict)
     """Stored with each checkpoint."""
@@ -64,6 +81,12 @@ class Options:
     step_timeout: float | None = None
     interrupt_before: Container[str] = ()
     interrupt_after: Container[str] = ()
+    records_calls: bool = False
+    remembers: bool = False
+    """A subgraph with checkpointer=True keeps its state from one call to the next."""
+    is_stateless: bool = False
+    before_call: Callable[[Scope], None] | None = None
+    """Called in the context where the user's code is about to run."""
 
 
 class Run:
@@ -71,25 +94,19 @@ class Run:
 
     def __init__(
         self,
+        request: RunRequest,
         saver: BaseCheckpointSaver | None,
         thread_id: Any,
         durability: Durability = "sync",
         start: tuple[str, str | None] = ("", None),
     ) -> None:
+        self.request = request
         self.saver = saver
         self.thread_id = thread_id
         """As the caller gave it."""
         self.durability = durability
         self.start = start
         """The namespace and the id of the checkpoint to begin at; no id means the head."""
-        self.branch: str | None = None
-        """The named branch to run on instead of the head."""
-        self.guard: Callable[[Session], None] | None = None
-        """Called as soon as the thread is held. It may raise, and nothing is written."""
-        self.drained_status: Status = "paused"
-        """A worker leaves a drained thread "running", to tell it from one at a breakpoint."""
-        self.tape: Tape | None = None
-        """The recorded calls to reuse."""
         self.lease: Lease | None = None
         self.session: Session | None = None
         self.leases = enclosing_leases()
@@ -108,96 +125,9 @@ class Run:
             session.check()
             self._saving = saver._background().commit(session)
         elif self.durability != "exit":
-            yield new_tuple(Commit, (saver, session))
+            yield Commit(saver, session)
         if session.lease.lost:
             session.lease.check()
-
-
-class Outcome:
-    """What became of one task."""
-
-    def __init__(self, index: int) -> None:
-        self.index = index
-        self.writes: list[Write] | None = None
-        """None until the node has returned."""
-        self.returned: dict[str, Any] | None = None
-        """The plain dict that the node returned. Its routers see even the undeclared keys."""
-        self.routes: list[Task] = []
-        self.routed = False
-        self.applied: Values | None = None
-        """The state as its routers saw it, which for a task that ran alone is the next state."""
-        self.handler: str | None = None
-        self.links: Mapping[str, int] | None = None
-        self.error: BaseException | None = None
-        self.stage: Stage = "node"
-        self.pause: GraphInterrupt | None = None
-        self.started = self.duration = self.attempts = 0
-        self.frozen_writes: list[FrozenWrite] | None = None
-        self.frozen_routes: Image = None
-        self.frozen_edits: Mapping[str, Image] | None = None
-        self.logged = False
-        self.generation = 0
-        """`Progress.generation` when its last attempt read the state."""
-        self.is_cleared = False
-        """It has ended, and the state has since been seen without in-place edits."""
-        self.calls: list[FrozenCall] = []
-
-    @classmethod
-    def held(cls, index: int, task: Task) -> Outcome:
-        outcome = cls(index)
-        outcome.writes, outcome.routes = [], [Task(*route) for route in task.argument]
-        outcome.handler, outcome.routed, outcome.logged = task.detail[0], True, True
-        return outcome
-
-    @property
-    def is_done(self) -> bool:
-        return self.routed and self.error is None
-
-    @property
-    def has_result(self) -> bool:
-        """Whether its node has finished, even if a router or a reducer then failed."""
-        return self.is_done or (self.writes is not None and self.stage != "node")
-
-
-class Progress:
-    """What the current step has achieved, in this run or an earlier one."""
-
-    def __init__(self) -> None:
-        self.outcomes: dict[int, Outcome] = {}
-        self.calls: dict[tuple[int, str], Entered] = {}
-        self.invoked: dict[tuple[int, str], list[Invoked]] = {}
-        """The @task and subgraph calls that have begun, by the task and path of their caller."""
-        self.format_1_keys: dict[tuple[int, bytes], list[str]] = {}
-        """The paths of recorded @task calls by their key, in a step that has no `invoked`."""
-        self.returned: dict[
-            tuple[int, str], tuple[Callable[[], Any], Mapping[str, int] | None]
-        ] = {}
-        """The results of @task calls: a function that gives a copy, and the call's links."""
-        self.handled: dict[int, BaseException] = {}
-        """Failures whose error handler has yet to finish."""
-        self.withheld: list[Outcome] = []
-        """Finished tasks that are not logged, as their in-place edits could not go with them."""
-        self.node_edits: dict[str, Image] | None = None
-        """The nodes' in-place edits, as they were before a reducer could add its own."""
-        self.generation = 0
-        """How many times the state was replaced by a copy, to undo a failed attempt."""
-
-
-@dataclass(slots=True)
-class Position:
-    """Where a graph stands: what a checkpoint stores. Each step makes a new one."""
-
-    values: Values
-    nonce: int
-    step: int = -2
-    source: Source = "input"
-    tasks: list[Task] = field(default_factory=list)
-    last: list[str] = field(default_factory=list)
-    joins: dict[str, list[str]] = field(default_factory=dict)
-    deferred: list[str] = field(default_factory=list)
-    links: Mapping[str, int] = field(default_factory=dict)
-    slot: int = 0
-    as_of: int = 0
 
 
 class Frame:
@@ -211,30 +141,35 @@ class Frame:
         self.options = options
         self.caller = caller
         """The task that called this graph as a subgraph."""
-        self.recorder: Recorder | None = None
-        self.streams = Streams()
-        self.trace: Trace | None = None
-        self.span: Span | None = None
-        self.stopping = False
-        self.records_calls = False
-
-        self.namespace = self.path = ""
-        self.parents: Mapping[str, str] = {}
-        self.owner = 0
         self.depth: int = caller.frame.depth + 1 if caller else 0
-        self.remembers = False
-        """A subgraph with checkpointer=True keeps its state from one call to the next."""
-        self.is_stateless = False
-
+        self.nesting = CallNesting()
         self.position = Position(initial_values(blueprint.channels), new_nonce())
         self.progress = Progress()
+        self.recorder: Recorder | None = None
+        self.streams = Streams()
+        self.observers: Sequence[Observer] = ()
         self.last_step = 0
         """The highest step number that the recursion limit allows."""
-        self.resuming = False
-        """True until the first step of a run that continues from a checkpoint."""
-        self.has_output = False
-        self.input: dict[str, Any] | None = None
-        """This run's input, if it is a plain dict."""
+        self.stopping = self.has_output = False
+
+    def start_recording(self, session: Session) -> Recorder:
+        self.recorder = Recorder(
+            session,
+            self.blueprint,
+            self.position,
+            self.nesting,
+            self.options.metadata,
+            self.run.questions,
+            is_deferred=self.run.durability == "exit",
+            parent=self.caller.frame.recorder if self.caller else None,
+        )
+        return self.recorder
+
+    @property
+    def writer(self) -> Recorder:
+        """The recorder, for code that runs only where there is one."""
+        assert self.recorder is not None
+        return self.recorder
 
     @property
     def checkpoint_id(self) -> str:
@@ -258,15 +193,6 @@ class Frame:
         """Start counting towards the recursion limit, at the checkpoint that the run found."""
         self.last_step = step + self.options.recursion_limit + 2
 
-    def describe(self) -> dict[str, Any]:
-        """What identifies this run, for telemetry."""
-        thread_id, run_id = self.run.thread_id, self.options.config["configurable"].get("__run_id")
-        return {
-            "thread_id": None if thread_id is None else str(thread_id),
-            "run_id": run_id and str(run_id),
-            "namespace": self.namespace or None,
-        }
-
     def is_stopping(self) -> bool:
         if self.run.session is not None and self.run.session.closed:
             return True  # Nothing more can be recorded.
@@ -280,16 +206,9 @@ class Frame:
         return state if build is None else build(**state)
 
 
-SCOPE_KEY = "__forkpoint_task"
-"""Where a node's config carries its scope, for subgraphs that are called on other threads."""
-PREVIOUS = "__previous__"
-_MODELS, _MODEL_HOOKS = (
-    "langchain_core.language_models.chat_models",
-    "forkpoint.interop.langchain.model_recording",
-)
-
-
 class Scope:
+    """What one attempt of a task, of an @task call or of an error handler can see and do."""
+
     # Most tasks use none of these, so they are defaults and not set for each attempt.
     outer: Scope | None = None
     """For an @task call or an error handler: the scope that it comes from."""
@@ -302,8 +221,11 @@ class Scope:
     callbacks: Any = None
     loop: asyncio.AbstractEventLoop | None = None
     last_heartbeat = last_activity = 0.0
-    subgraphs: Sequence[tuple[Frame, Future[None]]] = ()
-    """The subgraphs that it has invoked, each with a future for its end."""
+    observers: Sequence[Observer] = ()
+    finalizers: Sequence[Callable[[BaseException | None], Program[None]]] = ()
+    """Each waits for work that the user's code has started, so that none outlives it."""
+    refusal: Exception | None = None
+    """Raised once the user's code returns, by something that could not raise inside it."""
 
     def __init__(self, frame: Frame, index: int, node: Node) -> None:
         self.frame = frame
@@ -312,8 +234,6 @@ class Scope:
         self.name = node.name
         self.attempt, self.started = 1, 0
         self.ended = self.is_routing = False
-        self.span: Span | None = None
-        self.calls: Calls | None = None
         self.links: Mapping[str, int] | None = None
 
     def within(self, node: Node, place: str) -> Scope:
@@ -321,23 +241,55 @@ class Scope:
         inner.outer, inner.place, inner.loop = self, place, self.loop
         return inner
 
-    def start_span(self, name: str) -> None:
-        frame = self.frame
-        details = {**frame.describe(), "step": frame.position.step + 1, "attempt": self.attempt}
-        parent = (self.outer and self.outer.span) or frame.span
-        self.span = Span.start(f"{'route' if self.is_routing else 'task'} {name}", details, parent)
-
     def activate(self) -> None:
         """Call this in the context where the user's code is about to run."""
-        active_scope.set(self)
+        active_task.set(self)
         self.thread, self.attempt_started = current_caller(), now()
-        if self.span is not None:
-            self.span.make_current()
-        # Models and tools pick up callbacks and settings from here without being handed them.
-        if runnables := sys.modules.get("langchain_core.runnables.config"):
-            runnables.var_child_runnable_config.set(self.config)
-            if _MODELS in sys.modules and _MODEL_HOOKS not in sys.modules:
-                import_module(_MODEL_HOOKS)
+        for observer in self.observers:
+            observer.activate()
+        if before_call := self.frame.options.before_call:
+            before_call(self)
+
+    def part(self, kind: Callable[[Scope], T]) -> T:
+        """This attempt's one instance of a class that few attempts need."""
+        with _creating:
+            if kind not in self._parts:
+                self._parts[kind] = kind(self)
+            return cast(T, self._parts[kind])
+
+    @cached_property
+    def _parts(self) -> dict[object, object]:
+        return {}
+
+    def call_site(self) -> CallSite | None:
+        frame, owner = self.frame, self.log_owner
+        outcome = owner.frame.progress.outcomes.get(owner.index)
+        if not (frame.options.records_calls and owner.frame.recorder):
+            outcome = None
+        if outcome is None and frame.run.request.tape is None:
+            return None
+        return CallSite(
+            run=frame.run,
+            tape=frame.run.request.tape,
+            classes=frame.blueprint.classes,
+            node=frame.position.tasks[self.index].node,
+            task=self.index,
+            path=self.path,
+            step=frame.position.step + 1,
+            log=outcome.calls.append if outcome else None,
+            log_task=owner.index,
+            execution=outcome.started + outcome.attempts if outcome else 0,
+        )
+
+    @property
+    def log_owner(self) -> Scope:
+        """The task whose log it writes to: a subgraph that stores nothing uses its caller's."""
+        frame = self.frame
+        return frame.caller.log_owner if frame.caller and not frame.recorder else self
+
+    @property
+    def place_in_root(self) -> Place:
+        return self.root.index, self.path
 
     @property
     def leases(self) -> tuple[str, ...]:
@@ -354,7 +306,7 @@ class Scope:
         if self.outer is not None:
             return f"{self.outer.path}/{self.place}"
         frame = self.frame
-        return f"{frame.path}/{frame.position.slot}.{self.index}" if frame.caller else ""
+        return f"{frame.nesting.path}/{frame.position.slot}.{self.index}" if frame.caller else ""
 
     @property
     def root(self) -> Scope:
@@ -364,7 +316,7 @@ class Scope:
 
     @cached_property
     def namespace(self) -> str:
-        above = self.outer.namespace if self.outer else self.frame.namespace
+        above = self.outer.namespace if self.outer else self.frame.nesting.namespace
         return f"{above}|{self.name}:{self.id}".removeprefix("|")
 
     @property
@@ -372,22 +324,16 @@ class Scope:
         return (
             ("__pregel_push",)
             if self.outer
-            else chunks.triggers(self.node, self.frame.position.tasks[self.index])
+            else triggers(self.node, self.frame.position.tasks[self.index])
         )
 
     @property
     def task_path(self) -> tuple[Any, ...]:
         if self.outer is None:
-            return chunks.task_path(
-                self.name, self.frame.position.tasks[self.index].kind, self.index
-            )
+            return task_path(self.name, self.frame.position.tasks[self.index].kind, self.index)
         if self.failure is not None:
             return (*self.outer.task_path, "node_error_handler", False)
         return "__pregel_push", self.outer.task_path[:3], self.call_number, True
-
-    @cached_property
-    def matcher(self) -> CallMatcher:
-        return CallMatcher(self)
 
     def can_be_retried(self) -> bool:
         above = self.outer or self.frame.caller
@@ -395,7 +341,7 @@ class Scope:
 
     def strand(self) -> tuple[str, object]:
         """The prefix under which calls and questions are counted here, and whose thread that is."""
-        owner, prefix, thread = active_strand.get()
+        owner, prefix, thread = _strand.get((None, "", None))
         if self.is_routing:  # Routers count apart from their node, which may not run again.
             return "route-", self.thread
         return (prefix, thread) if owner is self else ("", self.thread)
@@ -403,6 +349,10 @@ class Scope:
     @cached_property
     def _questions_asked(self) -> dict[str, count[int]]:
         return {}
+
+    @cached_property
+    def _claimed(self) -> set[Place]:
+        return set()
 
     @cached_property
     def config(self) -> dict[str, Any]:
@@ -418,7 +368,10 @@ class Scope:
         }
         configurable = {
             **base["configurable"],
-            "checkpoint_map": {**frame.parents, frame.namespace: frame.checkpoint_id},
+            "checkpoint_map": {
+                **frame.nesting.parents,
+                frame.nesting.namespace: frame.checkpoint_id,
+            },
             "checkpoint_id": None,
             "checkpoint_ns": self.namespace,
             SCOPE_KEY: self,
@@ -468,7 +421,7 @@ class Scope:
     def write(self, data: Any) -> None:
         if not self.ended:
             self.show_activity()
-            self.frame.streams.emit(self.frame.namespace, "custom", data)
+            self.frame.streams.emit(self.frame.nesting.namespace, "custom", data)
 
     def heartbeat(self) -> None:
         self.last_heartbeat = time.monotonic()
@@ -489,7 +442,10 @@ class Scope:
         prefix = self.strand()[0]
         path = f"{self.path}?{prefix}{next(self._questions_asked.setdefault(prefix, count()))}"
         if questions.imported.known:
-            path = questions.imported.question(self, value) or path
+            path = (
+                questions.imported.question(self.place_in_root, prefix, self._claimed, value)
+                or path
+            )
         place = root.index, path
         if answer := questions.answer_for(place, value):
             return validated(answer.read(), response_schema, place)
@@ -503,3 +459,13 @@ class Scope:
 
     def __deepcopy__(self, memo: object) -> Scope:
         return self  # Programs deep-copy their config.
+
+
+@contextmanager
+def strand(name: str) -> Iterator[None]:
+    """Count this part of a task's calls and questions apart from those of parts beside it."""
+    token = _strand.set((active_task.get(), f"{name}-", current_caller()))
+    try:
+        yield
+    finally:
+        _strand.reset(token)

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import count, takewhile
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from forkpoint.codec import Image, equal, freeze, pack
-from forkpoint.engine.current import active_strand
 from forkpoint.storage.records import Stored
 from forkpoint.storage.task_log import Answered, Asked, Entered, Log, Question, Returned
+from forkpoint.types import Interrupt
 
-if TYPE_CHECKING:
-    from forkpoint.engine.frame import Scope
 # LangGraph knows them only by their order within a task, so an import names them that way: "/#2"
 # is the third @task call, "/&0" the first subgraph and "?#1" the second question.
 
@@ -44,22 +42,18 @@ class ImportedPlaces:
         self.known.update(found)
         return bool(found)
 
-    def name(self, scope: Scope, by_order: str, otherwise: str) -> str:
-        """The name of a call that `scope` makes."""
-        if self.known and (scope.root.index, f"{scope.path}/{by_order}") in self.known:
-            return by_order
-        return otherwise
+    def name(self, caller: Place, by_order: str, otherwise: str) -> str:
+        """The last part of the path of a call."""
+        return by_order if (caller[0], f"{caller[1]}/{by_order}") in self.known else otherwise
 
-    def question(self, scope: Scope, value: Any) -> str | None:
-        """The imported path of the question that `scope` now asks, if it has one."""
-        places = ((scope.root.index, f"{scope.path}?#{number}") for number in count())
+    def question(self, asker: Place, strand: str, claimed: set[Place], value: Any) -> str | None:
+        """The imported path of a question, if it has one. `claimed` belongs to the attempt."""
+        places = ((asker[0], f"{asker[1]}?#{number}") for number in count())
         if not (imported := list(takewhile(self.known.__contains__, places))):
             return None
-        owner, strand, _ = active_strand.get()
         with _claiming:
-            claimed = vars(scope).setdefault("_claimed", set())
             free = [place for place in imported if place not in claimed]
-            if owner is scope:
+            if strand.startswith("tool"):
                 # Tool calls run in any order, and one must not get another's approval.
                 image = freeze(value, "interrupt()")
                 same = [p for p in free if p in self._asked and equal(self._asked[p], image)]
@@ -138,3 +132,12 @@ def _adapter(response_schema: Any) -> Any:
     except ImportError as error:
         raise ImportError("A response_schema that is a type needs: pip install pydantic") from error
     return TypeAdapter(response_schema)
+
+
+def read_questions(
+    questions: Iterable[Question], read: Callable[[Stored], Any]
+) -> tuple[Interrupt, ...]:
+    return tuple(
+        Interrupt(read(q.value), q.id, None if q.schema is None else read(q.schema))
+        for q in questions
+    )

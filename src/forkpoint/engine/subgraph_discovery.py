@@ -14,7 +14,7 @@ _DEEPEST = 4
 
 
 def is_graph(value: Any) -> bool:
-    return isinstance(_attributes(value).get("_blueprint"), Blueprint)
+    return isinstance(_attributes(value).get("blueprint"), Blueprint)
 
 
 def subgraphs_of(node: Node) -> list[Any]:
@@ -24,6 +24,36 @@ def subgraphs_of(node: Node) -> list[Any]:
 def calls_tasks(blueprint: Blueprint) -> bool:
     """Whether any node is seen to call an @task."""
     return any(_is_task(callee) for node in blueprint.nodes.values() for callee in _callees(node))
+
+
+def needs_async(blueprint: Blueprint) -> bool:
+    """Whether a node, a router or a handler, or a tool or runnable in one, can only be awaited."""
+    for node in blueprint.nodes.values():
+        for action in filter(None, (node.action, node.handler, *(r.action for r in node.routers))):
+            if action.is_graph:
+                if needs_async(action.source.blueprint):
+                    return True
+            elif action.function is None or (action.coroutine and _has_async_part(action.source)):
+                return True
+    return False
+
+
+def _has_async_part(runnable: Any, depth: int = 2 * _DEEPEST) -> bool:
+    # A runnable or a tool has both methods, whichever kind of function it was made from.
+    parts = _attributes(runnable)
+    if is_graph(runnable):
+        return needs_async(runnable.blueprint)
+    if (parts.get("afunc") or parts.get("coroutine")) and not parts.get("func"):
+        return True
+    if not getattr(type(runnable), "_arun", len).__module__.startswith(
+        ("langchain_core", "builtins")
+    ):
+        return True
+    if isinstance(runnable, list | tuple | dict):
+        inside = runnable.values() if isinstance(runnable, dict) else runnable
+    else:
+        inside = parts.values() if hasattr(type(runnable), "ainvoke") else ()
+    return depth > 0 and any(_has_async_part(part, depth - 1) for part in inside)
 
 
 def _is_task(value: Any) -> bool:
@@ -45,7 +75,7 @@ def find_blueprint(root: Blueprint, namespace: str, fingerprint: int) -> Bluepri
     level, by_place = [root], True
     for name in without_task_ids(namespace).split("|"):
         nodes = [g.nodes[n] for g in level if (n := g.renamed_nodes.get(name, name)) in g.nodes]
-        inner = [graph._blueprint for node in nodes for graph in subgraphs_of(node)]
+        inner = [graph.blueprint for node in nodes for graph in subgraphs_of(node)]
         by_place = bool(inner) or (by_place and name.isdecimal())
         level = inner or level  # The name of an @task call, or a number, leads nowhere new.
     waiting, seen = [root, *reversed(level)], {root}

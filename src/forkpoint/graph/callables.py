@@ -9,11 +9,12 @@ from functools import partial
 from types import FunctionType
 from typing import Any, Literal, get_args, get_origin
 
+from forkpoint.compat import annotations_of, signature_of
 from forkpoint.engine.blueprint import Action
 from forkpoint.engine.langgraph_values import is_command_class
 from forkpoint.engine.subgraph_discovery import is_graph
 from forkpoint.errors import NodeError
-from forkpoint.graph.schemas import annotations_of, has_keys, signature_of
+from forkpoint.graph.schemas import has_keys
 
 _PROVIDED = {"config": "config", "runtime": "runtime", "writer": "write", "store": "store"}
 

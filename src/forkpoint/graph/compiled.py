@@ -6,7 +6,8 @@ from collections.abc import AsyncGenerator, Generator, Iterator, Mapping, Sequen
 from copy import copy
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
-from forkpoint.engine.blueprint import Blueprint, View
+from forkpoint.engine.application import RunArguments, RunRequest
+from forkpoint.engine.blueprint import Blueprint
 from forkpoint.engine.driver.effects import (
     Emit,
     Program,
@@ -19,70 +20,31 @@ from forkpoint.engine.driver.effects import (
 )
 from forkpoint.engine.driver.parallel import Crew, Job
 from forkpoint.engine.frame import SCOPE_KEY, Frame, Options, Run
-from forkpoint.engine.langgraph_values import native
-from forkpoint.engine.loop.run import run_graph
 from forkpoint.engine.loop.update import update_state
 from forkpoint.engine.output.snapshots import Viewer, empty_snapshot
-from forkpoint.engine.subgraph_discovery import find_blueprint, subgraphs_of
+from forkpoint.engine.subgraph_discovery import find_blueprint
 from forkpoint.graph import config_dict
 from forkpoint.graph.config_dict import Config
-from forkpoint.graph.run_setup import RunArguments, launch, present_output
-from forkpoint.graph.validation import breakpoints
+from forkpoint.graph.run_setup import GraphSettings, present_output, run
+from forkpoint.interop.langchain.hooks import before_call
 from forkpoint.storage.reader import ThreadReader, despite_pruning
 from forkpoint.storage.records import Checkpoint
 from forkpoint.storage.saver import BaseCheckpointSaver, thread_key
-from forkpoint.types import All, Checkpointer, StateSnapshot, StreamMode
+from forkpoint.types import StateSnapshot
 
 if TYPE_CHECKING:
     from forkpoint.graph.drawing import Graph
 
 
-class CompiledStateGraph:
+class CompiledStateGraph(GraphSettings):
     """Made by `StateGraph.compile()` and by `@entrypoint`."""
-
-    def __init__(
-        self,
-        blueprint: Blueprint,
-        checkpointer: Checkpointer,
-        *,
-        builder: Any = None,
-        store: Any = None,
-        context_schema: Any = None,
-        interrupt_before: All | Sequence[str] | None = None,
-        interrupt_after: All | Sequence[str] | None = None,
-        debug: bool = False,
-        record_calls: bool = True,
-        views: tuple[View, View] | None = None,
-    ) -> None:
-        if not isinstance(checkpointer, BaseCheckpointSaver | bool | None):
-            kind = type(checkpointer)
-            raise TypeError(
-                "checkpointer is a saver from forkpoint.checkpoint, None, True or False, "
-                f"not {kind.__module__}.{kind.__name__}."
-            )
-        breakpoints(blueprint, "interrupt_before", interrupt_before)
-        breakpoints(blueprint, "interrupt_after", interrupt_after)
-        self._blueprint = blueprint
-        self._views = views
-        self.name = blueprint.name
-        self.builder = builder
-        self.checkpointer = checkpointer
-        self.store = store
-        self.context_schema = context_schema
-        self.interrupt_before_nodes = interrupt_before or []
-        self.interrupt_after_nodes = interrupt_after or []
-        self.debug = debug
-        self.record_calls = record_calls
-        self.config: Config = {}
-        self.stream_mode: StreamMode = "updates"
-        self.step_timeout: float | None = None
 
     def __class_getitem__(cls, parameters: object) -> Any:
         return cls  # Programs write from one to four type parameters.
 
     @property
     def nodes(self) -> Mapping[str, Any]:
-        return self._blueprint.nodes
+        return self.blueprint.nodes
 
     def get_name(self) -> str:
         return self.name
@@ -178,15 +140,6 @@ class CompiledStateGraph:
     ) -> dict[str, Any]:
         return await acomplete(self._update(config, values, as_node, task_id))
 
-    def get_subgraphs(
-        self, *, namespace: str | None = None, recurse: bool = False
-    ) -> Iterator[tuple[str, CompiledStateGraph]]:
-        for name, node in self._blueprint.nodes.items():
-            for graph in [g for g in subgraphs_of(node) if g._blueprint is not self._blueprint][:1]:
-                inner = graph.get_subgraphs(recurse=True) if recurse else ()
-                found = [(name, graph), *((f"{name}|{path}", g) for path, g in inner)]
-                yield from (pair for pair in found if namespace in (None, pair[0]))
-
     async def aget_subgraphs(
         self, **options: Any
     ) -> AsyncGenerator[tuple[str, CompiledStateGraph], None]:
@@ -206,18 +159,16 @@ class CompiledStateGraph:
         return self.get_graph()._repr_mimebundle_(**options)
 
     def _stream(self, input: Any, config: Config | None, arguments: RunArguments) -> Program[Any]:
-        frame = launch(self, config, arguments, streaming=True)
-        return (yield from run_graph(frame, native(input)))
+        (yield from run(self, RunRequest(input, config, arguments, is_streamed=True))).checked()
 
     def _invoke(self, input: Any, config: Config | None, arguments: RunArguments) -> Program[Any]:
         if arguments.get("stream_mode", "values") != "values":
-            keys = arguments.get("output_keys") or self._blueprint.output_keys
+            keys = arguments.get("output_keys") or self.blueprint.output_keys
             return (
                 yield from collect(self._stream(input, config, {**arguments, "output_keys": keys}))
             )
-        frame = launch(self, config, arguments, streaming=False)
-        output = yield from run_graph(frame, native(input))
-        return present_output(self, output, arguments)
+        outcome = yield from run(self, RunRequest(input, config, arguments))
+        return present_output(self, outcome.checked(), arguments)
 
     def _batch(
         self,
@@ -259,10 +210,10 @@ class CompiledStateGraph:
     def _viewer(self, saver: BaseCheckpointSaver, config: Config) -> Viewer:
         thread_id = config_dict.thread_id_of(config)
         reader = ThreadReader(saver.store, thread_key(thread_id))
-        return Viewer(reader, thread_id, self._blueprint, self._find_subgraph, saver._cache)
+        return Viewer(reader, thread_id, self.blueprint, self._find_subgraph, saver._cache)
 
     def _find_subgraph(self, reader: ThreadReader, checkpoint: Checkpoint) -> Blueprint | None:
-        return find_blueprint(self._blueprint, checkpoint.namespace, reader.fingerprint(checkpoint))
+        return find_blueprint(self.blueprint, checkpoint.namespace, reader.fingerprint(checkpoint))
 
     def _state(self, given: Config, subgraphs: bool) -> Program[StateSnapshot]:
         saver, config = self._addressed(given)
@@ -296,12 +247,14 @@ class CompiledStateGraph:
         self, given: Config, values: Any, as_node: str | None, task_id: str | None
     ) -> Program[dict[str, Any]]:
         saver, config = self._addressed(given)
-        run = Run(saver, config_dict.thread_id_of(config), start=config_dict.position_of(config))
+        thread_id, start = config_dict.thread_id_of(config), config_dict.position_of(config)
         options = Options(
-            config,
-            self._blueprint.state_keys,
-            config_dict.stored_metadata(config),
+            config=config,
+            output_keys=self.blueprint.state_keys,
+            metadata=config_dict.stored_metadata(config),
             store=self.store,
+            before_call=before_call,
         )
-        frame = Frame(self._blueprint, run, options)
+        shared = Run(RunRequest(values, config), saver, thread_id, start=start)
+        frame = Frame(self.blueprint, shared, options)
         return (yield from update_state(frame, self._find_subgraph, values, as_node, task_id))

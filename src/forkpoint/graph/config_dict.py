@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
-from forkpoint.engine.current import active_scope
+from forkpoint.active_task import active_task
 from forkpoint.engine.frame import SCOPE_KEY, Scope
 from forkpoint.storage.saver import thread_key
 
@@ -85,7 +85,7 @@ def resolve(
     """The config of a call, the task that makes it, and that task again if this is its subgraph."""
     config = merge(bound, given)
     explicit = config["configurable"]
-    scope: Scope | None = explicit.get(SCOPE_KEY) or active_scope.get()
+    scope: Scope | None = explicit.get(SCOPE_KEY) or active_task.get()
     runnables = sys.modules.get("langchain_core.runnables.config")
     ambient = (runnables and runnables.var_child_runnable_config.get()) or (scope and scope.config)
     if ambient:

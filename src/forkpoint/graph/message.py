@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict, overload
 
+from forkpoint.constants import REMOVE_ALL_MESSAGES
 from forkpoint.errors import MissingExtraError
 
 if TYPE_CHECKING:
@@ -14,8 +15,6 @@ else:
 
 __all__ = ["REMOVE_ALL_MESSAGES", "MessagesState", "add_messages"]
 
-REMOVE_ALL_MESSAGES = "__remove_all__"
-"""As the id of a `RemoveMessage`, drops every message before it."""
 
 _Format = Literal["langchain-openai"]
 

@@ -1,83 +1,123 @@
-"""From the arguments of invoke or stream to a frame that the engine can run."""
+"""From the arguments of invoke or stream to a run of the engine, and back to what callers get."""
 
 from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import is_dataclass
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, get_args
+from typing import Any, Self, get_args
 
-from forkpoint.constants import START
-from forkpoint.engine.frame import DEFAULT_RECURSION_LIMIT, Frame, Options, Run, Scope
-from forkpoint.engine.output.chunks import INTERRUPT
+from forkpoint.constants import INTERRUPT, START
+from forkpoint.engine.application import RunArguments, RunOutcome, RunRequest
+from forkpoint.engine.blueprint import Blueprint, View
+from forkpoint.engine.driver.effects import Program
+from forkpoint.engine.frame import DEFAULT_RECURSION_LIMIT, Frame, Observer, Options, Run, Scope
+from forkpoint.engine.langgraph_values import native
+from forkpoint.engine.loop.run import run_graph
 from forkpoint.engine.output.streams import Chunk, Sink, Streams
-from forkpoint.engine.subgraph_discovery import calls_tasks
+from forkpoint.engine.subgraph_discovery import calls_tasks, subgraphs_of
 from forkpoint.graph import config_dict
+from forkpoint.graph.config_dict import Config
 from forkpoint.graph.validation import breakpoints, refuse_unsupported
+from forkpoint.interop.langchain.hooks import before_call
 from forkpoint.runtime import RunControl
 from forkpoint.storage.saver import BaseCheckpointSaver
-from forkpoint.types import All, Durability, GraphOutput, StreamMode
-
-if TYPE_CHECKING:
-    from forkpoint.graph.compiled import CompiledStateGraph
+from forkpoint.types import All, Checkpointer, Durability, GraphOutput, StreamMode
 
 _TRACING_SWITCHES = ("LANGSMITH_TRACING", "LANGSMITH_TRACING_V2", "LANGCHAIN_TRACING_V2")
 
 
-class RunArguments(TypedDict, total=False):
-    """The keyword arguments of invoke, stream and their async forms."""
+class GraphSettings:
+    """What a graph was compiled with. Programs may change these between runs."""
 
-    context: Any
-    stream_mode: StreamMode | Sequence[StreamMode] | None
-    print_mode: StreamMode | Sequence[StreamMode]
-    output_keys: str | Sequence[str] | None
-    interrupt_before: All | Sequence[str] | None
-    interrupt_after: All | Sequence[str] | None
-    durability: Durability | None
-    control: RunControl | None
-    subgraphs: bool
-    debug: bool | None
-    version: Literal["v1", "v2"]
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        checkpointer: Checkpointer,
+        *,
+        builder: Any = None,
+        store: Any = None,
+        context_schema: Any = None,
+        interrupt_before: All | Sequence[str] | None = None,
+        interrupt_after: All | Sequence[str] | None = None,
+        debug: bool = False,
+        record_calls: bool = True,
+        views: tuple[View, View] | None = None,
+    ) -> None:
+        if not isinstance(checkpointer, BaseCheckpointSaver | bool | None):
+            kind = type(checkpointer)
+            raise TypeError(
+                "checkpointer is a saver from forkpoint.checkpoint, None, True or False, "
+                f"not {kind.__module__}.{kind.__name__}."
+            )
+        breakpoints(blueprint, "interrupt_before", interrupt_before)
+        breakpoints(blueprint, "interrupt_after", interrupt_after)
+        self.blueprint = blueprint
+        self.views = views
+        self.name = blueprint.name
+        self.builder = builder
+        self.checkpointer = checkpointer
+        self.store = store
+        self.context_schema = context_schema
+        self.interrupt_before_nodes = interrupt_before or []
+        self.interrupt_after_nodes = interrupt_after or []
+        self.debug = debug
+        self.record_calls = record_calls
+        self.config: Config = {}
+        self.stream_mode: StreamMode = "updates"
+        self.step_timeout: float | None = None
+
+    def get_subgraphs(
+        self, *, namespace: str | None = None, recurse: bool = False
+    ) -> Iterator[tuple[str, Self]]:
+        """The compiled graphs that nodes are, or call by name, each with its node's name.
+
+        Args:
+            namespace: Give only the one at this path of node names, joined by "|".
+            recurse: Give their subgraphs too.
+        """
+        for name, node in self.blueprint.nodes.items():
+            for graph in [g for g in subgraphs_of(node) if g.blueprint is not self.blueprint][:1]:
+                inner = graph.get_subgraphs(recurse=True) if recurse else ()
+                found = [(name, graph), *((f"{name}|{path}", g) for path, g in inner)]
+                yield from (pair for pair in found if namespace in (None, pair[0]))
 
 
-def launch(
-    graph: CompiledStateGraph,
-    given: config_dict.Config | None,
-    arguments: RunArguments,
-    streaming: bool,
-) -> Frame:
+def run(graph: GraphSettings, request: RunRequest) -> Program[RunOutcome]:
+    """The entry point of our engine."""
+    arguments = request.arguments
     if unknown := arguments.keys() - RunArguments.__annotations__.keys():
         refuse_unsupported("A run", {name: arguments.get(name) for name in unknown})
     _choice("version", arguments.get("version", "v1"), ("v1", "v2"))
-    config, around, caller = config_dict.resolve(graph.config, given, graph.checkpointer)
-    run = caller.frame.run if caller else _new_run(graph, config, arguments, around)
-    frame = Frame(graph._blueprint, run, _options(graph, config, arguments, around), caller)
-    if not streaming and not arguments.get("output_keys"):
-        frame.options.output_keys = graph._blueprint.output_keys
-    frame.records_calls = graph.record_calls and (caller is None or caller.frame.records_calls)
+    config, around, caller = config_dict.resolve(graph.config, request.config, graph.checkpointer)
+    shared = caller.frame.run if caller else _new_run(graph, config, request, around)
+    frame = Frame(graph.blueprint, shared, _options(graph, config, request, around, caller), caller)
     if caller is not None:
-        frame.remembers, frame.is_stateless = (
-            graph.checkpointer is True,
-            graph.checkpointer is False,
-        )
-        caller.frame.blueprint.called[graph._blueprint.fingerprint] = graph._blueprint
-    frame.streams = _streams(graph, frame, arguments, streaming)
-    own = frame.streams.own
-    wants_messages = own is not None and "messages" in own.modes
-    if (
-        wants_messages
-        or config.get("callbacks")
-        or "langchain_core.callbacks.manager" in sys.modules
-        or _tracing_is_on()
-    ):
-        from forkpoint.interop.langchain.callbacks import trace_for
-
-        frame.trace = trace_for(frame, config, own if wants_messages else None)
+        caller.frame.blueprint.called[graph.blueprint.fingerprint] = graph.blueprint
+    frame.streams = _streams(graph, frame, request)
+    frame.observers = _observers(frame, config)
     for key in ("run_name", "run_id", "callbacks"):
         config.pop(key, None)
-    return frame
+    return (yield from run_graph(frame, native(request.input)))
+
+
+def _observers(frame: Frame, config: dict[str, Any]) -> list[Observer]:
+    """Each library is left alone until the program has loaded it or asks for it."""
+    observers: list[Observer] = []
+    if "opentelemetry.trace" in sys.modules:
+        from forkpoint.interop import opentelemetry
+
+        observers += [opentelemetry.SpanObserver()] if opentelemetry.has_provider() else []
+    own = frame.streams.own
+    messages = own if own is not None and "messages" in own.modes else None
+    is_loaded = "langchain_core.callbacks.manager" in sys.modules
+    if messages or config.get("callbacks") or is_loaded or _tracing_is_on():
+        from forkpoint.interop.langchain.callbacks import trace_for
+
+        observers += filter(None, [trace_for(frame, config, messages)])
+    return observers
 
 
 @cache
@@ -87,8 +127,9 @@ def _tracing_is_on() -> bool:
 
 
 def _new_run(
-    graph: CompiledStateGraph, config: dict[str, Any], arguments: RunArguments, around: Scope | None
+    graph: GraphSettings, config: dict[str, Any], request: RunRequest, around: Scope | None
 ) -> Run:
+    arguments = request.arguments
     durability = _choice("durability", arguments.get("durability") or "sync", get_args(Durability))
     saver = graph.checkpointer
     if around is not None and saver in (None, True):
@@ -96,15 +137,27 @@ def _new_run(
     if saver is True:
         raise RuntimeError("checkpointer=True is for subgraphs. Give a root graph a saver.")
     if not isinstance(saver, BaseCheckpointSaver):
-        return Run(None, config["configurable"].get("thread_id"))
-    return Run(saver, config_dict.thread_id_of(config), durability, config_dict.position_of(config))
+        return Run(request, None, config["configurable"].get("thread_id"))
+    return Run(
+        request,
+        saver,
+        config_dict.thread_id_of(config),
+        durability,
+        config_dict.position_of(config),
+    )
 
 
 def _options(
-    graph: CompiledStateGraph, config: dict[str, Any], arguments: RunArguments, around: Scope | None
+    graph: GraphSettings,
+    config: dict[str, Any],
+    request: RunRequest,
+    around: Scope | None,
+    caller: Scope | None,
 ) -> Options:
-    blueprint, above = graph._blueprint, around and around.frame.options
-    keys = arguments.get("output_keys") or blueprint.state_keys
+    arguments = request.arguments
+    blueprint, above = graph.blueprint, around and around.frame.options
+    shown = blueprint.state_keys if request.is_streamed else blueprint.output_keys
+    keys = arguments.get("output_keys") or shown
     if arguments.get("output_keys"):
         for key in [keys] if isinstance(keys, str) else keys:
             _choice("output_keys", key, tuple(blueprint.channels))
@@ -121,29 +174,33 @@ def _options(
     before = arguments.get("interrupt_before") or graph.interrupt_before_nodes
     after = arguments.get("interrupt_after") or graph.interrupt_after_nodes
     return Options(
-        config,
-        keys if isinstance(keys, str) else tuple(keys),
-        metadata,
-        above.context if context is None and above else context,
-        above.store if graph.store is None and above else graph.store,
-        arguments.get("control") or (above.control if above else RunControl()),
-        config_dict.positive(config, "recursion_limit") or DEFAULT_RECURSION_LIMIT,
-        config_dict.positive(config, "max_concurrency"),
-        graph.step_timeout,
-        breakpoints(blueprint, "interrupt_before", before) if before else (),
-        breakpoints(blueprint, "interrupt_after", after) if after else (),
+        config=config,
+        output_keys=keys if isinstance(keys, str) else tuple(keys),
+        metadata=metadata,
+        context=above.context if context is None and above else context,
+        store=above.store if graph.store is None and above else graph.store,
+        control=arguments.get("control") or (above.control if above else RunControl()),
+        recursion_limit=config_dict.positive(config, "recursion_limit") or DEFAULT_RECURSION_LIMIT,
+        max_concurrency=config_dict.positive(config, "max_concurrency"),
+        step_timeout=graph.step_timeout,
+        interrupt_before=breakpoints(blueprint, "interrupt_before", before) if before else (),
+        interrupt_after=breakpoints(blueprint, "interrupt_after", after) if after else (),
+        records_calls=graph.record_calls and (not caller or caller.frame.options.records_calls),
+        remembers=caller is not None and graph.checkpointer is True,
+        is_stateless=caller is not None and graph.checkpointer is False,
+        before_call=before_call,
     )
 
 
-def _streams(
-    graph: CompiledStateGraph, frame: Frame, arguments: RunArguments, streaming: bool
-) -> Streams:
+def _streams(graph: GraphSettings, frame: Frame, request: RunRequest) -> Streams:
+    arguments = request.arguments
     caller, subgraphs = frame.caller, arguments.get("subgraphs", False)
     sinks = [sink for sink in caller.frame.streams.sinks if sink.subgraphs] if caller else []
     debug = graph.debug if (debug := arguments.get("debug")) is None else debug
     if printed := _modes(("values", "updates") if debug else arguments.get("print_mode", ())):
         sinks.append(Sink(printed, subgraphs, _print))
-    if not streaming:
+    sinks += filter(None, [request.listener])
+    if not request.is_streamed:
         return Streams(sinks) if sinks else frame.streams
     mode = arguments.get("stream_mode") or ("values" if caller else graph.stream_mode)
     own = Sink(_modes(mode), subgraphs)
@@ -156,9 +213,9 @@ def _streams(
     return streams
 
 
-def _streams_calls(graph: CompiledStateGraph) -> bool:
+def _streams_calls(graph: GraphSettings) -> bool:
     """The result of an @task is a chunk. The search is spared to programs that define none."""
-    blueprint = graph._blueprint
+    blueprint = graph.blueprint
     return "forkpoint.func" in sys.modules and (blueprint.entry != START or calls_tasks(blueprint))
 
 
@@ -184,9 +241,9 @@ def _as_v1(subgraphs: bool, several_modes: bool, chunk: Chunk) -> Any:
     return (chunk.mode, chunk.data) if several_modes else chunk.data
 
 
-def _as_v2(graph: CompiledStateGraph, frame: Frame, chunk: Chunk) -> dict[str, Any]:
+def _as_v2(graph: GraphSettings, frame: Frame, chunk: Chunk) -> dict[str, Any]:
     part = {"type": chunk.mode, "ns": chunk.namespace, "data": chunk.data}
-    is_own = "|".join(chunk.namespace) == frame.namespace
+    is_own = "|".join(chunk.namespace) == frame.nesting.namespace
     if chunk.mode == "values":
         data = chunk.data.copy() if type(chunk.data) is dict else chunk.data
         interrupts = data.pop(INTERRUPT, ()) if type(data) is dict else ()
@@ -196,9 +253,9 @@ def _as_v2(graph: CompiledStateGraph, frame: Frame, chunk: Chunk) -> dict[str, A
     return part
 
 
-def _typed(graph: CompiledStateGraph, which: int, values: Any) -> Any:
+def _typed(graph: GraphSettings, which: int, values: Any) -> Any:
     """Values as an instance of the state's or the output's class, if they make a whole one."""
-    view = graph._views[which] if graph._views else None
+    view = graph.views[which] if graph.views else None
     if view is None or view.build is None or not isinstance(values, dict):
         return values
     try:
@@ -209,9 +266,7 @@ def _typed(graph: CompiledStateGraph, which: int, values: Any) -> Any:
         return values  # A state is often incomplete before its first step.
 
 
-def present_output(
-    graph: CompiledStateGraph, output: GraphOutput[Any], arguments: RunArguments
-) -> Any:
+def present_output(graph: GraphSettings, output: RunOutcome, arguments: RunArguments) -> Any:
     value, interrupts = output.value, output.interrupts
     if arguments.get("version") == "v2":
         return GraphOutput(

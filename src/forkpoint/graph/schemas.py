@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import operator
 import sys
 import warnings
@@ -21,6 +20,7 @@ from typing import (
     get_type_hints,
 )
 
+from forkpoint.compat import annotations_of, signature_of
 from forkpoint.engine.blueprint import View
 from forkpoint.engine.channels import ROOT, Channel, Managed
 from forkpoint.errors import ForkpointWarning
@@ -204,22 +204,3 @@ def _channel(who: str, annotation: Any) -> Channel:
 
 def _is_foreign_class(mark: Any) -> bool:
     return isinstance(mark, type) and mark.__module__.startswith("langgraph.")
-
-
-# From Python 3.14, reading an annotation evaluates it, and by default a missing name raises.
-if sys.version_info >= (3, 14):
-    from annotationlib import Format, get_annotations
-
-    def signature_of(function: Any) -> inspect.Signature:
-        return inspect.signature(function, annotation_format=Format.FORWARDREF)
-
-    def annotations_of(owner: Any) -> dict[str, Any]:
-        return get_annotations(owner, format=Format.FORWARDREF) if callable(owner) else {}
-
-else:
-
-    def signature_of(function: Any) -> inspect.Signature:
-        return inspect.signature(function)
-
-    def annotations_of(owner: Any) -> dict[str, Any]:
-        return inspect.get_annotations(owner) if callable(owner) else {}

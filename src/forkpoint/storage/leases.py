@@ -8,10 +8,10 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
+from forkpoint.active_task import active_task
 from forkpoint.errors import DamagedRecordError, LeaseLostError, StorageError, ThreadBusyError
 from forkpoint.storage.at_fork import ForkAware
 from forkpoint.storage.contract import Commit, Store, ThreadRow
@@ -22,9 +22,6 @@ _ABANDONED_AFTER = 0.5
 
 _live: dict[str, Lease] = {}
 """This process's leases. One that a store still shows, but that is not here, has ended."""
-
-active_task: ContextVar[Any] = ContextVar("forkpoint_task", default=None)
-"""The task whose code is executing. Storage needs only its `leases`."""
 
 
 def enclosing_leases() -> tuple[str, ...]:

@@ -8,8 +8,10 @@ from inspect import signature
 from pathlib import Path
 from typing import Any, Unpack
 
+from forkpoint.applications import application_of
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.codec import Classes
+from forkpoint.engine.application import Application
 from forkpoint.engine.langgraph_values import native
 from forkpoint.errors import UnknownPlaceError, UnrecordedCallError
 from forkpoint.graph.compiled import CompiledStateGraph
@@ -17,7 +19,7 @@ from forkpoint.graph.state import StateGraph
 from forkpoint.runtime import RunControl
 from forkpoint.storage.reader import ThreadReader
 from forkpoint.storage.records import task_node
-from forkpoint.storage.saver import BaseCheckpointSaver
+from forkpoint.storage.saver import BaseCheckpointSaver, thread_key
 from forkpoint.timeline.inspector import Inspector
 from forkpoint.timeline.places import MAIN, Place, address
 from forkpoint.timeline.replay import branches, make_test
@@ -38,6 +40,19 @@ class Timeline(Inspector):
     def __init__(self, db: BaseCheckpointSaver | File, app: App | None = None) -> None:
         super().__init__(db)
         self.app = app.compile() if isinstance(app, StateGraph) else app
+
+    def run(self, thread: str, input: Any, **settings: Unpack[RunSettings]) -> RunResult:
+        """Give a new or an existing thread input, and run it to its end or to a pause.
+
+        Args:
+            thread: The thread's id.
+            input: What `invoke` would take.
+            settings: See `RunSettings`.
+        """
+        _check_settings("run", settings)
+        replayer = Replayer(self.saver, self._application(), thread_key(thread), settings)
+        replayer.is_async = True  # That driver runs sync nodes too, wherever async code hides.
+        return replayer.run(None, input)
 
     def fork(
         self,
@@ -84,19 +99,15 @@ class Timeline(Inspector):
         """
         _check_settings("replay", settings)
         found = self._resolve(place)
-        is_inner = (
-            pdb
-            and self.app
-            and any(until in g.nodes for _, g in self.app.get_subgraphs(recurse=True))
-        )
+        is_inner = pdb and self.app and until in application_of(self.app).inner_nodes()
         replayer = self._replayer(found, recorded, offline, settings, None if is_inner else until)
         if not pdb:
             return replayer.run(self._branch(found, name, "replay", {}), until=until)
-        from forkpoint.graph import pdb_hooks
+        from forkpoint.engine import pdb_hooks
 
         checkpoint, log = found.point
         nodes = [until] if until else [] if log.failed else list(map(task_node, checkpoint.tasks))
-        replayer.graph = pdb_hooks.stopping_at(replayer.graph, nodes)
+        replayer.app = replayer.app.stopping_at(nodes)
         branch = self._branch(found, name, "replay", {})
         try:
             result = replayer.run(branch)
@@ -188,12 +199,17 @@ class Timeline(Inspector):
         test.write_text(code, encoding="utf-8")
         return test, fixture
 
+    def _application(self) -> Application:
+        if self.app is None:
+            raise ValueError("Running nodes needs the application: Timeline(db, app=graph).")
+        return application_of(self.app)
+
     def _classes(self) -> Classes:
-        return self.app._blueprint.classes if self.app else Classes()
+        return application_of(self.app).classes if self.app else Classes()
 
     def _branch(self, place: Place, name: str | None, prefix: str, edits: Mapping[str, Any]) -> str:
-        blueprint = self.app._blueprint if self.app else None
-        return branches.start_branch(self.saver, place, name, prefix, edits, blueprint)
+        app = application_of(self.app) if self.app else None
+        return branches.start_branch(self.saver, place, name, prefix, edits, app)
 
     def _replayer(
         self,
@@ -203,12 +219,10 @@ class Timeline(Inspector):
         settings: RunSettings,
         until: str | None = None,
     ) -> Replayer:
-        if self.app is None:
-            raise ValueError("Running nodes needs the application: Timeline(db, app=graph).")
-        check_app(self.app, place, until)
-        replayer = Replayer(self.saver, self.app, place, settings)
+        check_app(app := self._application(), place, until)
+        replayer = Replayer(self.saver, app, place, settings)
         if recorded or offline:
-            replayer.use_recording(_EVERY_KIND if offline else ())
+            replayer.use_recording(place, _EVERY_KIND if offline else ())
         return replayer
 
 
@@ -227,7 +241,7 @@ def replay_fixture(
     progress = make_test.stop_after_failure(place, control.request_drain)
     settings = {"control": control, "progress": progress, **settings}
     replayer = timeline._replayer(place, False, False, settings)
-    replayer.use_recording(offline=["model"])
+    replayer.use_recording(place, offline=["model"])
     branch = timeline._branch(place, None, "test", {})
     try:
         return replayer.run(branch)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import fields
 
-from forkpoint.caching import cached_property
 from forkpoint.codec import Image, equal
+from forkpoint.compat import cached_property
 from forkpoint.storage.reader import StateImages
 from forkpoint.storage.state_cache import StateCache
 from forkpoint.timeline import CheckpointView, TaskRun, image_view

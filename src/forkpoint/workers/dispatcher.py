@@ -13,8 +13,9 @@ from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from typing import NamedTuple, TypeVar
 
+from forkpoint.engine.application import Application
 from forkpoint.errors import DamagedRecordError, StorageError
-from forkpoint.graph.compiled import CompiledStateGraph
+from forkpoint.storage.saver import BaseCheckpointSaver
 from forkpoint.workers import logs
 from forkpoint.workers.run_attempt import Execution, HandOn
 from forkpoint.workers.run_table import Delivery, RunTable
@@ -47,13 +48,15 @@ class Dispatcher:
     def __init__(
         self,
         ledger: RunTable,
-        graphs: Mapping[str, CompiledStateGraph],
+        graphs: Mapping[str, Application],
+        saver: BaseCheckpointSaver,
         settings: Settings,
         graph_loop: asyncio.AbstractEventLoop,
         is_stopping: Callable[[], bool],
     ) -> None:
         self.ledger = ledger
         self.graphs = graphs
+        self._saver = saver
         self.settings = settings
         self.is_stopping = is_stopping
         self.held: dict[Delivery, Execution | None] = {}
@@ -123,7 +126,7 @@ class Dispatcher:
         if submission is None:
             return
         graph = self.graphs[run.graph]
-        execution = Execution(self.ledger, delivery, run, graph, self._graph_loop)
+        execution = Execution(self.ledger, delivery, run, graph, self._saver, self._graph_loop)
         self.held[delivery] = execution
         logs.current.set(execution.log_fields)
         if self.is_stopping():

@@ -7,16 +7,13 @@ import logging
 from functools import partial
 from typing import Any, NamedTuple
 
-from forkpoint.engine.channels import select
+from forkpoint.engine.application import Application, RunRequest
 from forkpoint.engine.driver.effects import UseStore, acomplete
-from forkpoint.engine.frame import Frame
-from forkpoint.engine.loop.run import run_graph
-from forkpoint.engine.output.streams import Chunk, Sink, Streams
+from forkpoint.engine.output.streams import Chunk, Sink
 from forkpoint.errors import DamagedRecordError, GraphDrained, StorageError, ThreadBusyError
 from forkpoint.graph import config_dict
-from forkpoint.graph.compiled import CompiledStateGraph
-from forkpoint.graph.run_setup import launch
 from forkpoint.runtime import RunControl
+from forkpoint.storage.reader import ThreadReader
 from forkpoint.storage.saver import BaseCheckpointSaver
 from forkpoint.storage.session import Session
 from forkpoint.workers import logs, recovery, run_checkpoints
@@ -49,23 +46,24 @@ class Execution:
         ledger: RunTable,
         delivery: Delivery,
         run: Run,
-        graph: CompiledStateGraph,
+        app: Application,
+        saver: BaseCheckpointSaver,
         loop: asyncio.AbstractEventLoop,
     ) -> None:
         self.run = run
         self._ledger = ledger
         self._delivery = delivery
-        self._graph = graph
+        self._app, self._saver = app, saver
         self._loop = loop
         self._control = RunControl()
-        self._frame: Frame | None = None
+        self._session: Session | None = None
+        self._step: int | None = None
         self._task: asyncio.Task[Any] | None = None
         self._is_cancelled = self._was_stopped = False
 
     @property
     def last_tick(self) -> int | None:
-        session = self._frame and self._frame.run.session
-        return session.clock if session else None
+        return self._session.clock if self._session else None
 
     def drain(self, reason: str) -> None:
         """Stop after the step in flight, or at once if no step could be committed."""
@@ -77,17 +75,14 @@ class Execution:
         self.drain("cancelled")
 
     def log_fields(self) -> dict[str, Any]:
-        run, frame = self.run, self._frame
-        step = frame.position.step + 1 if frame and frame.position.tasks else None
+        run, step = self.run, self._step
         return {"thread_id": run.thread_id, "run_id": run.id, "graph": run.graph, "step": step}
 
     async def perform(self, packed: bytes) -> RunEnding | HandOn:
         logs.current.set(self.log_fields)
         self._task = asyncio.current_task()
         try:
-            return await self._follow_plan(
-                Submission.unpacked(packed, self._graph._blueprint.classes)
-            )
+            return await self._follow_plan(Submission.unpacked(packed, self._app.classes))
         except BaseException as error:  # A node's SystemExit fails its run, not its worker.
             return self._verdict(error)
         finally:
@@ -110,54 +105,50 @@ class Execution:
         return RunEnding.failure(error)
 
     def _stop_if_useless(self) -> None:
-        run = self._frame and self._frame.run
-        can_commit = run and run.session and run.lease and not run.lease.lost
+        can_commit = self._session and not self._session.lease.lost
         if self._task and not self._was_stopped and (self._is_cancelled or not can_commit):
             self._was_stopped = True
             self._task.cancel()
 
     async def _follow_plan(self, submission: Submission) -> RunEnding | HandOn:
-        """Assume a first delivery. The guard knows better, and sends us round again."""
+        """Start as if this is the first delivery.
+
+        If the thread shows an earlier attempt, `_guard` raises `_Replan`, and its plan is followed.
+        """
         plan: Plan | HandOn = RecoveryAction.APPLY
         while isinstance(plan, RecoveryAction):
             if self._control.drain_reason is not None:
                 raise GraphDrained(self._control.drain_reason)
-            frame = self._frame = self._launch(submission)
-            frame.run.guard = partial(self._guard, submission, plan)
-            given = submission.given() if plan is RecoveryAction.APPLY else None
+            self._session = None
             try:
-                output = await acomplete(run_graph(frame, given))
+                outcome = (
+                    await acomplete(self._app.run(self._request(submission, plan)))
+                ).checked()
             except _Replan as replan:
                 plan = replan.plan
             else:
-                result = pack_result(output.value, output.interrupts)
-                return RunEnding("paused" if frame.position.tasks else "done", result)
+                status: RunStatus = "paused" if outcome.status == "paused" else "done"
+                return RunEnding(status, pack_result(outcome.value, outcome.interrupts))
         if isinstance(plan, Stopped):
-            saver = self._graph.checkpointer
-            assert isinstance(saver, BaseCheckpointSaver)
-            ending: RunEnding = await UseStore(
-                saver, partial(self._read_ending, saver, plan)
-            ).arun()
+            ending: RunEnding = await UseStore(self._saver, partial(self._read_ending, plan)).arun()
             return ending
         return plan
 
-    def _launch(self, submission: Submission) -> Frame:
-        run = self.run
-        own = {
-            "thread_id": run.thread_id,
-            "run_id": run.id,
-            "metadata": {run_checkpoints.MARK: run.id},
-        }
-        config = config_dict.merge(submission.config, own)
-        frame = launch(
-            self._graph, config, {"context": submission.context, "control": self._control}, False
+    def _request(self, submission: Submission, plan: RecoveryAction) -> RunRequest:
+        run, is_logged = self.run, logs.logger.isEnabledFor(logging.INFO)
+        own = {"thread_id": run.thread_id, "run_id": run.id}
+        return RunRequest(
+            submission.given() if plan is RecoveryAction.APPLY else None,
+            config_dict.merge(submission.config, own, {"metadata": {run_checkpoints.MARK: run.id}}),
+            {"context": submission.context, "control": self._control},
+            listener=Sink(["updates"], False, _log_task) if is_logged else None,
+            guard=partial(self._guard, submission, plan),
+            on_step=partial(setattr, self, "_step"),
+            drained_status="running",
         )
-        frame.run.drained_status = "running"
-        if logs.logger.isEnabledFor(logging.INFO):
-            frame.streams = Streams([*frame.streams.sinks, Sink(["updates"], False, _log_task)])
-        return frame
 
     def _guard(self, submission: Submission, assumed: RecoveryAction, session: Session) -> None:
+        self._session = session
         # Whoever passes this check and then freezes is stopped by the lease, at its next commit.
         base = self._ledger.begin(self._delivery, session.clock)
         if base is None:
@@ -165,12 +156,10 @@ class Execution:
         if (plan := recovery.plan(session, self.run.id, base, submission)) is not assumed:
             raise _Replan(plan)
 
-    def _read_ending(self, saver: BaseCheckpointSaver, stopped: Stopped) -> RunEnding:
-        viewer = self._graph._viewer(saver, {"configurable": {"thread_id": self.run.thread_id}})
-        snapshot = viewer.snapshot(stopped.point, stopped.is_head, subgraphs=False)
-        blueprint, value = self._graph._blueprint, snapshot.values
-        if not isinstance(blueprint.state_keys, str):
-            value = select(value, blueprint.output_keys)
+    def _read_ending(self, stopped: Stopped) -> RunEnding:
+        reader = ThreadReader(self._saver.store, self.run.thread_id)
+        snapshot = self._app.snapshot(reader, stopped.point, stopped.is_head)
+        value = self._app.output(snapshot.values)
         status: RunStatus = "paused" if stopped.point.checkpoint.tasks else "done"
         return RunEnding(status, pack_result(value, snapshot.interrupts))
 

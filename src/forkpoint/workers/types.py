@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
-from forkpoint.engine.loop.lease import describe
+from forkpoint.engine.recorder.stored_errors import describe
 from forkpoint.errors import ForkpointError
 from forkpoint.storage.saver import storable_text
 from forkpoint.types import Interrupt

@@ -14,6 +14,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Self
 
+from forkpoint.applications import application_of, is_graph
 from forkpoint.errors import MissingExtraError
 from forkpoint.graph.compiled import CompiledStateGraph
 from forkpoint.storage.saver import BaseCheckpointSaver, storable_text
@@ -97,9 +98,7 @@ class Worker:
         loop, policy = asyncio.get_running_loop(), self._retention
         threads = _SYNC_NODES_PER_RUN * self._settings.concurrency
         loop.set_default_executor(ThreadPoolExecutor(threads, "forkpoint-node"))
-        graphs = {name: graph.with_config() for name, graph in self._graphs.items()}
-        for graph in graphs.values():
-            graph.checkpointer = saver
+        graphs = {name: application_of(g).with_saver(saver) for name, g in self._graphs.items()}
         saver.setup()
         ledger.prepare(procrastinate_schema())
         ledger.announce(list(graphs))
@@ -107,7 +106,7 @@ class Worker:
         def is_stopping() -> bool:
             return self._stopping
 
-        dispatcher = Dispatcher(ledger, graphs, self._settings, loop, is_stopping)
+        dispatcher = Dispatcher(ledger, graphs, saver, self._settings, loop, is_stopping)
         retain = (
             partial(retention.apply, policy, saver.store, ledger, is_stopping) if policy else None
         )
@@ -131,7 +130,7 @@ def _check_graphs(graphs: Mapping[str, CompiledStateGraph]) -> None:
     for name, graph in graphs.items():
         if not isinstance(name, str) or not 0 < len(name) < 256 or name != storable_text(name):
             raise ValueError(f"A graph's name is 1 to 255 characters of valid text, not {name!r}.")
-        if not isinstance(graph, CompiledStateGraph):
+        if not is_graph(graph):
             raise TypeError(
                 f"The graph {name!r} is a {type(graph).__name__}. "
                 "Give a compiled graph or an @entrypoint."

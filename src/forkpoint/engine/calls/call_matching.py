@@ -14,19 +14,17 @@ from collections.abc import Mapping
 from contextlib import suppress
 from hashlib import blake2b
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from forkpoint.codec import ATOMS, Image, freeze, pack
 from forkpoint.engine.blueprint import Blueprint, Node
 from forkpoint.engine.calls.call_key import call_key, code_digest
 from forkpoint.engine.driver.effects import Program, Sleep
+from forkpoint.engine.frame import Scope
 from forkpoint.errors import AmbiguousCallError, GraphDrained, UnstorableValueError
 from forkpoint.storage.fork_writer import now
 from forkpoint.storage.leases import current_caller
 from forkpoint.storage.task_log import Invoked
-
-if TYPE_CHECKING:
-    from forkpoint.engine.frame import Scope
 
 # How long a call waits for the earlier attempt's calls to be claimed, beyond the time that they
 # took to come then. Waiting too little gives an error, and never another call's result.
@@ -38,10 +36,7 @@ class CallMatcher:
 
     def __init__(self, scope: Scope) -> None:
         self.lock = threading.Lock()
-        # A subgraph that stores nothing uses the log of its caller.
-        self.owner = owner = scope
-        while owner.frame.recorder is None and owner.frame.caller is not None:
-            self.owner = owner = owner.frame.caller
+        self.owner = owner = scope.log_owner
         self.log = owner.frame.progress.invoked.setdefault((owner.index, scope.path), [])
         self.groups: defaultdict[str, _Group] = defaultdict(_Group)
         self._numbers = {is_graph: (count(), set[int]()) for is_graph in (False, True)}
@@ -98,7 +93,7 @@ class Match:
         self, scope: Scope, task: Node | None, inputs: Any, graph: Blueprint | None = None
     ) -> None:
         """`inputs` are the positional and keyword arguments of a `task`, or a `graph`'s input."""
-        self._scope, self._matcher = scope, scope.matcher
+        self._scope, self._matcher = scope, scope.part(CallMatcher)
         self._name = f"task {task.name!r}" if task else f"subgraph {graph and graph.name!r}"
         prefix, own_thread = scope.strand()
         self._stem = f"{task.name}@{prefix}" if task else prefix

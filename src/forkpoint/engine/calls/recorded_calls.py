@@ -5,17 +5,15 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Collection, Iterable
 from contextvars import ContextVar, Token
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
-from forkpoint.codec import Image, freeze, thaw
+from forkpoint.active_task import active_task
+from forkpoint.codec import Classes, Image, freeze, thaw
 from forkpoint.engine.calls.call_key import call_key
 from forkpoint.errors import GraphBubbleUp, UnrecordedCallError, UnstorableValueError
 from forkpoint.storage.records import Stored
 from forkpoint.storage.revisions import Known, Staging, store_alone
 from forkpoint.storage.task_log import Called
-
-if TYPE_CHECKING:
-    from forkpoint.engine.frame import Scope
 
 CallKind = Literal["model", "tool", "task"]
 
@@ -56,13 +54,13 @@ class Tape:
         self.miss: UnrecordedCallError | None = None
         """Kept because a node may catch the error."""
 
-    def take(self, scope: Scope, kind: CallKind, name: str, key: bytes | None) -> Recorded | None:
-        node = scope.frame.position.tasks[scope.index].node
+    def take(self, site: CallSite, kind: CallKind, name: str, key: bytes | None) -> Recorded | None:
+        node = site.node
         with self._lock:
             same = self._left.get(key or b"", [])
             # Parallel tasks may make the same call in any order, and each keeps its own result.
-            site = node, scope.index, scope.path
-            own = (c for c in same if (c.node, c.called.task, c.called.path) == site)
+            here = node, site.task, site.path
+            own = (c for c in same if (c.node, c.called.task, c.called.path) == here)
             if found := next(own, None) or next(iter(same), None):
                 same.pop(next(index for index, call in enumerate(same) if call is found))
                 if found.called.value is not None:
@@ -79,9 +77,8 @@ class Tape:
             cause = f"its inputs or its {'settings' if kind == 'model' else 'code'} changed"
         else:
             cause = "the original run did not make it"
-        step = scope.frame.position.step + 1
         error = UnrecordedCallError(
-            f"The {kind} call {name!r} in node {node!r}, at step {step}, cannot be "
+            f"The {kind} call {name!r} in node {node!r}, at step {site.step}, cannot be "
             f"replayed offline: {cause}. Use a recorded replay, which lets such calls go live."
         )
         error.is_past_recording = key is not None and not found and not changed
@@ -101,32 +98,52 @@ class FrozenCall(NamedTuple):
         return self.called._replace(value=self.stored or store_alone(self.image, staging, known))
 
 
+class CallSite(NamedTuple):
+    """The task that makes a call, as recording needs to know it on either engine."""
+
+    run: object
+    tape: Tape | None
+    classes: Classes
+    node: str
+    task: int
+    path: str
+    step: int
+    log: Callable[[FrozenCall], None] | None
+    """Keeps a finished call with the task. None if this run records no calls."""
+    log_task: int = 0
+    """The task whose log takes it: a subgraph that stores nothing uses its caller's."""
+    execution: int = 0
+
+
+def current_site() -> CallSite | None:
+    """None unless a run that records or replays calls is executing this code."""
+    return None if (task := active_task.get()) is None else cast(CallSite | None, task.call_site())
+
+
 class Call:
     """One call in progress. As a context, it counts the calls inside it and notes its failure."""
 
-    def __init__(self, scope: Scope, kind: CallKind, name: str, key: bytes | None) -> None:
-        self._scope = scope
+    def __init__(self, site: CallSite, kind: CallKind, name: str, key: bytes | None) -> None:
+        self._site = site
         self._what = kind, name
         self._key = key
         outer = _enclosing.get()
-        self._outer = outer if outer and outer._scope.frame.run is scope.frame.run else None
+        self._outer = outer if outer and outer._site.run is site.run else None
         self._token: Token[Call | None] | None = None
-        tape = scope.frame.run.tape
-        self._recorded = tape.take(scope, kind, name, key) if tape else None
+        self._recorded = site.tape.take(site, kind, name, key) if site.tape else None
         self.tokens = self._recorded.called.tokens if self._recorded else 0
 
     @classmethod
     def begin(
-        cls, scope: Scope | None, kind: CallKind, name: str, inputs: Callable[[], Any]
+        cls, site: CallSite | None, kind: CallKind, name: str, inputs: Callable[[], Any]
     ) -> Call | None:
-        """None if nothing is recorded or replayed here."""
-        if scope is None or (scope.frame.run.tape is None and _logging_scope(scope) is None):
+        if site is None:
             return None
         try:
             key = call_key(inputs())
         except UnstorableValueError:
             key = None  # It runs live.
-        return cls(scope, kind, name, key)
+        return cls(site, kind, name, key)
 
     @property
     def is_reused(self) -> bool:
@@ -134,7 +151,7 @@ class Call:
 
     def recorded_value(self) -> Any:
         assert self._recorded is not None
-        return thaw(self._recorded.image, self._scope.frame.blueprint.classes, strict=True)
+        return thaw(self._recorded.image, self._site.classes, strict=True)
 
     def __enter__(self) -> Call:
         self._token = _enclosing.set(self)
@@ -152,44 +169,24 @@ class Call:
             image = value if value is _NO_RESULT else freeze(value, "the call's result")
         except UnstorableValueError:
             image = _NO_RESULT
-        frozen, scope = self.frozen(image), _logging_scope(self._scope)
-        if frozen and scope and (outcome := scope.frame.progress.outcomes.get(scope.index)):
-            outcome.calls.append(frozen)
+        if (frozen := self.frozen(image)) and self._site.log:
+            self._site.log(frozen)
 
     def frozen(self, image: Image) -> FrozenCall | None:
         """Count the call as ended. Return what to log, if it is to be logged."""
-        tape, here = self._scope.frame.run.tape, self._scope
+        site, (kind, name) = self._site, self._what
         if self._outer is not None:
             self._outer.tokens += self.tokens
-        if tape is not None:
-            tokens = self.tokens if self.is_reused or self._what[0] == "model" else 0
-            node = here.frame.position.tasks[here.index].node
-            tape.reports.append(CallReport(*self._what, node, self.is_reused, tokens))
-        scope = _logging_scope(here)
-        if scope is None or self._key is None:
+        if site.tape is not None:
+            tokens = self.tokens if self.is_reused or kind == "model" else 0
+            site.tape.reports.append(CallReport(kind, name, site.node, self.is_reused, tokens))
+        if site.log is None or self._key is None:
             return None
-        outcome = scope.frame.progress.outcomes.get(scope.index)
-        execution = outcome.started + outcome.attempts if outcome else 0
-        nested = self._outer is not None
         called = Called(
-            scope.index,
-            here.path,
-            *self._what,
-            self._key,
-            None,
-            self.tokens,
-            execution,
-            nested,
-            self.is_reused,
+            site.log_task, site.path, kind, name, self._key, None, self.tokens, site.execution
         )
-        stored = self._recorded.called.value if self._recorded and tape and tape.in_thread else None
-        return FrozenCall(called, image, stored)
-
-
-def _logging_scope(scope: Scope) -> Scope | None:
-    """The task whose log takes the call: a subgraph that stores nothing uses its caller's."""
-    if not scope.frame.records_calls:
-        return None
-    if scope.frame.recorder is not None:
-        return scope
-    return scope.frame.caller and _logging_scope(scope.frame.caller)
+        called = called._replace(nested=self._outer is not None, reused=self.is_reused)
+        is_stored = self._recorded and site.tape and site.tape.in_thread
+        return FrozenCall(
+            called, image, self._recorded.called.value if self._recorded and is_stored else None
+        )

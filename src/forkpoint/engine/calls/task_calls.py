@@ -24,16 +24,15 @@ from forkpoint.engine.loop.task import perform, wait_to_retry
 from forkpoint.engine.output import chunks
 from forkpoint.errors import GraphBubbleUp, GraphInterrupt
 from forkpoint.storage.fork_writer import now
+from forkpoint.storage.task_log import Returned
 
 _creating = threading.Lock()
 
 
 def start_call(scope: Scope, node: Node, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
     """Return an asyncio future on an event loop, and a concurrent future anywhere else."""
-    with _creating:
-        calls = scope.calls = scope.calls or Calls(scope)
     match = Match(scope, node, (args, dict(kwargs)))
-    return calls.start(node, _call(scope, node, match, args, kwargs))
+    return scope.part(Calls).start(node, _call(scope, node, match, args, kwargs))
 
 
 class Calls:
@@ -45,6 +44,7 @@ class Calls:
         self._runners: list[Any] = []
         self._pool: ThreadPoolExecutor | None = None
         self._slots: Any = None
+        scope.finalizers = [*scope.finalizers, self.settle]
 
     def start(self, node: Node, program: Program[Any]) -> Any:
         asyncio: Any = sys.modules.get("asyncio")
@@ -119,7 +119,9 @@ def _call(
 ) -> Program[Any]:
     frame = outer.frame
     place, number = yield from match.wait()
-    scope = outer.within(node, frame.run.questions.imported.name(outer, f"#{number}", place))
+    scope = outer.within(
+        node, frame.run.questions.imported.name(outer.place_in_root, f"#{number}", place)
+    )
     scope.call_number = number
     assert node.action is not None
     if chunks.wants_tasks(frame):
@@ -133,7 +135,8 @@ def _call(
     if frame.run.session is not None:
         frame.run.session.check()  # Its result could not be recorded.
     source = node.action.source
-    call = Call.begin(scope, "task", node.name, lambda: (code_digest(source), args, dict(kwargs)))
+    site = scope.call_site()
+    call = Call.begin(site, "task", node.name, lambda: (code_digest(source), args, dict(kwargs)))
     if call and call.is_reused:
         value = call.recorded_value()
     else:
@@ -146,7 +149,8 @@ def _call(
             raise
     if frame.recorder:
         image = freeze(value, f"the result of task {node.name!r}")
-        frame.recorder.log.returned(scope, image, call.frozen(image) if call else None)
+        returned = Returned(scope.index, scope.path, node.name, b"", scope.links)
+        frame.recorder.log.returned(returned, image, call.frozen(image) if call else None)
         yield from frame.run.save()
         frame.progress.returned[key] = partial(frame.recorder.thaw, image), scope.links
     else:
@@ -155,7 +159,7 @@ def _call(
             call.end(value)
     outer.remember(scope.links)
     scope.show_activity()
-    frame.streams.emit(frame.namespace, "updates", {node.name: value})
+    frame.streams.emit(frame.nesting.namespace, "updates", {node.name: value})
     if chunks.wants_tasks(frame):
         chunks.task_ended(frame, scope.id, node.name, {"__return__": value})
     return value

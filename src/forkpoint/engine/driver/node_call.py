@@ -10,13 +10,12 @@ from types import CoroutineType
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from forkpoint.engine.blueprint import Action, refuse_sync_timeout
+from forkpoint.engine.frame import Scope
 from forkpoint.errors import NodeCancelledError, NodeTimeoutError
 from forkpoint.types import TimeoutPolicy
 
 if TYPE_CHECKING:
     import asyncio
-
-    from forkpoint.engine.frame import Scope
 
 
 class Invoke:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -11,17 +10,15 @@ from typing import TypeVar, cast
 from forkpoint.constants import START
 from forkpoint.engine.driver.effects import Commit, Program, Sleep, UseStore
 from forkpoint.engine.frame import Frame, Run
+from forkpoint.engine.recorder.stored_errors import error_summary
 from forkpoint.errors import ForkpointError
 from forkpoint.storage.contract import Status, Summary
 from forkpoint.storage.leases import Lease, current_caller
 from forkpoint.storage.records import Kind
-from forkpoint.storage.retention import CANCELLATION
 from forkpoint.storage.saver import storable_text, thread_key
 from forkpoint.storage.session import Session
 
 T = TypeVar("T")
-
-_LONGEST_SUMMARY = 300
 
 
 def hold_thread(run: Run, then: Callable[[Session], T]) -> Program[T]:
@@ -35,9 +32,9 @@ def hold_thread(run: Run, then: Callable[[Session], T]) -> Program[T]:
         if (delay := lease.attempt()) is not None:
             return delay, None
         run.session = Session(saver.store, lease)
-        run.session.work_on(run.branch)
-        if run.guard is not None:
-            run.guard(run.session)
+        run.session.work_on(run.request.branch)
+        if run.request.guard is not None:
+            run.request.guard(run.session)
         return None, then(run.session)
 
     while True:
@@ -63,7 +60,7 @@ def let_go(frame: Frame, status: Summary | None) -> Program[None]:
             session.release_with_next_commit()
         yield Commit(run.saver, session)
         if frame.recorder:
-            frame.recorder.cache_state()
+            frame.recorder.cache_state(run.saver._cache)
 
 
 def _release_later(session: Session) -> None:
@@ -87,25 +84,5 @@ def summary(
 ) -> Summary:
     pending = [task.node for task in frame.position.tasks if task.kind != Kind.HELD]
     node = node or next((name for name in pending or frame.position.last if name != START), None)
-    text = None
-    if error is not None and status == "failed":
-        first_line = describe(error, str).strip().partition("\n")[0]
-        text = storable_text(f"{_class_name(error)}: {first_line}".rstrip(": ")[:_LONGEST_SUMMARY])
+    text = error_summary(error) if error is not None and status == "failed" else None
     return Summary(status, node and storable_text(node), text)
-
-
-def _class_name(error: BaseException) -> str:
-    """A thread's `reason` is read from this name, so only a cancellation may look like one."""
-    for stop in (KeyboardInterrupt, getattr(sys.modules.get("asyncio"), "CancelledError", None)):
-        if stop is not None and isinstance(error, stop):
-            return stop.__name__
-    kind = type(error)
-    is_namesake = CANCELLATION.match(kind.__name__)
-    return f"{kind.__module__}.{kind.__name__}" if is_namesake else kind.__name__
-
-
-def describe(error: BaseException, render: Callable[[object], str]) -> str:
-    try:
-        return render(error)
-    except Exception:
-        return f"<{type(error).__name__} that cannot be printed>"

@@ -10,13 +10,14 @@ from typing import Any
 
 from forkpoint.codec import pack
 from forkpoint.constants import END, START
-from forkpoint.engine.blueprint import Task
+from forkpoint.engine.blueprint import Task, has_stored_argument
 from forkpoint.engine.channels import WriteFailure, initial_values, try_writes
-from forkpoint.engine.frame import Frame, Outcome
+from forkpoint.engine.frame import Frame
 from forkpoint.engine.interrupts import Answer
 from forkpoint.engine.loop.routes import all_writes, in_write_order
-from forkpoint.engine.recorder.checkpoint_writer import Recorder, has_stored_argument
-from forkpoint.engine.recorder.log_writer import read_writes, rebuilt_error
+from forkpoint.engine.progress import Outcome
+from forkpoint.engine.recorder.state_tracker import read_writes
+from forkpoint.engine.recorder.stored_errors import rebuilt_error
 from forkpoint.errors import ForkpointWarning, StoredClassError, UnknownNodeError
 from forkpoint.storage.framing import damaged
 from forkpoint.storage.reader import Point, ThreadReader
@@ -24,17 +25,17 @@ from forkpoint.storage.records import Checkpoint, Kind, are_routes
 from forkpoint.storage.task_log import Called, Invoked, Log, Returned
 
 
-def load_state(recorder: Recorder, reader: ThreadReader, point: Point, is_tip: bool) -> None:
+def load_state(frame: Frame, reader: ThreadReader, point: Point, is_tip: bool) -> None:
     """Take over a checkpoint's state, but not its tasks."""
-    frame, checkpoint = recorder.frame, point.checkpoint
+    checkpoint = point.checkpoint
     blueprint = frame.blueprint
     assert frame.run.saver is not None
     cache = frame.run.saver._cache
     state = cache.get(reader.thread_id, checkpoint) or reader.state(checkpoint)
-    recorder.line = checkpoint.line if is_tip else recorder.session.clock
-    recorder.stand_at(checkpoint, point.log)
-    recorder.loaded_values = reader.values
-    frame.position.values.update(recorder.state.load(checkpoint, state, recorder.line))
+    frame.writer.line = checkpoint.line if is_tip else frame.writer.session.clock
+    frame.writer.stand_at(checkpoint, point.log)
+    frame.writer.loaded_values = reader.values
+    frame.position.values.update(frame.writer.state.load(checkpoint, state, frame.writer.line))
     if blueprint.upgrade_state is not None:
         upgraded = blueprint.upgrade_state(frame.position.values)
         if not isinstance(upgraded, dict):
@@ -42,7 +43,7 @@ def load_state(recorder: Recorder, reader: ThreadReader, point: Point, is_tip: b
         frame.position.values = {**initial_values(blueprint.channels), **upgraded}
     values = frame.position.values
     with suppress(WriteFailure):  # The next checkpoint reports it.
-        recorder.state.kept = recorder.state.capture(
+        frame.writer.state.kept = frame.writer.state.capture(
             {key: value for key, value in values.items() if key not in state.images}
         )
     _warn_undeclared(frame, values)
@@ -73,34 +74,32 @@ def _warn_undeclared(frame: Frame, keys: Iterable[str]) -> None:
             )
 
 
-def load_tasks(
-    recorder: Recorder, reader: ThreadReader, point: Point, with_results: bool = True
-) -> None:
+def load_tasks(frame: Frame, reader: ThreadReader, point: Point, with_results: bool = True) -> None:
     """Take over a checkpoint's tasks, with all that they have done."""
-    frame, (checkpoint, log) = recorder.frame, point
+    (checkpoint, log) = point
     reader.values.fetch(point.task_values())
     tasks = [Task(task) if isinstance(task, str) else Task(*task) for task in checkpoint.tasks]
-    recorder.arguments = reader.arguments(checkpoint, sum(map(has_stored_argument, tasks)))
-    arguments = iter(recorder.arguments)
+    frame.writer.arguments = reader.arguments(checkpoint, sum(map(has_stored_argument, tasks)))
+    arguments = iter(frame.writer.arguments)
     frame.position.tasks = []
     for task in tasks:
-        argument = recorder.thaw(next(arguments)) if has_stored_argument(task) else None
+        argument = frame.writer.thaw(next(arguments)) if has_stored_argument(task) else None
         if task.kind == Kind.HELD:
             argument = [list(route) for route in _routes(frame, argument)]
         elif task.node == START and not has_stored_argument(task):
-            argument = read_writes(checkpoint.input or (), recorder.read)
-            recorder.state.share_writes(checkpoint.input or (), reader.values)
+            argument = read_writes(checkpoint.input or (), frame.writer.read)
+            frame.writer.state.share_writes(checkpoint.input or (), reader.values)
         frame.position.tasks.append(
             task._replace(node=_renamed(frame, task.node), argument=argument)
         )
     if with_results:
-        _load_results(recorder, log)
+        _load_results(frame, log)
     progress = frame.progress
     progress.calls = {(call.task, call.path): call for call in log.calls()}
     for _, event in log.entries:
         if isinstance(event, Returned) and with_results:
             progress.returned[event.task, event.path] = (
-                partial(recorder.read, event.value),
+                partial(frame.writer.read, event.value),
                 event.links,
             )
         elif isinstance(event, Invoked):
@@ -112,27 +111,28 @@ def load_tasks(
             progress.handled[index] = RuntimeError(failed.text)
             with suppress(StoredClassError):
                 if failed.exception is not None:
-                    progress.handled[index] = rebuilt_error(recorder.read(failed.exception))
+                    progress.handled[index] = rebuilt_error(frame.writer.read(failed.exception))
     root_task = frame.caller.root.index if frame.caller else None
     frame.run.questions.imported.load(log, root_task, reader.values.image)
-    if not frame.namespace:
-        _load_answers(recorder, log)
+    if not frame.nesting.namespace:
+        _load_answers(frame, log)
 
 
-def _load_results(recorder: Recorder, log: Log) -> None:
-    frame = recorder.frame
-    assert recorder.loaded_values is not None
+def _load_results(frame: Frame, log: Log) -> None:
+    assert frame.writer.loaded_values is not None
     outcomes = frame.progress.outcomes
     for index, finished in log.finished.items():
         if frame.position.tasks[index].node == START:
             continue  # Its writes are its argument.
         outcome = outcomes[index] = Outcome(index)
-        outcome.writes = read_writes(finished.writes, recorder.read)
-        outcome.routes = _routes(frame, recorder.read(finished.routes) if finished.routes else [])
+        outcome.writes = read_writes(finished.writes, frame.writer.read)
+        outcome.routes = _routes(
+            frame, frame.writer.read(finished.routes) if finished.routes else []
+        )
         outcome.handler, outcome.links = finished.handler, finished.links
         outcome.routed = finished.routed
         outcome.logged = log.is_done(index)
-        recorder.state.share_writes(finished.writes, recorder.loaded_values)
+        frame.writer.state.share_writes(finished.writes, frame.writer.loaded_values)
     if frame.blueprint.upgrade_state is not None:
         _drop_outdated(frame)
     refused = [index for index in log.unsettled if log.failed[index].stage == "apply"]
@@ -145,10 +145,10 @@ def _load_results(recorder: Recorder, log: Log) -> None:
             for index in refused:
                 outcomes.pop(index, None)
     _warn_undeclared(frame, (key for key, _ in all_writes(outcomes.values())))
-    state, image = recorder.state, recorder.loaded_values.image
+    state, image = frame.writer.state, frame.writer.loaded_values.image
     edits = {key: image(stored) for key, stored in log.edits(outcomes).items()}
     state.kept |= edits
-    frame.position.values.update({key: recorder.thaw(edit) for key, edit in edits.items()})
+    frame.position.values.update({key: frame.writer.thaw(edit) for key, edit in edits.items()})
 
 
 def _routes(frame: Frame, stored: Any) -> list[Task]:
@@ -172,15 +172,15 @@ def _drop_outdated(frame: Frame) -> None:
             )
 
 
-def _load_answers(recorder: Recorder, log: Log) -> None:
-    questions, asked = recorder.frame.run.questions, log.questions()
-    assert recorder.loaded_values is not None
+def _load_answers(frame: Frame, log: Log) -> None:
+    questions, asked = frame.run.questions, log.questions()
+    assert frame.writer.loaded_values is not None
     for place, answered in log.answers.items():
         assert answered.value is not None
         question = None
         if answered.inherited and place in asked:
-            question = pack(recorder.loaded_values.image(asked[place].value))
-        questions.answers[place] = Answer(partial(recorder.read, answered.value), question)
+            question = pack(frame.writer.loaded_values.image(asked[place].value))
+        questions.answers[place] = Answer(partial(frame.writer.read, answered.value), question)
     for task, event in log.asked.items():
         if not event.inherited:
             questions.asked.update({(task, q.path): q for q in event.questions})

@@ -13,7 +13,8 @@ from forkpoint.constants import END, START
 from forkpoint.engine import langgraph_values
 from forkpoint.engine.blueprint import Blueprint, Join, Router, Task
 from forkpoint.engine.channels import ROOT, Write
-from forkpoint.engine.frame import Frame, Outcome
+from forkpoint.engine.frame import Frame
+from forkpoint.engine.progress import Outcome
 from forkpoint.errors import ForkpointWarning, InvalidUpdateError, ParentCommand, UnknownNodeError
 from forkpoint.storage.records import Kind
 from forkpoint.types import Command, Send

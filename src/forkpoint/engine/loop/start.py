@@ -11,13 +11,13 @@ from forkpoint.engine.blueprint import Task
 from forkpoint.engine.calls.call_matching import Match
 from forkpoint.engine.channels import apply_writes, plain_errors
 from forkpoint.engine.driver.effects import Commit, Program, UseStore
-from forkpoint.engine.frame import MAX_SUBGRAPH_DEPTH, Frame, Progress
+from forkpoint.engine.frame import MAX_SUBGRAPH_DEPTH, Frame
 from forkpoint.engine.loop.lease import hold_thread, summary
 from forkpoint.engine.loop.restore import in_flight_links, load_state, load_tasks, require_nodes
 from forkpoint.engine.loop.resume import Decision, Resumption, is_live
 from forkpoint.engine.loop.routes import interpret
 from forkpoint.engine.output import chunks
-from forkpoint.engine.recorder.checkpoint_writer import Recorder
+from forkpoint.engine.progress import Progress
 from forkpoint.engine.subgraph_discovery import without_task_ids
 from forkpoint.errors import EmptyInputError, GraphRecursionError, UnknownThreadError
 from forkpoint.storage.fork_writer import Forker, ancestry, can_run_in_place, new_nonce
@@ -45,7 +45,7 @@ def _answers(given: Any) -> bool:
 
 
 def _open_thread(frame: Frame, given: Any, session: Session) -> bool:
-    recorder = frame.recorder = Recorder(frame, session)
+    frame.start_recording(session)
     reader = session.reader()
     namespace, checkpoint_id = frame.run.start
     if isinstance(given, Command) and not (
@@ -64,10 +64,10 @@ def _open_thread(frame: Frame, given: Any, session: Session) -> bool:
         else:
             path = ancestry(reader, reader.require(namespace, checkpoint_id))
         if given is None or isinstance(given, Command):
-            proceed = _continue(recorder, reader, path, given)
+            proceed = _continue(frame, reader, path, given)
         else:
             point, is_tip = path[0], path[0].checkpoint.tick == session.tip
-            load_state(recorder, reader, point, is_tip)
+            load_state(frame, reader, point, is_tip)
             if is_tip and point.checkpoint.tasks:
                 frame.position.links = {
                     **frame.position.links,
@@ -98,7 +98,6 @@ def _begin(frame: Frame, given: Any, nonce: int) -> None:
         )
         raise EmptyInputError(f"The input is None, and {where} to continue from. Pass an input.")
     if blueprint.entry == START:
-        frame.input = given if type(given) is dict else None
         # A parent hands a subgraph all of its state, and the keys that it lacks are no mistake.
         who = "" if frame.caller and isinstance(given, dict) else "The input"
         writes, routes = interpret(blueprint, who, given, is_input=not isinstance(given, Command))
@@ -120,15 +119,17 @@ def _begin(frame: Frame, given: Any, nonce: int) -> None:
         "input",
     )
     frame.progress = Progress()
+    frame.progress.input = given if type(given) is dict else None
     if recorder := frame.recorder:
-        recorder.checkpoint(recorder.draft(frame.position.values, frame.position.tasks))
+        position = frame.position
+        recorder.checkpoint(position, recorder.draft(position.values, position.tasks))
         chunks.checkpoint(frame)
 
 
 def _continue(
-    recorder: Recorder, reader: ThreadReader, path: list[Point], command: Command[Any] | None
+    frame: Frame, reader: ThreadReader, path: list[Point], command: Command[Any] | None
 ) -> bool:
-    frame, session = recorder.frame, recorder.session
+    session = frame.writer.session
     point, is_tip = path[0], path[0].checkpoint.tick == session.tip
     decision, is_named = Decision(), frame.run.start[1] is not None
     if command is not None and _answers(command):
@@ -142,50 +143,48 @@ def _continue(
     if not decision.proceed:
         point = reader.linked("", session.tip)
     elif decision.reopen_at is not None:
-        point = Forker(session, reader, recorder.metadata).reopen(point, decision.reopen_at)
+        point = Forker(session, reader, frame.writer.metadata).reopen(point, decision.reopen_at)
     elif not (stays or decision.answers):
-        point = Forker(session, reader, recorder.metadata).replay(path)
+        point = Forker(session, reader, frame.writer.metadata).replay(path)
     # A manual checkpoint that is named runs in place, and is a replay all the same.
     replays = is_named and command is None and point is path[0]
     from_step = path[0].checkpoint.step if decision.proceed else None
-    _stand_at(recorder, reader, point, from_step, replays)
+    _stand_at(frame, reader, point, from_step, replays)
     if command is not None and decision.proceed:
-        _obey(recorder, command, decision)
+        _obey(frame, command, decision)
     chunks.state(frame)
     chunks.checkpoint(frame)
     return decision.proceed
 
 
 def _stand_at(
-    recorder: Recorder,
+    frame: Frame,
     reader: ThreadReader,
     point: Point,
     from_step: int | None,
     replays: bool = False,
 ) -> None:
     """Load a checkpoint and, unless `from_step` is None, get ready to run it."""
-    frame = recorder.frame
-    load_state(recorder, reader, point, is_tip=True)
+    load_state(frame, reader, point, is_tip=True)
     is_upgraded = bool(
         frame.blueprint.upgrade_state
         and from_step is not None
         and point.checkpoint.tasks
-        and recorder.state.differs_from(frame.position.values)
+        and frame.writer.state.differs_from(frame.position.values)
     )
-    load_tasks(recorder, reader, point, with_results=not replays)
+    load_tasks(frame, reader, point, with_results=not replays)
     if from_step is None:
         return
     require_nodes(frame, point.checkpoint)
     frame.allow_steps_from(from_step)
-    frame.resuming = True
+    frame.progress.is_resumed = True
     if frame.caller and can_run_in_place(point):
-        recorder.log.note(Started())
+        frame.writer.log.note(Started())
     if is_upgraded:
-        recorder.amend(frame.position.values, frame.position.tasks)
+        frame.writer.amend(frame.position.values, frame.position.tasks)
 
 
-def _obey(recorder: Recorder, command: Command[Any], decision: Decision) -> None:
-    frame = recorder.frame
+def _obey(frame: Frame, command: Command[Any], decision: Decision) -> None:
     if frame.blueprint.entry == START:
         change: Command[Any] = Command(
             update=command.update, goto=command.goto, graph=command.graph
@@ -195,11 +194,11 @@ def _obey(recorder: Recorder, command: Command[Any], decision: Decision) -> None
         added = [route for route in routes if route.kind in Kind.SENT or route.node not in named]
         if writes or added:
             values = apply_writes(frame.blueprint.channels, frame.position.values, writes)
-            recorder.amend(values, frame.position.tasks + added)
+            frame.writer.amend(values, frame.position.tasks + added)
     if decision.answers:
-        recorder.log.answered(decision.answers)
+        frame.writer.log.answered(decision.answers)
     elif decision.unaddressed:
-        frame.run.questions.offer(lambda place: recorder.log.answered({place: command.resume}))
+        frame.run.questions.offer(lambda place: frame.writer.log.answered({place: command.resume}))
 
 
 def _open_subgraph(frame: Frame, given: Any) -> Program[None]:
@@ -215,35 +214,46 @@ def _open_subgraph(frame: Frame, given: Any) -> Program[None]:
     above, label, number = caller.frame, "0", 0
     if caller.is_routing or not (caller.node.action and caller.node.action.is_graph):
         label, number = yield from Match(caller, None, (given,), frame.blueprint).wait()
-        if frame.is_stateless:  # Any other subgraph commits before its first node.
+        if frame.options.is_stateless:  # Any other subgraph commits before its first node.
             yield from run.save()
-    label = run.questions.imported.name(caller, f"&{number}", label)
-    frame.path = f"{caller.path}/{label}"
-    frame.namespace = f"{caller.namespace}|{number}" if number else caller.namespace
-    if frame.remembers:
-        frame.namespace = _memory_of(above, without_task_ids(frame.namespace))
-    frame.parents = {**above.parents, above.namespace: above.checkpoint_id}
+    label = run.questions.imported.name(caller.place_in_root, f"&{number}", label)
+    frame.nesting.path = f"{caller.path}/{label}"
+    frame.nesting.namespace = f"{caller.namespace}|{number}" if number else caller.namespace
+    if frame.options.remembers:
+        frame.nesting.namespace = _memory_of(above, without_task_ids(frame.nesting.namespace))
+    frame.nesting.parents = {**above.nesting.parents, above.nesting.namespace: above.checkpoint_id}
     frame.position.links = above.position.links
     # Derived and not random, so that its tasks have the same ids after a crash.
-    nonce = int.from_bytes(digest(f"{caller.id} {frame.path}", 8))
-    if frame.is_stateless or above.recorder is None or run.saver is None or run.session is None:
+    nonce = int.from_bytes(digest(f"{caller.id} {frame.nesting.path}", 8))
+    if (
+        frame.options.is_stateless
+        or above.recorder is None
+        or run.saver is None
+        or run.session is None
+    ):
         _begin(frame, given, nonce)
         return
-    recorder = frame.recorder = Recorder(frame, run.session)
-    call = above.progress.calls.get((caller.index, frame.path))
+    recorder = frame.start_recording(run.session)
+    call = above.progress.calls.get((caller.index, frame.nesting.path))
     if call is None:
         with run.session.lock:
             recorder.line = owner = run.session.tick()
-        call = Entered(caller.index, frame.path, frame.namespace, owner, remembers=frame.remembers)
+        call = Entered(
+            caller.index,
+            frame.nesting.path,
+            frame.nesting.namespace,
+            owner,
+            remembers=frame.options.remembers,
+        )
         above.recorder.log.note(call)
-        above.progress.calls[caller.index, frame.path] = call
-        if frame.namespace not in frame.position.links:
-            frame.owner = owner
+        above.progress.calls[caller.index, frame.nesting.path] = call
+        if frame.nesting.namespace not in frame.position.links:
+            frame.nesting.owner = owner
             _begin(frame, given, nonce)
             return
-    frame.namespace, frame.owner = call.namespace, call.owner
+    frame.nesting.namespace, frame.nesting.owner = call.namespace, call.owner
     yield Commit(run.saver, run.session)  # What it is about to read may only be staged.
-    yield UseStore(run.saver, partial(_reenter, recorder, call, given, nonce))
+    yield UseStore(run.saver, partial(_reenter, frame, call, given, nonce))
 
 
 def _memory_of(above: Frame, namespace: str) -> str:
@@ -261,16 +271,16 @@ def _memory_of(above: Frame, namespace: str) -> str:
     return next(known, namespace) if renamed else namespace
 
 
-def _reenter(recorder: Recorder, call: Entered, given: Any, nonce: int) -> None:
-    frame, reader = recorder.frame, recorder.session.reader()
+def _reenter(frame: Frame, call: Entered, given: Any, nonce: int) -> None:
+    reader = frame.writer.session.reader()
     if point := reader.position(call):
-        _stand_at(recorder, reader, point, point.checkpoint.step)
+        _stand_at(frame, reader, point, point.checkpoint.step)
         chunks.state(frame)
         chunks.checkpoint(frame)
         return
-    recorder.line = call.owner
+    frame.writer.line = call.owner
     if tick := frame.position.links.get(call.namespace):
         links, newest = frame.position.links, next(reader.pages(call.namespace, size=1))[0]
-        load_state(recorder, reader, reader.linked(call.namespace, tick), newest.tick == tick)
+        load_state(frame, reader, reader.linked(call.namespace, tick), newest.tick == tick)
         frame.position.links = links
     _begin(frame, given, nonce)

@@ -1,21 +1,22 @@
-"""One step: run the pending tasks, apply their writes, and plan the next."""
+"""A step, top to bottom: run its tasks, apply their writes, plan the next tasks, and commit."""
 
 from __future__ import annotations
 
 import time
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from operator import attrgetter
 
 from forkpoint.constants import START
-from forkpoint.engine.channels import Values, WriteFailure, apply_writes, try_writes
+from forkpoint.engine.channels import WriteFailure, apply_writes
 from forkpoint.engine.driver.effects import Program
 from forkpoint.engine.driver.parallel import Crew, Job
-from forkpoint.engine.frame import Frame, Outcome, Position, Progress, Scope
+from forkpoint.engine.frame import Frame, Scope
 from forkpoint.engine.loop.routes import Plan, all_writes, in_write_order
+from forkpoint.engine.loop.stop import Ending, blame_writers, halt, reason_to_stop
 from forkpoint.engine.loop.task import execute, task_input
 from forkpoint.engine.output import chunks
+from forkpoint.engine.progress import Outcome, Position, Progress
 from forkpoint.engine.recorder.in_place_edits import (
     before_reducers,
     is_outdated,
@@ -25,19 +26,35 @@ from forkpoint.engine.recorder.in_place_edits import (
 )
 from forkpoint.errors import (
     ForkpointError,
-    ForkpointWarning,
-    GraphBubbleUp,
-    GraphDrained,
-    ParentCommand,
-    is_invalid_resume,
 )
-from forkpoint.storage.contract import Status
 from forkpoint.storage.records import Kind
 from forkpoint.storage.task_log import Stage
-from forkpoint.types import Interrupt
+
+_is_done = attrgetter("is_done")
 
 
-def run_tasks(frame: Frame) -> Program[list[Outcome]]:
+def run_steps(frame: Frame) -> Program[Ending]:
+    ending = reason_to_stop(frame, ())
+    # The input checkpoint can share a commit with the next, if no code runs in between.
+    if ending is None and (len(frame.position.tasks) > 1 or not _is_bare_input(frame)):
+        ending = yield from _commit(frame)
+    while ending is None:
+        ending = yield from _step(frame)
+    return ending
+
+
+def _step(frame: Frame) -> Program[Ending | None]:
+    tasks = frame.position.tasks
+    if frame.caller is None and (on_step := frame.run.request.on_step):
+        on_step(frame.position.step + 1)
+    ended = yield from _run_tasks(frame)
+    if not (all(map(_is_done, ended)) and _advance(frame, ended)):
+        return halt(frame, ended)
+    # The last step's commit is made as the run ends, so that it also releases the lease.
+    return reason_to_stop(frame, tasks) or (yield from _commit(frame))
+
+
+def _run_tasks(frame: Frame) -> Program[list[Outcome]]:
     """Run what is unfinished. Return, in order of ending, the outcomes not yet reported."""
     outcomes, pending = frame.progress.outcomes, []
     for index in frame.start_order():
@@ -54,7 +71,7 @@ def run_tasks(frame: Frame) -> Program[list[Outcome]]:
     if frame.streams.modes:
         _announce(frame)
         if frame.position.tasks[0].node != START:
-            yield from flush(frame)
+            yield from _flush(frame)
     unreported = yield from _run_pending(frame, pending)
     progress = frame.progress
     while (
@@ -64,7 +81,7 @@ def run_tasks(frame: Frame) -> Program[list[Outcome]]:
         and all(outcome.is_done for outcome in unreported)
     ):
         # A retry has replaced the state. One at a time, so that each one's edits are its own.
-        log_outcomes(frame.recorder, unreported)
+        log_outcomes(frame, unreported)
         if not (old := next((o for o in progress.withheld if is_outdated(frame, o)), None)):
             break
         warn_rerun(frame, [old])
@@ -85,16 +102,12 @@ def _run_pending(frame: Frame, pending: list[Outcome]) -> Program[list[Outcome]]
     return (yield from _run_together(frame, pending))
 
 
-def flush(frame: Frame) -> Program[None]:
+def _flush(frame: Frame) -> Program[None]:
     return frame.streams.flush(None if frame.caller else frame.run.lease)
 
 
 def _is_bare_input(frame: Frame) -> bool:
     return frame.position.tasks[0].node == START and not frame.blueprint.nodes[START].routers
-
-
-def runs_user_code(frame: Frame) -> bool:
-    return len(frame.position.tasks) > 1 or not _is_bare_input(frame)
 
 
 def _announce(frame: Frame) -> None:
@@ -127,7 +140,7 @@ def _run_together(frame: Frame, pending: Sequence[Outcome]) -> Program[list[Outc
             with suppress(ForkpointError):
                 if isinstance(error, KeyboardInterrupt):
                     frame.recorder.state.forget_live_values()
-                log_unfinished_step(frame.recorder, [o for o in pending if o.is_done or o.pause])
+                log_unfinished_step(frame, [o for o in pending if o.is_done or o.pause])
         if cancelled:
             raise cancelled from None
         raise
@@ -160,25 +173,18 @@ def _supervise(frame: Frame, crew: Crew[Outcome], unreported: list[Outcome]) -> 
         if len(frame.position.tasks) > 1 and (done := [o for o in ended if o.is_done]):
             unreported[:] = [outcome for outcome in unreported if not outcome.is_done]
             if recorder:
-                log_outcomes(recorder, done)
+                log_outcomes(frame, done)
                 yield from frame.run.save()
             for outcome in done:
                 chunks.outcome(frame, outcome)
-        yield from flush(frame)
+        yield from _flush(frame)
 
 
-def blame_writers(
-    outcomes: list[Outcome], failure: WriteFailure, stage: Stage, unreported: list[Outcome]
-) -> None:
-    writers = [o for o in outcomes if any(key == failure.key for key, _ in o.writes or ())]
-    for outcome in writers or outcomes:
-        outcome.error, outcome.stage = failure.error, stage
-    listed = set(unreported)
-    unreported += [outcome for outcome in writers or outcomes if outcome not in listed]
+def _advance(frame: Frame, unreported: list[Outcome]) -> bool:
+    """Apply the writes, plan the next tasks and stage the checkpoint.
 
-
-def advance(frame: Frame, unreported: list[Outcome]) -> bool:
-    """Move on to the next checkpoint. On a failure, leave it in the outcomes and return False."""
+    On a failure, leave it in the outcomes and return False.
+    """
     outcomes = list(frame.progress.outcomes.values())
     alone = len(outcomes) == 1
     if alone:
@@ -229,13 +235,13 @@ def advance(frame: Frame, unreported: list[Outcome]) -> bool:
         links,
         old.slot + 1,
     )
-    frame.progress, frame.resuming = Progress(), False
+    frame.progress = Progress()
     if frame.caller is None:
         frame.run.questions.end_step()
     else:
         frame.caller.show_activity()
     if recorder and draft:
-        recorder.checkpoint(draft, unlogged)
+        recorder.checkpoint(frame.position, draft, unlogged)
     if frame.streams.modes or not frame.has_output:
         if chunks.writes_output(frame, writes):
             chunks.state(frame)
@@ -243,92 +249,11 @@ def advance(frame: Frame, unreported: list[Outcome]) -> bool:
     return True
 
 
-class Ending(NamedTuple):
-    status: Status | None
-    """None leaves the thread's status as it is."""
-    error: BaseException | None = None
-    interrupts: Sequence[Interrupt] = ()
-    node: str | None = None
-
-
-def halt(frame: Frame, unreported: list[Outcome]) -> Ending:
-    """End at a step that some task did not finish."""
-    if frame.recorder:
-        log_unfinished_step(frame.recorder, unreported)
-    partial = None
-    if not any(outcome.error for outcome in unreported):
-        partial = _with_finished_work(frame, unreported)
-    for outcome in sorted(unreported, key=lambda outcome: not outcome.is_done):
-        if outcome.pause:
-            frame.streams.release_held()
-        if (outcome.is_done or outcome.pause or outcome.error) and not isinstance(
-            outcome.error, GraphBubbleUp
-        ):
-            chunks.outcome(frame, outcome)
-    frame.streams.release_held()
-    # Real failures come before control flow, and the first one to happen is raised.
-    failed = [outcome for outcome in unreported if outcome.error is not None]
-    if first := min(failed, key=lambda o: isinstance(o.error, GraphBubbleUp), default=None):
-        if isinstance(first.error, ParentCommand) and frame.caller:
-            if len(failed) > 1:
-                _warn_lost_commands(
-                    [frame.position.tasks[outcome.index].node for outcome in failed]
-                )
-            frame.position.links = {**frame.position.links, **(first.links or {})}
-            first.error.target = frame.caller.frame  # type: ignore[attr-defined]
-            return Ending("done", first.error)
-        status = frame.run.drained_status if isinstance(first.error, GraphDrained) else "failed"
-        if all(outcome.error and is_invalid_resume(outcome.error) for outcome in failed):
-            status = "paused"  # The question is still open.
-        return Ending(status, first.error, node=frame.position.tasks[first.index].node)
-    _show(frame, partial)
-    paused = [o for i in frame.start_order() if (o := frame.progress.outcomes[i]).pause]
-    interrupts = [question for o in paused if o.pause for question in o.pause.args[0]]
-    if not interrupts:  # However many subgraphs stopped at a breakpoint, it is one pause.
-        chunks.pause(frame, ())
-    return Ending("paused", None, interrupts, frame.position.tasks[paused[0].index].node)
-
-
-def _warn_lost_commands(nodes: list[str]) -> None:
-    warnings.warn(
-        f"Nodes {', '.join(map(repr, nodes))} each sent a Command to the parent graph in one step. "
-        "Only the first is obeyed: send one Command that lists every goto.",
-        ForkpointWarning,
-        stacklevel=2,
-    )
-
-
-def as_it_stands(frame: Frame) -> Ending:
-    """For a repeated answer: nothing runs, and the caller sees where the thread is."""
-    assert frame.recorder is not None
-    interrupts = frame.recorder.open_interrupts()
-    if interrupts:
-        chunks.pause(frame, interrupts)
-    _show(frame, _with_finished_work(frame, None))
-    return Ending(None, None, interrupts)
-
-
-def _with_finished_work(frame: Frame, unreported: list[Outcome] | None) -> Values | None:
-    """The state with the writes of the tasks that did finish, if that changes the output.
-
-    Writes that conflict fail the step now, before anyone answers a question in vain.
-    """
-    done = in_write_order(frame, [o for o in frame.progress.outcomes.values() if o.is_done])
-    writes = all_writes(done)
-    try:
-        values = try_writes(frame.blueprint.channels, frame.position.values, writes)
-    except WriteFailure as failure:
-        if unreported is not None:
-            blame_writers(done, failure, "apply", unreported)
-            if frame.recorder:
-                frame.recorder.log.outcomes([outcome for outcome in done if outcome.error])
-        return None
-    return values if chunks.writes_output(frame, writes) else None
-
-
-def _show(frame: Frame, partial: Values | None) -> None:
-    """Make `partial` what the caller sees. Nothing is stored from it."""
-    frame.has_output = True
-    if partial is not None and frame.caller is None:
-        frame.position.values = partial
-        chunks.state(frame, hold=True)
+def _commit(frame: Frame) -> Program[Ending | None]:
+    """Commit the staged checkpoint. Only then does a stream's consumer hear of the step."""
+    yield from frame.run.save()
+    if frame.streams.own:
+        yield from _flush(frame)
+        if frame.options.control.drain_requested:
+            return reason_to_stop(frame, ())
+    return None

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from forkpoint.engine import langgraph_values
 from forkpoint.engine.blueprint import Node, Task, View
 from forkpoint.engine.channels import Values, apply_writes, plain_errors, try_writes
-from forkpoint.engine.driver.effects import Program, Settle, Sleep
+from forkpoint.engine.driver.effects import Program, Sleep
 from forkpoint.engine.driver.node_call import Invoke
-from forkpoint.engine.frame import Frame, Outcome, Scope
+from forkpoint.engine.frame import Frame, Observer, Scope
 from forkpoint.engine.loop.routes import interpret, routes_from
 from forkpoint.engine.output import chunks
+from forkpoint.engine.progress import Outcome
 from forkpoint.engine.recorder.in_place_edits import (
     before_reducers,
     clear_if_unedited,
@@ -36,6 +36,9 @@ from forkpoint.types import TimeoutPolicy
 
 if TYPE_CHECKING:
     from forkpoint.types import RetryPolicy
+
+
+T = TypeVar("T")
 
 
 def execute(frame: Frame, outcome: Outcome) -> Program[Outcome]:
@@ -63,7 +66,7 @@ def execute(frame: Frame, outcome: Outcome) -> Program[Outcome]:
             part = "the router after" if outcome.stage == "route" else "node"
             failure.add_note(f"In {part} {node.name!r}, at step {frame.position.step + 1}.")
     if frame.recorder and not outcome.has_result and len(frame.position.tasks) > 1:
-        clear_if_unedited(frame.recorder, outcome)
+        clear_if_unedited(frame, outcome)
     outcome.duration = now() - outcome.started
     return outcome
 
@@ -104,7 +107,7 @@ def _attempts(frame: Frame, node: Node, outcome: Outcome) -> Program[None]:
             if not (yield from wait_to_retry(scope, error)):
                 raise
             if outcome.writes is None and frame.recorder:
-                undo_attempt(frame.recorder, outcome)
+                undo_attempt(frame, outcome)
         finally:
             scope.ended = True
 
@@ -127,7 +130,7 @@ def _produce(scope: Scope, outcome: Outcome) -> Program[None]:
             task.argument,
             [Task(*route) for route in task.detail or ()],
         )
-        outcome.returned = frame.input
+        outcome.returned = frame.progress.input
         return
     timeout = node.timeout
     if task.kind in Kind.SENT and task.detail:
@@ -154,61 +157,56 @@ def _produce(scope: Scope, outcome: Outcome) -> Program[None]:
 
 
 def perform(scope: Scope, invoke: Invoke, given: Any) -> Program[Any]:
-    """One call of the user's code, traced, together with the @task calls that it starts."""
-    if scope.frame.span is not None:
-        scope.start_span(invoke.action.name)
-    trace = scope.frame.trace and (
-        yield from scope.frame.trace.enter(scope, invoke.action.name, given)
-    )
+    """One call of the user's code, together with the @task and subgraph calls that it starts."""
+    frame, call = scope.frame, _call_to_its_end(scope, invoke)
+    if not frame.observers:
+        return call
+    parents = (scope.outer and scope.outer.observers) or frame.observers
+    return observed(call, parents, invoke.action.name, given, frame, scope)
+
+
+def observed(
+    program: Program[T],
+    parents: Sequence[Observer],
+    name: str,
+    given: Any,
+    frame: Frame,
+    scope: Scope | None = None,
+) -> Program[T]:
+    """Run a graph or, given its `scope`, a call of the user's code, under observers of its own."""
+    observers: list[Observer] = []
+    try:
+        for parent in parents:
+            observers.append((yield from parent.start(name, given, frame, scope)))  # noqa: PERF401
+        (scope or frame).observers = observers
+        output = yield from program
+    except BaseException as error:
+        for observer in observers:
+            yield from observer.end(None, error)
+        raise
+    for observer in observers:
+        yield from observer.end(output, None)
+    return output
+
+
+def _call_to_its_end(scope: Scope, invoke: Invoke) -> Program[Any]:
     try:
         try:
-            beside_langgraph = langgraph_values.TYPES in sys.modules
-            output = (yield from _watched(scope, invoke)) if beside_langgraph else (yield invoke)
+            output = yield invoke
         except BaseException as error:
-            if scope.calls is not None:
-                yield from scope.calls.settle(error)
-            yield from _settle_subgraphs(scope, error)
+            for finalizer in scope.finalizers:
+                yield from finalizer(error)
+            if isinstance(error, Exception) and langgraph_values.needs_langgraph(error):
+                raise langgraph_values.native_error(error, scope.name, scope.frame) from error
             raise
-        if scope.calls is not None:
-            yield from scope.calls.settle(None)
-    except BaseException as error:
+        for finalizer in scope.finalizers:
+            yield from finalizer(None)
+        if scope.refusal:
+            raise scope.refusal
+    except BaseException:
         scope.ended = True
-        if scope.span:
-            scope.span.end(error)
-        if trace:
-            yield from trace.fail(error)
         raise
-    if scope.span:
-        scope.span.end()
-    if trace:
-        yield from trace.end(output)
     return output
-
-
-def _watched(scope: Scope, invoke: Invoke) -> Program[Any]:
-    """A call in a program that has loaded LangGraph, whose pauses must not go unnoticed."""
-    watcher = None
-    if "langgraph.callbacks" in sys.modules:
-        from forkpoint.interop.langchain.langgraph_pauses import watch
-
-        watcher = watch(scope)
-    try:
-        output = yield invoke
-    except Exception as error:
-        if langgraph_values.needs_langgraph(error):
-            raise langgraph_values.native_error(error, scope.name, scope.frame) from error
-        raise
-    if watcher:
-        watcher.check()
-    return output
-
-
-def _settle_subgraphs(scope: Scope, error: BaseException) -> Program[None]:
-    """Subgraphs that a node ran side by side must not outlive its pause or its failure."""
-    for frame, _ in scope.subgraphs:
-        frame.stopping = frame.stopping or not isinstance(error, GraphInterrupt)
-    for _, ended in scope.subgraphs if isinstance(error, Exception) else ():
-        yield Settle(ended)
 
 
 def route(scope: Scope, outcome: Outcome, values: Values, is_final: bool = False) -> Program[None]:
@@ -229,13 +227,12 @@ def route(scope: Scope, outcome: Outcome, values: Values, is_final: bool = False
     values = outcome.applied
     outcome.stage, scope.is_routing = "route", True
     chosen: list[Task] = []
-    is_observed = frame.trace or frame.span
     for router in node.routers:
         state = frame.read(router.view, values)
         if outcome.returned and router.is_unannotated and type(state) is dict:
             state = outcome.returned | state
         invoke = Invoke(scope, router.action, (state,))
-        choice = (yield from perform(scope, invoke, state)) if is_observed else (yield invoke)
+        choice = yield from perform(scope, invoke, state)
         chosen += routes_from(frame.blueprint, node.name, router, choice)
     outcome.routes, outcome.frozen_routes = outcome.routes + chosen, None
     if not is_final:
@@ -248,7 +245,7 @@ def _note_handled(frame: Frame, outcome: Outcome, error: Exception) -> Program[N
         name = frame.position.tasks[outcome.index].node
         chunks.task_ended(frame, frame.task_id(outcome.index), name, {}, error)
     if frame.recorder:
-        undo_attempt(frame.recorder, outcome)
+        undo_attempt(frame, outcome)
         frame.recorder.log.handled(outcome, error)
         yield from frame.run.save()
 

@@ -14,14 +14,14 @@ from forkpoint.constants import END, START
 from forkpoint.engine.blueprint import Node, Task, View
 from forkpoint.engine.channels import Values, apply_writes, plain_errors, try_writes
 from forkpoint.engine.driver.effects import Program
-from forkpoint.engine.frame import Frame, Outcome, Progress, Scope
+from forkpoint.engine.frame import Frame, Scope
 from forkpoint.engine.loop.lease import abandon, hold_thread, let_go, summary
 from forkpoint.engine.loop.restore import in_flight_links, load_state, load_tasks
 from forkpoint.engine.loop.routes import Plan, all_writes, in_write_order, interpret
 from forkpoint.engine.loop.task import route
 from forkpoint.engine.output import chunks
 from forkpoint.engine.output.snapshots import FindGraph, stored_namespace
-from forkpoint.engine.recorder.checkpoint_writer import Recorder
+from forkpoint.engine.progress import Outcome, Progress
 from forkpoint.errors import ForkpointWarning, InvalidUpdateError, UnknownNodeError
 from forkpoint.storage.fork_writer import ancestry, call_of, new_nonce, now
 from forkpoint.storage.reader import Point, ThreadReader
@@ -41,13 +41,15 @@ def update_state(
             yield from update.write(values, as_node, task_id)
         frame = update.frame
         paused = frame.position.tasks
-        status = None if frame.namespace else summary(frame, "paused" if paused else "done")
+        status = None if frame.nesting.namespace else summary(frame, "paused" if paused else "done")
         yield from let_go(frame, status)
     except BaseException:
         yield from abandon(frame.run)
         raise
     thread_id = frame.run.thread_id
-    return chunks.checkpoint_config(thread_id, frame.namespace, frame.checkpoint_id, frame.parents)
+    return chunks.checkpoint_config(
+        thread_id, frame.nesting.namespace, frame.checkpoint_id, frame.nesting.parents
+    )
 
 
 class _Update:
@@ -72,13 +74,13 @@ class _Update:
         self._finished_work: list[tuple[int, str]] = []
         if point and point.checkpoint.nesting:
             self._enter_subgraph(reader, point, find_graph)
-        self._recorder = self.frame.recorder = Recorder(self.frame, session)
+        self._recorder = self.frame.start_recording(session)
         self.frame.position.step = -1
         if point:
             checkpoint = point.checkpoint
-            load_state(self._recorder, reader, point, self._is_tip)
+            load_state(self.frame, reader, point, self._is_tip)
             # At a past checkpoint every task runs again, so what they did there is left out.
-            load_tasks(self._recorder, reader, point if self._is_tip else Point(checkpoint, Log()))
+            load_tasks(self.frame, reader, point if self._is_tip else Point(checkpoint, Log()))
             if self._is_tip:
                 self._finished_work = list(_finished_work(reader, point.log))
             if as_node == END and self._is_tip:
@@ -101,7 +103,7 @@ class _Update:
         self._enclosing = path[0], call_of(reader, path[0], path[1].checkpoint).task, call.path
         self._is_tip = newest is not None and newest.checkpoint.tick == checkpoint.tick
         frame = self.frame = Frame(blueprint, self.frame.run, self.frame.options)
-        frame.namespace, frame.parents, frame.owner = nesting[:3]
+        frame.nesting.namespace, frame.nesting.parents, frame.nesting.owner = nesting[:3]
         frame.position.as_of = nesting.as_of or (0 if self._is_tip else checkpoint.tick)
 
     def write(self, values: Any, as_node: str | None, task_id: str | None) -> Program[None]:
@@ -150,7 +152,7 @@ class _Update:
             source,
         )
         frame.progress = Progress()
-        recorder.checkpoint(draft, author=as_node)
+        recorder.checkpoint(frame.position, draft, author=as_node)
         recorder.log.note(*inherited)
 
     def _log_as_result(self, acting: Acting) -> None:

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from forkpoint.constants import START, TAG_HIDDEN
-from forkpoint.engine.blueprint import Node, Task
+from forkpoint.constants import INTERRUPT, START, TAG_HIDDEN
 from forkpoint.engine.channels import Write, select
+from forkpoint.engine.frame import Frame, Scope
+from forkpoint.engine.progress import Outcome
 from forkpoint.engine.subgraph_discovery import stores_subgraph
 from forkpoint.storage.records import Kind, as_uuid
 from forkpoint.types import Interrupt
 
-if TYPE_CHECKING:
-    from forkpoint.engine.frame import Frame, Outcome, Scope
-
-INTERRUPT = "__interrupt__"
 _POSITION = ("checkpoint_id", "checkpoint_map", "checkpoint_ns")
 _TASK_MODES = frozenset({"tasks", "debug"})
 _CHECKPOINT_MODES = frozenset({"checkpoints", "debug"})
@@ -29,18 +26,6 @@ def checkpoint_config(
     if parents:
         where["checkpoint_map"] = {**parents, namespace: checkpoint_id}
     return {"configurable": where}
-
-
-def task_path(node: str, kind: int, index: int) -> tuple[Any, ...]:
-    return ("__pregel_push", index, False) if kind in Kind.SENT else ("__pregel_pull", node)
-
-
-def triggers(node: Node, task: Task) -> tuple[str, ...]:
-    if task.kind in Kind.SENT:
-        return ("__pregel_push",)
-    if task.kind == Kind.INPUT:
-        return (START,)
-    return (f"branch:to:{task.node}", *(join.name for join in node.awaited_joins))
 
 
 def task_result(writes: Sequence[Write], keys: str | Sequence[str] | None) -> Any:
@@ -57,7 +42,7 @@ def state(frame: Frame, hold: bool = False) -> None:
     frame.has_output = True
     if "values" in frame.streams.modes:
         shown = select(frame.position.values, frame.options.output_keys)
-        frame.streams.emit(frame.namespace, "values", shown, hold)
+        frame.streams.emit(frame.nesting.namespace, "values", shown, hold)
 
 
 def writes_output(frame: Frame, writes: Sequence[Write]) -> bool:
@@ -70,7 +55,11 @@ def writes_output(frame: Frame, writes: Sequence[Write]) -> bool:
 def checkpoint(frame: Frame) -> None:
     if frame.streams.modes.isdisjoint(_CHECKPOINT_MODES) or (recorder := frame.recorder) is None:
         return
-    thread_id, namespace, parent_id = frame.run.thread_id, frame.namespace, recorder.parent_id
+    thread_id, namespace, parent_id = (
+        frame.run.thread_id,
+        frame.nesting.namespace,
+        recorder.parent_id,
+    )
     tasks = []
     for index in frame.start_order():
         if (task := frame.position.tasks[index]).kind == Kind.HELD:
@@ -92,19 +81,19 @@ def checkpoint(frame: Frame) -> None:
     }
 
     def config(id: str) -> dict[str, Any]:
-        where = checkpoint_config(thread_id, namespace, id, frame.parents)["configurable"]
+        where = checkpoint_config(thread_id, namespace, id, frame.nesting.parents)["configurable"]
         return {"configurable": {**settings, **where}}
 
     own = {
         "source": frame.position.source,
         "step": frame.position.step,
-        "parents": dict(frame.parents),
+        "parents": dict(frame.nesting.parents),
     }
     payload = {
         "config": config(frame.checkpoint_id),
         "parent_config": parent_id and config(parent_id),
         "values": select(frame.position.values, frame.blueprint.state_keys),
-        "metadata": {**frame.options.metadata, **own} if frame.resuming else own,
+        "metadata": {**frame.options.metadata, **own} if frame.progress.is_resumed else own,
         "next": [task["name"] for task in tasks],
         "tasks": tasks,
     }
@@ -153,7 +142,7 @@ def outcome(frame: Frame, ended: Outcome, cached: bool = False) -> None:
         chunk = {name: _update(writes, frame.options.output_keys)}
         if cached:
             chunk["__metadata__"] = {"cached": True}
-        frame.streams.emit(frame.namespace, "updates", chunk)
+        frame.streams.emit(frame.nesting.namespace, "updates", chunk)
     asked = ended.pause.args[0] if ended.pause else ()
     if asked:
         pause(frame, tuple(asked))
@@ -175,13 +164,13 @@ def pause(frame: Frame, interrupts: tuple[Interrupt, ...]) -> None:
     streams = frame.streams
     if frame.caller is not None and not interrupts:
         return  # Only the root graph reports a breakpoint.
-    streams.emit(frame.namespace, "updates", {INTERRUPT: interrupts}, hold=True)
+    streams.emit(frame.nesting.namespace, "updates", {INTERRUPT: interrupts}, hold=True)
     if interrupts and "values" in streams.modes:
         shown = select(frame.position.values, frame.options.output_keys)
         data = (
             {**shown, INTERRUPT: interrupts} if isinstance(shown, dict) else {INTERRUPT: interrupts}
         )
-        streams.emit(frame.namespace, "values", data, hold=True)
+        streams.emit(frame.nesting.namespace, "values", data, hold=True)
 
 
 def _update(writes: Sequence[Write], keys: str | Sequence[str]) -> Any:
@@ -199,8 +188,8 @@ def _update(writes: Sequence[Write], keys: str | Sequence[str]) -> Any:
 def _report(
     frame: Frame, mode: str, kind: str, step: int, payload: Any, hold: bool = False
 ) -> None:
-    frame.streams.emit(frame.namespace, mode, payload, hold)
+    frame.streams.emit(frame.nesting.namespace, mode, payload, hold)
     if "debug" in frame.streams.modes:
         now = datetime.now(UTC).isoformat()
         data = {"step": step, "timestamp": now, "type": kind, "payload": payload}
-        frame.streams.emit(frame.namespace, "debug", data, hold)
+        frame.streams.emit(frame.nesting.namespace, "debug", data, hold)

@@ -7,10 +7,10 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
-from forkpoint.caching import cached_property
 from forkpoint.codec import Image, thaw
+from forkpoint.compat import cached_property
 from forkpoint.constants import START
-from forkpoint.engine.blueprint import Blueprint
+from forkpoint.engine.blueprint import Blueprint, task_path
 from forkpoint.engine.channels import (
     Values,
     Write,
@@ -19,8 +19,9 @@ from forkpoint.engine.channels import (
     initial_values,
     select,
 )
+from forkpoint.engine.interrupts import read_questions
 from forkpoint.engine.output import chunks
-from forkpoint.engine.recorder.log_writer import read_questions, read_writes
+from forkpoint.engine.recorder.state_tracker import read_writes
 from forkpoint.engine.subgraph_discovery import stores_subgraph, subgraphs_of, without_task_ids
 from forkpoint.errors import DamagedRecordError, UnknownCheckpointError
 from forkpoint.storage.contract import LAST_POSITION
@@ -251,7 +252,7 @@ class _Fields:
             result = chunks.task_result(
                 self._writes(index), self._graph.state_keys if self._graph else None
             )
-        path = chunks.task_path(name, task_kind(checkpoint.tasks[index]), index)
+        path = task_path(name, task_kind(checkpoint.tasks[index]), index)
         error = TaskError.of(failed) if failed else None
         return PregelTask(
             id, name, path, error, self._questions(index), self._inside(index, name, id), result

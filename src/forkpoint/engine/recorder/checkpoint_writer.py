@@ -1,39 +1,74 @@
-"""Turns a frame's progress into checkpoints."""
+"""Turns a graph's progress into checkpoints and their logs."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass
+from functools import partial
+from itertools import starmap
 from typing import Any
 
 from forkpoint.codec import Image, freeze, freeze_together, thaw
 from forkpoint.constants import START
-from forkpoint.engine.blueprint import Task
-from forkpoint.engine.channels import Values, WriteFailure
-from forkpoint.engine.frame import Frame, Outcome
-from forkpoint.engine.recorder.log_writer import FrozenWrite, Journal, read_questions
+from forkpoint.engine.blueprint import Blueprint, Task, has_stored_argument
+from forkpoint.engine.calls.recorded_calls import FrozenCall
+from forkpoint.engine.channels import (
+    Values,
+    WriteFailure,
+)
+from forkpoint.engine.interrupts import Answer, Place, Questions, read_questions
+from forkpoint.engine.progress import CallNesting, FrozenWrite, Outcome, Position
 from forkpoint.engine.recorder.state_tracker import Images, TrackedState
-from forkpoint.errors import UnstorableValueError
+from forkpoint.engine.recorder.stored_errors import failed_event, freeze_error
+from forkpoint.errors import GraphBubbleUp, UnstorableValueError
 from forkpoint.storage.fork_writer import now
+from forkpoint.storage.framing import new_tuple
 from forkpoint.storage.reader import StateImages
 from forkpoint.storage.records import Checkpoint, Kind, Nesting, Stored
-from forkpoint.storage.revisions import Chain, ValueReader, store_alone
+from forkpoint.storage.revisions import Chain, Known, ValueReader, store_alone
 from forkpoint.storage.session import Session
-from forkpoint.storage.task_log import Called, Event, Finished, Log, Question
+from forkpoint.storage.state_cache import StateCache
+from forkpoint.storage.task_log import (
+    WHOLE_STEP,
+    Answered,
+    Asked,
+    Called,
+    Event,
+    Finished,
+    Log,
+    Question,
+    Returned,
+    Stage,
+)
 from forkpoint.types import Interrupt
+
+LogEntries = Callable[[], Sequence[Event]]
+"""Stores some events' values and returns the events. With durability="exit", few are called."""
+
 
 Draft = tuple[Images, list[Image], list[FrozenWrite] | None]
 """All of a checkpoint that could refuse to be stored: its state, task arguments and input."""
 
 
+@dataclass(eq=False)
 class Recorder:
-    def __init__(self, frame: Frame, session: Session) -> None:
-        assert frame.run.saver is not None
-        self.frame = frame
-        self.session = session
-        self._saver = frame.run.saver
-        self.state = self._new_state()
-        self.log = Journal(self)
-        self.is_deferred = frame.run.durability == "exit"
+    """Stages the checkpoints of one graph in a run. The run commits them."""
+
+    session: Session
+    blueprint: Blueprint
+    position: Position
+    """That of the current checkpoint, which the graph has left when a step is cut short."""
+    nesting: CallNesting
+    run_metadata: Mapping[str, Any]
+    questions: Questions
+    is_deferred: bool
+    """With durability="exit", only the last checkpoint is staged."""
+    parent: Recorder | None
+
+    def __post_init__(self) -> None:
+        self.state = TrackedState(self.session, self.blueprint.classes)
+        self.log = LogWriter(self)
         self.saved: Checkpoint | None = None
         """The last checkpoint that was staged."""
         self.tick = self.created_at = self.line = 0
@@ -44,8 +79,6 @@ class Recorder:
         self._author: str | None = None
         self._argument_chain = Chain()
         self._constants: tuple[int, Stored | None] | None = None
-        self._position = frame.position
-        """That of the current checkpoint, which the frame has left when a step is cut short."""
         self._takers: dict[int, int] | None = None
 
     def stand_at(self, checkpoint: Checkpoint, log: Log) -> None:
@@ -58,7 +91,7 @@ class Recorder:
 
     def _shape_and_metadata(self) -> tuple[int, Stored | None]:
         if self._constants is None:
-            blueprint, metadata = self.frame.blueprint, self.frame.options.metadata
+            blueprint, metadata = self.blueprint, self.run_metadata
             shape = self.session.stage_shape(blueprint.fingerprint, blueprint.shape)
             stored = store_alone(freeze(metadata, "metadata"), self.session) if metadata else None
             self._constants = shape, stored
@@ -75,7 +108,7 @@ class Recorder:
         freeze_write, arguments, given = self.state.freeze_write, [], None
         try:
             for outcome in outcomes:
-                node = self.frame.position.tasks[outcome.index].node
+                node = self.position.tasks[outcome.index].node
                 if outcome.frozen_writes is None and outcome.writes and node != START:
                     outcome.frozen_writes = [freeze_write(node, w, True) for w in outcome.writes]
             for task in tasks:
@@ -91,10 +124,14 @@ class Recorder:
         return images, sent, given
 
     def checkpoint(
-        self, draft: Draft, ended: Sequence[Outcome] = (), author: str | None = None
+        self,
+        position: Position,
+        draft: Draft,
+        ended: Sequence[Outcome] = (),
+        author: str | None = None,
     ) -> None:
-        """Make the frame's position a checkpoint. `ended` go in the log of the last."""
-        self.atomically(self._move, draft, ended, author)
+        """Make a position the current checkpoint. `ended` go in the log of the last."""
+        self.atomically(self._move, position, draft, ended, author)
 
     def save(self) -> None:
         """Stage the current checkpoint and its log, if that was put off."""
@@ -120,7 +157,9 @@ class Recorder:
                     self.log.postponed = []
                 raise
 
-    def _move(self, draft: Draft, ended: Sequence[Outcome], author: str | None) -> None:
+    def _move(
+        self, position: Position, draft: Draft, ended: Sequence[Outcome], author: str | None
+    ) -> None:
         journal, results = self.log, list[Event]()
         self.state.images, self.arguments, self._input = draft
         self.state.kept, self._takers = {}, None
@@ -131,22 +170,22 @@ class Recorder:
         elif self.saved is not None and self.saved.tick == self.tick:
             journal.write()
         self.tick, self.created_at = self.session.tick(), now()
-        self._position, self._author = self.frame.position, author
+        self.position, self._author = position, author
         if journal.stored.entries or journal.postponed:
             journal.stored, journal.postponed = Log(), []
         if not self.is_deferred:
             self._stage(results)
 
     def _stage(self, results: Sequence[Event]) -> None:
-        frame, at, session, parent = self.frame, self._position, self.session, self.saved
+        place, at, session, parent = self.nesting, self.position, self.session, self.saved
         shape, metadata = self._constants or self._shape_and_metadata()
         state = self.state.store()
         given = nesting = None
         if self._input is not None:
-            above = frame.caller and frame.caller.frame.recorder
-            given = [self.state.store_input(w, above.state if above else None) for w in self._input]
-        if frame.namespace:
-            nesting = Nesting(frame.namespace, frame.parents, frame.owner, at.slot, at.as_of)
+            above = self.parent.state if self.parent else None
+            given = [self.state.store_input(write, above) for write in self._input]
+        if place.namespace:
+            nesting = Nesting(place.namespace, place.parents, place.owner, at.slot, at.as_of)
         arguments = self.arguments and self._argument_chain.advance(self.arguments, session)
         self.saved = Checkpoint(
             tick=self.tick,
@@ -178,7 +217,7 @@ class Recorder:
     def argument_of(self, index: int) -> Image:
         """The stored input of a task that has one."""
         if self._takers is None:
-            takers = (i for i, task in enumerate(self._position.tasks) if has_stored_argument(task))
+            takers = (i for i, task in enumerate(self.position.tasks) if has_stored_argument(task))
             self._takers = {task: at for at, task in enumerate(takers)}
         assert self.arguments is not None
         return self.arguments[self._takers[index]]
@@ -201,35 +240,24 @@ class Recorder:
                 for _, event in self.log.stored.entries
                 if not isinstance(event, Called)
             ]
-            self.frame.position.values, self.frame.position.tasks, self.frame.position.source = (
+            self.position.values, self.position.tasks, self.position.source = (
                 values,
                 tasks,
                 "update",
             )
-            self.checkpoint(draft)
+            self.checkpoint(self.position, draft)
             self.log.note(*events)
             if self.session.answered and self.saved and self.session.answered == self.saved.parent:
                 self.session.answered = self.tick
 
-    def cache_state(self) -> None:
+    def cache_state(self, cache: StateCache) -> None:
         if self.saved is not None and self.saved.tick == self.tick:
             state = StateImages(self.state.manifest, self.state.images)
-            self._saver._cache.put(self.session.thread_id, self.saved, state)
+            cache.put(self.session.thread_id, self.saved, state)
 
     def forget_state(self) -> None:
         """A recorder is in a reference cycle, and a large state must not wait for the collector."""
-        self.frame.position.values, self.state, self.loaded_values = {}, self._new_state(), None
-
-    def _new_state(self) -> TrackedState:
-        return TrackedState(self.session, self.frame.blueprint.classes)
-
-    def links(self) -> Mapping[str, int]:
-        """Where this subgraph, and those below it, now stand if they have a memory."""
-        frame = self.frame
-        assert frame.caller is not None
-        above = frame.caller.frame.position.links
-        links = {ns: tick for ns, tick in frame.position.links.items() if above.get(ns) != tick}
-        return {**links, frame.namespace: self.tick} if frame.remembers else links
+        self.state, self.loaded_values = TrackedState(self.session, self.blueprint.classes), None
 
     def interrupts(self, index: int) -> tuple[Interrupt, ...]:
         asked = self.log.stored.asked.get(index)
@@ -247,8 +275,170 @@ class Recorder:
         return self.thaw(self.loaded_values.image(stored))
 
     def thaw(self, image: Image) -> Any:
-        return thaw(image, self.frame.blueprint.classes, strict=True)
+        return thaw(image, self.blueprint.classes, strict=True)
 
 
-def has_stored_argument(task: Task) -> bool:
-    return task.kind in Kind.WITH_ARGUMENT and not (task.node == START and task.kind == Kind.INPUT)
+class LogWriter:
+    """Writes what happens to a step's tasks into the log of its checkpoint."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._session = recorder.session
+        self.stored = Log()
+        """What is staged or committed for the current checkpoint."""
+        self.postponed: list[LogEntries] = []
+
+    def add(self, entries: Sequence[LogEntries]) -> None:
+        with self._session.lock:
+            self.postponed += entries
+            if not self._recorder.is_deferred:
+                self._recorder.atomically(self.write)
+
+    def write(self) -> None:
+        entries, self.postponed = self.postponed, []
+        if entries:
+            assert self._recorder.saved is not None
+            events = [event for entry in entries for event in entry()]
+            self.stored.add(self._session.stage_log(self._recorder.saved, events), events)
+
+    def freeze(self, outcomes: Iterable[Outcome]) -> None:
+        """Take images of results. One that cannot be stored becomes its task's failure."""
+        state, checked = self._recorder.state, set()
+        for outcome in outcomes:
+            if outcome.writes is None or outcome.logged:
+                continue
+            node, frozen = self._recorder.position.tasks[outcome.index].node, []
+            try:
+                if outcome.frozen_writes is None:
+                    for write in () if node == START else outcome.writes:  # The checkpoint has it.
+                        frozen.append(state.freeze_write(node, write, write[0] in checked))
+                        checked.add(write[0])
+                    outcome.frozen_writes = frozen
+                if outcome.routes and outcome.frozen_routes is None:
+                    routes = [list(route) for route in outcome.routes]
+                    outcome.frozen_routes = freeze(routes, f"{node}'s Sends")
+            except UnstorableValueError as error:
+                outcome.writes, outcome.error, outcome.stage = None, error, "node"
+
+    def outcomes(self, outcomes: Sequence[Outcome]) -> None:
+        """Log results, which must be frozen, and pauses and failures."""
+        entries: list[LogEntries] = []
+        for outcome in outcomes:
+            if outcome.calls and not outcome.is_done:
+                entries.append(partial(self._calls, outcome.calls[:]))
+                outcome.calls.clear()
+            if outcome.pause is not None:
+                try:
+                    entries.append(self._asked(outcome))
+                except UnstorableValueError as error:
+                    outcome.pause, outcome.error = None, error
+            if outcome.has_result and not outcome.logged:
+                result = copy(outcome)  # An entry may be written later.
+                result.calls = outcome.calls[:]
+                entries.append(partial(self.result, result))
+            if outcome.error is not None and not isinstance(outcome.error, GraphBubbleUp):
+                entries.append(self._failed(outcome, outcome.error, outcome.stage))
+                place = getattr(outcome.error, "_refused_answer", None)
+                if place and not self._recorder.nesting.namespace:
+                    entries.append(_constant(Answered(place[0], place[1], None)))
+        self.add(entries)
+        for outcome in outcomes:
+            outcome.logged = outcome.has_result
+            outcome.calls.clear()
+
+    def result(self, outcome: Outcome) -> Sequence[Event]:
+        """A task's result, and then its calls, which mostly repeat it and share its bytes."""
+        finished = self.finished(outcome)
+        if not outcome.calls:
+            return (finished,)
+        known = self._recorder.state.just_written(finished.writes)
+        return [finished, *self._calls(outcome.calls, known)]
+
+    def _calls(self, calls: Sequence[FrozenCall], known: Sequence[Known] = ()) -> Sequence[Event]:
+        return [call.event(self._session, known) for call in calls]
+
+    def finished(self, outcome: Outcome) -> Finished:
+        recorder, routes, edits = self._recorder, None, None
+        writes = []
+        for key, image, overwrite in outcome.frozen_writes or ():
+            writes.append(recorder.state.store_write(key, image, overwrite))
+        if outcome.frozen_routes is not None:
+            routes = store_alone(outcome.frozen_routes, self._session)
+        if outcome.frozen_edits:
+            edits = dict(starmap(recorder.state.store_write, outcome.frozen_edits.items()))
+        started = outcome.started - recorder.created_at
+        return new_tuple(Finished, (
+            outcome.index, started, outcome.duration, outcome.attempts, writes,
+            routes, outcome.routed, outcome.handler, edits, outcome.links,
+        ))  # fmt: skip
+
+    def handled(self, outcome: Outcome, error: Exception) -> None:
+        self.add([self._failed(outcome, error, "handled")])
+
+    def step_failed(self, error: BaseException) -> None:
+        whole = Outcome(WHOLE_STEP)
+        whole.started = now()
+        self.add([self._failed(whole, error, "node")])
+
+    def _failed(self, outcome: Outcome, error: BaseException, stage: Stage) -> LogEntries:
+        started = outcome.started - self._recorder.created_at
+        duration = outcome.duration or now() - outcome.started
+        event = failed_event(outcome.index, error, started, duration, outcome.attempts, stage)
+        if stage == "handled":
+            image = freeze_error(error)
+            return lambda: [event._replace(exception=store_alone(image, self._session))]
+        return _constant(event)
+
+    def _asked(self, outcome: Outcome) -> LogEntries:
+        assert outcome.pause is not None
+        questions, session = self._recorder.questions, self._session
+        label = f"the interrupt value of {self._recorder.position.tasks[outcome.index].node!r}"
+        frozen = [
+            (asked.id, freeze(asked.value, label), freeze(asked.response_schema, label))
+            for asked in outcome.pause.args[0]
+        ]
+
+        def entry() -> list[Event]:
+            return [Asked(outcome.index, [
+                Question(
+                    id,
+                    questions.paths.get(id, id),
+                    store_alone(value, session),
+                    None if schema is None else store_alone(schema, session),
+                    questions.first_asked.get(id) or session.tick(),
+                )
+                for id, value, schema in frozen
+            ])]  # fmt: skip
+
+        return entry
+
+    def answered(self, answers: Mapping[Place, Any]) -> None:
+        images = {place: freeze(value, "the answer") for place, value in answers.items()}
+
+        def entry() -> list[Event]:
+            return [
+                Answered(*at, store_alone(image, self._session)) for at, image in images.items()
+            ]
+
+        self.add([entry])
+        self._session.answered = self._recorder.tick
+        for place, image in images.items():
+            self._recorder.questions.answers[place] = Answer(partial(self._recorder.thaw, image))
+
+    def returned(self, event: Returned, image: Image, call: FrozenCall | None) -> None:
+        """Log the result of an @task call. `event` lacks only its value."""
+
+        def entry() -> list[Event]:
+            stored = (call and call.stored) or store_alone(image, self._session)
+            returned = event._replace(value=stored)
+            return [returned] if call is None else [returned, call.called._replace(value=stored)]
+
+        self.add([entry])
+
+    def note(self, *events: Event) -> None:
+        if events:
+            self.add([_constant(*events)])
+
+
+def _constant(*events: Event) -> LogEntries:
+    return lambda: events

@@ -12,37 +12,40 @@ import warnings
 from collections.abc import Collection, Iterable, Sequence
 
 from forkpoint.codec import ATOMS, equal, freeze
+from forkpoint.engine.blueprint import has_stored_argument
 from forkpoint.engine.channels import Channel, Write, editable_keys, is_overwrite
-from forkpoint.engine.frame import Frame, Outcome
-from forkpoint.engine.recorder.checkpoint_writer import Recorder, has_stored_argument
+from forkpoint.engine.frame import Frame
+from forkpoint.engine.progress import Outcome
 from forkpoint.engine.recorder.state_tracker import UNSTORABLE
 from forkpoint.errors import ForkpointWarning, UnstorableValueError
 from forkpoint.storage.records import Kind
 
 
-def log_outcomes(recorder: Recorder, ended: Sequence[Outcome]) -> None:
+def log_outcomes(frame: Frame, ended: Sequence[Outcome]) -> None:
     """Log these outcomes and those withheld so far, apart from the results that must wait."""
-    progress = recorder.frame.progress
-    recorder.log.freeze(ended)
+    progress = frame.progress
+    frame.writer.log.freeze(ended)
     results = [o for o in dict.fromkeys([*progress.withheld, *ended]) if o.has_result]
-    with recorder.state.lock:
-        withheld = set(_attach_edits(recorder, [o for o in results if not o.logged]))
-        recorder.log.outcomes([o for o in dict.fromkeys([*results, *ended]) if o not in withheld])
+    with frame.writer.state.lock:
+        withheld = set(_attach_edits(frame, [o for o in results if not o.logged]))
+        frame.writer.log.outcomes(
+            [o for o in dict.fromkeys([*results, *ended]) if o not in withheld]
+        )
     progress.withheld = [outcome for outcome in results if outcome in withheld]
 
 
-def _attach_edits(recorder: Recorder, results: list[Outcome]) -> list[Outcome]:
+def _attach_edits(frame: Frame, results: list[Outcome]) -> list[Outcome]:
     """Give the edits to one of the results if they must be theirs. Return those that must wait."""
-    frame, state = recorder.frame, recorder.state
+    state = frame.writer.state
     progress, outdated = frame.progress, [o for o in results if is_outdated(frame, o)]
     if not (current := [outcome for outcome in results if not is_outdated(frame, outcome)]):
         return outdated
-    if not (edited := _edits(recorder)):
+    if not (edited := _edits(frame)):
         return outdated
     finished = set(results)
     unfinished = (o for o in list(progress.outcomes.values()) if o.started and o not in finished)
     if any(image is UNSTORABLE for image in edited.values()) or any(
-        not (other.logged or other.is_cleared) and _may_have_edited(recorder, other, edited)
+        not (other.logged or other.is_cleared) and _may_have_edited(frame, other, edited)
         for other in unfinished
     ):
         return outdated + [o for o in current if _needs_edits(frame, o, edited)]
@@ -50,18 +53,18 @@ def _attach_edits(recorder: Recorder, results: list[Outcome]) -> list[Outcome]:
     return outdated
 
 
-def _edits(recorder: Recorder) -> dict[str, object]:
-    frame, state = recorder.frame, recorder.state
+def _edits(frame: Frame) -> dict[str, object]:
+    state = frame.writer.state
     if (before_reducers := frame.progress.node_edits) is None:
         return state.edits(frame.position.values)
     return {k: image for k, image in before_reducers.items() if image is not state.kept.get(k)}
 
 
-def clear_if_unedited(recorder: Recorder, outcome: Outcome) -> None:
+def clear_if_unedited(frame: Frame, outcome: Outcome) -> None:
     """For a parallel task that has just ended with no result: later edits are not its own."""
-    if recorder.frame.position.tasks[outcome.index].kind not in Kind.SENT:
-        with recorder.state.lock:
-            outcome.is_cleared = not recorder.state.edits(recorder.frame.position.values)
+    if frame.position.tasks[outcome.index].kind not in Kind.SENT:
+        with frame.writer.state.lock:
+            outcome.is_cleared = not frame.writer.state.edits(frame.position.values)
 
 
 def before_reducers(frame: Frame, outcomes: Sequence[Outcome], writes: Iterable[Write]) -> None:
@@ -75,43 +78,43 @@ def before_reducers(frame: Frame, outcomes: Sequence[Outcome], writes: Iterable[
         recorder.log.freeze(outcomes)
 
 
-def undo_attempt(recorder: Recorder, outcome: Outcome) -> None:
+def undo_attempt(frame: Frame, outcome: Outcome) -> None:
     """Before a task runs again: take back what its failed attempt edited."""
-    frame = recorder.frame
     tasks, index = frame.position.tasks, outcome.index
-    with recorder.state.lock:
-        edited = recorder.state.edits(frame.position.values)
-        if edited and _may_have_edited(recorder, outcome, edited):
-            _undo(recorder, edited)
+    with frame.writer.state.lock:
+        edited = frame.writer.state.edits(frame.position.values)
+        if edited and _may_have_edited(frame, outcome, edited):
+            _undo(frame, edited)
     if has_stored_argument(tasks[index]):
-        tasks[index] = tasks[index]._replace(argument=recorder.thaw(recorder.argument_of(index)))
+        tasks[index] = tasks[index]._replace(
+            argument=frame.writer.thaw(frame.writer.argument_of(index))
+        )
 
 
-def log_unfinished_step(recorder: Recorder, ended: Sequence[Outcome]) -> None:
+def log_unfinished_step(frame: Frame, ended: Sequence[Outcome]) -> None:
     """Log how a step stopped, and take back the edits and the results that cannot be kept."""
-    log_outcomes(recorder, ended)
-    frame = recorder.frame
+    log_outcomes(frame, ended)
     withheld, frame.progress.withheld = frame.progress.withheld, []
     if rerun := [outcome for outcome in withheld if outcome.is_done]:
         warn_rerun(frame, rerun)
     for outcome in withheld:
         outcome.writes = outcome.frozen_writes = None
         outcome.routed, outcome.stage = False, "node"
-    recorder.log.outcomes(withheld)
+    frame.writer.log.outcomes(withheld)
     if not frame.stopping:  # Otherwise no one sees the state again, and tasks may still have it.
-        with recorder.state.lock:
-            if edited := recorder.state.edits(frame.position.values):
-                _undo(recorder, edited)
+        with frame.writer.state.lock:
+            if edited := frame.writer.state.edits(frame.position.values):
+                _undo(frame, edited)
 
 
-def _undo(recorder: Recorder, edited: Collection[str]) -> None:
-    frame, progress = recorder.frame, recorder.frame.progress
+def _undo(frame: Frame, edited: Collection[str]) -> None:
+    progress = frame.progress
     sent = [
         outcome
         for outcome in list(progress.outcomes.values())
         if outcome.is_done and frame.position.tasks[outcome.index].kind in Kind.SENT
     ]
-    if progress.node_edits is None and any(_may_have_edited(recorder, o, edited) for o in sent):
+    if progress.node_edits is None and any(_may_have_edited(frame, o, edited) for o in sent):
         warnings.warn(
             f"In-place edits to state key {', '.join(map(repr, edited))} were discarded: Sends "
             "share that object with a task that paused or failed. Return edits from the node.",
@@ -119,7 +122,7 @@ def _undo(recorder: Recorder, edited: Collection[str]) -> None:
             stacklevel=2,
         )
     # Every key, so that a task that still has the old objects cannot reach the new state.
-    frame.position.values.update(recorder.state.fresh_values())
+    frame.position.values.update(frame.writer.state.fresh_values())
     progress.generation, progress.node_edits = progress.generation + 1, None
 
 
@@ -159,15 +162,14 @@ def _needs_edits(frame: Frame, outcome: Outcome, keys: Collection[str]) -> bool:
     return any(key in keys and key not in replaced for key in _visible_keys(frame, outcome))
 
 
-def _may_have_edited(recorder: Recorder, outcome: Outcome, keys: Collection[str]) -> bool:
-    frame = recorder.frame
+def _may_have_edited(frame: Frame, outcome: Outcome, keys: Collection[str]) -> bool:
     task = frame.position.tasks[outcome.index]
     if len(frame.position.tasks) == 1:
         return True
     if task.kind not in Kind.SENT:
         return any(key in keys for key in _visible_keys(frame, outcome))
     try:  # A Send reaches the state only through objects that its argument shares with it.
-        return not equal(freeze(task.argument, ""), recorder.argument_of(outcome.index))
+        return not equal(freeze(task.argument, ""), frame.writer.argument_of(outcome.index))
     except (UnstorableValueError, RuntimeError):
         return True
 

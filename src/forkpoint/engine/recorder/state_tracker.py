@@ -4,22 +4,51 @@ from __future__ import annotations
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from forkpoint.codec import ATOMS, Classes, Image, Mirror, equal, pack
-from forkpoint.engine.channels import ROOT, Values, Write, WriteFailure
-from forkpoint.engine.recorder.log_writer import FrozenWrite, unwrap
+from forkpoint.engine.channels import (
+    OVERWRITE,
+    ROOT,
+    Values,
+    Write,
+    WriteFailure,
+    is_overwrite,
+    overwritten,
+)
+from forkpoint.engine.progress import FrozenWrite
 from forkpoint.errors import UnstorableValueError
 from forkpoint.storage.reader import Manifest, StateImages
 from forkpoint.storage.records import Checkpoint, Stored
 from forkpoint.storage.revisions import Chain, Known, ValueReader
 from forkpoint.storage.session import Session
+from forkpoint.types import Overwrite
 
 Images = dict[str, Image]
 
 UNSTORABLE: Image = object()
 """In place of the image of a value that an edit has made unstorable."""
+
+
+def unwrap(value: Any) -> tuple[Any, int]:
+    """An Overwrite is stored as its value and a mark, so that it can be stored as a change."""
+    if type(value) not in (Overwrite, dict) or not is_overwrite(value):
+        return value, 0
+    return overwritten(value), _OVERWRITE_OBJECT if type(value) is Overwrite else _OVERWRITE_DICT
+
+
+def read_writes(writes: Iterable[Sequence[Any]], read: Callable[[Stored], Any]) -> list[Write]:
+    result = []
+    for key, stored, *mark in writes:
+        value = read(stored)
+        if mark:
+            value = Overwrite(value) if mark[0] == _OVERWRITE_OBJECT else {OVERWRITE: value}
+        result.append((key, value))
+    return result
+
+
+_OVERWRITE_OBJECT, _OVERWRITE_DICT = 1, 2
 
 
 class TrackedState:

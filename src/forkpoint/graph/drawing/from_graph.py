@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from forkpoint.constants import END, START
 from forkpoint.graph.drawing import Edge, Graph, Node
+from forkpoint.graph.run_setup import GraphSettings
 from forkpoint.graph.validation import breakpoints
 
-if TYPE_CHECKING:
-    from forkpoint.graph.compiled import CompiledStateGraph
 
-
-def outline(graph: CompiledStateGraph, xray: int | bool) -> Graph:
-    blueprint = graph._blueprint
+def outline(graph: GraphSettings, xray: int | bool) -> Graph:
+    blueprint = graph.blueprint
     before = breakpoints(blueprint, "interrupt_before", graph.interrupt_before_nodes)
     after = breakpoints(blueprint, "interrupt_after", graph.interrupt_after_nodes)
     nodes = {}
@@ -32,10 +30,10 @@ def outline(graph: CompiledStateGraph, xray: int | bool) -> Graph:
     return drawn
 
 
-def _edges(graph: CompiledStateGraph) -> list[Edge]:
+def _edges(graph: GraphSettings) -> list[Edge]:
     """A router with no path map is drawn to END, and to the nodes that have no other way in."""
-    names = list(graph._blueprint.nodes)
-    links = graph._blueprint.shape["edges"]
+    names = list(graph.blueprint.nodes)
+    links = graph.blueprint.shape["edges"]
     reached = {target for _, target, _, _ in links}
     unexplained = [name for name in names if name not in reached and name != START]
     edges: dict[tuple[str, str], Edge] = {}

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 from forkpoint.errors import MissingExtraError
 
@@ -17,13 +18,13 @@ try:
 except ImportError as error:
     raise MissingExtraError.of("Tracing, callbacks or the messages stream", "langchain") from error
 
+from forkpoint.constants import INTERRUPT
+from forkpoint.engine.application import RunOutcome
 from forkpoint.engine.driver.effects import Either, Program
+from forkpoint.engine.frame import Frame, Scope
 from forkpoint.engine.output.streams import Sink
 from forkpoint.interop.langchain.langgraph_pauses import unwatched
 from forkpoint.interop.langchain.token_stream import MessageStreamer
-
-if TYPE_CHECKING:
-    from forkpoint.engine.frame import Frame, Scope
 
 
 def merge_callbacks(first: Any, second: Any) -> Any:
@@ -39,7 +40,9 @@ def merge_callbacks(first: Any, second: Any) -> Any:
     return merged
 
 
-def trace_for(frame: Frame, config: Mapping[str, Any], messages: Sink | None) -> Trace | None:
+def trace_for(
+    frame: Frame, config: Mapping[str, Any], messages: Sink | None
+) -> CallbackObserver | None:
     """None if nobody is listening."""
     callbacks = unwatched(config.get("callbacks"))
     if messages is not None:
@@ -47,10 +50,12 @@ def trace_for(frame: Frame, config: Mapping[str, Any], messages: Sink | None) ->
     if not CallbackManager.configure(callbacks).handlers and not frame.blueprint.watches_idleness:
         return None
     name = config.get("run_name") or frame.blueprint.name
-    return Trace(callbacks, name, config.get("tags"), config.get("metadata"), config.get("run_id"))
+    return CallbackObserver(
+        callbacks, name, config.get("tags"), config.get("metadata"), config.get("run_id")
+    )
 
 
-class Trace:
+class CallbackObserver:
     """One run in a trace. A sync run uses LangChain's sync manager, and an async run its twin."""
 
     def __init__(
@@ -66,7 +71,26 @@ class Trace:
         self._run: Any = None
         self._scope: Scope | None = None
 
-    def begin(self, given: Any) -> Program[Trace]:
+    def start(
+        self, name: str, given: Any, frame: Frame, scope: Scope | None
+    ) -> Program[CallbackObserver]:
+        if scope is None:
+            return (yield from self._begin(given))
+        callbacks = scope.callbacks or (scope.outer and scope.outer.callbacks)
+        if callbacks is None:
+            callbacks = self._run.get_child(f"graph:step:{frame.position.step + 1}")
+        trace = yield from CallbackObserver(callbacks, name, None, scope.config["metadata"])._begin(
+            given
+        )
+        trace._scope = scope
+        scope.callbacks = scope.config["callbacks"] = trace._run.get_child()
+        if frame.blueprint.watches_idleness:
+            scope.callbacks.add_handler(_Activity(scope))
+        for streamer in trace._streamers():
+            streamer.task_started(scope, given)
+        return trace
+
+    def _begin(self, given: Any) -> Program[CallbackObserver]:
         def start(manager: Any) -> Callable[[], Any]:
             return lambda: manager.configure(**self._settings).on_chain_start(
                 None, given, self._run_id, name=self._name
@@ -75,37 +99,23 @@ class Trace:
         self._run = yield Either(start(CallbackManager), start(AsyncCallbackManager))
         return self
 
-    def enter(self, scope: Scope, name: str, given: Any) -> Program[Trace]:
-        """Start the run of a task, and make it the parent of whatever the task calls."""
-        callbacks = scope.callbacks or (scope.outer and scope.outer.callbacks)
-        if callbacks is None:
-            callbacks = self._run.get_child(f"graph:step:{scope.frame.position.step + 1}")
-        trace = yield from Trace(callbacks, name, None, scope.config["metadata"]).begin(given)
-        trace._scope = scope
-        scope.callbacks = scope.config["callbacks"] = trace._run.get_child()
-        if scope.frame.blueprint.watches_idleness:
-            scope.callbacks.add_handler(_Activity(scope))
-        for streamer in trace._streamers():
-            streamer.task_started(scope, given)
-        return trace
+    def activate(self) -> None:
+        """What the task calls finds this run through the task's config."""
 
-    def end(self, output: Any) -> Program[None]:
+    def end(self, output: Any, error: BaseException | None) -> Program[None]:
+        if isinstance(outcome := output, RunOutcome):
+            output, error = outcome.value, outcome.error
+            if outcome.interrupts and isinstance(output, dict):
+                output = {**output, INTERRUPT: outcome.interrupts}
         for streamer in self._streamers():
             streamer.task_ended(self._scope, output)
-        yield from self._notify(lambda: self._run.on_chain_end(output))
-
-    def fail(self, error: BaseException) -> Program[None]:
-        for streamer in self._streamers():
-            streamer.task_ended(self._scope, None)
-        yield from self._notify(lambda: self._run.on_chain_error(error))
+        run = self._run
+        notify = partial(run.on_chain_error, error) if error else partial(run.on_chain_end, output)
+        yield Either(notify, notify)
 
     def _streamers(self) -> list[Any]:
         handlers = self._run.handlers if self._scope else ()
         return [handler for handler in handlers if isinstance(handler, MessageStreamer)]
-
-    @staticmethod
-    def _notify(call: Callable[[], Any]) -> Program[None]:
-        yield Either(call, call)
 
 
 class _Activity(BaseCallbackHandler):

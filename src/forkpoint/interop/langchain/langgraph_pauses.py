@@ -21,17 +21,12 @@ class PauseWatcher(BaseCallbackHandler):
     ignore_retriever = ignore_agent = ignore_custom_event = True
 
     def __init__(self, scope: Scope) -> None:
-        self._name = scope.name
+        self._scope = scope
         self._thread_id = str(scope.frame.run.thread_id)
-        self._has_lost_pause = False
 
     def on_interrupt(self, event: Any) -> None:
         if not _keeps_own_thread(self._thread_id):
-            self._has_lost_pause = True
-
-    def check(self) -> None:
-        if self._has_lost_pause:
-            raise lost_pause(repr(self._name))
+            self._scope.refusal = lost_pause(repr(self._scope.name))
 
 
 def _keeps_own_thread(task_thread_id: str) -> bool:
@@ -58,7 +53,7 @@ def _watcher_class(base: type) -> type[PauseWatcher]:
     return type("PauseWatcher", (PauseWatcher, base), {})
 
 
-def watch(scope: Scope) -> PauseWatcher:
+def watch(scope: Scope) -> None:
     """Put a watcher among the callbacks that whatever the task calls will inherit."""
     watcher = _watcher_class(sys.modules["langgraph.callbacks"].GraphCallbackHandler)(scope)
     callbacks = unwatched(scope.config["callbacks"])
@@ -67,7 +62,6 @@ def watch(scope: Scope) -> PauseWatcher:
     else:
         callbacks = [*(callbacks or ()), watcher]
     scope.config["callbacks"] = callbacks
-    return watcher
 
 
 def unwatched(callbacks: Any) -> Any:

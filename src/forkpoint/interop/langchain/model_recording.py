@@ -1,7 +1,7 @@
 """Records chat-model calls, and answers them in a recorded replay.
 
-LangChain's cache hook misses `.stream()`, so importing this module wraps four methods of
-BaseChatModel instead. Outside a run that records, the wrappers only pass the call on.
+LangChain's cache hook misses `.stream()`, so `wrap_models` wraps four methods of BaseChatModel
+instead. Outside a run that records, the wrappers only pass the call on.
 
 Two of the four are private. Where a version lacks what they need, its calls go unrecorded, and an
 offline replay refuses them.
@@ -10,6 +10,7 @@ offline replay refuses them.
 from __future__ import annotations
 
 import json
+import threading
 import warnings
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from functools import wraps
@@ -20,8 +21,7 @@ from langchain_core.messages import AIMessageChunk, BaseMessage, message_chunk_t
 from langchain_core.messages.ai import add_ai_message_chunks
 from langchain_core.outputs import ChatGeneration, ChatResult
 
-from forkpoint.engine.calls.recorded_calls import Call
-from forkpoint.engine.current import active_scope
+from forkpoint.engine.calls.recorded_calls import Call, current_site
 from forkpoint.errors import ForkpointWarning, UnstorableValueError
 
 # A model need not list these among its identifying parameters, but they change its answers.
@@ -35,7 +35,7 @@ _PRIVATE = (
     "_generate_with_cache", "_agenerate_with_cache", "_should_stream", "_convert_input",
     "_identifying_params",
 )  # fmt: skip
-_MISSING = [name for name in _PRIVATE if not hasattr(BaseChatModel, name)]
+_wrapping = threading.Lock()
 
 
 def _begin(
@@ -52,7 +52,7 @@ def _begin(
         }
         return type(model).__name__, chosen, messages()
 
-    return Call.begin(active_scope.get(), "model", model.get_name(), inputs)
+    return Call.begin(current_site(), "model", model.get_name(), inputs)
 
 
 def _plain(setting: Any) -> Any:
@@ -90,7 +90,7 @@ def _begin_stream(model: Any, given: Any, options: dict[str, Any], is_async: boo
     options = options.copy()
     stop = options.pop("stop", None)
     # A model that cannot stream goes through invoke(), which is recorded there.
-    if active_scope.get() is None or not model._should_stream(
+    if current_site() is None or not model._should_stream(
         async_api=is_async, **{**options, "stream": True}
     ):
         return None
@@ -100,16 +100,6 @@ def _begin_stream(model: Any, given: Any, options: dict[str, Any], is_async: boo
 def _end_stream(call: Call, chunks: list[AIMessageChunk]) -> None:
     if chunks:
         _end(call, [message_chunk_to_message(add_ai_message_chunks(*chunks))])
-
-
-def _wrapping(name: str) -> Callable[[Callable[..., Any]], None]:
-    def install(wrapper: Callable[..., Any]) -> None:
-        if not _MISSING:
-            original = getattr(BaseChatModel, name)
-            wrapper.__kwdefaults__ = {"_original": original}
-            setattr(BaseChatModel, name, wraps(original)(wrapper))
-
-    return install
 
 
 def _unknown_inputs() -> Any:
@@ -123,27 +113,12 @@ def _keep_out_of_offline_replays(name: str) -> None:
 
     @wraps(original)
     def guarded(model: Any, *arguments: Any, **options: Any) -> Any:
-        Call.begin(active_scope.get(), "model", model.get_name(), _unknown_inputs)
+        Call.begin(current_site(), "model", model.get_name(), _unknown_inputs)
         return original(model, *arguments, **options)
 
     setattr(BaseChatModel, name, guarded)
 
 
-# The first two are behind stream_events(version="v3"), in the versions that have it.
-_unrecorded = ["_chat_model_stream_v3", "_achat_model_stream_v3"]
-if _MISSING:
-    _unrecorded += ["generate", "agenerate", "stream", "astream"]
-    warnings.warn(
-        f"Chat-model calls are not recorded, because this langchain-core has no {_MISSING[0]}. "
-        "A replay makes them again, and an offline replay refuses them. Upgrade forkpoint.",
-        ForkpointWarning,
-        stacklevel=1,
-    )
-for _name in _unrecorded:
-    _keep_out_of_offline_replays(_name)
-
-
-@_wrapping("_generate_with_cache")
 def _generate(
     model: Any, messages: Any, stop: Any = None, *rest: Any, _original: Any, **options: Any
 ) -> Any:
@@ -157,7 +132,6 @@ def _generate(
     return result
 
 
-@_wrapping("_agenerate_with_cache")
 async def _agenerate(
     model: Any, messages: Any, stop: Any = None, *rest: Any, _original: Any, **options: Any
 ) -> Any:
@@ -171,7 +145,6 @@ async def _agenerate(
     return result
 
 
-@_wrapping("stream")
 def _stream(
     model: Any, input: Any, config: Any = None, *, _original: Any, **options: Any
 ) -> Iterator[Any]:
@@ -189,7 +162,6 @@ def _stream(
         _end_stream(call, chunks)
 
 
-@_wrapping("astream")
 async def _astream(
     model: Any, input: Any, config: Any = None, *, _original: Any, **options: Any
 ) -> AsyncIterator[Any]:
@@ -202,3 +174,32 @@ async def _astream(
         yield chunk
     if call:
         _end_stream(call, chunks)
+
+
+def wrap_models() -> None:
+    with _wrapping:
+        if getattr(BaseChatModel.stream, "_records_calls", False):
+            return
+        # These two are behind stream_events(version="v3"), in the versions that have it.
+        unrecorded = ["_chat_model_stream_v3", "_achat_model_stream_v3"]
+        wrappers: dict[str, Any] = {
+            "_generate_with_cache": _generate,
+            "_agenerate_with_cache": _agenerate,
+            "stream": _stream,
+            "astream": _astream,
+        }
+        if missing := [name for name in _PRIVATE if not hasattr(BaseChatModel, name)]:
+            wrappers, unrecorded = {}, [*unrecorded, "generate", "agenerate", "stream", "astream"]
+            warnings.warn(
+                f"Chat-model calls are not recorded, as this langchain-core has no {missing[0]}. "
+                "A replay makes them again, and an offline replay refuses them. Upgrade forkpoint.",
+                ForkpointWarning,
+                stacklevel=1,
+            )
+        for name, wrapper in wrappers.items():
+            original = getattr(BaseChatModel, name)
+            wrapper.__kwdefaults__ = {"_original": original}
+            setattr(BaseChatModel, name, wraps(original)(wrapper))
+        for name in unrecorded:
+            _keep_out_of_offline_replays(name)
+        vars(BaseChatModel.stream)["_records_calls"] = True

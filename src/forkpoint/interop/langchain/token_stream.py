@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from uuid import UUID, uuid4
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -12,11 +12,9 @@ from langchain_core.messages import BaseMessage
 from langchain_core.outputs import LLMResult
 
 from forkpoint.constants import TAG_HIDDEN, TAG_NOSTREAM
+from forkpoint.engine.frame import Scope
 from forkpoint.engine.output.streams import Chunk, Sink
 from forkpoint.types import Command
-
-if TYPE_CHECKING:
-    from forkpoint.engine.frame import Scope
 
 
 class MessageStreamer(BaseCallbackHandler):
@@ -84,7 +82,7 @@ class MessageStreamer(BaseCallbackHandler):
     def _send(self, scope: Scope, message: BaseMessage, metadata: dict[str, Any]) -> None:
         message.id = message.id or str(uuid4())
         self._seen.add(message.id)
-        namespace = scope.frame.namespace
+        namespace = scope.frame.nesting.namespace
         self._sink.put(
             Chunk(tuple(namespace.split("|")) if namespace else (), "messages", (message, metadata))
         )

@@ -19,11 +19,12 @@ from langchain_core.tools import BaseTool, ToolException
 from langchain_core.tools import tool as make_tool
 from pydantic import ValidationError
 
-from forkpoint.engine.current import active_scope, strand
+from forkpoint.active_task import active_task
+from forkpoint.compat import annotations_of, signature_of
+from forkpoint.constants import REMOVE_ALL_MESSAGES
+from forkpoint.engine.frame import strand
 from forkpoint.engine.langgraph_values import native, needs_langgraph
 from forkpoint.errors import GraphBubbleUp, UnrecordedCallError
-from forkpoint.graph.message import REMOVE_ALL_MESSAGES
-from forkpoint.graph.schemas import annotations_of, signature_of
 from forkpoint.interop.langchain.tool_arguments import ToolArguments
 from forkpoint.interop.langchain.tool_recording import recording_of
 from forkpoint.types import Command, Send
@@ -192,7 +193,7 @@ class _Job(NamedTuple):
             return error
 
     async def arun(self) -> Any:
-        if (scope := active_scope.get()) and getattr(self.tool, "coroutine", False) is None:
+        if (scope := active_task.get()) and getattr(self.tool, "coroutine", False) is None:
             # A sync tool cannot be cancelled, so the run keeps its lease until the tool ends.
             return await run_in_executor(self.config, scope.frame.run.thread_calls.call, self.run)
         try:

@@ -9,8 +9,7 @@ from langchain_core.messages import ToolCall, ToolMessage
 from langchain_core.tools import BaseTool
 
 from forkpoint.engine.calls.call_key import code_digest
-from forkpoint.engine.calls.recorded_calls import Call
-from forkpoint.engine.current import active_scope
+from forkpoint.engine.calls.recorded_calls import Call, current_site
 from forkpoint.types import Command
 
 
@@ -23,8 +22,8 @@ class ToolRecording:
 @contextmanager
 def recording_of(tool: Any, tool_call: ToolCall) -> Iterator[ToolRecording]:
     """Unless the result is reused, the block runs the tool and sets it."""
-    scope = active_scope.get() if isinstance(tool, BaseTool) else None
-    call = Call.begin(scope, "tool", tool_call["name"], lambda: _inputs(tool, tool_call))
+    site = current_site() if isinstance(tool, BaseTool) else None
+    call = Call.begin(site, "tool", tool_call["name"], lambda: _inputs(tool, tool_call))
     recording = ToolRecording()
     if call is None:
         yield recording

@@ -9,9 +9,8 @@ from typing import Any, get_args
 from forkpoint.codec import Image
 from forkpoint.codec.format import Kind
 from forkpoint.constants import START
-from forkpoint.engine.blueprint import Blueprint, Task
+from forkpoint.engine.blueprint import Blueprint, Task, has_stored_argument
 from forkpoint.engine.channels import ROOT
-from forkpoint.engine.recorder.checkpoint_writer import has_stored_argument
 from forkpoint.engine.subgraph_discovery import find_blueprint, without_task_ids
 from forkpoint.graph.config_dict import stored_metadata
 from forkpoint.interop.langgraph import channels, task_logs

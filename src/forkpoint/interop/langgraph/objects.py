@@ -135,7 +135,7 @@ def _graphs(graph: Blueprint, seen: set[Blueprint]) -> Iterator[Blueprint]:
         yield graph
         for node in graph.nodes.values():
             for inner in subgraphs_of(node):
-                yield from _graphs(inner._blueprint, seen)
+                yield from _graphs(inner.blueprint, seen)
 
 
 def _is_unambiguous(image: Image) -> bool:

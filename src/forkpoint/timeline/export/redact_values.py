@@ -12,9 +12,9 @@ from datetime import datetime, time
 from typing import Any
 from urllib.parse import quote, unquote_to_bytes
 
-from forkpoint.caching import cached_property
 from forkpoint.codec import Classes, Image, pack, thaw
 from forkpoint.codec.format import MAPPING_KINDS, Kind, Mark
+from forkpoint.compat import cached_property
 from forkpoint.timeline import image_view
 from forkpoint.timeline.image_view import MISSING
 

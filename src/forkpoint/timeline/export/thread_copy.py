@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from forkpoint.caching import cached_property
+from forkpoint.compat import cached_property
 from forkpoint.errors import DamagedRecordError, ThreadBusyError, UnknownThreadError
 from forkpoint.storage.backends.memory import MemoryStore
 from forkpoint.storage.contract import Commit, Record, Span, Store, Summary

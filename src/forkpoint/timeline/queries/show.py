@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from forkpoint.caching import cached_property
 from forkpoint.codec import Image
+from forkpoint.compat import cached_property
 from forkpoint.constants import START
 from forkpoint.engine.output.snapshots import created_at
 from forkpoint.storage.fork_writer import ancestry

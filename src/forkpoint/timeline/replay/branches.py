@@ -8,8 +8,7 @@ from itertools import count
 from typing import Any
 
 from forkpoint.codec import Classes, Placeholder, freeze, thaw
-from forkpoint.engine.blueprint import Blueprint
-from forkpoint.engine.subgraph_discovery import find_blueprint
+from forkpoint.engine.application import Application
 from forkpoint.errors import UnknownPlaceError
 from forkpoint.storage.contract import Summary
 from forkpoint.storage.fork_writer import Forker, ancestry
@@ -30,7 +29,7 @@ def start_branch(
     name: str | None,
     prefix: str,
     edits: Mapping[str, Any],
-    app: Blueprint | None,
+    app: Application | None,
 ) -> str:
     """Fork `place` onto a new branch, named `name` or else after `prefix`. Return the name."""
     with saver._session(place.thread_id) as session:
@@ -75,7 +74,7 @@ def _edited_state(
     reader: ThreadReader,
     checkpoint: Checkpoint,
     edits: Mapping[str, Any],
-    app: Blueprint | None,
+    app: Application | None,
 ) -> Stored:
     classes = app.classes if app else Classes()
     manifest, images = reader.state(checkpoint)
@@ -94,11 +93,7 @@ def _edited_state(
             )
         current = values[key] if key in values else thaw(images.get(key), classes)
         values[key] = _replaced(current, path, 1, value)
-    graph = app
-    if app and checkpoint.nesting:
-        graph = find_blueprint(app, checkpoint.namespace, reader.fingerprint(checkpoint))
-    if graph:
-        _validate(graph, values)
+    _validate(app and app.schema_at(reader, checkpoint), values)
     line, edited = session.clock, dict(manifest)
     for key, value in values.items():
         chain = Chain(images.get(key), manifest.get(key), line)
@@ -106,16 +101,15 @@ def _edited_state(
     return Chain(manifest, checkpoint.state, line).advance(edited, session)
 
 
-def _validate(graph: Blueprint, edited: Mapping[str, Any]) -> None:
+def _validate(schema: Any, edited: Mapping[str, Any]) -> None:
     """Refuse what a Pydantic state would refuse at the next node."""
-    for schema in graph.schemas[:1]:
-        try:
-            if hasattr(schema, "model_validate"):
-                schema.model_validate(edited, by_name=True)
-        except ValueError as error:
-            for problem in getattr(error, "errors", list)():
-                if problem["loc"] and problem["loc"][0] in edited:
-                    raise ValueError(f"{format_path(problem['loc'])}: {problem['msg']}.") from None
+    try:
+        if hasattr(schema, "model_validate"):
+            schema.model_validate(edited, by_name=True)
+    except ValueError as error:
+        for problem in getattr(error, "errors", list)():
+            if problem["loc"] and problem["loc"][0] in edited:
+                raise ValueError(f"{format_path(problem['loc'])}: {problem['msg']}.") from None
 
 
 def _replaced(holder: Any, path: Sequence[str | int], depth: int, value: Any) -> Any:

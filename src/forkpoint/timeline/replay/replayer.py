@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+import sys
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
 from forkpoint.codec import Image, freeze, thaw
 from forkpoint.constants import START
-from forkpoint.engine.blueprint import Action, Blueprint
+from forkpoint.engine.application import Application, RunArguments, RunOutcome, RunRequest
+from forkpoint.engine.blueprint import node_names
 from forkpoint.engine.calls.recorded_calls import CallReport, Tape
 from forkpoint.engine.driver.effects import Program, acomplete, complete
-from forkpoint.engine.loop.run import run_graph
 from forkpoint.engine.output.snapshots import TaskError
-from forkpoint.engine.output.streams import Sink, Streams
+from forkpoint.engine.output.streams import Sink
 from forkpoint.errors import GraphDrained, UnknownNodeError, is_invalid_resume
 from forkpoint.graph import config_dict
-from forkpoint.graph.compiled import CompiledStateGraph
-from forkpoint.graph.run_setup import RunArguments, launch
 from forkpoint.runtime import RunControl
 from forkpoint.storage.contract import Status
 from forkpoint.storage.fork_writer import ancestry
@@ -28,7 +27,9 @@ from forkpoint.storage.task_log import Failed
 from forkpoint.timeline.places import MAIN, Place, address, suggestion
 from forkpoint.timeline.replay import recording
 from forkpoint.timeline.replay.branches import run_metadata
-from forkpoint.types import Command, GraphOutput, Interrupt
+from forkpoint.types import Command, Interrupt
+
+_SECONDS_BETWEEN_WAKES = 0.2
 
 Progress = Callable[[tuple[str, ...], dict[str, Any]], None]
 
@@ -68,48 +69,53 @@ class RunResult:
     )
 
 
-def check_app(graph: CompiledStateGraph, place: Place, until: str | None = None) -> None:
+def check_app(app: Application, place: Place, until: str | None = None) -> None:
     """Refuse the wrong application before anything is written."""
-    blueprint, checkpoint = graph._blueprint, ancestry(place.reader, place.point)[0].checkpoint
-    pending = [blueprint.renamed_nodes.get(name, name) for name in map(task_node, checkpoint.tasks)]
+    checkpoint = ancestry(place.reader, place.point)[0].checkpoint
+    pending = [app.renamed_nodes.get(name, name) for name in map(task_node, checkpoint.tasks)]
     for name in [*pending, *([until] if until else ())]:
-        if name not in blueprint.nodes:
+        if name not in app.nodes:
             role = "was asked to run until" if name == until else "has to run"
             raise UnknownNodeError(
                 f"Thread {place.thread_id!r} {role} node {name!r}, which the app does not have."
-                f"{suggestion(name, blueprint.nodes)} Its nodes are: {blueprint.node_names()}."
+                f"{suggestion(name, app.nodes)} Its nodes are: {node_names(app.nodes)}."
             )
 
 
 class Replayer:
+    """Runs the application on one thread, and reports what came of it."""
+
     def __init__(
         self,
         saver: BaseCheckpointSaver,
-        graph: CompiledStateGraph,
-        place: Place,
+        app: Application,
+        start: Place | str,
         settings: RunSettings,
     ) -> None:
+        """`start` is the place to run from, or the id of a thread that gets new input."""
         self._saver = saver
-        self._place = place
         self._settings = settings
-        self.graph = graph.with_config()
-        self.graph.checkpointer = saver
+        self.app = app.with_saver(saver)
         self.tape = Tape(())  # With nothing on it, it only counts the calls.
         self._answers: dict[bytes, list[Image]] = {}
-        reader = place.reader
-        stored = run_metadata(reader, ancestry(reader, place.point)[0].checkpoint)
-        reader.values.fetch([stored])
-        original = {"configurable": thaw(reader.values.image(stored), None) if stored else {}}
-        self._config = config_dict.merge(original, settings.get("config"))
-        self._config["configurable"].update(thread_id=place.thread_id, checkpoint_id=None)
+        self._thread_id = start if isinstance(start, str) else start.thread_id
+        original: dict[str, Any] = {}
+        if isinstance(start, Place):
+            reader = start.reader
+            stored = run_metadata(reader, ancestry(reader, start.point)[0].checkpoint)
+            reader.values.fetch([stored])
+            original = thaw(reader.values.image(stored), None) if stored else {}
+        self._config = config_dict.merge({"configurable": original}, settings.get("config"))
+        self._config["configurable"].update(thread_id=self._thread_id, checkpoint_id=None)
+        self.is_async = app.is_async()
 
-    def use_recording(self, offline: Collection[str]) -> None:
-        steps = recording.steps_after(self._place)
-        self.tape = Tape(recording.recorded_calls(self._place, steps), offline)
-        self._answers = recording.recorded_answers(self._place, steps)
+    def use_recording(self, place: Place, offline: Collection[str]) -> None:
+        steps = recording.steps_after(place)
+        self.tape = Tape(recording.recorded_calls(place, steps), offline)
+        self._answers = recording.recorded_answers(place, steps)
 
     def run(self, branch: str | None, given: Any = None, until: str | None = None) -> RunResult:
-        before = ThreadReader(self._saver.store, self._place.thread_id).root
+        before = ThreadReader(self._saver.store, self._thread_id).root
         exception, answers_reused = None, 0
         try:
             while answers := self._recorded_answers(self._drive(branch, given, until)):
@@ -127,24 +133,19 @@ class Replayer:
         return self.result(branch, first, before.clock, exception, answers_reused)
 
     def _drive(self, branch: str | None, given: Any, until: str | None) -> tuple[Interrupt, ...]:
-        settings, graph = self._settings, self.graph
-        arguments: RunArguments = {
-            "context": settings.get("context"),
-            "control": settings.get("control"),
-        }
+        settings, listener = self._settings, None
+        arguments = RunArguments(context=settings.get("context"), control=settings.get("control"))
         if until is not None:
-            stops = graph.interrupt_before_nodes
+            stops = self.app.interrupt_before
             arguments["interrupt_before"] = "*" if stops == "*" else [*stops, until]
-        frame = launch(graph, self._config, arguments, streaming=False)
-        frame.run.branch, frame.run.tape = branch, self.tape
         if progress := settings.get("progress"):
-            frame.streams = Streams(
-                [Sink(["debug"], True, lambda c: progress(c.namespace, c.data))]
+            listener = Sink(["debug"], True, lambda chunk: progress(chunk.namespace, chunk.data))
+        program = self.app.run(
+            RunRequest(
+                given, self._config, arguments, listener=listener, branch=branch, tape=self.tape
             )
-        program = run_graph(frame, given)
-        if not any(map(_is_async, _actions(graph._blueprint))):
-            return complete(program).interrupts
-        return _on_a_loop(program).interrupts
+        )
+        return (_on_a_loop(program) if self.is_async else complete(program)).checked().interrupts
 
     def _recorded_answers(self, questions: tuple[Interrupt, ...]) -> dict[str, Any]:
         answers = {}
@@ -152,7 +153,7 @@ class Replayer:
             if left := self._answers.get(
                 recording.question_key(freeze(question.value, "question"))
             ):
-                answers[question.id] = thaw(left.pop(0), self.graph._blueprint.classes, strict=True)
+                answers[question.id] = thaw(left.pop(0), self.app.classes, strict=True)
         return answers
 
     def result(
@@ -164,9 +165,11 @@ class Replayer:
         answers_reused: int,
     ) -> RunResult:
         """What happened on a branch from the checkpoint at tick `first`, after tick `since`."""
-        thread_id = self._place.thread_id
+        thread_id = self._thread_id
         reader = ThreadReader(self._saver.store, thread_id)
         root = reader.root
+        if exception is not None and not root.head:
+            raise exception
         steps = recording.root_steps(
             reader, first, root.branches[branch].tip if branch else root.head
         )
@@ -174,7 +177,7 @@ class Replayer:
         failures = [e for tick, e in log.entries if tick > since and isinstance(e, Failed)]
         if exception is not None and (not failures or is_invalid_resume(exception)):
             raise exception  # The run was refused, or could not record its own failure.
-        snapshot = self.graph.get_state(self._at(last.id))
+        snapshot = self.app.snapshot(reader, steps[-1].point, is_head=False)
         ran = [
             task_node(step.point.checkpoint.tasks[task])
             for step in steps
@@ -203,29 +206,22 @@ class Replayer:
             exception,
         )
 
-    def _at(self, checkpoint_id: str) -> dict[str, Any]:
-        return {
-            "configurable": {"thread_id": self._place.thread_id, "checkpoint_id": checkpoint_id}
-        }
 
-
-def _on_a_loop(program: Program[GraphOutput[Any]]) -> GraphOutput[Any]:
+def _on_a_loop(program: Program[RunOutcome]) -> RunOutcome:
     import asyncio
     from concurrent.futures import ThreadPoolExecutor
 
-    if asyncio._get_running_loop() is None:
-        return asyncio.run(acomplete(program))
-    with ThreadPoolExecutor(1) as thread:  # As in a notebook, whose loop is already running.
-        return thread.submit(asyncio.run, acomplete(program)).result()
+    def keep_waking() -> None:
+        # A Ctrl-C that comes just as the loop goes to sleep is noticed only when it next wakes.
+        runner.get_loop().call_later(_SECONDS_BETWEEN_WAKES, keep_waking)
 
-
-def _actions(blueprint: Blueprint) -> Iterator[Action]:
-    for node in blueprint.nodes.values():
-        for action in filter(None, (node.action, node.handler, *(r.action for r in node.routers))):
-            yield from _actions(action.source._blueprint) if action.is_graph else (action,)
-
-
-def _is_async(action: Action) -> bool:
-    # A RunnableLambda has both methods, but only `afunc` if it was made from a coroutine.
-    source = action.source
-    return action.function is None or (hasattr(source, "afunc") and not hasattr(source, "func"))
+    if asyncio._get_running_loop() is not None:  # As in a notebook.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(_on_a_loop, program).result()
+    runner = asyncio.Runner()
+    try:
+        keep_waking()
+        return runner.run(acomplete(program))
+    finally:
+        if not isinstance(sys.exception(), KeyboardInterrupt):  # Closing waits for sync nodes.
+            runner.close()

@@ -1,0 +1,16 @@
+"""The task whose code is executing. It is typed loosely, as it lies below the engine."""
+
+from contextvars import ContextVar
+from typing import Any
+
+active_task: ContextVar[Any] = ContextVar("forkpoint_task", default=None)
+"""The engine's `Scope`, or None outside a run."""
+
+
+def current_task(caller: str) -> Any:
+    if (task := active_task.get()) is None:
+        raise RuntimeError(
+            f"{caller} works only inside a running node, task or entrypoint. In a thread that a "
+            "node started, run the function through contextvars.copy_context().run."
+        )
+    return task

@@ -1,0 +1,116 @@
+"""The way into an engine: a request goes in, and an outcome comes out.
+
+A compiled graph's own methods, the debugger, the workers and the command line all run this way.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self, TypedDict
+
+from forkpoint.codec import Classes
+from forkpoint.engine.calls.recorded_calls import Tape
+from forkpoint.engine.driver.effects import Program
+from forkpoint.engine.output.streams import Sink
+from forkpoint.runtime import RunControl
+from forkpoint.storage.contract import Status
+from forkpoint.storage.reader import Point, ThreadReader
+from forkpoint.storage.records import Checkpoint
+from forkpoint.storage.saver import BaseCheckpointSaver
+from forkpoint.storage.session import Session
+from forkpoint.types import All, Durability, Interrupt, StateSnapshot, StreamMode
+
+
+class RunArguments(TypedDict, total=False):
+    """The keyword arguments of invoke, stream and their async forms."""
+
+    context: Any
+    stream_mode: StreamMode | Sequence[StreamMode] | None
+    print_mode: StreamMode | Sequence[StreamMode]
+    output_keys: str | Sequence[str] | None
+    interrupt_before: All | Sequence[str] | None
+    interrupt_after: All | Sequence[str] | None
+    durability: Durability | None
+    control: RunControl | None
+    subgraphs: bool
+    debug: bool | None
+    version: Literal["v1", "v2"]
+
+
+@dataclass(frozen=True, slots=True)
+class RunRequest:
+    input: Any
+    config: Mapping[str, Any] | None
+    arguments: RunArguments = field(default_factory=RunArguments)
+    is_streamed: bool = False
+    """Whether the program emits chunks, as `arguments` ask for them."""
+    listener: Sink | None = None
+    """Gets chunks as they are made, on any thread."""
+    branch: str | None = None
+    """The named branch to run on instead of the head."""
+    tape: Tape | None = None
+    """The recorded calls to reuse."""
+    guard: Callable[[Session], None] | None = None
+    """Called as soon as the thread is held. It may raise, and nothing is written."""
+    on_step: Callable[[int], None] | None = None
+    """Gets the number of each step of the root graph as it begins."""
+    drained_status: Status = "paused"
+    """A worker leaves a drained thread "running", to tell it from one at a breakpoint."""
+
+
+@dataclass(frozen=True, slots=True)
+class RunOutcome:
+    status: Status
+    value: Any
+    interrupts: tuple[Interrupt, ...]
+    checkpoint_id: str
+    error: BaseException | None = None
+    """What `invoke` raises: a task's failure, or a drain."""
+
+    def checked(self) -> Self:
+        if self.error is not None:
+            raise self.error
+        return self
+
+
+class Application(ABC):
+    """A user's graph, on whichever engine it runs, as the debugger and the workers see it."""
+
+    nodes: Collection[str]
+    classes: Classes
+    renamed_nodes: Mapping[str, str] = {}
+    interrupt_before: All | Sequence[str] = ()
+
+    @abstractmethod
+    def with_saver(self, saver: BaseCheckpointSaver) -> Self:
+        """A copy that keeps its threads there, whatever the graph was compiled with."""
+
+    @abstractmethod
+    def run(self, request: RunRequest) -> Program[RunOutcome]:
+        """A refused request raises, as does a run that is stopped from outside."""
+
+    @abstractmethod
+    def is_async(self) -> bool:
+        """Whether some of its code can only be awaited."""
+
+    @abstractmethod
+    def inner_nodes(self) -> Collection[str]:
+        """The nodes of its subgraphs."""
+
+    @abstractmethod
+    def snapshot(self, reader: ThreadReader, point: Point, is_head: bool) -> StateSnapshot:
+        """A checkpoint of the root graph, as `get_state` gives it."""
+
+    @abstractmethod
+    def output(self, values: Any) -> Any:
+        """The part of a snapshot's values that `invoke` returns."""
+
+    @abstractmethod
+    def schema_at(self, reader: ThreadReader, checkpoint: Checkpoint) -> Any:
+        """The state schema of the graph or subgraph that wrote a checkpoint, or None."""
+
+    @abstractmethod
+    def stopping_at(self, names: Collection[str]) -> Self:
+        """A copy that enters pdb at the first line of these nodes."""
