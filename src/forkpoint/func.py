@@ -12,7 +12,7 @@ from forkpoint.active_task import current_task
 from forkpoint.codec import Classes
 from forkpoint.compat import annotations_of
 from forkpoint.constants import END, PREVIOUS
-from forkpoint.engine.blueprint import Action, Blueprint, Node, View, refuse_sync_timeout
+from forkpoint.engine.blueprint import Action, Blueprint, NodeSpec, View, refuse_sync_timeout
 from forkpoint.engine.calls.task_calls import start_call
 from forkpoint.engine.channels import Channel, Write
 from forkpoint.graph import callables
@@ -118,11 +118,13 @@ class entrypoint:  # noqa: N801
         return self._graph(blueprint)
 
 
-def _node(action: Action, retry_policy: _Retry, timeout: _Timeout) -> Node:
+def _node(action: Action, retry_policy: _Retry, timeout: _Timeout) -> NodeSpec:
     limit = TimeoutPolicy.coerce(timeout)
     if limit and action.coroutine is None:
         raise refuse_sync_timeout(action.name)
-    return Node(action.name, action, View(()), retry=retry_policies(retry_policy), timeout=limit)
+    return NodeSpec(
+        action.name, action, View(()), retry=retry_policies(retry_policy), timeout=limit
+    )
 
 
 def _result_writes(result: Any) -> list[Write]:

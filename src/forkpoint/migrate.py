@@ -8,13 +8,13 @@ from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING
 
 from forkpoint.errors import StorageError, UnknownThreadError
-from forkpoint.interop.langgraph.report import ImportProgress, ImportReport, ThreadImport
+from forkpoint.importer.report import ImportProgress, ImportReport, ThreadImport
 from forkpoint.storage.backends.open_store import _POSTGRES, open_store
 from forkpoint.storage.saver import BaseCheckpointSaver, thread_key
 
 if TYPE_CHECKING:
     from forkpoint.graph.compiled import CompiledStateGraph
-    from forkpoint.interop.langgraph.tables import Tables
+    from forkpoint.importer.tables import Tables
     from forkpoint.storage.saver import ThreadId
 
 __all__ = ["ImportProgress", "ImportReport", "import_threads"]
@@ -58,11 +58,11 @@ def import_threads(
 
 def _open_tables(location: str) -> Tables | None:
     """None for an exported thread."""
-    from forkpoint.interop.langgraph.sqlite import MAGIC, SqliteTables
+    from forkpoint.importer.sqlite import MAGIC, SqliteTables
     from forkpoint.timeline.export import export_file
 
     if _POSTGRES.match(location):
-        from forkpoint.interop.langgraph.postgres import PostgresTables
+        from forkpoint.importer.postgres import PostgresTables
 
         return PostgresTables(location)
     if "://" in location:  # It is not repeated, since it may hold a password.
@@ -105,7 +105,7 @@ def _import_tables(
     only: str | None,
     progress: _Listener,
 ) -> Iterator[ThreadImport]:
-    from forkpoint.interop.langgraph.importer import ThreadImporter
+    from forkpoint.importer.thread_import import ThreadImporter
 
     if not tables.is_langgraph():
         raise StorageError(f"There are no LangGraph checkpoint tables to read in {tables.name}.")

@@ -16,7 +16,7 @@ from forkpoint.checkpoint.base import BaseCheckpointSaver
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.checkpoint.sqlite import SqliteSaver
 from forkpoint.errors import StorageError, UnimportedThreadError, UnknownThreadError
-from forkpoint.interop.langgraph import pending_checkpoint
+from forkpoint.importer import pending_checkpoint
 from forkpoint.migrate import import_threads
 from forkpoint.storage.backends.open_store import open_store
 from forkpoint.storage.retention import all_records
@@ -105,7 +105,7 @@ def test_an_import_that_breaks_off_leaves_the_thread_as_it_was(
 
 KILLED = """
 import os, sys
-from forkpoint.interop.langgraph import draft
+from forkpoint.importer import draft
 from forkpoint.migrate import import_threads
 
 draft.BATCH_BYTES = 1

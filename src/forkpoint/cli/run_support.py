@@ -69,7 +69,7 @@ class Setup(NamedTuple):
             yield Launcher(timeline, ProgressDisplay(terminal.console(stderr=True)), settings)
 
 
-class Outcome(NamedTuple):
+class RunReport(NamedTuple):
     result: RunResult
     view: CheckpointView
     """The checkpoint where the run stopped."""
@@ -129,14 +129,14 @@ class Launcher:
         with self._attempt():
             return method(*arguments, **options, **self._settings, progress=self.progress)
 
-    def outcome(self, result: RunResult) -> Outcome:
+    def outcome(self, result: RunResult) -> RunReport:
         view, error = self.timeline.show(result.place), None
         if result.exception is not None:
             node = self.progress.raiser(result.exception) or (
                 view.error.node if view.error else None
             )
             error = error_text.failure_of(result.exception, node)
-        return Outcome(result, view, error, self.progress.ended, self._failed_inside(view))
+        return RunReport(result, view, error, self.progress.ended, self._failed_inside(view))
 
     def _failed_inside(self, view: CheckpointView) -> str | None:
         failed = (task for task in view.tasks if task.status == "failed")
@@ -145,12 +145,12 @@ class Launcher:
                 return self._failed_inside(inner) or call.place
         return None
 
-    def resume(self, place: str, answers: list[Any], question: str | None) -> Outcome:
+    def resume(self, place: str, answers: list[Any], question: str | None) -> RunReport:
         """`answers` holds one answer or none, since None is an answer too."""
         self.announce("Continuing", place)
         return self.outcome(self.call(self.timeline.resume, place, *answers, question=question))
 
-    def start(self, thread_id: str, given: Any) -> Outcome:
+    def start(self, thread_id: str, given: Any) -> RunReport:
         return self.outcome(self.call(self.timeline.run, thread_id, given))
 
     @contextmanager

@@ -10,7 +10,7 @@ from forkpoint.codec import Classes
 from forkpoint.compat import cached_property
 from forkpoint.constants import START
 from forkpoint.engine.channels import Channel, Managed, Values, Write
-from forkpoint.storage.records import Kind, StoredTask, digest
+from forkpoint.storage.records import StoredTask, TaskKind, digest
 from forkpoint.types import RetryPolicy, TimeoutPolicy
 
 
@@ -50,7 +50,7 @@ class Join(NamedTuple):
 
 
 @dataclass(slots=True)
-class Node:
+class NodeSpec:
     name: str
     action: Action | None
     """None for START, whose result is the input."""
@@ -71,32 +71,32 @@ class Node:
     """Set for an entrypoint, whose result is not an update."""
     callees: list[Any] | None = None
     """The compiled graphs and @task functions that it calls, found on first use."""
-    task: Task = field(init=False)
+    task: PendingTask = field(init=False)
     """Its task when an edge leads to it."""
     title: str = field(init=False)
     """How messages name it."""
 
     def __post_init__(self) -> None:
-        self.task, self.title = Task(self.name), f"Node {self.name!r}"
+        self.task, self.title = PendingTask(self.name), f"Node {self.name!r}"
 
 
-class Task(NamedTuple):
+class PendingTask(NamedTuple):
     """A node that is to run. Apart from `argument`, it is plain data."""
 
     node: str
-    kind: int = Kind.EDGE
+    kind: int = TaskKind.EDGE
     detail: Any = None
     """A join's name, a Send's timeout, or a held task's error handler and input digest."""
     argument: Any = None
 
     def stored(self) -> StoredTask:
-        return self.node if self.kind == Kind.EDGE else [self.node, self.kind, self.detail]
+        return self.node if self.kind == TaskKind.EDGE else [self.node, self.kind, self.detail]
 
 
 @dataclass(eq=False)
 class Blueprint:
     name: str
-    nodes: dict[str, Node]
+    nodes: dict[str, NodeSpec]
     channels: dict[str, Channel]
     input_keys: str | tuple[str, ...]
     output_keys: str | tuple[str, ...]
@@ -159,16 +159,18 @@ def refuse_sync_timeout(name: str) -> ValueError:
 
 
 def task_path(node: str, kind: int, index: int) -> tuple[Any, ...]:
-    return ("__pregel_push", index, False) if kind in Kind.SENT else ("__pregel_pull", node)
+    return ("__pregel_push", index, False) if kind in TaskKind.SENT else ("__pregel_pull", node)
 
 
-def triggers(node: Node, task: Task) -> tuple[str, ...]:
-    if task.kind in Kind.SENT:
+def triggers(node: NodeSpec, task: PendingTask) -> tuple[str, ...]:
+    if task.kind in TaskKind.SENT:
         return ("__pregel_push",)
-    if task.kind == Kind.INPUT:
+    if task.kind == TaskKind.INPUT:
         return (START,)
     return (f"branch:to:{task.node}", *(join.name for join in node.awaited_joins))
 
 
-def has_stored_argument(task: Task) -> bool:
-    return task.kind in Kind.WITH_ARGUMENT and not (task.node == START and task.kind == Kind.INPUT)
+def has_stored_argument(task: PendingTask) -> bool:
+    return task.kind in TaskKind.WITH_ARGUMENT and not (
+        task.node == START and task.kind == TaskKind.INPUT
+    )

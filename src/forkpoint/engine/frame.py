@@ -18,20 +18,20 @@ from forkpoint.active_task import active_task
 from forkpoint.compat import cached_property
 from forkpoint.constants import PREVIOUS
 from forkpoint.engine.application import RunRequest
-from forkpoint.engine.blueprint import Blueprint, Node, View, task_path, triggers
+from forkpoint.engine.blueprint import Blueprint, NodeSpec, View, task_path, triggers
 from forkpoint.engine.calls.recorded_calls import CallSite
 from forkpoint.engine.channels import Values, initial_values, select
-from forkpoint.engine.driver.effects import Commit, Program, Settle
+from forkpoint.engine.driver.effects import CommitSession, Program, Settle
 from forkpoint.engine.driver.parallel import ThreadCalls
 from forkpoint.engine.interrupts import Place, Questions, json_schema, validated
 from forkpoint.engine.output.streams import Streams
-from forkpoint.engine.progress import CallNesting, Position, Progress
+from forkpoint.engine.progress import CallNesting, Position, StepProgress
 from forkpoint.engine.recorder.checkpoint_writer import Recorder
 from forkpoint.errors import GraphInterrupt, NodeError
 from forkpoint.runtime import ExecutionInfo, RunControl, Runtime
 from forkpoint.storage.fork_writer import new_nonce, now
 from forkpoint.storage.leases import Lease, current_caller, enclosing_leases
-from forkpoint.storage.records import Kind, as_uuid, checkpoint_id, interrupt_id, task_id
+from forkpoint.storage.records import TaskKind, as_uuid, checkpoint_id, interrupt_id, task_id
 from forkpoint.storage.saver import BaseCheckpointSaver
 from forkpoint.storage.session import Session
 from forkpoint.types import Durability, Interrupt
@@ -89,7 +89,7 @@ class Options:
     """Called in the context where the user's code is about to run."""
 
 
-class Run:
+class RunContext:
     """What a root graph and its subgraphs share."""
 
     def __init__(
@@ -125,7 +125,7 @@ class Run:
             session.check()
             self._saving = saver._background().commit(session)
         elif self.durability != "exit":
-            yield Commit(saver, session)
+            yield CommitSession(saver, session)
         if session.lease.lost:
             session.lease.check()
 
@@ -134,7 +134,7 @@ class Frame:
     """One graph's part in a run."""
 
     def __init__(
-        self, blueprint: Blueprint, run: Run, options: Options, caller: Scope | None = None
+        self, blueprint: Blueprint, run: RunContext, options: Options, caller: Scope | None = None
     ) -> None:
         self.blueprint = blueprint
         self.run = run
@@ -144,7 +144,7 @@ class Frame:
         self.depth: int = caller.frame.depth + 1 if caller else 0
         self.nesting = CallNesting()
         self.position = Position(initial_values(blueprint.channels), new_nonce())
-        self.progress = Progress()
+        self.progress = StepProgress()
         self.recorder: Recorder | None = None
         self.streams = Streams()
         self.observers: Sequence[Observer] = ()
@@ -187,7 +187,9 @@ class Frame:
         tasks = self.position.tasks
         if len(tasks) == 1:
             return (0,)
-        return sorted(range(len(tasks)), key=lambda i: tasks[i].node * (tasks[i].kind < Kind.SEND))
+        return sorted(
+            range(len(tasks)), key=lambda i: tasks[i].node * (tasks[i].kind < TaskKind.SEND)
+        )
 
     def allow_steps_from(self, step: int) -> None:
         """Start counting towards the recursion limit, at the checkpoint that the run found."""
@@ -227,7 +229,7 @@ class Scope:
     refusal: Exception | None = None
     """Raised once the user's code returns, by something that could not raise inside it."""
 
-    def __init__(self, frame: Frame, index: int, node: Node) -> None:
+    def __init__(self, frame: Frame, index: int, node: NodeSpec) -> None:
         self.frame = frame
         self.index = index
         self.node = node
@@ -236,7 +238,7 @@ class Scope:
         self.ended = self.is_routing = False
         self.links: Mapping[str, int] | None = None
 
-    def within(self, node: Node, place: str) -> Scope:
+    def within(self, node: NodeSpec, place: str) -> Scope:
         inner = Scope(self.frame, self.index, node)
         inner.outer, inner.place, inner.loop = self, place, self.loop
         return inner

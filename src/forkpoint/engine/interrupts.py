@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from forkpoint.codec import Image, equal, freeze, pack
 from forkpoint.storage.records import Stored
-from forkpoint.storage.task_log import Answered, Asked, Entered, Log, Question, Returned
+from forkpoint.storage.task_log import Answered, Asked, Entered, Log, Returned, StoredQuestion
 from forkpoint.types import Interrupt
 
 # LangGraph knows them only by their order within a task, so an import names them that way: "/#2"
@@ -76,7 +76,7 @@ class Answer(NamedTuple):
 class Questions:
     def __init__(self) -> None:
         self.answers: dict[Place, Answer] = {}
-        self.asked: dict[Place, Question] = {}
+        self.asked: dict[Place, StoredQuestion] = {}
         self.first_asked: dict[str, int] = {}
         """The tick of each of those, by interrupt id."""
         self.paths: dict[str, str] = {}
@@ -135,7 +135,7 @@ def _adapter(response_schema: Any) -> Any:
 
 
 def read_questions(
-    questions: Iterable[Question], read: Callable[[Stored], Any]
+    questions: Iterable[StoredQuestion], read: Callable[[Stored], Any]
 ) -> tuple[Interrupt, ...]:
     return tuple(
         Interrupt(read(q.value), q.id, None if q.schema is None else read(q.schema))

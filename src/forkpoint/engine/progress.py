@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from forkpoint.codec import Image
-from forkpoint.engine.blueprint import Task
+from forkpoint.engine.blueprint import PendingTask
 from forkpoint.engine.calls.recorded_calls import FrozenCall
 from forkpoint.engine.channels import Values, Write
 from forkpoint.errors import GraphInterrupt
@@ -18,7 +18,7 @@ FrozenWrite = tuple[str, Image, int]
 """The key, the value and the mark of an Overwrite."""
 
 
-class Outcome:
+class TaskOutcome:
     """What became of one task."""
 
     def __init__(self, index: int) -> None:
@@ -27,7 +27,7 @@ class Outcome:
         """None until the node has returned."""
         self.returned: dict[str, Any] | None = None
         """The plain dict that the node returned. Its routers see even the undeclared keys."""
-        self.routes: list[Task] = []
+        self.routes: list[PendingTask] = []
         self.routed = False
         self.applied: Values | None = None
         """The state as its routers saw it, which for a task that ran alone is the next state."""
@@ -42,15 +42,15 @@ class Outcome:
         self.frozen_edits: Mapping[str, Image] | None = None
         self.logged = False
         self.generation = 0
-        """`Progress.generation` when its last attempt read the state."""
+        """`StepProgress.generation` when its last attempt read the state."""
         self.is_cleared = False
         """It has ended, and the state has since been seen without in-place edits."""
         self.calls: list[FrozenCall] = []
 
     @classmethod
-    def held(cls, index: int, task: Task) -> Outcome:
+    def held(cls, index: int, task: PendingTask) -> TaskOutcome:
         outcome = cls(index)
-        outcome.writes, outcome.routes = [], [Task(*route) for route in task.argument]
+        outcome.writes, outcome.routes = [], [PendingTask(*route) for route in task.argument]
         outcome.handler, outcome.routed, outcome.logged = task.detail[0], True, True
         return outcome
 
@@ -64,11 +64,11 @@ class Outcome:
         return self.is_done or (self.writes is not None and self.stage != "node")
 
 
-class Progress:
+class StepProgress:
     """What the current step has achieved, in this run or an earlier one."""
 
     def __init__(self) -> None:
-        self.outcomes: dict[int, Outcome] = {}
+        self.outcomes: dict[int, TaskOutcome] = {}
         self.calls: dict[tuple[int, str], Entered] = {}
         self.invoked: dict[tuple[int, str], list[Invoked]] = {}
         """The @task and subgraph calls that have begun, by the task and path of their caller."""
@@ -80,7 +80,7 @@ class Progress:
         """The results of @task calls: a function that gives a copy, and the call's links."""
         self.handled: dict[int, BaseException] = {}
         """Failures whose error handler has yet to finish."""
-        self.withheld: list[Outcome] = []
+        self.withheld: list[TaskOutcome] = []
         """Finished tasks that are not logged, as their in-place edits could not go with them."""
         self.node_edits: dict[str, Image] | None = None
         """The nodes' in-place edits, as they were before a reducer could add its own."""
@@ -100,7 +100,7 @@ class Position:
     nonce: int
     step: int = -2
     source: Source = "input"
-    tasks: list[Task] = field(default_factory=list)
+    tasks: list[PendingTask] = field(default_factory=list)
     last: list[str] = field(default_factory=list)
     joins: dict[str, list[str]] = field(default_factory=dict)
     deferred: list[str] = field(default_factory=list)

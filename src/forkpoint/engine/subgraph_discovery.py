@@ -8,7 +8,7 @@ from functools import partial
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
-from forkpoint.engine.blueprint import Blueprint, Node
+from forkpoint.engine.blueprint import Blueprint, NodeSpec
 
 _DEEPEST = 4
 
@@ -17,7 +17,7 @@ def is_graph(value: Any) -> bool:
     return isinstance(_attributes(value).get("blueprint"), Blueprint)
 
 
-def subgraphs_of(node: Node) -> list[Any]:
+def subgraphs_of(node: NodeSpec) -> list[Any]:
     return [callee for callee in _callees(node) if is_graph(callee)]
 
 
@@ -60,13 +60,13 @@ def _is_task(value: Any) -> bool:
     return type(value) is FunctionType and "_is_task" in vars(value)
 
 
-def _callees(node: Node) -> list[Any]:
+def _callees(node: NodeSpec) -> list[Any]:
     if node.callees is None:
         node.callees = list(_search(node.action.source, _DEEPEST, set())) if node.action else []
     return node.callees
 
 
-def stores_subgraph(node: Node) -> bool:
+def stores_subgraph(node: NodeSpec) -> bool:
     return any(graph.checkpointer is not False for graph in subgraphs_of(node))
 
 

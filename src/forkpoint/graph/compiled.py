@@ -18,8 +18,8 @@ from forkpoint.engine.driver.effects import (
     complete,
     iterate,
 )
-from forkpoint.engine.driver.parallel import Crew, Job
-from forkpoint.engine.frame import SCOPE_KEY, Frame, Options, Run
+from forkpoint.engine.driver.parallel import Job, JobPool
+from forkpoint.engine.frame import SCOPE_KEY, Frame, Options, RunContext
 from forkpoint.engine.loop.update import update_state
 from forkpoint.engine.output.snapshots import Viewer, empty_snapshot
 from forkpoint.engine.subgraph_discovery import find_blueprint
@@ -190,7 +190,7 @@ class CompiledStateGraph(GraphSettings):
                 results[index] = failures[index] = error
 
         limit = config_dict.positive(config_dict.merge(self.config, *each[:1]), "max_concurrency")
-        yield from Crew([Job(one(index), True) for index in range(len(inputs))], limit).finish()
+        yield from JobPool([Job(one(index), True) for index in range(len(inputs))], limit).finish()
         if failures and not return_exceptions:
             raise failures[min(failures)]
         return results
@@ -255,6 +255,6 @@ class CompiledStateGraph(GraphSettings):
             store=self.store,
             before_call=before_call,
         )
-        shared = Run(RunRequest(values, config), saver, thread_id, start=start)
+        shared = RunContext(RunRequest(values, config), saver, thread_id, start=start)
         frame = Frame(self.blueprint, shared, options)
         return (yield from update_state(frame, self._find_subgraph, values, as_node, task_id))

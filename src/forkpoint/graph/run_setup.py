@@ -13,7 +13,14 @@ from forkpoint.constants import INTERRUPT, START
 from forkpoint.engine.application import RunArguments, RunOutcome, RunRequest
 from forkpoint.engine.blueprint import Blueprint, View
 from forkpoint.engine.driver.effects import Program
-from forkpoint.engine.frame import DEFAULT_RECURSION_LIMIT, Frame, Observer, Options, Run, Scope
+from forkpoint.engine.frame import (
+    DEFAULT_RECURSION_LIMIT,
+    Frame,
+    Observer,
+    Options,
+    RunContext,
+    Scope,
+)
 from forkpoint.engine.langgraph_values import native
 from forkpoint.engine.loop.run import run_graph
 from forkpoint.engine.output.streams import Chunk, Sink, Streams
@@ -128,7 +135,7 @@ def _tracing_is_on() -> bool:
 
 def _new_run(
     graph: GraphSettings, config: dict[str, Any], request: RunRequest, around: Scope | None
-) -> Run:
+) -> RunContext:
     arguments = request.arguments
     durability = _choice("durability", arguments.get("durability") or "sync", get_args(Durability))
     saver = graph.checkpointer
@@ -137,8 +144,8 @@ def _new_run(
     if saver is True:
         raise RuntimeError("checkpointer=True is for subgraphs. Give a root graph a saver.")
     if not isinstance(saver, BaseCheckpointSaver):
-        return Run(request, None, config["configurable"].get("thread_id"))
-    return Run(
+        return RunContext(request, None, config["configurable"].get("thread_id"))
+    return RunContext(
         request,
         saver,
         config_dict.thread_id_of(config),

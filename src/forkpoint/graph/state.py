@@ -13,7 +13,7 @@ from forkpoint.engine.blueprint import (
     Action,
     Blueprint,
     Join,
-    Node,
+    NodeSpec,
     Router,
     View,
     refuse_sync_timeout,
@@ -52,13 +52,13 @@ class StateGraph(Generic[StateT]):
         self.context_schema = context_schema
         self.input_schema = input_schema or state_schema
         self.output_schema = output_schema or state_schema
-        self.nodes: dict[str, Node] = {}
+        self.nodes: dict[str, NodeSpec] = {}
         self._edges: dict[tuple[str, str], None] = {}
         self._joins: dict[str, Join] = {}
         self._routers: list[tuple[str, Action, View | None, Mapping[Hashable, str] | None]] = []
         self._schemas: dict[int, Schema] = {}
         self._channels: dict[str, Channel] = {}
-        self._defaults = Node("", None, View(()))
+        self._defaults = NodeSpec("", None, View(()))
         for schema in (state_schema, self.input_schema, self.output_schema):
             self._view(schema)
 
@@ -112,7 +112,7 @@ class StateGraph(Generic[StateT]):
         view = self._view(input_schema) if input_schema else self._view_of(action)
         if not isinstance(destinations, Mapping):
             destinations = dict.fromkeys(destinations or callables.command_destinations(action))  # type: ignore[assignment]
-        self.nodes[name] = Node(
+        self.nodes[name] = NodeSpec(
             name,
             made,
             view or self._view(self.state_schema),
@@ -274,9 +274,9 @@ class StateGraph(Generic[StateT]):
         if all(edge[0] != START for edge in [*self._edges, *joins, *self._routers]):
             raise ValueError("The graph has no entry point. Add one with add_edge(START, 'node').")
 
-    def _linked_nodes(self) -> dict[str, Node]:
+    def _linked_nodes(self) -> dict[str, NodeSpec]:
         """Copies, so that later changes to the builder leave a compiled graph alone."""
-        nodes = {START: Node(START, None, self._view(self.state_schema))}
+        nodes = {START: NodeSpec(START, None, self._view(self.state_schema))}
         for name, node in self.nodes.items():
             nodes[name] = replace(
                 node,

@@ -42,16 +42,16 @@ def _is_write(write: list[Any]) -> bool:
 
 
 def _is_task(task: list[Any]) -> bool:
-    if len(task) != 3 or type(task[0]) is not str or task[1] not in range(Kind.HELD + 1):
+    if len(task) != 3 or type(task[0]) is not str or task[1] not in range(TaskKind.HELD + 1):
         return False
     _, kind, detail = task
-    if kind == Kind.HELD:
+    if kind == TaskKind.HELD:
         return type(detail) is list and len(detail) == 2 and isinstance(detail[0], str | None)
     if detail is None:
         return True
-    if kind == Kind.INPUT:
+    if kind == TaskKind.INPUT:
         return are_routes(detail)
-    if kind in Kind.SENT:
+    if kind in TaskKind.SENT:
         return type(detail) is list and len(detail) == 3
     return type(detail) is str
 
@@ -85,7 +85,7 @@ _ID_BASE = 0xC000_0000  # An id starts with a letter, so its prefix never reads 
 _ID = re.compile(r"[c-f][0-9a-f]{7}-[0-9a-f]{4}-8000-8000-[0-9a-f]{12}")
 
 
-class Kind:
+class TaskKind:
     """Why a task is pending. From SEND on, a node can have several tasks in a step."""
 
     EDGE = 0
@@ -111,11 +111,11 @@ def task_node(task: StoredTask) -> str:
 
 
 def task_kind(task: StoredTask) -> int:
-    return Kind.EDGE if isinstance(task, str) else int(task[1])
+    return TaskKind.EDGE if isinstance(task, str) else int(task[1])
 
 
 def _needs_argument(task: StoredTask) -> bool:
-    return type(task) is list and task[1] >= Kind.SEND
+    return type(task) is list and task[1] >= TaskKind.SEND
 
 
 class Checkpoint(NamedTuple):

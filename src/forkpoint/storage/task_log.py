@@ -54,7 +54,7 @@ class Failed(NamedTuple):
     """For an error handler that runs after a resume."""
 
 
-class Question(NamedTuple):
+class StoredQuestion(NamedTuple):
     id: str
     path: str
     value: Stored
@@ -67,7 +67,7 @@ class Asked(NamedTuple):
     """The task paused: on these questions, or on a subgraph's breakpoint if there are none."""
 
     task: int
-    questions: Sequence[Question]
+    questions: Sequence[StoredQuestion]
     inherited: bool = False
     """Asked before the state was updated. It can be answered, but snapshots leave it out."""
 
@@ -216,7 +216,7 @@ class Log:
                 raise senseless(record, thread_id)
             event = new_tuple(kind, fields) if len(fields) == len(kind._fields) else kind(*fields)
             if isinstance(event, Asked):
-                event = event._replace(questions=[Question(*q) for q in event.questions])
+                event = event._replace(questions=[StoredQuestion(*q) for q in event.questions])
             events.append(event)
         self.add(record.position & 0xFFFF_FFFF, events)
 
@@ -253,15 +253,15 @@ class Log:
         results = (e for _, e in self.entries if isinstance(e, Finished) and e.task in tasks)
         return {key: stored for result in results for key, stored in (result.edits or {}).items()}
 
-    def every_question(self) -> list[tuple[tuple[int, str], Question]]:
+    def every_question(self) -> list[tuple[tuple[int, str], StoredQuestion]]:
         """Each time that something was asked here, with its task and path."""
         asked = (event for _, event in self.entries if isinstance(event, Asked))
         return [((event.task, q.path), q) for event in asked for q in event.questions]
 
-    def questions(self) -> dict[tuple[int, str], Question]:
+    def questions(self) -> dict[tuple[int, str], StoredQuestion]:
         return dict(self.every_question())
 
-    def open_questions(self) -> dict[tuple[int, str], Question]:
+    def open_questions(self) -> dict[tuple[int, str], StoredQuestion]:
         return {
             (task, question.path): question
             for task, asked in sorted(self.asked.items())

@@ -15,7 +15,7 @@ from forkpoint.storage.reader import Point, ThreadReader
 from forkpoint.storage.records import (
     ALIASES_LANE,
     Checkpoint,
-    Kind,
+    TaskKind,
     task_kind,
     task_node,
     ticks_with_prefix,
@@ -151,7 +151,9 @@ def _before_node(
     while page := list(islice(line, 256)):
         logs = {p.checkpoint.tick: p.log for p in reader.with_logs(page)} if nested else {}
         for checkpoint in page:
-            if any(task_node(t) == node and task_kind(t) != Kind.HELD for t in checkpoint.tasks):
+            if any(
+                task_node(t) == node and task_kind(t) != TaskKind.HELD for t in checkpoint.tasks
+            ):
                 return reader.at(namespace, checkpoint.tick)
             for call in reversed(logs[checkpoint.tick].calls()) if nested else ():
                 if last := reader.position(call):

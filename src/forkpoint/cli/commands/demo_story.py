@@ -16,7 +16,7 @@ from forkpoint.cli import text
 from forkpoint.cli.database import VARIABLE, Database, find_thread
 from forkpoint.cli.errors import UserError
 from forkpoint.cli.progress import ProgressDisplay
-from forkpoint.cli.run_support import Launcher, Outcome
+from forkpoint.cli.run_support import Launcher, RunReport
 from forkpoint.cli.terminal import indented, line, mark, table
 from forkpoint.cli.value_text import Printer
 from forkpoint.cli.views import blame as blame_view
@@ -44,7 +44,7 @@ class Count(NamedTuple):
     calls_reused: int
 
     @classmethod
-    def of(cls, outcome: Outcome) -> Count:
+    def of(cls, outcome: RunReport) -> Count:
         runs = Counter(ended.name for ended in outcome.ran if ended.kind == "node")
         calls = sum(ended.kind == "call" for ended in outcome.ran)
         reused = outcome.result.calls_reused
@@ -110,7 +110,7 @@ class Tour:
         facts.add_row(line(("Thread", "dim")), self._thread)
         self._show(facts)
 
-    def _fail(self, timeline: Timeline) -> Outcome:
+    def _fail(self, timeline: Timeline) -> RunReport:
         self._chapter("1. Run the agent, with a checkpoint after every step")
         outcome = self._launcher(timeline, agent.graph).start(self._thread, {"email_id": "msg-1"})
         self._list_steps(outcome, "failed")
@@ -149,7 +149,7 @@ class Tour:
             self._show(row)
         return found.subject.origin
 
-    def _fork(self, timeline: Timeline, fix: dict[str, Any]) -> Outcome:
+    def _fork(self, timeline: Timeline, fix: dict[str, Any]) -> RunReport:
         self._chapter("4. Rescue the run: fork where it failed, with the right amount")
         edits = [word for path, v in fix.items() for word in ("--set", f"{path}={json.dumps(v)}")]
         self._typed("fork", self._thread, "--name", "fix", "--recorded", *edits, "--app", _APP)
@@ -161,7 +161,7 @@ class Tour:
         self._say((f'"{result.values["reply"]}"', "green"))
         return outcome
 
-    def _replay(self, timeline: Timeline, origin: Origin) -> Outcome:
+    def _replay(self, timeline: Timeline, origin: Origin) -> RunReport:
         self._chapter(f"5. Check the fixed code: replay from step {origin.step}, short of paying")
         place = f"{self._thread}@{origin.node}"
         self._typed("replay", place, "--recorded", "--until", _PAYING_NODE, "--app", _FIXED_APP)
@@ -211,7 +211,7 @@ class Tour:
         # The lines come afterwards, when it is known which calls were reused.
         return Launcher(timeline, ProgressDisplay(self._out, lambda _: None), {})
 
-    def _list_steps(self, outcome: Outcome, expected: str) -> None:
+    def _list_steps(self, outcome: RunReport, expected: str) -> None:
         if outcome.result.status != expected:
             raise UserError(f"The demo's run ended {outcome.result.status}: {outcome.result.error}")
         reused = [(call.node, call.name) for call in outcome.result.calls if call.reused]

@@ -82,7 +82,7 @@ def threads(
 
 
 def _is_langgraphs(database: Database) -> bool:
-    from forkpoint.interop.langgraph.sqlite import SqliteTables
+    from forkpoint.importer.sqlite import SqliteTables
 
     if not database.is_file:
         return False

@@ -10,7 +10,7 @@ import typer
 
 from forkpoint.cli import error_text, terminal, text
 from forkpoint.cli.errors import INTERRUPTED
-from forkpoint.cli.run_support import Outcome, Setup
+from forkpoint.cli.run_support import RunReport, Setup
 from forkpoint.cli.terminal import indented, line, offer, say
 from forkpoint.cli.value_text import Printer, render_state
 from forkpoint.cli.views import show as show_view
@@ -20,7 +20,7 @@ from forkpoint.timeline.tracebacks import own_frames
 _MOST_LIVE_CALLS = 5
 
 
-def report(outcome: Outcome, setup: Setup, as_json: bool, counts_calls: bool = True) -> None:
+def report(outcome: RunReport, setup: Setup, as_json: bool, counts_calls: bool = True) -> None:
     """Print the outcome, and end the command with its exit code."""
     if as_json:
         terminal.print_json(outcome.document())
@@ -55,7 +55,7 @@ def savings(*results: RunResult) -> str:
 
 
 class _Report:
-    def __init__(self, outcome: Outcome, setup: Setup, counts_calls: bool) -> None:
+    def __init__(self, outcome: RunReport, setup: Setup, counts_calls: bool) -> None:
         self._outcome, self._setup, self._counts_calls = outcome, setup, counts_calls
         self._result, self._view = outcome.result, outcome.view
         self._stderr = outcome.error is not None

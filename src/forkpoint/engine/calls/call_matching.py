@@ -17,7 +17,7 @@ from itertools import count
 from typing import Any
 
 from forkpoint.codec import ATOMS, Image, freeze, pack
-from forkpoint.engine.blueprint import Blueprint, Node
+from forkpoint.engine.blueprint import Blueprint, NodeSpec
 from forkpoint.engine.calls.call_key import call_key, code_digest
 from forkpoint.engine.driver.effects import Program, Sleep
 from forkpoint.engine.frame import Scope
@@ -38,7 +38,7 @@ class CallMatcher:
         self.lock = threading.Lock()
         self.owner = owner = scope.log_owner
         self.log = owner.frame.progress.invoked.setdefault((owner.index, scope.path), [])
-        self.groups: defaultdict[str, _Group] = defaultdict(_Group)
+        self.groups: defaultdict[str, _CallGroup] = defaultdict(_CallGroup)
         self._numbers = {is_graph: (count(), set[int]()) for is_graph in (False, True)}
         for call in {(call.stem, call.ordinal): call for call in self.log}.values():
             self.groups[call.stem].add(call)
@@ -49,7 +49,7 @@ class CallMatcher:
         return next(number for number in numbers if number not in used)
 
 
-class _Group:
+class _CallGroup:
     """The calls of one @task function, or of subgraphs."""
 
     def __init__(self) -> None:
@@ -90,7 +90,7 @@ class Match:
     """One call. Make it where the call is made, and wait for it before the call runs."""
 
     def __init__(
-        self, scope: Scope, task: Node | None, inputs: Any, graph: Blueprint | None = None
+        self, scope: Scope, task: NodeSpec | None, inputs: Any, graph: Blueprint | None = None
     ) -> None:
         """`inputs` are the positional and keyword arguments of a `task`, or a `graph`'s input."""
         self._scope, self._matcher = scope, scope.part(CallMatcher)
@@ -183,7 +183,7 @@ class Match:
                     "afresh, use update_state"
                 )
 
-    def _format_1_ordinal(self, task: Node | None, inputs: Any) -> int | None:
+    def _format_1_ordinal(self, task: NodeSpec | None, inputs: Any) -> int | None:
         """Format 1 has no `Invoked`, but the recording of a call has a digest of its inputs."""
         owner = self._matcher.owner
         if task and task.action and (known := owner.frame.progress.format_1_keys):

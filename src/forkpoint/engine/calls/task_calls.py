@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 from forkpoint.codec import freeze
-from forkpoint.engine.blueprint import Node
+from forkpoint.engine.blueprint import NodeSpec
 from forkpoint.engine.calls.call_key import code_digest
 from forkpoint.engine.calls.call_matching import Match
 from forkpoint.engine.calls.recorded_calls import Call
@@ -29,7 +29,9 @@ from forkpoint.storage.task_log import Returned
 _creating = threading.Lock()
 
 
-def start_call(scope: Scope, node: Node, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+def start_call(
+    scope: Scope, node: NodeSpec, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+) -> Any:
     """Return an asyncio future on an event loop, and a concurrent future anywhere else."""
     match = Match(scope, node, (args, dict(kwargs)))
     return scope.part(Calls).start(node, _call(scope, node, match, args, kwargs))
@@ -46,7 +48,7 @@ class Calls:
         self._slots: Any = None
         scope.finalizers = [*scope.finalizers, self.settle]
 
-    def start(self, node: Node, program: Program[Any]) -> Any:
+    def start(self, node: NodeSpec, program: Program[Any]) -> Any:
         asyncio: Any = sys.modules.get("asyncio")
         scope, limit = self._scope, self._scope.frame.options.max_concurrency
         if scope.loop is not None and asyncio._get_running_loop() is not None:
@@ -115,7 +117,7 @@ class Calls:
 
 
 def _call(
-    outer: Scope, node: Node, match: Match, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    outer: Scope, node: NodeSpec, match: Match, args: tuple[Any, ...], kwargs: Mapping[str, Any]
 ) -> Program[Any]:
     frame = outer.frame
     place, number = yield from match.wait()

@@ -76,7 +76,7 @@ class UseStore(NamedTuple):
         return await Settle(self.saver._background().call(self.function)).arun()
 
 
-class Commit(NamedTuple):
+class CommitSession(NamedTuple):
     saver: BaseCheckpointSaver
     session: Session
 

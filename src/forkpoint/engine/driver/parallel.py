@@ -65,7 +65,7 @@ class Job(NamedTuple, Generic[T]):
     """False for sync code, which cannot be stopped, so its result may as well be kept."""
 
 
-class Crew(Generic[T]):
+class JobPool(Generic[T]):
     """It waits on no Event or Condition, whose locks Ctrl-C can leave held."""
 
     def __init__(

@@ -8,20 +8,20 @@ from functools import partial
 from typing import TypeVar, cast
 
 from forkpoint.constants import START
-from forkpoint.engine.driver.effects import Commit, Program, Sleep, UseStore
-from forkpoint.engine.frame import Frame, Run
+from forkpoint.engine.driver.effects import CommitSession, Program, Sleep, UseStore
+from forkpoint.engine.frame import Frame, RunContext
 from forkpoint.engine.recorder.stored_errors import error_summary
 from forkpoint.errors import ForkpointError
 from forkpoint.storage.contract import Status, Summary
 from forkpoint.storage.leases import Lease, current_caller
-from forkpoint.storage.records import Kind
+from forkpoint.storage.records import TaskKind
 from forkpoint.storage.saver import storable_text, thread_key
 from forkpoint.storage.session import Session
 
 T = TypeVar("T")
 
 
-def hold_thread(run: Run, then: Callable[[Session], T]) -> Program[T]:
+def hold_thread(run: RunContext, then: Callable[[Session], T]) -> Program[T]:
     """Wait for the lease, and call `then`, which may use the store, on the same trip."""
     saver = run.saver
     assert saver is not None
@@ -44,7 +44,7 @@ def hold_thread(run: Run, then: Callable[[Session], T]) -> Program[T]:
         yield Sleep(delay)
 
 
-def let_go(frame: Frame, status: Summary | None) -> Program[None]:
+def release_thread(frame: Frame, status: Summary | None) -> Program[None]:
     """Commit what is staged. The root graph releases the lease in that same commit.
 
     If a sync node is still running, the lease lasts until it ends, or a retry would run beside it.
@@ -58,7 +58,7 @@ def let_go(frame: Frame, status: Summary | None) -> Program[None]:
             session.report(status)
         if run.thread_calls.close(partial(_release_later, session)):
             session.release_with_next_commit()
-        yield Commit(run.saver, session)
+        yield CommitSession(run.saver, session)
         if frame.recorder:
             frame.recorder.cache_state(run.saver._cache)
 
@@ -68,7 +68,7 @@ def _release_later(session: Session) -> None:
         session.close()
 
 
-def abandon(run: Run) -> Program[None]:
+def abandon(run: RunContext) -> Program[None]:
     """Free the thread, if it is still held, and commit nothing more."""
     calls = run.thread_calls
     if run.saver and run.lease and not calls.is_awaited and calls.close(run.lease.release):
@@ -82,7 +82,7 @@ def abandon(run: Run) -> Program[None]:
 def summary(
     frame: Frame, status: Status, error: BaseException | None = None, node: str | None = None
 ) -> Summary:
-    pending = [task.node for task in frame.position.tasks if task.kind != Kind.HELD]
+    pending = [task.node for task in frame.position.tasks if task.kind != TaskKind.HELD]
     node = node or next((name for name in pending or frame.position.last if name != START), None)
     text = error_summary(error) if error is not None and status == "failed" else None
     return Summary(status, node and storable_text(node), text)

@@ -10,18 +10,18 @@ from typing import Any
 
 from forkpoint.codec import pack
 from forkpoint.constants import END, START
-from forkpoint.engine.blueprint import Task, has_stored_argument
+from forkpoint.engine.blueprint import PendingTask, has_stored_argument
 from forkpoint.engine.channels import WriteFailure, initial_values, try_writes
 from forkpoint.engine.frame import Frame
 from forkpoint.engine.interrupts import Answer
 from forkpoint.engine.loop.routes import all_writes, in_write_order
-from forkpoint.engine.progress import Outcome
+from forkpoint.engine.progress import TaskOutcome
 from forkpoint.engine.recorder.state_tracker import read_writes
 from forkpoint.engine.recorder.stored_errors import rebuilt_error
 from forkpoint.errors import ForkpointWarning, StoredClassError, UnknownNodeError
 from forkpoint.storage.framing import damaged
 from forkpoint.storage.reader import Point, ThreadReader
-from forkpoint.storage.records import Checkpoint, Kind, are_routes
+from forkpoint.storage.records import Checkpoint, TaskKind, are_routes
 from forkpoint.storage.task_log import Called, Invoked, Log, Returned
 
 
@@ -78,13 +78,16 @@ def load_tasks(frame: Frame, reader: ThreadReader, point: Point, with_results: b
     """Take over a checkpoint's tasks, with all that they have done."""
     (checkpoint, log) = point
     reader.values.fetch(point.task_values())
-    tasks = [Task(task) if isinstance(task, str) else Task(*task) for task in checkpoint.tasks]
+    tasks = [
+        PendingTask(task) if isinstance(task, str) else PendingTask(*task)
+        for task in checkpoint.tasks
+    ]
     frame.writer.arguments = reader.arguments(checkpoint, sum(map(has_stored_argument, tasks)))
     arguments = iter(frame.writer.arguments)
     frame.position.tasks = []
     for task in tasks:
         argument = frame.writer.thaw(next(arguments)) if has_stored_argument(task) else None
-        if task.kind == Kind.HELD:
+        if task.kind == TaskKind.HELD:
             argument = [list(route) for route in _routes(frame, argument)]
         elif task.node == START and not has_stored_argument(task):
             argument = read_writes(checkpoint.input or (), frame.writer.read)
@@ -124,7 +127,7 @@ def _load_results(frame: Frame, log: Log) -> None:
     for index, finished in log.finished.items():
         if frame.position.tasks[index].node == START:
             continue  # Its writes are its argument.
-        outcome = outcomes[index] = Outcome(index)
+        outcome = outcomes[index] = TaskOutcome(index)
         outcome.writes = read_writes(finished.writes, frame.writer.read)
         outcome.routes = _routes(
             frame, frame.writer.read(finished.routes) if finished.routes else []
@@ -151,10 +154,10 @@ def _load_results(frame: Frame, log: Log) -> None:
     frame.position.values.update({key: frame.writer.thaw(edit) for key, edit in edits.items()})
 
 
-def _routes(frame: Frame, stored: Any) -> list[Task]:
+def _routes(frame: Frame, stored: Any) -> list[PendingTask]:
     if not are_routes(stored):
         raise damaged(str(frame.run.thread_id), "a finished task has senseless routes")
-    return [Task(_renamed(frame, name), *rest) for name, *rest in stored]
+    return [PendingTask(_renamed(frame, name), *rest) for name, *rest in stored]
 
 
 def _drop_outdated(frame: Frame) -> None:

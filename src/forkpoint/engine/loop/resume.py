@@ -18,7 +18,7 @@ from forkpoint.storage.fork_writer import call_of
 from forkpoint.storage.reader import Point, ThreadReader
 from forkpoint.storage.records import Root, asked_at
 from forkpoint.storage.session import Session
-from forkpoint.storage.task_log import Answered, Question
+from forkpoint.storage.task_log import Answered, StoredQuestion
 
 _INTERRUPT_ID = re.compile("[0-9a-f]{32}")
 
@@ -176,7 +176,7 @@ class Resumption:
         self._reader.values.fetch([answered.value])
         return equal(self._reader.values.image(answered.value), freeze(value, "the answer"))
 
-    def _ambiguous(self, questions: Sequence[Question]) -> RuntimeError:
+    def _ambiguous(self, questions: Sequence[StoredQuestion]) -> RuntimeError:
         return RuntimeError(
             f"Thread {self._session.thread_id!r} has {len(questions)} questions here, so an answer "
             "must say which one it is for: Command(resume={interrupt.id: answer}). The ids are: "

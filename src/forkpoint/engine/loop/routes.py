@@ -11,18 +11,18 @@ from typing import Any
 
 from forkpoint.constants import END, START
 from forkpoint.engine import langgraph_values
-from forkpoint.engine.blueprint import Blueprint, Join, Router, Task
+from forkpoint.engine.blueprint import Blueprint, Join, PendingTask, Router
 from forkpoint.engine.channels import ROOT, Write
 from forkpoint.engine.frame import Frame
-from forkpoint.engine.progress import Outcome
+from forkpoint.engine.progress import TaskOutcome
 from forkpoint.errors import ForkpointWarning, InvalidUpdateError, ParentCommand, UnknownNodeError
-from forkpoint.storage.records import Kind
+from forkpoint.storage.records import TaskKind
 from forkpoint.types import Command, Send
 
 
 def interpret(
     blueprint: Blueprint, who: str, output: Any, is_input: bool = False
-) -> tuple[list[Write], list[Task]]:
+) -> tuple[list[Write], list[PendingTask]]:
     """Split what a node returned into writes and gotos. `who` names the source in messages."""
     if langgraph_values.TYPES in sys.modules:
         output = langgraph_values.native(output)
@@ -39,7 +39,7 @@ def interpret(
     else:
         return _writes(blueprint, who, output, is_input), []
     writes: list[Write] = []
-    routes: list[Task] = []
+    routes: list[PendingTask] = []
     for part in parts:
         if not isinstance(part, Command):
             writes += _writes(blueprint, who, part, is_input)
@@ -135,7 +135,7 @@ def _declared(
     return writes
 
 
-def routes_from(blueprint: Blueprint, node: str, router: Router, choice: Any) -> list[Task]:
+def routes_from(blueprint: Blueprint, node: str, router: Router, choice: Any) -> list[PendingTask]:
     if type(choice) is str and (router.path_map is None or choice in router.path_map):
         target = blueprint.nodes.get(router.path_map[choice] if router.path_map else choice)
         if target is not None and target.action is not None:
@@ -158,7 +158,9 @@ class UnmappedRouteError(UnknownNodeError, KeyError):
     __str__ = Exception.__str__
 
 
-def _routes(blueprint: Blueprint, who: str, targets: Iterable[Any], by_goto: bool) -> list[Task]:
+def _routes(
+    blueprint: Blueprint, who: str, targets: Iterable[Any], by_goto: bool
+) -> list[PendingTask]:
     routes = []
     for target in targets:
         name = target.node if isinstance(target, Send) else target
@@ -177,24 +179,28 @@ def _routes(blueprint: Blueprint, who: str, targets: Iterable[Any], by_goto: boo
         if isinstance(target, Send):
             limit = target.timeout
             detail = limit and [limit.run_timeout, limit.idle_timeout, limit.refresh_on]
-            routes.append(Task(name, Kind.GOTO_SEND if by_goto else Kind.SEND, detail, target.arg))
+            routes.append(
+                PendingTask(
+                    name, TaskKind.GOTO_SEND if by_goto else TaskKind.SEND, detail, target.arg
+                )
+            )
         else:
-            routes.append(Task(name, Kind.GOTO if by_goto else Kind.EDGE))
+            routes.append(PendingTask(name, TaskKind.GOTO if by_goto else TaskKind.EDGE))
     return routes
 
 
-def in_write_order(frame: Frame, outcomes: Iterable[Outcome]) -> list[Outcome]:
+def in_write_order(frame: Frame, outcomes: Iterable[TaskOutcome]) -> list[TaskOutcome]:
     """By node name, and then Sends in the order they were sent."""
 
-    def order(outcome: Outcome) -> tuple[bool, str, int]:
+    def order(outcome: TaskOutcome) -> tuple[bool, str, int]:
         task = frame.position.tasks[outcome.index]
-        sent = task.kind in Kind.SENT
+        sent = task.kind in TaskKind.SENT
         return sent, "" if sent else task.node, outcome.index
 
     return sorted(outcomes, key=order)
 
 
-def all_writes(outcomes: Iterable[Outcome]) -> list[Write]:
+def all_writes(outcomes: Iterable[TaskOutcome]) -> list[Write]:
     return [write for outcome in outcomes for write in outcome.writes or ()]
 
 
@@ -203,13 +209,13 @@ class Plan:
 
     def __init__(self, frame: Frame) -> None:
         self._nodes = frame.blueprint.nodes
-        self._sends: list[Task] = []
-        self._named: dict[str, Task] = {}
+        self._sends: list[PendingTask] = []
+        self._named: dict[str, PendingTask] = {}
         self._arrivals: dict[Join, set[str]] = {}
         self.joins = frame.position.joins
         self.deferred = frame.position.deferred
 
-    def follow(self, name: str, outcome: Outcome) -> None:
+    def follow(self, name: str, outcome: TaskOutcome) -> None:
         """Take the edges and routes of a task that has finished."""
         if outcome.handler is None:
             node = self._nodes[name]
@@ -221,9 +227,9 @@ class Plan:
         for route in outcome.routes:
             self.add(route)
 
-    def add(self, task: Task) -> None:
+    def add(self, task: PendingTask) -> None:
         name = task.node
-        if task.kind >= Kind.SEND:
+        if task.kind >= TaskKind.SEND:
             self._sends.append(task)
         elif self._nodes[name].defer:
             if name not in self.deferred:
@@ -240,9 +246,9 @@ class Plan:
             if not is_full or (join.target != END and self._nodes[join.target].defer):
                 joins[join.name] = sorted(arrived)
             if is_full and join.target != END:
-                self.add(Task(join.target, Kind.JOIN, join.name))
+                self.add(PendingTask(join.target, TaskKind.JOIN, join.name))
 
-    def _release_deferred(self) -> list[Task]:
+    def _release_deferred(self) -> list[PendingTask]:
         released, self.deferred = self.deferred, []
         full = [
             join.name
@@ -251,9 +257,9 @@ class Plan:
             if len(self.joins.get(join.name, ())) == len(join.sources)
         ]
         self.joins = {name: arrived for name, arrived in self.joins.items() if name not in full}
-        return [Task(name, Kind.DEFERRED) for name in released]
+        return [PendingTask(name, TaskKind.DEFERRED) for name in released]
 
-    def tasks(self) -> list[Task]:
+    def tasks(self) -> list[PendingTask]:
         if self._arrivals:
             self._count_arrivals()
         named = list(self._named.values())

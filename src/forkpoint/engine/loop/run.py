@@ -10,10 +10,10 @@ from forkpoint.engine.application import RunOutcome
 from forkpoint.engine.channels import select
 from forkpoint.engine.driver.effects import Program, Settle, StreamClosed
 from forkpoint.engine.frame import Frame, Scope
-from forkpoint.engine.loop.lease import abandon, let_go, summary
+from forkpoint.engine.loop.lease import abandon, release_thread, summary
 from forkpoint.engine.loop.start import open_frame
 from forkpoint.engine.loop.step import run_steps
-from forkpoint.engine.loop.stop import Ending, as_it_stands
+from forkpoint.engine.loop.stop import Ending, end_without_running
 from forkpoint.engine.loop.task import observed
 from forkpoint.errors import (
     ForkpointError,
@@ -65,7 +65,7 @@ def _run(frame: Frame, given: Any) -> Program[RunOutcome]:
     try:
         proceed = yield from open_frame(frame, given)
         is_open = True
-        ending = (yield from run_steps(frame)) if proceed else as_it_stands(frame)
+        ending = (yield from run_steps(frame)) if proceed else end_without_running(frame)
         yield from _close(frame, ending)
     except BaseException as error:
         frame.stopping = True
@@ -104,7 +104,7 @@ def _close(frame: Frame, ending: Ending) -> Program[None]:
     if frame.recorder:
         frame.recorder.save()
     status = ending.status and summary(frame, ending.status, ending.error, ending.node)
-    yield from let_go(frame, status)
+    yield from release_thread(frame, status)
 
 
 def _stop(

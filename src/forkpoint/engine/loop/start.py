@@ -7,22 +7,22 @@ from typing import Any
 
 from forkpoint.codec import freeze
 from forkpoint.constants import START
-from forkpoint.engine.blueprint import Task
+from forkpoint.engine.blueprint import PendingTask
 from forkpoint.engine.calls.call_matching import Match
 from forkpoint.engine.channels import apply_writes, plain_errors
-from forkpoint.engine.driver.effects import Commit, Program, UseStore
+from forkpoint.engine.driver.effects import CommitSession, Program, UseStore
 from forkpoint.engine.frame import MAX_SUBGRAPH_DEPTH, Frame
 from forkpoint.engine.loop.lease import hold_thread, summary
 from forkpoint.engine.loop.restore import in_flight_links, load_state, load_tasks, require_nodes
 from forkpoint.engine.loop.resume import Decision, Resumption, is_live
 from forkpoint.engine.loop.routes import interpret
 from forkpoint.engine.output import chunks
-from forkpoint.engine.progress import Progress
+from forkpoint.engine.progress import StepProgress
 from forkpoint.engine.subgraph_discovery import without_task_ids
 from forkpoint.errors import EmptyInputError, GraphRecursionError, UnknownThreadError
 from forkpoint.storage.fork_writer import Forker, ancestry, can_run_in_place, new_nonce
 from forkpoint.storage.reader import Point, ThreadReader
-from forkpoint.storage.records import Kind, digest
+from forkpoint.storage.records import TaskKind, digest
 from forkpoint.storage.session import Session
 from forkpoint.storage.task_log import Entered, Started
 from forkpoint.types import Command
@@ -101,15 +101,15 @@ def _begin(frame: Frame, given: Any, nonce: int) -> None:
         # A parent hands a subgraph all of its state, and the keys that it lacks are no mistake.
         who = "" if frame.caller and isinstance(given, dict) else "The input"
         writes, routes = interpret(blueprint, who, given, is_input=not isinstance(given, Command))
-        if any(route.kind in Kind.SENT for route in routes):
+        if any(route.kind in TaskKind.SENT for route in routes):
             raise ValueError(
                 "The first input of a thread cannot Send. Send from a router on START."
             )
         frame.position.tasks = [
-            Task(START, Kind.INPUT, [list(route) for route in routes] or None, writes)
+            PendingTask(START, TaskKind.INPUT, [list(route) for route in routes] or None, writes)
         ]
     else:
-        frame.position.tasks = [Task(blueprint.entry, Kind.INPUT, None, given)]
+        frame.position.tasks = [PendingTask(blueprint.entry, TaskKind.INPUT, None, given)]
     frame.position.deferred = [name for name in frame.position.deferred if name in blueprint.nodes]
     frame.allow_steps_from(frame.position.step)
     frame.position.step, frame.position.slot, frame.position.nonce, frame.position.source = (
@@ -118,7 +118,7 @@ def _begin(frame: Frame, given: Any, nonce: int) -> None:
         nonce,
         "input",
     )
-    frame.progress = Progress()
+    frame.progress = StepProgress()
     frame.progress.input = given if type(given) is dict else None
     if recorder := frame.recorder:
         position = frame.position
@@ -190,8 +190,10 @@ def _obey(frame: Frame, command: Command[Any], decision: Decision) -> None:
             update=command.update, goto=command.goto, graph=command.graph
         )
         writes, routes = interpret(frame.blueprint, "The input Command", change)
-        named = {task.node for task in frame.position.tasks if task.kind not in Kind.SENT}
-        added = [route for route in routes if route.kind in Kind.SENT or route.node not in named]
+        named = {task.node for task in frame.position.tasks if task.kind not in TaskKind.SENT}
+        added = [
+            route for route in routes if route.kind in TaskKind.SENT or route.node not in named
+        ]
         if writes or added:
             values = apply_writes(frame.blueprint.channels, frame.position.values, writes)
             frame.writer.amend(values, frame.position.tasks + added)
@@ -252,7 +254,7 @@ def _open_subgraph(frame: Frame, given: Any) -> Program[None]:
             _begin(frame, given, nonce)
             return
     frame.nesting.namespace, frame.nesting.owner = call.namespace, call.owner
-    yield Commit(run.saver, run.session)  # What it is about to read may only be staged.
+    yield CommitSession(run.saver, run.session)  # What it is about to read may only be staged.
     yield UseStore(run.saver, partial(_reenter, frame, call, given, nonce))
 
 

@@ -10,13 +10,13 @@ from operator import attrgetter
 from forkpoint.constants import START
 from forkpoint.engine.channels import WriteFailure, apply_writes
 from forkpoint.engine.driver.effects import Program
-from forkpoint.engine.driver.parallel import Crew, Job
+from forkpoint.engine.driver.parallel import Job, JobPool
 from forkpoint.engine.frame import Frame, Scope
 from forkpoint.engine.loop.routes import Plan, all_writes, in_write_order
 from forkpoint.engine.loop.stop import Ending, blame_writers, halt, reason_to_stop
 from forkpoint.engine.loop.task import execute, task_input
 from forkpoint.engine.output import chunks
-from forkpoint.engine.progress import Outcome, Position, Progress
+from forkpoint.engine.progress import Position, StepProgress, TaskOutcome
 from forkpoint.engine.recorder.in_place_edits import (
     before_reducers,
     is_outdated,
@@ -27,7 +27,7 @@ from forkpoint.engine.recorder.in_place_edits import (
 from forkpoint.errors import (
     ForkpointError,
 )
-from forkpoint.storage.records import Kind
+from forkpoint.storage.records import TaskKind
 from forkpoint.storage.task_log import Stage
 
 _is_done = attrgetter("is_done")
@@ -54,15 +54,15 @@ def _step(frame: Frame) -> Program[Ending | None]:
     return reason_to_stop(frame, tasks) or (yield from _commit(frame))
 
 
-def _run_tasks(frame: Frame) -> Program[list[Outcome]]:
+def _run_tasks(frame: Frame) -> Program[list[TaskOutcome]]:
     """Run what is unfinished. Return, in order of ending, the outcomes not yet reported."""
     outcomes, pending = frame.progress.outcomes, []
     for index in frame.start_order():
         task, outcome = frame.position.tasks[index], outcomes.get(index)
-        if task.kind == Kind.HELD:
-            outcomes[index] = Outcome.held(index, task)
+        if task.kind == TaskKind.HELD:
+            outcomes[index] = TaskOutcome.held(index, task)
         elif outcome is None:
-            outcome = outcomes[index] = Outcome(index)
+            outcome = outcomes[index] = TaskOutcome(index)
             pending.append(outcome)
         elif outcome.is_done:
             chunks.outcome(frame, outcome, cached=True)
@@ -86,13 +86,13 @@ def _run_tasks(frame: Frame) -> Program[list[Outcome]]:
             break
         warn_rerun(frame, [old])
         progress.withheld.remove(old)
-        again = outcomes[old.index] = Outcome(old.index)
+        again = outcomes[old.index] = TaskOutcome(old.index)
         unreported = [o for o in unreported if o is not old]
         unreported += yield from _run_pending(frame, [again])
     return unreported
 
 
-def _run_pending(frame: Frame, pending: list[Outcome]) -> Program[list[Outcome]]:
+def _run_pending(frame: Frame, pending: list[TaskOutcome]) -> Program[list[TaskOutcome]]:
     inline = not frame.streams.live and frame.options.step_timeout is None
     if len(pending) == 1 and (inline or _is_bare_input(frame)):
         yield from execute(frame, pending[0])
@@ -113,29 +113,29 @@ def _is_bare_input(frame: Frame) -> bool:
 def _announce(frame: Frame) -> None:
     for index in frame.start_order() if chunks.wants_tasks(frame) else ():
         task = frame.position.tasks[index]
-        if task.node != START and task.kind != Kind.HELD:
+        if task.node != START and task.kind != TaskKind.HELD:
             node, given = frame.blueprint.nodes[task.node], None
             with suppress(Exception):  # An invalid state is the task's failure, a moment later.
                 given = task_input(frame, task, node.view)
             chunks.task_started(Scope(frame, index, node), given)
 
 
-def _run_together(frame: Frame, pending: Sequence[Outcome]) -> Program[list[Outcome]]:
+def _run_together(frame: Frame, pending: Sequence[TaskOutcome]) -> Program[list[TaskOutcome]]:
     jobs = []
     for outcome in pending:
         action = frame.blueprint.nodes[frame.position.tasks[outcome.index].node].action
         jobs.append(Job(execute(frame, outcome), bool(action and action.coroutine)))
-    crew = Crew(jobs, frame.options.max_concurrency, frame.run.thread_calls)
+    pool = JobPool(jobs, frame.options.max_concurrency, frame.run.thread_calls)
     if frame.streams.own:
-        frame.streams.own.wake = crew.wake
-    unreported: list[Outcome] = []
+        frame.streams.own.wake = pool.wake
+    unreported: list[TaskOutcome] = []
     try:
-        yield crew.start()
-        yield from _supervise(frame, crew, unreported)
+        yield pool.start()
+        yield from _supervise(frame, pool, unreported)
     except BaseException as error:
         # Sync code cannot be stopped. Wait for it and keep its result, unless time is the issue.
         frame.stopping = True
-        cancelled = yield from crew.wind_down(0.1 if isinstance(error, TimeoutError) else None)
+        cancelled = yield from pool.wind_down(0.1 if isinstance(error, TimeoutError) else None)
         if frame.recorder:
             with suppress(ForkpointError):
                 if isinstance(error, KeyboardInterrupt):
@@ -147,16 +147,18 @@ def _run_together(frame: Frame, pending: Sequence[Outcome]) -> Program[list[Outc
     return unreported
 
 
-def _supervise(frame: Frame, crew: Crew[Outcome], unreported: list[Outcome]) -> Program[None]:
+def _supervise(
+    frame: Frame, pool: JobPool[TaskOutcome], unreported: list[TaskOutcome]
+) -> Program[None]:
     limit, recorder = frame.options.step_timeout, frame.recorder
     deadline = None if limit is None else time.monotonic() + limit
     while True:
-        yield crew.wait(None if deadline is None else max(0, deadline - time.monotonic()))
-        idle = crew.is_idle
-        ended = crew.take()
+        yield pool.wait(None if deadline is None else max(0, deadline - time.monotonic()))
+        idle = pool.is_idle
+        ended = pool.take()
         unreported += ended
-        if crew.escaped:
-            raise crew.escaped
+        if pool.escaped:
+            raise pool.escaped
         if recorder and len(frame.position.tasks) > 1:
             recorder.log.freeze(ended)
         if idle:
@@ -169,7 +171,7 @@ def _supervise(frame: Frame, crew: Crew[Outcome], unreported: list[Outcome]) -> 
                 f"Step {step} passed its step_timeout of {limit:g} s, running {names}."
             )
         if any(outcome.error for outcome in ended):
-            crew.stop(everything=False)
+            pool.stop(everything=False)
         if len(frame.position.tasks) > 1 and (done := [o for o in ended if o.is_done]):
             unreported[:] = [outcome for outcome in unreported if not outcome.is_done]
             if recorder:
@@ -180,7 +182,7 @@ def _supervise(frame: Frame, crew: Crew[Outcome], unreported: list[Outcome]) -> 
         yield from _flush(frame)
 
 
-def _advance(frame: Frame, unreported: list[Outcome]) -> bool:
+def _advance(frame: Frame, unreported: list[TaskOutcome]) -> bool:
     """Apply the writes, plan the next tasks and stage the checkpoint.
 
     On a failure, leave it in the outcomes and return False.
@@ -235,7 +237,7 @@ def _advance(frame: Frame, unreported: list[Outcome]) -> bool:
         links,
         old.slot + 1,
     )
-    frame.progress = Progress()
+    frame.progress = StepProgress()
     if frame.caller is None:
         frame.run.questions.end_step()
     else:

@@ -11,7 +11,7 @@ from forkpoint.engine.channels import Values, WriteFailure, try_writes
 from forkpoint.engine.frame import Frame
 from forkpoint.engine.loop.routes import all_writes, in_write_order
 from forkpoint.engine.output import chunks
-from forkpoint.engine.progress import Outcome
+from forkpoint.engine.progress import TaskOutcome
 from forkpoint.engine.recorder.in_place_edits import (
     log_unfinished_step,
 )
@@ -24,7 +24,7 @@ from forkpoint.errors import (
     is_invalid_resume,
 )
 from forkpoint.storage.contract import Status
-from forkpoint.storage.records import Kind
+from forkpoint.storage.records import TaskKind
 from forkpoint.storage.task_log import Stage
 from forkpoint.types import Interrupt
 
@@ -39,7 +39,7 @@ class Ending(NamedTuple):
     node: str | None = None
 
 
-def halt(frame: Frame, unreported: list[Outcome]) -> Ending:
+def halt(frame: Frame, unreported: list[TaskOutcome]) -> Ending:
     """End at a step that some task did not finish."""
     if frame.recorder:
         log_unfinished_step(frame, unreported)
@@ -88,7 +88,7 @@ def _warn_lost_commands(nodes: list[str]) -> None:
     )
 
 
-def as_it_stands(frame: Frame) -> Ending:
+def end_without_running(frame: Frame) -> Ending:
     """For a repeated answer: nothing runs, and the caller sees where the thread is."""
     assert frame.recorder is not None
     interrupts = frame.recorder.open_interrupts()
@@ -98,7 +98,7 @@ def as_it_stands(frame: Frame) -> Ending:
     return Ending(None, None, interrupts)
 
 
-def _with_finished_work(frame: Frame, unreported: list[Outcome] | None) -> Values | None:
+def _with_finished_work(frame: Frame, unreported: list[TaskOutcome] | None) -> Values | None:
     """The state with the writes of the tasks that did finish, if that changes the output.
 
     Writes that conflict fail the step now, before anyone answers a question in vain.
@@ -125,7 +125,7 @@ def _show(frame: Frame, partial: Values | None) -> None:
 
 
 def blame_writers(
-    outcomes: list[Outcome], failure: WriteFailure, stage: Stage, unreported: list[Outcome]
+    outcomes: list[TaskOutcome], failure: WriteFailure, stage: Stage, unreported: list[TaskOutcome]
 ) -> None:
     writers = [o for o in outcomes if any(key == failure.key for key, _ in o.writes or ())]
     for outcome in writers or outcomes:
@@ -167,5 +167,5 @@ def reason_to_stop(frame: Frame, ran: Sequence[Any]) -> Ending | None:
 
 def _any_in(tasks: Sequence[Any], names: Any) -> bool:
     return any(
-        task.node in names and task.node != START and task.kind != Kind.HELD for task in tasks
+        task.node in names and task.node != START and task.kind != TaskKind.HELD for task in tasks
     )

@@ -7,14 +7,14 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from forkpoint.engine import langgraph_values
-from forkpoint.engine.blueprint import Node, Task, View
+from forkpoint.engine.blueprint import NodeSpec, PendingTask, View
 from forkpoint.engine.channels import Values, apply_writes, plain_errors, try_writes
 from forkpoint.engine.driver.effects import Program, Sleep
 from forkpoint.engine.driver.node_call import Invoke
 from forkpoint.engine.frame import Frame, Observer, Scope
 from forkpoint.engine.loop.routes import interpret, routes_from
 from forkpoint.engine.output import chunks
-from forkpoint.engine.progress import Outcome
+from forkpoint.engine.progress import TaskOutcome
 from forkpoint.engine.recorder.in_place_edits import (
     before_reducers,
     clear_if_unedited,
@@ -31,7 +31,7 @@ from forkpoint.errors import (
     is_invalid_resume,
 )
 from forkpoint.storage.fork_writer import now
-from forkpoint.storage.records import Kind
+from forkpoint.storage.records import TaskKind
 from forkpoint.types import TimeoutPolicy
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-def execute(frame: Frame, outcome: Outcome) -> Program[Outcome]:
+def execute(frame: Frame, outcome: TaskOutcome) -> Program[TaskOutcome]:
     """Take a task as far as it goes. A failure or a pause is left in `outcome`, not raised."""
     node = frame.blueprint.nodes[frame.position.tasks[outcome.index].node]
     outcome.started, outcome.generation = now(), frame.progress.generation
@@ -90,7 +90,7 @@ def wait_to_retry(scope: Scope, error: Exception) -> Program[bool]:
     return False
 
 
-def _attempts(frame: Frame, node: Node, outcome: Outcome) -> Program[None]:
+def _attempts(frame: Frame, node: NodeSpec, outcome: TaskOutcome) -> Program[None]:
     while True:
         outcome.attempts += 1
         scope = Scope(frame, outcome.index, node)
@@ -112,15 +112,15 @@ def _attempts(frame: Frame, node: Node, outcome: Outcome) -> Program[None]:
             scope.ended = True
 
 
-def task_input(frame: Frame, task: Task, view: View) -> Any:
+def task_input(frame: Frame, task: PendingTask, view: View) -> Any:
     return (
         task.argument
-        if task.kind in Kind.WITH_ARGUMENT
+        if task.kind in TaskKind.WITH_ARGUMENT
         else frame.read(view, frame.position.values)
     )
 
 
-def _produce(scope: Scope, outcome: Outcome) -> Program[None]:
+def _produce(scope: Scope, outcome: TaskOutcome) -> Program[None]:
     frame, node = scope.frame, scope.node
     task = frame.position.tasks[scope.index]
     outcome.stage, outcome.generation = "node", frame.progress.generation
@@ -128,12 +128,12 @@ def _produce(scope: Scope, outcome: Outcome) -> Program[None]:
     if node.action is None:
         outcome.writes, outcome.routes = (
             task.argument,
-            [Task(*route) for route in task.detail or ()],
+            [PendingTask(*route) for route in task.detail or ()],
         )
         outcome.returned = frame.progress.input
         return
     timeout = node.timeout
-    if task.kind in Kind.SENT and task.detail:
+    if task.kind in TaskKind.SENT and task.detail:
         run, idle, refresh_on = task.detail
         timeout = TimeoutPolicy(run_timeout=run, idle_timeout=idle, refresh_on=refresh_on)
     given = task_input(frame, task, node.view)
@@ -209,7 +209,9 @@ def _call_to_its_end(scope: Scope, invoke: Invoke) -> Program[Any]:
     return output
 
 
-def route(scope: Scope, outcome: Outcome, values: Values, is_final: bool = False) -> Program[None]:
+def route(
+    scope: Scope, outcome: TaskOutcome, values: Values, is_final: bool = False
+) -> Program[None]:
     """Ask the node's routers, which see its own writes but not those of its siblings.
 
     `is_final` if the task has no siblings, so that what they see is the next state.
@@ -226,7 +228,7 @@ def route(scope: Scope, outcome: Outcome, values: Values, is_final: bool = False
             outcome.applied = (apply_writes if is_final else try_writes)(channels, values, writes)
     values = outcome.applied
     outcome.stage, scope.is_routing = "route", True
-    chosen: list[Task] = []
+    chosen: list[PendingTask] = []
     for router in node.routers:
         state = frame.read(router.view, values)
         if outcome.returned and router.is_unannotated and type(state) is dict:
@@ -239,7 +241,7 @@ def route(scope: Scope, outcome: Outcome, values: Values, is_final: bool = False
         outcome.applied = None
 
 
-def _note_handled(frame: Frame, outcome: Outcome, error: Exception) -> Program[None]:
+def _note_handled(frame: Frame, outcome: TaskOutcome, error: Exception) -> Program[None]:
     frame.progress.handled[outcome.index] = error
     if chunks.wants_tasks(frame):
         name = frame.position.tasks[outcome.index].node
@@ -250,10 +252,12 @@ def _note_handled(frame: Frame, outcome: Outcome, error: Exception) -> Program[N
         yield from frame.run.save()
 
 
-def _handle(frame: Frame, node: Node, outcome: Outcome, error: BaseException) -> Program[None]:
+def _handle(
+    frame: Frame, node: NodeSpec, outcome: TaskOutcome, error: BaseException
+) -> Program[None]:
     assert node.handler is not None
     outcome.writes, outcome.routes, outcome.error = None, [], None
-    handler = Node(node.handler.name, node.handler, node.view)
+    handler = NodeSpec(node.handler.name, node.handler, node.view)
     scope = Scope(frame, outcome.index, node).within(handler, "handler")
     scope.failure, scope.started = NodeError(node.name, error), now()
     yield from _produce(scope, outcome)

@@ -11,21 +11,21 @@ from typing import Any
 
 from forkpoint.codec import freeze, pack
 from forkpoint.constants import END, START
-from forkpoint.engine.blueprint import Node, Task, View
+from forkpoint.engine.blueprint import NodeSpec, PendingTask, View
 from forkpoint.engine.channels import Values, apply_writes, plain_errors, try_writes
 from forkpoint.engine.driver.effects import Program
 from forkpoint.engine.frame import Frame, Scope
-from forkpoint.engine.loop.lease import abandon, hold_thread, let_go, summary
+from forkpoint.engine.loop.lease import abandon, hold_thread, release_thread, summary
 from forkpoint.engine.loop.restore import in_flight_links, load_state, load_tasks
 from forkpoint.engine.loop.routes import Plan, all_writes, in_write_order, interpret
 from forkpoint.engine.loop.task import route
 from forkpoint.engine.output import chunks
 from forkpoint.engine.output.snapshots import FindGraph, stored_namespace
-from forkpoint.engine.progress import Outcome, Progress
+from forkpoint.engine.progress import StepProgress, TaskOutcome
 from forkpoint.errors import ForkpointWarning, InvalidUpdateError, UnknownNodeError
 from forkpoint.storage.fork_writer import ancestry, call_of, new_nonce, now
 from forkpoint.storage.reader import Point, ThreadReader
-from forkpoint.storage.records import Checkpoint, Kind, Source, task_node
+from forkpoint.storage.records import Checkpoint, Source, TaskKind, task_node
 from forkpoint.storage.session import Session
 from forkpoint.storage.task_log import Asked, Entered, Event, Invoked, Log, Returned
 
@@ -42,7 +42,7 @@ def update_state(
         frame = update.frame
         paused = frame.position.tasks
         status = None if frame.nesting.namespace else summary(frame, "paused" if paused else "done")
-        yield from let_go(frame, status)
+        yield from release_thread(frame, status)
     except BaseException:
         yield from abandon(frame.run)
         raise
@@ -127,7 +127,10 @@ class _Update:
             )
         elif as_node == _INPUT:
             writes, _ = interpret(frame.blueprint, "The update", values, is_input=True)
-            source, frame.position.tasks = "input", [Task(START, Kind.INPUT, None, writes)]
+            source, frame.position.tasks = (
+                "input",
+                [PendingTask(START, TaskKind.INPUT, None, writes)],
+            )
         else:
             has_begun = self._is_tip and bool(self._log.asked or self._log.failed)
             acting = Acting(frame, as_node, task_id, has_begun)
@@ -151,7 +154,7 @@ class _Update:
             new_nonce(),
             source,
         )
-        frame.progress = Progress()
+        frame.progress = StepProgress()
         recorder.checkpoint(frame.position, draft, author=as_node)
         recorder.log.note(*inherited)
 
@@ -233,7 +236,7 @@ def _finished_work(reader: ThreadReader, log: Log) -> Iterator[tuple[int, str]]:
 
 
 # Acting as a node follows its edges and routers again. Other tasks have no such way back.
-_PLANNED_AGAIN = (Kind.EDGE, Kind.SEND, Kind.INPUT)
+_PLANNED_AGAIN = (TaskKind.EDGE, TaskKind.SEND, TaskKind.INPUT)
 
 
 class Acting:
@@ -246,7 +249,7 @@ class Acting:
         self.node = self._node.name
         self.replaced = self._pending_task(task_id)
         """The unfinished task whose result the update stands for."""
-        self.outcome = Outcome(
+        self.outcome = TaskOutcome(
             len(frame.position.tasks) if self.replaced is None else self.replaced
         )
         if self.node not in frame.blueprint.nodes:
@@ -263,7 +266,7 @@ class Acting:
     def _pending_task(self, task_id: str | None) -> int | None:
         frame = self._frame
         for index, task in enumerate(frame.position.tasks):
-            if task.node == self.node and task.kind != Kind.HELD:
+            if task.node == self.node and task.kind != TaskKind.HELD:
                 unfinished = index not in frame.progress.outcomes
                 if unfinished if task_id is None else frame.task_id(index) == task_id:
                     return index
@@ -278,7 +281,10 @@ class Acting:
         else:
             own.writes, own.routes = interpret(frame.blueprint, "The update", update)
         # As in a step, a router does not see the work of parallel tasks.
-        tasks, frame.position.tasks = frame.position.tasks, [*frame.position.tasks, Task(self.node)]
+        tasks, frame.position.tasks = (
+            frame.position.tasks,
+            [*frame.position.tasks, PendingTask(self.node)],
+        )
         if node.routers:
             yield from route(Scope(frame, own.index, node), own, frame.position.values)
         frame.position.tasks = tasks
@@ -287,7 +293,7 @@ class Acting:
                 scope = Scope(
                     frame, outcome.index, frame.blueprint.nodes[tasks[outcome.index].node]
                 )
-                asking = Outcome(outcome.index)
+                asking = TaskOutcome(outcome.index)
                 asking.writes = own.writes
                 yield from route(
                     scope, asking, try_writes(channels, frame.position.values, outcome.writes or [])
@@ -302,32 +308,34 @@ class Acting:
         for outcome in self._finished:
             frame.position.links = {**frame.position.links, **(outcome.links or {})}
         frame.position.tasks = self._rest_of_step() if self._joins_step else self._step_again()
-        if frame.position.tasks and all(task.kind == Kind.HELD for task in frame.position.tasks):
+        if frame.position.tasks and all(
+            task.kind == TaskKind.HELD for task in frame.position.tasks
+        ):
             plan = Plan(frame)
             for index, task in enumerate(frame.position.tasks):
-                plan.follow(task.node, Outcome.held(index, task))
+                plan.follow(task.node, TaskOutcome.held(index, task))
             frame.position.tasks, frame.position.joins, frame.position.deferred = (
                 plan.tasks(),
                 plan.joins,
                 plan.deferred,
             )
 
-    def _held(self, task: Task, outcome: Outcome) -> Task:
+    def _held(self, task: PendingTask, outcome: TaskOutcome) -> PendingTask:
         routes = [list(route) for route in outcome.routes]
-        return Task(task.node, Kind.HELD, [outcome.handler, _identity(task)[1]], routes)
+        return PendingTask(task.node, TaskKind.HELD, [outcome.handler, _identity(task)[1]], routes)
 
-    def _goes_on(self, task: Task) -> bool:
+    def _goes_on(self, task: PendingTask) -> bool:
         return task.kind not in _PLANNED_AGAIN and task.node in self._frame.blueprint.nodes
 
-    def _leads_to(self, task: Task) -> bool:
+    def _leads_to(self, task: PendingTask) -> bool:
         """Whether the update's own routes decide about this task."""
         if task.node not in self._frame.blueprint.nodes:
             return True
-        if task.kind in Kind.SENT:
+        if task.kind in TaskKind.SENT:
             return any(route.node == task.node for route in self.outcome.routes)
         return any(task.node in (r.path_map or {}).values() for r in self._node.routers)
 
-    def _rest_of_step(self) -> list[Task]:
+    def _rest_of_step(self) -> list[PendingTask]:
         """The update is one more result of the step, whose other tasks go on if it has begun."""
         old, done = (
             self._frame.position.tasks,
@@ -344,10 +352,10 @@ class Acting:
             ):
                 self.carried[index] = len(tasks)
                 tasks.append(task)
-        own = Task(self.node) if self.replaced is None else old[self.replaced]
+        own = PendingTask(self.node) if self.replaced is None else old[self.replaced]
         return [*tasks, self._held(own, self.outcome)]
 
-    def _step_again(self) -> list[Task]:
+    def _step_again(self) -> list[PendingTask]:
         """The update decides anew which step comes next. Work that is finished stays so."""
         frame, old = self._frame, self._frame.position.tasks
         plan = Plan(frame)
@@ -361,7 +369,7 @@ class Acting:
         plan.follow(self.node, self.outcome)
         tasks = _without_held(plan.tasks())
         # A join whose target is pending is full, so the update does not begin its next round.
-        full = {task.detail for task in old if task.kind == Kind.JOIN}
+        full = {task.detail for task in old if task.kind == TaskKind.JOIN}
         if not (
             full and self.node in frame.position.last
         ):  # It has counted towards its joins already.
@@ -379,7 +387,7 @@ class Acting:
         return tasks
 
 
-def _author(frame: Frame, as_node: str | None) -> Node:
+def _author(frame: Frame, as_node: str | None) -> NodeSpec:
     blueprint = frame.blueprint
     if as_node is None:
         last = frame.position.last or [blueprint.entry]
@@ -392,42 +400,42 @@ def _author(frame: Frame, as_node: str | None) -> Node:
     if as_node in blueprint.nodes:
         return blueprint.nodes[as_node]
     if any(node.handler and node.handler.name == as_node for node in blueprint.nodes.values()):
-        return Node(as_node, None, View(()))  # An error handler has no edges.
+        return NodeSpec(as_node, None, View(()))  # An error handler has no edges.
     raise UnknownNodeError(
         f"An update cannot act as {as_node!r}, which is not a node. "
         f"Pass one of these as as_node: {blueprint.node_names()}."
     )
 
 
-def _identity(task: Task) -> tuple[str, bytes | None]:
+def _identity(task: PendingTask) -> tuple[str, bytes | None]:
     """Two tasks are the same if they have the same node and, for a Send, the same input."""
-    if task.kind == Kind.HELD:
+    if task.kind == TaskKind.HELD:
         return task.node, task.detail[1]
-    if task.kind not in Kind.SENT:
+    if task.kind not in TaskKind.SENT:
         return task.node, None
     packed = pack(freeze(task.argument, f"the input of {task.node!r}"))
     return task.node, blake2b(packed, digest_size=12).digest()
 
 
-def _without_held(tasks: list[Task]) -> list[Task]:
+def _without_held(tasks: list[PendingTask]) -> list[PendingTask]:
     """Leave out the tasks that were planned again although an earlier update holds their work."""
-    held = Counter(_identity(task) for task in tasks if task.kind == Kind.HELD)
+    held = Counter(_identity(task) for task in tasks if task.kind == TaskKind.HELD)
     kept = []
     for task in tasks:
-        if held and task.kind != Kind.HELD and held[identity := _identity(task)]:
+        if held and task.kind != TaskKind.HELD and held[identity := _identity(task)]:
             held[identity] -= 1
         else:
             kept.append(task)
     return kept
 
 
-def _match(old: Sequence[Task], new: Sequence[Task]) -> dict[int, int]:
+def _match(old: Sequence[PendingTask], new: Sequence[PendingTask]) -> dict[int, int]:
     free: dict[tuple[str, bytes | None], list[int]] = {}
     for index, task in reversed(list(enumerate(new))):
-        if task.kind != Kind.HELD:
+        if task.kind != TaskKind.HELD:
             free.setdefault(_identity(task), []).append(index)
     return {
         index: places.pop()
         for index, task in enumerate(old)
-        if task.kind != Kind.HELD and (places := free.get(_identity(task)))
+        if task.kind != TaskKind.HELD and (places := free.get(_identity(task)))
     }

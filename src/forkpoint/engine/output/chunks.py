@@ -9,9 +9,9 @@ from typing import Any
 from forkpoint.constants import INTERRUPT, START, TAG_HIDDEN
 from forkpoint.engine.channels import Write, select
 from forkpoint.engine.frame import Frame, Scope
-from forkpoint.engine.progress import Outcome
+from forkpoint.engine.progress import TaskOutcome
 from forkpoint.engine.subgraph_discovery import stores_subgraph
-from forkpoint.storage.records import Kind, as_uuid
+from forkpoint.storage.records import TaskKind, as_uuid
 from forkpoint.types import Interrupt
 
 _POSITION = ("checkpoint_id", "checkpoint_map", "checkpoint_ns")
@@ -62,7 +62,7 @@ def checkpoint(frame: Frame) -> None:
     )
     tasks = []
     for index in frame.start_order():
-        if (task := frame.position.tasks[index]).kind == Kind.HELD:
+        if (task := frame.position.tasks[index]).kind == TaskKind.HELD:
             continue
         id, asked = frame.task_id(index), recorder.interrupts(index)
         inside = None
@@ -132,9 +132,9 @@ def task_ended(
     _report(frame, "tasks", "task_result", frame.position.step + 1, payload, hold=bool(asked))
 
 
-def outcome(frame: Frame, ended: Outcome, cached: bool = False) -> None:
+def outcome(frame: Frame, ended: TaskOutcome, cached: bool = False) -> None:
     task = frame.position.tasks[ended.index]
-    if not frame.streams.modes or task.node == START or task.kind == Kind.HELD:
+    if not frame.streams.modes or task.node == START or task.kind == TaskKind.HELD:
         return
     name, writes = ended.handler or task.node, (ended.is_done and ended.writes) or []
     hidden = TAG_HIDDEN in frame.options.config.get("tags", ())

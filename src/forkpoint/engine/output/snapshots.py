@@ -26,7 +26,7 @@ from forkpoint.engine.subgraph_discovery import stores_subgraph, subgraphs_of, w
 from forkpoint.errors import DamagedRecordError, UnknownCheckpointError
 from forkpoint.storage.contract import LAST_POSITION
 from forkpoint.storage.reader import Point, ThreadReader
-from forkpoint.storage.records import Checkpoint, Kind, Stored, task_id, task_kind, task_node
+from forkpoint.storage.records import Checkpoint, Stored, TaskKind, task_id, task_kind, task_node
 from forkpoint.storage.state_cache import StateCache
 from forkpoint.storage.task_log import WHOLE_STEP, Failed
 from forkpoint.types import Interrupt, PregelTask, StateSnapshot
@@ -199,7 +199,7 @@ class _Fields:
     def _with_finished_work(self, graph: Blueprint, values: Values) -> Values:
         def order(index: int) -> tuple[bool, str, int]:
             task = self._checkpoint.tasks[index]
-            sent = task_kind(task) in Kind.SENT
+            sent = task_kind(task) in TaskKind.SENT
             return sent, "" if sent else task_node(task), index
 
         log = self._log
@@ -218,7 +218,9 @@ class _Fields:
 
     @cached_property
     def _shown(self) -> list[int]:
-        return [i for i, task in enumerate(self._checkpoint.tasks) if task_kind(task) != Kind.HELD]
+        return [
+            i for i, task in enumerate(self._checkpoint.tasks) if task_kind(task) != TaskKind.HELD
+        ]
 
     @cached_property
     def next(self) -> tuple[str, ...]:

@@ -11,21 +11,21 @@ from typing import Any
 
 from forkpoint.codec import Image, freeze, freeze_together, thaw
 from forkpoint.constants import START
-from forkpoint.engine.blueprint import Blueprint, Task, has_stored_argument
+from forkpoint.engine.blueprint import Blueprint, PendingTask, has_stored_argument
 from forkpoint.engine.calls.recorded_calls import FrozenCall
 from forkpoint.engine.channels import (
     Values,
     WriteFailure,
 )
 from forkpoint.engine.interrupts import Answer, Place, Questions, read_questions
-from forkpoint.engine.progress import CallNesting, FrozenWrite, Outcome, Position
+from forkpoint.engine.progress import CallNesting, FrozenWrite, Position, TaskOutcome
 from forkpoint.engine.recorder.state_tracker import Images, TrackedState
 from forkpoint.engine.recorder.stored_errors import failed_event, freeze_error
 from forkpoint.errors import GraphBubbleUp, UnstorableValueError
 from forkpoint.storage.fork_writer import now
 from forkpoint.storage.framing import new_tuple
 from forkpoint.storage.reader import StateImages
-from forkpoint.storage.records import Checkpoint, Kind, Nesting, Stored
+from forkpoint.storage.records import Checkpoint, Nesting, Stored, TaskKind
 from forkpoint.storage.revisions import Chain, Known, ValueReader, store_alone
 from forkpoint.storage.session import Session
 from forkpoint.storage.state_cache import StateCache
@@ -37,9 +37,9 @@ from forkpoint.storage.task_log import (
     Event,
     Finished,
     Log,
-    Question,
     Returned,
     Stage,
+    StoredQuestion,
 )
 from forkpoint.types import Interrupt
 
@@ -100,8 +100,8 @@ class Recorder:
     def draft(
         self,
         values: Values,
-        tasks: Sequence[Task],
-        outcomes: Sequence[Outcome] = (),
+        tasks: Sequence[PendingTask],
+        outcomes: Sequence[TaskOutcome] = (),
     ) -> Draft:
         """Freeze the next checkpoint, or raise WriteFailure."""
         images = self.state.capture(values)
@@ -112,7 +112,7 @@ class Recorder:
                 if outcome.frozen_writes is None and outcome.writes and node != START:
                     outcome.frozen_writes = [freeze_write(node, w, True) for w in outcome.writes]
             for task in tasks:
-                if task.kind not in Kind.WITH_ARGUMENT:
+                if task.kind not in TaskKind.WITH_ARGUMENT:
                     continue
                 if has_stored_argument(task):
                     arguments.append((task.argument, f"the input of {task.node!r}"))
@@ -127,7 +127,7 @@ class Recorder:
         self,
         position: Position,
         draft: Draft,
-        ended: Sequence[Outcome] = (),
+        ended: Sequence[TaskOutcome] = (),
         author: str | None = None,
     ) -> None:
         """Make a position the current checkpoint. `ended` go in the log of the last."""
@@ -158,7 +158,7 @@ class Recorder:
                 raise
 
     def _move(
-        self, position: Position, draft: Draft, ended: Sequence[Outcome], author: str | None
+        self, position: Position, draft: Draft, ended: Sequence[TaskOutcome], author: str | None
     ) -> None:
         journal, results = self.log, list[Event]()
         self.state.images, self.arguments, self._input = draft
@@ -194,7 +194,7 @@ class Recorder:
             source=at.source,
             created_at=self.created_at,
             state=state,
-            tasks=list(map(Task.stored, at.tasks)),
+            tasks=list(map(PendingTask.stored, at.tasks)),
             last=at.last,
             shape=shape,
             line=self.line,
@@ -229,7 +229,7 @@ class Recorder:
             return None
         return saved.parent_id if saved.tick == self.tick else saved.id
 
-    def amend(self, values: Values, tasks: list[Task]) -> None:
+    def amend(self, values: Values, tasks: list[PendingTask]) -> None:
         """Change the state in the middle of a step. The step and its tasks keep their identity."""
         draft = self.draft(values, tasks)
         with self.session.lock:
@@ -266,7 +266,7 @@ class Recorder:
     def open_interrupts(self) -> tuple[Interrupt, ...]:
         return self._as_interrupts(list(self.log.stored.open_questions().values()))
 
-    def _as_interrupts(self, questions: Sequence[Question]) -> tuple[Interrupt, ...]:
+    def _as_interrupts(self, questions: Sequence[StoredQuestion]) -> tuple[Interrupt, ...]:
         return read_questions(questions, self.read)
 
     def read(self, stored: Stored) -> Any:
@@ -301,7 +301,7 @@ class LogWriter:
             events = [event for entry in entries for event in entry()]
             self.stored.add(self._session.stage_log(self._recorder.saved, events), events)
 
-    def freeze(self, outcomes: Iterable[Outcome]) -> None:
+    def freeze(self, outcomes: Iterable[TaskOutcome]) -> None:
         """Take images of results. One that cannot be stored becomes its task's failure."""
         state, checked = self._recorder.state, set()
         for outcome in outcomes:
@@ -320,7 +320,7 @@ class LogWriter:
             except UnstorableValueError as error:
                 outcome.writes, outcome.error, outcome.stage = None, error, "node"
 
-    def outcomes(self, outcomes: Sequence[Outcome]) -> None:
+    def outcomes(self, outcomes: Sequence[TaskOutcome]) -> None:
         """Log results, which must be frozen, and pauses and failures."""
         entries: list[LogEntries] = []
         for outcome in outcomes:
@@ -346,7 +346,7 @@ class LogWriter:
             outcome.logged = outcome.has_result
             outcome.calls.clear()
 
-    def result(self, outcome: Outcome) -> Sequence[Event]:
+    def result(self, outcome: TaskOutcome) -> Sequence[Event]:
         """A task's result, and then its calls, which mostly repeat it and share its bytes."""
         finished = self.finished(outcome)
         if not outcome.calls:
@@ -357,7 +357,7 @@ class LogWriter:
     def _calls(self, calls: Sequence[FrozenCall], known: Sequence[Known] = ()) -> Sequence[Event]:
         return [call.event(self._session, known) for call in calls]
 
-    def finished(self, outcome: Outcome) -> Finished:
+    def finished(self, outcome: TaskOutcome) -> Finished:
         recorder, routes, edits = self._recorder, None, None
         writes = []
         for key, image, overwrite in outcome.frozen_writes or ():
@@ -372,15 +372,15 @@ class LogWriter:
             routes, outcome.routed, outcome.handler, edits, outcome.links,
         ))  # fmt: skip
 
-    def handled(self, outcome: Outcome, error: Exception) -> None:
+    def handled(self, outcome: TaskOutcome, error: Exception) -> None:
         self.add([self._failed(outcome, error, "handled")])
 
     def step_failed(self, error: BaseException) -> None:
-        whole = Outcome(WHOLE_STEP)
+        whole = TaskOutcome(WHOLE_STEP)
         whole.started = now()
         self.add([self._failed(whole, error, "node")])
 
-    def _failed(self, outcome: Outcome, error: BaseException, stage: Stage) -> LogEntries:
+    def _failed(self, outcome: TaskOutcome, error: BaseException, stage: Stage) -> LogEntries:
         started = outcome.started - self._recorder.created_at
         duration = outcome.duration or now() - outcome.started
         event = failed_event(outcome.index, error, started, duration, outcome.attempts, stage)
@@ -389,7 +389,7 @@ class LogWriter:
             return lambda: [event._replace(exception=store_alone(image, self._session))]
         return _constant(event)
 
-    def _asked(self, outcome: Outcome) -> LogEntries:
+    def _asked(self, outcome: TaskOutcome) -> LogEntries:
         assert outcome.pause is not None
         questions, session = self._recorder.questions, self._session
         label = f"the interrupt value of {self._recorder.position.tasks[outcome.index].node!r}"
@@ -400,7 +400,7 @@ class LogWriter:
 
         def entry() -> list[Event]:
             return [Asked(outcome.index, [
-                Question(
+                StoredQuestion(
                     id,
                     questions.paths.get(id, id),
                     store_alone(value, session),

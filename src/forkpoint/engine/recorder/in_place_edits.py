@@ -15,13 +15,13 @@ from forkpoint.codec import ATOMS, equal, freeze
 from forkpoint.engine.blueprint import has_stored_argument
 from forkpoint.engine.channels import Channel, Write, editable_keys, is_overwrite
 from forkpoint.engine.frame import Frame
-from forkpoint.engine.progress import Outcome
+from forkpoint.engine.progress import TaskOutcome
 from forkpoint.engine.recorder.state_tracker import UNSTORABLE
 from forkpoint.errors import ForkpointWarning, UnstorableValueError
-from forkpoint.storage.records import Kind
+from forkpoint.storage.records import TaskKind
 
 
-def log_outcomes(frame: Frame, ended: Sequence[Outcome]) -> None:
+def log_outcomes(frame: Frame, ended: Sequence[TaskOutcome]) -> None:
     """Log these outcomes and those withheld so far, apart from the results that must wait."""
     progress = frame.progress
     frame.writer.log.freeze(ended)
@@ -34,7 +34,7 @@ def log_outcomes(frame: Frame, ended: Sequence[Outcome]) -> None:
     progress.withheld = [outcome for outcome in results if outcome in withheld]
 
 
-def _attach_edits(frame: Frame, results: list[Outcome]) -> list[Outcome]:
+def _attach_edits(frame: Frame, results: list[TaskOutcome]) -> list[TaskOutcome]:
     """Give the edits to one of the results if they must be theirs. Return those that must wait."""
     state = frame.writer.state
     progress, outdated = frame.progress, [o for o in results if is_outdated(frame, o)]
@@ -60,14 +60,14 @@ def _edits(frame: Frame) -> dict[str, object]:
     return {k: image for k, image in before_reducers.items() if image is not state.kept.get(k)}
 
 
-def clear_if_unedited(frame: Frame, outcome: Outcome) -> None:
+def clear_if_unedited(frame: Frame, outcome: TaskOutcome) -> None:
     """For a parallel task that has just ended with no result: later edits are not its own."""
-    if frame.position.tasks[outcome.index].kind not in Kind.SENT:
+    if frame.position.tasks[outcome.index].kind not in TaskKind.SENT:
         with frame.writer.state.lock:
             outcome.is_cleared = not frame.writer.state.edits(frame.position.values)
 
 
-def before_reducers(frame: Frame, outcomes: Sequence[Outcome], writes: Iterable[Write]) -> None:
+def before_reducers(frame: Frame, outcomes: Sequence[TaskOutcome], writes: Iterable[Write]) -> None:
     """Note what the nodes left, if a reducer is about to run that may edit it in place."""
     recorder, values = frame.recorder, frame.position.values
     if recorder and any(
@@ -78,7 +78,7 @@ def before_reducers(frame: Frame, outcomes: Sequence[Outcome], writes: Iterable[
         recorder.log.freeze(outcomes)
 
 
-def undo_attempt(frame: Frame, outcome: Outcome) -> None:
+def undo_attempt(frame: Frame, outcome: TaskOutcome) -> None:
     """Before a task runs again: take back what its failed attempt edited."""
     tasks, index = frame.position.tasks, outcome.index
     with frame.writer.state.lock:
@@ -91,7 +91,7 @@ def undo_attempt(frame: Frame, outcome: Outcome) -> None:
         )
 
 
-def log_unfinished_step(frame: Frame, ended: Sequence[Outcome]) -> None:
+def log_unfinished_step(frame: Frame, ended: Sequence[TaskOutcome]) -> None:
     """Log how a step stopped, and take back the edits and the results that cannot be kept."""
     log_outcomes(frame, ended)
     withheld, frame.progress.withheld = frame.progress.withheld, []
@@ -112,7 +112,7 @@ def _undo(frame: Frame, edited: Collection[str]) -> None:
     sent = [
         outcome
         for outcome in list(progress.outcomes.values())
-        if outcome.is_done and frame.position.tasks[outcome.index].kind in Kind.SENT
+        if outcome.is_done and frame.position.tasks[outcome.index].kind in TaskKind.SENT
     ]
     if progress.node_edits is None and any(_may_have_edited(frame, o, edited) for o in sent):
         warnings.warn(
@@ -126,7 +126,7 @@ def _undo(frame: Frame, edited: Collection[str]) -> None:
     progress.generation, progress.node_edits = progress.generation + 1, None
 
 
-def is_outdated(frame: Frame, outcome: Outcome) -> bool:
+def is_outdated(frame: Frame, outcome: TaskOutcome) -> bool:
     """Whether a task worked on objects that have since been replaced, and with them its edits."""
     return (
         outcome.generation != frame.progress.generation
@@ -135,7 +135,7 @@ def is_outdated(frame: Frame, outcome: Outcome) -> bool:
     )
 
 
-def warn_rerun(frame: Frame, outcomes: Iterable[Outcome]) -> None:
+def warn_rerun(frame: Frame, outcomes: Iterable[TaskOutcome]) -> None:
     names = sorted({frame.position.tasks[outcome.index].node for outcome in outcomes})
     warnings.warn(
         f"Node {', '.join(map(repr, names))} had finished, but runs again. The state was edited in "
@@ -150,9 +150,9 @@ def _mutable_keys(frame: Frame) -> list[str]:
     return [key for key, value in frame.position.values.items() if type(value) not in ATOMS]
 
 
-def _needs_edits(frame: Frame, outcome: Outcome, keys: Collection[str]) -> bool:
+def _needs_edits(frame: Frame, outcome: TaskOutcome, keys: Collection[str]) -> bool:
     """Whether a result may be incomplete without the edits to these keys."""
-    if frame.position.tasks[outcome.index].kind in Kind.WITH_ARGUMENT:
+    if frame.position.tasks[outcome.index].kind in TaskKind.WITH_ARGUMENT:
         return False  # Run again, it would get a copy of its argument, and not the state's objects.
     replaced = {
         key
@@ -162,11 +162,11 @@ def _needs_edits(frame: Frame, outcome: Outcome, keys: Collection[str]) -> bool:
     return any(key in keys and key not in replaced for key in _visible_keys(frame, outcome))
 
 
-def _may_have_edited(frame: Frame, outcome: Outcome, keys: Collection[str]) -> bool:
+def _may_have_edited(frame: Frame, outcome: TaskOutcome, keys: Collection[str]) -> bool:
     task = frame.position.tasks[outcome.index]
     if len(frame.position.tasks) == 1:
         return True
-    if task.kind not in Kind.SENT:
+    if task.kind not in TaskKind.SENT:
         return any(key in keys for key in _visible_keys(frame, outcome))
     try:  # A Send reaches the state only through objects that its argument shares with it.
         return not equal(freeze(task.argument, ""), frame.writer.argument_of(outcome.index))
@@ -174,6 +174,6 @@ def _may_have_edited(frame: Frame, outcome: Outcome, keys: Collection[str]) -> b
         return True
 
 
-def _visible_keys(frame: Frame, outcome: Outcome) -> Collection[str]:
+def _visible_keys(frame: Frame, outcome: TaskOutcome) -> Collection[str]:
     keys = frame.blueprint.nodes[frame.position.tasks[outcome.index].node].view.keys
     return (keys,) if isinstance(keys, str) else keys

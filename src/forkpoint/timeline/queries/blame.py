@@ -12,7 +12,7 @@ from forkpoint.codec import Image, equal, pack
 from forkpoint.constants import START
 from forkpoint.engine.output.snapshots import created_at
 from forkpoint.storage.reader import Point, ThreadReader
-from forkpoint.storage.records import Checkpoint, Kind, task_kind, task_node
+from forkpoint.storage.records import Checkpoint, TaskKind, task_kind, task_node
 from forkpoint.storage.task_log import Entered, Finished
 from forkpoint.timeline import image_view
 from forkpoint.timeline.image_view import MISSING
@@ -227,7 +227,7 @@ class _Writes:
     def __init__(self, reader: ThreadReader, point: Point, key: str) -> None:
         def order(index: int) -> tuple[bool, str, int]:
             task = point.checkpoint.tasks[index]
-            sent = task_kind(task) in Kind.SENT
+            sent = task_kind(task) in TaskKind.SENT
             return sent, "" if sent else task_node(task), index
 
         finished = point.log.finished

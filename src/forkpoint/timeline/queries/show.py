@@ -11,7 +11,7 @@ from forkpoint.compat import cached_property
 from forkpoint.constants import START
 from forkpoint.engine.output.snapshots import created_at
 from forkpoint.storage.fork_writer import ancestry
-from forkpoint.storage.records import Kind, Stored, task_id, task_kind, task_node
+from forkpoint.storage.records import Stored, TaskKind, task_id, task_kind, task_node
 from forkpoint.storage.task_log import Answered, Called
 from forkpoint.timeline import image_view
 from forkpoint.timeline.paths import Path
@@ -78,7 +78,7 @@ class Contents:
             Task(
                 *(r.node, r.status, r.seconds, r.attempts, r.tokens, r.error, r.subgraphs),
                 id=task_id(checkpoint.nonce, checkpoint.step, index),
-                sent=task_kind(checkpoint.tasks[index]) in Kind.SENT,
+                sent=task_kind(checkpoint.tasks[index]) in TaskKind.SENT,
                 argument=self._value("tasks", (at, "argument"), fold),
                 result=self._value("tasks", (at, "result"), fold),
             )
@@ -137,12 +137,12 @@ class Contents:
         for index, task in enumerate(checkpoint.tasks):
             node, kind, finished = task_node(task), task_kind(task), self._log.finished.get(index)
             result = self._by_key(finished.writes) if finished else None
-            if node == START and kind == Kind.INPUT:
+            if node == START and kind == TaskKind.INPUT:
                 argument = self._by_key(checkpoint.input or ())
                 result = argument if finished else None
             else:
-                argument = next(arguments, None) if kind in Kind.WITH_ARGUMENT else None
-            if kind != Kind.HELD:
+                argument = next(arguments, None) if kind in TaskKind.WITH_ARGUMENT else None
+            if kind != TaskKind.HELD:
                 tasks.append({"node": node, "argument": argument, "result": result})
         return tasks
 

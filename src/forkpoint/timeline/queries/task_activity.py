@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 
 from forkpoint.constants import START
 from forkpoint.storage.reader import Point, ThreadReader
-from forkpoint.storage.records import Checkpoint, Kind, task_kind, task_node
+from forkpoint.storage.records import Checkpoint, TaskKind, task_kind, task_node
 from forkpoint.storage.task_log import WHOLE_STEP, Called, Entered, Failed
 from forkpoint.timeline.places import address
 from forkpoint.timeline.results import Failure, Step, SubgraphCall, TaskRun, TaskStatus
@@ -15,7 +15,7 @@ from forkpoint.timeline.results import Failure, Step, SubgraphCall, TaskRun, Tas
 def shown_tasks(checkpoint: Checkpoint) -> dict[int, str]:
     """The node of each task, by index. A held task has already run."""
     tasks = enumerate(checkpoint.tasks)
-    return {index: task_node(task) for index, task in tasks if task_kind(task) != Kind.HELD}
+    return {index: task_node(task) for index, task in tasks if task_kind(task) != TaskKind.HELD}
 
 
 def next_nodes(checkpoint: Checkpoint) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ from forkpoint.errors import UnknownPlaceError
 from forkpoint.storage.contract import Summary
 from forkpoint.storage.fork_writer import Forker, ancestry
 from forkpoint.storage.reader import ThreadReader
-from forkpoint.storage.records import Branch, Checkpoint, Kind, Stored, task_kind, task_node
+from forkpoint.storage.records import Branch, Checkpoint, Stored, TaskKind, task_kind, task_node
 from forkpoint.storage.revisions import Chain
 from forkpoint.storage.saver import BaseCheckpointSaver, storable_text
 from forkpoint.storage.session import Session
@@ -41,7 +41,7 @@ def start_branch(
         session.branches[name] = Branch(session.tick(), root.tick, root.branch, False, "paused")
         session.work_on(name)
         Forker(session, reader, run_metadata(reader, root), state).replay(path)
-        pending = [task_node(task) for task in root.tasks if task_kind(task) != Kind.HELD]
+        pending = [task_node(task) for task in root.tasks if task_kind(task) != TaskKind.HELD]
         session.report(Summary("paused", storable_text(pending[0])) if pending else Summary("done"))
     return name
 

@@ -12,7 +12,7 @@ from forkpoint.constants import START
 from forkpoint.engine.calls.call_key import without_generated
 from forkpoint.engine.subgraph_discovery import without_task_ids
 from forkpoint.storage.reader import ThreadReader
-from forkpoint.storage.records import Kind, digest, task_kind, task_node
+from forkpoint.storage.records import TaskKind, digest, task_kind, task_node
 from forkpoint.timeline.replay import recording
 from forkpoint.timeline.replay.replayer import RunResult
 
@@ -83,7 +83,7 @@ def _tasks(
             result.append(finished.routes and image(finished.routes))
             if step.after is not None and len(checkpoint.tasks) == 1:  # Where it chose to go.
                 result.append([*map(task_node, step.after.tasks)])
-        if task_node(task) != START and task_kind(task) != Kind.HELD:
+        if task_node(task) != START and task_kind(task) != TaskKind.HELD:
             yield f"{prefix}/{task_node(task)}".removeprefix("/"), given, _digest(result)
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from forkpoint.errors import StorageError
-from forkpoint.interop.langgraph.decoder import Decoder
-from forkpoint.interop.langgraph.tables import OF_CHECKPOINT, Entry, Tables
+from forkpoint.importer.decoder import Decoder
+from forkpoint.importer.tables import OF_CHECKPOINT, OutlineEntry, Tables
 from forkpoint.storage.backends.langgraph_check import SQLITE_PROBE
 
 MAGIC = b"SQLite format 3\0"
@@ -55,7 +55,7 @@ class SqliteTables(Tables):
     def begin(self) -> None:
         self.rows("BEGIN")
 
-    def load(self, thread_id: str, entry: Entry, decoder: Decoder) -> tuple[Any, Any]:
+    def load(self, thread_id: str, entry: OutlineEntry, decoder: Decoder) -> tuple[Any, Any]:
         query = f"SELECT type, checkpoint, metadata FROM checkpoints {OF_CHECKPOINT}"
         [(encoding, data, metadata)] = self.rows(query, thread_id, entry.namespace, entry.id)
         return decoder.decode(encoding, data), metadata

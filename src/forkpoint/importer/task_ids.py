@@ -9,11 +9,11 @@ from typing import NamedTuple
 from uuid import UUID
 
 from forkpoint.constants import START
-from forkpoint.engine.blueprint import Task
+from forkpoint.engine.blueprint import PendingTask
 from forkpoint.errors import MissingExtraError
-from forkpoint.interop.langgraph.channels import EDGE, join_target
-from forkpoint.interop.langgraph.tables import Entry, SavedWrite
-from forkpoint.storage.records import Kind
+from forkpoint.importer.channels import EDGE, join_target
+from forkpoint.importer.tables import OutlineEntry, SavedWrite
+from forkpoint.storage.records import TaskKind
 
 try:
     from xxhash import xxh3_128_hexdigest
@@ -33,7 +33,7 @@ _CALL = re.compile(rf"{_PUSH}(.+), (\d{{10}}){_TRUE}")
 _NODE = re.compile(rf"{_PULL}(.+?)(?:, \d{{10}}|, node_error_handler|$)")
 
 
-class Site(NamedTuple):
+class WriteSite(NamedTuple):
     task: int
     place: str = ""
     """The path from that task to an @task call or an error handler; see engine.imported."""
@@ -53,29 +53,29 @@ class Roster:
     """Finds tasks by their stored path, and else by their id, which is a hash of their place."""
 
     def __init__(
-        self, entry: Entry, step: int, tasks: Sequence[Task], joins: Iterable[str]
+        self, entry: OutlineEntry, step: int, tasks: Sequence[PendingTask], joins: Iterable[str]
     ) -> None:
         self.nodes = [task.node for task in tasks]
-        self._by_path: dict[str, Site] = {}
-        self._by_id: dict[str, Site] = {}
+        self._by_path: dict[str, WriteSite] = {}
+        self._by_id: dict[str, WriteSite] = {}
         self._entry, self._step, joins = entry, step + 1, list(joins)
         for index, (node, kind, *_) in enumerate(tasks):
-            if kind in Kind.SENT:
+            if kind in TaskKind.SENT:
                 path, cause = f"{_PUSH}{index:010}{_FALSE}", f"__pregel_push{index}"
             else:
                 awaited = sorted(join for join in joins if join_target(join) == node)
-                triggers = [START] if kind == Kind.INPUT else [EDGE + node, *awaited]
+                triggers = [START] if kind == TaskKind.INPUT else [EDGE + node, *awaited]
                 path, cause = _PULL + node, "".join(["__pregel_pull", *triggers])
-            self._by_path[path] = self._by_id[self._task_id("", node, cause)] = Site(index)
+            self._by_path[path] = self._by_id[self._task_id("", node, cause)] = WriteSite(index)
 
     def _task_id(self, outer: str, name: str, cause: str) -> str:
         namespace = "|".join(filter(None, [self._entry.namespace, outer, name]))
         place = f"{namespace}{self._step}{name}{cause}".encode()
         return str(UUID(xxh3_128_hexdigest(UUID(self._entry.id).bytes + place)))
 
-    def sort(self, writes: Iterable[SavedWrite]) -> tuple[dict[Site, list[SavedWrite]], bool]:
+    def sort(self, writes: Iterable[SavedWrite]) -> tuple[dict[WriteSite, list[SavedWrite]], bool]:
         """The writes by site, and whether there were any whose task is unknown."""
-        sites: dict[Site, list[SavedWrite]] = {}
+        sites: dict[WriteSite, list[SavedWrite]] = {}
         strays: list[SavedWrite] = []
         for write in writes:
             if write.task_id == NO_TASK or write.task_path.startswith(_UPDATE):
@@ -87,7 +87,7 @@ class Roster:
                 strays.append(write)
         return sites, bool(strays)
 
-    def _locate(self, path: str) -> Site | None:
+    def _locate(self, path: str) -> WriteSite | None:
         if site := self._by_path.get(path):
             return site
         if path.endswith(_HANDLER):
@@ -99,21 +99,21 @@ class Roster:
         # A long path loses its last flag when it becomes part of another.
         for ending in ("", _TRUE, _FALSE):
             if (outer + ending != path) and (site := self._locate(outer + ending)):
-                return Site(site.task, site.place + place)
+                return WriteSite(site.task, site.place + place)
         return None
 
-    def caller(self, parts: Sequence[str]) -> Site | None:
+    def caller(self, parts: Sequence[str]) -> WriteSite | None:
         """Where a subgraph was called, from the "name:task id" parts that its namespace adds."""
         name, _, id = parts[-1].partition(":")
         if site := self._by_id.get(id):
             return site
         if len(parts) == 1:
             # A subgraph with a memory has no ids in its namespace, and a replayed one has old ids.
-            return Site(self.nodes.index(name)) if self.nodes.count(name) == 1 else None
+            return WriteSite(self.nodes.index(name)) if self.nodes.count(name) == 1 else None
         outer = self.caller(parts[:1]) if len(parts) == 2 else None
         return outer and self._call(outer, name, id)
 
-    def _call(self, outer: Site, name: str, id: str) -> Site | None:
+    def _call(self, outer: WriteSite, name: str, id: str) -> WriteSite | None:
         """An @task call that was killed before it wrote anything, or whose id is not given."""
         paths = [path for path, site in self._by_path.items() if site == outer]
         ids = [known for known, site in self._by_id.items() if site == outer]
@@ -121,5 +121,5 @@ class Roster:
             part = f"{self.nodes[outer.task]}:{outer_id}"
             found = self._task_id(part, name, f"__pregel_push{path}{number}")
             if found == id or (not id and found in self._by_id):
-                return Site(outer.task, f"/#{number}")
+                return WriteSite(outer.task, f"/#{number}")
         return None

@@ -17,11 +17,11 @@ from forkpoint.errors import (
     ThreadBusyError,
     UnstorableValueError,
 )
-from forkpoint.interop.langgraph.converter import History
-from forkpoint.interop.langgraph.objects import Objects
-from forkpoint.interop.langgraph.pending_checkpoint import Draft, Visit
-from forkpoint.interop.langgraph.report import NotImportable, Outcome, ThreadImport
-from forkpoint.interop.langgraph.tables import Outline, Tables
+from forkpoint.importer.converter import History
+from forkpoint.importer.objects import Objects
+from forkpoint.importer.pending_checkpoint import Draft, Visit
+from forkpoint.importer.report import NotImportable, Outcome, ThreadImport
+from forkpoint.importer.tables import Tables, ThreadOutline
 from forkpoint.storage.backends.langgraph_check import note_imported, was_imported
 from forkpoint.storage.contract import Span, Store, Summary
 from forkpoint.storage.framing import seal, unseal
@@ -98,7 +98,7 @@ class ThreadImporter:
         return result
 
     def _replace(
-        self, session: Session, outline: Outline, progress: Callable[[int, int], None]
+        self, session: Session, outline: ThreadOutline, progress: Callable[[int, int], None]
     ) -> ThreadImport:
         key, entries = session.thread_id, outline.entries
         lanes, is_update = session.store.lanes(key), bool(session.head)
@@ -129,7 +129,7 @@ class ThreadImporter:
         )
 
 
-def _require_untouched(session: Session, outline: Outline, lanes: Sequence[int]) -> None:
+def _require_untouched(session: Session, outline: ThreadOutline, lanes: Sequence[int]) -> None:
     """Refuse if writing the thread anew would lose anything."""
     receipt = Receipt.read(session.store, session.thread_id)
     if receipt is None:

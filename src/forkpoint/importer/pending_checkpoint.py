@@ -11,14 +11,14 @@ from typing import Any
 from forkpoint.constants import END, START
 from forkpoint.engine.blueprint import Blueprint
 from forkpoint.engine.channels import ROOT
-from forkpoint.interop.langgraph.channels import JOIN, join_target
-from forkpoint.interop.langgraph.tables import SavedWrite
-from forkpoint.interop.langgraph.task_ids import Roster, Site
+from forkpoint.importer.channels import JOIN, join_target
+from forkpoint.importer.tables import SavedWrite
+from forkpoint.importer.task_ids import Roster, WriteSite
 from forkpoint.storage.contract import Record, Summary
 from forkpoint.storage.records import Checkpoint, digest
 from forkpoint.storage.revisions import Chain
 from forkpoint.storage.session import Session
-from forkpoint.storage.task_log import Entered, Event, Failed, Question, log_record
+from forkpoint.storage.task_log import Entered, Event, Failed, StoredQuestion, log_record
 
 BATCH_BYTES = 8 << 20
 
@@ -59,7 +59,7 @@ class Draft:
         self.notes[text] = None
 
 
-class Graph:
+class GraphInfo:
     def __init__(self, number: int, app: Blueprint | None) -> None:
         self.number = number
         """Its index in the thread's shapes."""
@@ -107,18 +107,18 @@ class Graph:
 
 
 @dataclass(slots=True, eq=False)
-class Call:
+class SubgraphVisit:
     caller: Visit
     entered: Entered
     latest: Visit | None = None
 
 
 @dataclass(slots=True, eq=False)
-class Step:
+class PendingStep:
     """What is held only until the checkpoint's log is written."""
 
     roster: Roster
-    writes: Mapping[Site, list[SavedWrite]]
+    writes: Mapping[WriteSite, list[SavedWrite]]
     has_run: bool
     question_ids: set[str] = field(default_factory=set)
     """In the root graph: those whose asker is known. Its callers repeat them."""
@@ -127,21 +127,21 @@ class Step:
 @dataclass(slots=True, eq=False)
 class Visit:
     checkpoint: Checkpoint
-    graph: Graph
-    call: Call | None
+    graph: GraphInfo
+    call: SubgraphVisit | None
     """None in the root graph, and where the checkpoint that called a subgraph was not stored."""
-    step: Step | None
+    step: PendingStep | None
     is_live: bool
     """Whether the thread goes on from here."""
-    calls: tuple[Call, ...] = ()
+    calls: tuple[SubgraphVisit, ...] = ()
     links: dict[int, dict[str, int]] | None = None
     """For each task, where it left the subgraphs that have a memory."""
-    questions: Mapping[int, list[Question]] | None = None
+    questions: Mapping[int, list[StoredQuestion]] | None = None
     """For each task, the open ones."""
     failure: Failed | None = None
     has_child: bool = False
 
-    def path(self, site: Site) -> str:
+    def path(self, site: WriteSite) -> str:
         nesting = self.checkpoint.nesting
         if self.call is None or nesting is None:
             return site.place

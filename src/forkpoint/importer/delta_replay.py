@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from forkpoint.codec import Classes, Image, freeze, thaw
 from forkpoint.engine.blueprint import Blueprint
 from forkpoint.engine.channels import WriteFailure, apply_writes, initial_values
-from forkpoint.interop.langgraph.report import NotImportable
-from forkpoint.interop.langgraph.tables import Entry, Saved
+from forkpoint.importer.report import NotImportable
+from forkpoint.importer.tables import OutlineEntry, Saved
 
 DELTA_KEYS = "counters_since_delta_snapshot"
 """In the metadata: the DeltaChannel keys for which a checkpoint holds no value."""
@@ -47,9 +47,9 @@ class DeltaKeys:
 
     def __init__(
         self,
-        entries: Mapping[tuple[str, str | None], Entry],
-        load: Callable[[Entry], Saved],
-        writes: Callable[[Entry, str], Writes],
+        entries: Mapping[tuple[str, str | None], OutlineEntry],
+        load: Callable[[OutlineEntry], Saved],
+        writes: Callable[[OutlineEntry, str], Writes],
         classes: Classes,
     ) -> None:
         self._entries = entries
@@ -58,7 +58,7 @@ class DeltaKeys:
         self._classes = classes
         self._latest: dict[str, _Known] = {}
 
-    def values(self, entry: Entry, saved: Saved, app: Blueprint | None) -> dict[str, Image]:
+    def values(self, entry: OutlineEntry, saved: Saved, app: Blueprint | None) -> dict[str, Image]:
         found: dict[str, Image] = {}
         for key in saved.metadata.get(DELTA_KEYS) or ():
             if key in saved.channels or key not in saved.versions:
@@ -71,8 +71,10 @@ class DeltaKeys:
             found |= self._rebuild(key, entry, saved, app)
         return found
 
-    def _rebuild(self, key: str, entry: Entry, saved: Saved, app: Blueprint) -> dict[str, Image]:
-        steps: list[tuple[Entry, Any]] = []
+    def _rebuild(
+        self, key: str, entry: OutlineEntry, saved: Saved, app: Blueprint
+    ) -> dict[str, Image]:
+        steps: list[tuple[OutlineEntry, Any]] = []
         known, at = self._latest.get(key), entry
         while True:
             if key in saved.channels or key not in saved.versions:

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 from forkpoint.codec import Image, thaw
 from forkpoint.constants import START
-from forkpoint.engine.blueprint import Blueprint, Task
-from forkpoint.interop.langgraph.objects import control_fields
-from forkpoint.interop.langgraph.report import NotImportable
-from forkpoint.interop.langgraph.tables import Saved
-from forkpoint.storage.records import Kind
+from forkpoint.engine.blueprint import Blueprint, PendingTask
+from forkpoint.importer.objects import control_fields
+from forkpoint.importer.report import NotImportable
+from forkpoint.importer.tables import Saved
+from forkpoint.storage.records import TaskKind
 
 SENDS = "__pregel_tasks"
 EDGE = "branch:to:"
@@ -23,7 +23,7 @@ NO_NODES = ("__input__", "__interrupt__")
 
 
 class Pending(NamedTuple):
-    tasks: list[Task]
+    tasks: list[PendingTask]
     """Their arguments are images."""
     joins: dict[str, list[str]]
     deferred: list[str]
@@ -37,27 +37,27 @@ def join_target(channel: str) -> str:
     return channel.rpartition(":")[2]
 
 
-def send_task(image: Image) -> Task:
+def send_task(image: Image) -> PendingTask:
     send = control_fields(image, "Send")
     if send is None:
         raise NotImportable("a pending Send is not one that LangGraph 1.x writes")
     limit = control_fields(send["timeout"], "TimeoutPolicy")
     detail = limit and [limit["run_timeout"], limit["idle_timeout"], limit["refresh_on"]]
-    return Task(send["node"], Kind.SEND, detail, send["arg"])
+    return PendingTask(send["node"], TaskKind.SEND, detail, send["arg"])
 
 
-def routes_of(writes: Iterable[tuple[str, Image]]) -> list[Task]:
+def routes_of(writes: Iterable[tuple[str, Image]]) -> list[PendingTask]:
     """Where a task's writes lead. Arrivals at joins are left to the graph's own edges."""
     return [
-        send_task(image) if channel == SENDS else Task(channel.removeprefix(EDGE))
+        send_task(image) if channel == SENDS else PendingTask(channel.removeprefix(EDGE))
         for channel, image in writes
         if channel == SENDS or channel.startswith(EDGE)
     ]
 
 
-def pending(saved: Saved, entry: str, gotos: list[Task], app: Blueprint | None) -> Pending:
+def pending(saved: Saved, entry: str, gotos: list[PendingTask], app: Blueprint | None) -> Pending:
     """`entry` takes the input, and `gotos` are those of a Command that was given as an input."""
-    named = {task.node: task for task in gotos if task.kind not in Kind.SENT}
+    named = {task.node: task for task in gotos if task.kind not in TaskKind.SENT}
     joins: dict[str, list[str]] = {}
     deferred: dict[str, None] = {}
     for channel, value in saved.channels.items():
@@ -75,15 +75,15 @@ def pending(saved: Saved, entry: str, gotos: list[Task], app: Blueprint | None) 
         elif not _is_unseen(saved, node, channel):
             continue
         elif is_deferred:
-            named[node] = Task(node, Kind.DEFERRED)
+            named[node] = PendingTask(node, TaskKind.DEFERRED)
         elif is_join:
-            named[node] = Task(node, Kind.JOIN, channel)
+            named[node] = PendingTask(node, TaskKind.JOIN, channel)
         else:
-            named.setdefault(node, Task(node))
-    sends = [task for task in gotos if task.kind in Kind.SENT]
+            named.setdefault(node, PendingTask(node))
+    sends = [task for task in gotos if task.kind in TaskKind.SENT]
     tasks = sends or list(map(send_task, saved.channels.get(SENDS, ())))
     if START in saved.channels and _is_unseen(saved, entry, START):
-        tasks.append(Task(entry, Kind.INPUT, None, saved.channels[START]))
+        tasks.append(PendingTask(entry, TaskKind.INPUT, None, saved.channels[START]))
     order = {name: node.order for name, node in app.nodes.items()} if app else {}
     tasks += sorted(named.values(), key=lambda task: (order.get(task.node, 0), task.node))
     return Pending(tasks, joins, [node for node in deferred if node not in named])
@@ -100,7 +100,9 @@ def _is_unseen(saved: Saved, node: str, channel: str) -> bool:
     return channel in saved.versions and (seen is None or saved.versions[channel] > seen)
 
 
-def with_gotos(tasks: list[Task], last: Iterable[str], app: Blueprint | None) -> list[Task]:
+def with_gotos(
+    tasks: list[PendingTask], last: Iterable[str], app: Blueprint | None
+) -> list[PendingTask]:
     """Mark the tasks that no edge or router explains, so that an update keeps them.
 
     The data does not tell the two apart. In doubt it is an edge, which an update decides anew,
@@ -113,7 +115,9 @@ def with_gotos(tasks: list[Task], last: Iterable[str], app: Blueprint | None) ->
         return tasks
     targets = {target for node in sources for target in node.edges}
     targets.update(target for router in routers for target in (router.path_map or {}).values())
-    kinds = {Kind.EDGE: Kind.GOTO} | ({} if routers else {Kind.SEND: Kind.GOTO_SEND})
+    kinds = {TaskKind.EDGE: TaskKind.GOTO} | (
+        {} if routers else {TaskKind.SEND: TaskKind.GOTO_SEND}
+    )
     return [
         task if task.node in targets else task._replace(kind=kinds.get(task.kind, task.kind))
         for task in tasks

@@ -10,14 +10,14 @@ from hashlib import blake2b
 from typing import Any, NamedTuple
 
 from forkpoint.codec import Image
-from forkpoint.interop.langgraph.decoder import Decoder
-from forkpoint.interop.langgraph.report import NotImportable
+from forkpoint.importer.decoder import Decoder
+from forkpoint.importer.report import NotImportable
 
 FORMAT = 4
 OF_CHECKPOINT = "WHERE thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?"
 
 
-class Entry(NamedTuple):
+class OutlineEntry(NamedTuple):
     """A checkpoint's place in its thread. Ids sort by time, across namespaces too."""
 
     id: str
@@ -47,8 +47,8 @@ class SavedWrite(NamedTuple):
     data: bytes
 
 
-class Outline(NamedTuple):
-    entries: list[Entry]
+class ThreadOutline(NamedTuple):
+    entries: list[OutlineEntry]
     """Oldest first."""
     fingerprint: bytes
     """Changes whenever the thread does."""
@@ -74,7 +74,7 @@ class Tables(ABC):
         """Start a read-only transaction with one snapshot."""
 
     @abstractmethod
-    def load(self, thread_id: str, entry: Entry, decoder: Decoder) -> tuple[Any, Any]:
+    def load(self, thread_id: str, entry: OutlineEntry, decoder: Decoder) -> tuple[Any, Any]:
         """A checkpoint's fields, with images for values, and its metadata as JSON text."""
 
     @abstractmethod
@@ -112,10 +112,10 @@ class Tables(ABC):
             yield found
             [(found,)] = self.rows(f"{first} WHERE thread_id > ?", found)
 
-    def outline(self, thread_id: str) -> Outline:
+    def outline(self, thread_id: str) -> ThreadOutline:
         columns = "checkpoint_id, checkpoint_ns, parent_checkpoint_id"
         found = self.rows(f"SELECT {columns} FROM checkpoints WHERE thread_id = ?", thread_id)
-        entries = sorted(map(Entry._make, found), key=lambda entry: entry[:2])
+        entries = sorted(map(OutlineEntry._make, found), key=lambda entry: entry[:2])
         writes = self.rows(
             f"SELECT checkpoint_id, task_id, idx, CASE WHEN idx < 0 THEN {self.value_column} END "
             f"FROM {self.writes_table} WHERE thread_id = ?",
@@ -125,9 +125,9 @@ class Tables(ABC):
         for rows in (entries, writes):
             for row in rows:  # A sum, so that their order does not matter.
                 total += int.from_bytes(blake2b(repr(tuple(row)).encode(), digest_size=12).digest())
-        return Outline(entries, total.to_bytes(20))
+        return ThreadOutline(entries, total.to_bytes(20))
 
-    def checkpoint(self, thread_id: str, entry: Entry, decoder: Decoder) -> Saved:
+    def checkpoint(self, thread_id: str, entry: OutlineEntry, decoder: Decoder) -> Saved:
         fields, metadata = self.load(thread_id, entry, decoder)
         if (version := fields["v"]) != FORMAT:
             age = "an older" if version < FORMAT else "a newer"
@@ -143,7 +143,7 @@ class Tables(ABC):
             json.loads(metadata),
         )
 
-    def writes(self, thread_id: str, entry: Entry) -> list[SavedWrite]:
+    def writes(self, thread_id: str, entry: OutlineEntry) -> list[SavedWrite]:
         """In the order in which LangGraph applies them."""
         columns = f"{self.path_column}, task_id, idx, channel, type, {self.value_column}"
         query = f"SELECT {columns} FROM {self.writes_table} {OF_CHECKPOINT}"

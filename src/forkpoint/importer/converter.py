@@ -9,18 +9,24 @@ from typing import Any, get_args
 from forkpoint.codec import Image
 from forkpoint.codec.format import Kind
 from forkpoint.constants import START
-from forkpoint.engine.blueprint import Blueprint, Task, has_stored_argument
+from forkpoint.engine.blueprint import Blueprint, PendingTask, has_stored_argument
 from forkpoint.engine.channels import ROOT
 from forkpoint.engine.subgraph_discovery import find_blueprint, without_task_ids
 from forkpoint.graph.config_dict import stored_metadata
-from forkpoint.interop.langgraph import channels, task_logs
-from forkpoint.interop.langgraph.decoder import Decoder
-from forkpoint.interop.langgraph.delta_replay import DELTA_KEYS, DeltaKeys, reduced
-from forkpoint.interop.langgraph.objects import Objects, control_fields
-from forkpoint.interop.langgraph.pending_checkpoint import Call, Draft, Graph, Step, Visit
-from forkpoint.interop.langgraph.report import NotImportable
-from forkpoint.interop.langgraph.tables import Entry, Saved, SavedWrite, Tables
-from forkpoint.interop.langgraph.task_ids import NO_TASK, Roster, Site, named_node
+from forkpoint.importer import channels, task_logs
+from forkpoint.importer.decoder import Decoder
+from forkpoint.importer.delta_replay import DELTA_KEYS, DeltaKeys, reduced
+from forkpoint.importer.objects import Objects, control_fields
+from forkpoint.importer.pending_checkpoint import (
+    Draft,
+    GraphInfo,
+    PendingStep,
+    SubgraphVisit,
+    Visit,
+)
+from forkpoint.importer.report import NotImportable
+from forkpoint.importer.tables import OutlineEntry, Saved, SavedWrite, Tables
+from forkpoint.importer.task_ids import NO_TASK, Roster, WriteSite, named_node
 from forkpoint.storage.framing import seal
 from forkpoint.storage.records import (
     ALIASES_LANE,
@@ -45,23 +51,25 @@ class History:
         self,
         tables: Tables,
         thread_id: str,
-        entries: Sequence[Entry],
+        entries: Sequence[OutlineEntry],
         draft: Draft,
         app: Blueprint | None,
         objects: Objects,
     ) -> None:
         self._tables, self._thread_id, self._draft, self._app = tables, thread_id, draft, app
         self._decoder, self._classes = Decoder(objects), objects.classes
-        by_id: dict[tuple[str, str | None], Entry] = {(e.namespace, e.id): e for e in entries}
+        by_id: dict[tuple[str, str | None], OutlineEntry] = {
+            (e.namespace, e.id): e for e in entries
+        }
         self._deltas = DeltaKeys(by_id, self._load, self._writes_to, self._classes)
         self._children = {(e.namespace, e.parent): e for e in entries}
         self._head = next((e for e in reversed(entries) if not e.namespace), None)
         self._visits: dict[tuple[str, str | None], Visit] = {}
         self._unplaced: dict[str, int] = {}
         """Where subgraphs with a memory got to, in steps that have no checkpoint."""
-        self.graphs: dict[str, Graph] = {}
+        self.graphs: dict[str, GraphInfo] = {}
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: OutlineEntry) -> None:
         self._decoder.next_checkpoint()
         saved, writes = self._load(entry), self._tables.writes(self._thread_id, entry)
         graph, parent = self._graph(entry), self._visits.get((entry.namespace, entry.parent))
@@ -96,21 +104,21 @@ class History:
             task_logs.write_log(visit, self._draft, self._decoder)
         return self._visits["", self._head.id]
 
-    def _load(self, entry: Entry) -> Saved:
+    def _load(self, entry: OutlineEntry) -> Saved:
         return self._tables.checkpoint(self._thread_id, entry, self._decoder)
 
-    def _writes_to(self, entry: Entry, key: str) -> task_logs.Writes:
+    def _writes_to(self, entry: OutlineEntry, key: str) -> task_logs.Writes:
         writes = self._tables.writes(self._thread_id, entry)
         return task_logs.decoded([write for write in writes if write.channel == key], self._decoder)
 
-    def _graph(self, entry: Entry) -> Graph:
+    def _graph(self, entry: OutlineEntry) -> GraphInfo:
         name = without_task_ids(entry.namespace)
         if name not in self.graphs:
             app = self._app and (find_blueprint(self._app, name, -1) if name else self._app)
-            self.graphs[name] = Graph(len(self.graphs), app)
+            self.graphs[name] = GraphInfo(len(self.graphs), app)
         return self.graphs[name]
 
-    def _call(self, entry: Entry, saved: Saved) -> Call | None:
+    def _call(self, entry: OutlineEntry, saved: Saved) -> SubgraphVisit | None:
         """The call that a subgraph's checkpoint belongs to. The first one opens it."""
         parents = _parents(saved)
         caller = self._visits.get(list(parents.items())[-1]) if parents else None
@@ -129,7 +137,7 @@ class History:
         path, remembers = f"{caller.path(site)}/&{number}", ":" not in entry.namespace
         entered = Entered(site.task, path, entry.namespace, self._draft.tick(), 0, remembers)
         self._draft.log(caller.checkpoint, [entered])
-        caller.calls += (Call(caller, entered),)
+        caller.calls += (SubgraphVisit(caller, entered),)
         return caller.calls[-1]
 
     def _unexplained(self, visit: Visit, what: str) -> None:
@@ -140,7 +148,7 @@ class History:
         self._draft.note("Some past results or subgraph runs could not be tied to their task.")
 
     def _lineage(
-        self, entry: Entry, saved: Saved, parent: Visit | None, call: Call | None
+        self, entry: OutlineEntry, saved: Saved, parent: Visit | None, call: SubgraphVisit | None
     ) -> Checkpoint:
         """The checkpoint without its state and tasks."""
         source, before = saved.metadata["source"], parent and parent.checkpoint
@@ -174,7 +182,7 @@ class History:
         )
 
     def _links(
-        self, entry: Entry, source: str, parent: Visit | None, call: Call | None
+        self, entry: OutlineEntry, source: str, parent: Visit | None, call: SubgraphVisit | None
     ) -> Mapping[str, int]:
         links = dict(parent.checkpoint.links or {}) if parent else {}
         if call and call.latest is None:
@@ -187,7 +195,9 @@ class History:
             self._unplaced = {}
         return links
 
-    def _fill(self, visit: Visit, entry: Entry, saved: Saved, writes: list[SavedWrite]) -> None:
+    def _fill(
+        self, visit: Visit, entry: OutlineEntry, saved: Saved, writes: list[SavedWrite]
+    ) -> None:
         graph, draft = visit.graph, self._draft
         given = task_logs.decoded([w for w in writes if w.task_id == NO_TASK], self._decoder)
         state = self._state(visit, entry, saved, task_logs.state_writes(given))
@@ -201,7 +211,7 @@ class History:
         sites, has_strays = roster.sort(writes)
         if has_strays and tasks:
             self._unexplained(visit, "which task each result belongs to")
-        visit.step = Step(
+        visit.step = PendingStep(
             roster, sites, bool(sites) or (entry.namespace, entry.id) in self._children
         )
         manifest = {key: graph.chains[key].advance(image, draft) for key, image in state.items()}
@@ -217,7 +227,7 @@ class History:
         )
 
     def _state(
-        self, visit: Visit, entry: Entry, saved: Saved, update: task_logs.Writes
+        self, visit: Visit, entry: OutlineEntry, saved: Saved, update: task_logs.Writes
     ) -> dict[str, Image]:
         """`update` came with a Command. LangGraph applies it whenever it loads the checkpoint."""
         app = visit.graph.app
@@ -234,7 +244,7 @@ class History:
         return state
 
     def _entry_node(
-        self, graph: Graph, entry: Entry, saved: Saved, writes: list[SavedWrite]
+        self, graph: GraphInfo, entry: OutlineEntry, saved: Saved, writes: list[SavedWrite]
     ) -> str:
         """START, or the name of an @entrypoint. Their input checkpoints look the same."""
         graph.entry = graph.entry or named_node(writes) or _has_seen_input(saved)
@@ -249,13 +259,16 @@ class History:
         return graph.entry or START
 
     def _input(
-        self, visit: Visit, tasks: Sequence[Task], sites: Mapping[Site, list[SavedWrite]]
+        self,
+        visit: Visit,
+        tasks: Sequence[PendingTask],
+        sites: Mapping[WriteSite, list[SavedWrite]],
     ) -> list[Any] | None:
         index = next((at for at, task in enumerate(tasks) if task.node == START), None)
         if index is None:
             return None
         writes = task_logs.state_writes(
-            task_logs.decoded(sites.get(Site(index), []), self._decoder)
+            task_logs.decoded(sites.get(WriteSite(index), []), self._decoder)
         )
         if not writes:
             given = tasks[index].argument
@@ -265,7 +278,7 @@ class History:
                 raise NotImportable("it stopped before it obeyed the Command that is its input")
         return task_logs.stored_writes(writes, visit.graph, self._draft)
 
-    def _metadata(self, graph: Graph, saved: Saved) -> Stored | None:
+    def _metadata(self, graph: GraphInfo, saved: Saved) -> Stored | None:
         given = {key: value for key, value in saved.metadata.items() if key not in _OWN_METADATA}
         kept = stored_metadata({"configurable": {}, "metadata": given})
         for key in sorted(given.keys() - kept.keys()):
@@ -290,7 +303,7 @@ def _parents(saved: Saved) -> dict[str, str]:
     return {namespace: id for id, namespace in levels.items()}
 
 
-def _nesting(entry: Entry, saved: Saved, call: Call | None, tick: int) -> Nesting:
+def _nesting(entry: OutlineEntry, saved: Saved, call: SubgraphVisit | None, tick: int) -> Nesting:
     latest = call and call.latest and call.latest.checkpoint.nesting
     owner = call.entered.owner if call else tick
     # An update takes a new slot too: on LangGraph, it makes the tasks ask again.

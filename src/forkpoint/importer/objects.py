@@ -18,7 +18,7 @@ from forkpoint.codec.types_pydantic import model_kind
 from forkpoint.engine.blueprint import Blueprint
 from forkpoint.engine.subgraph_discovery import subgraphs_of
 from forkpoint.errors import MissingExtraError, StoredClassError
-from forkpoint.interop.langgraph.report import NotImportable
+from forkpoint.importer.report import NotImportable
 
 _CONTROLS = ("Command", "Interrupt", "Overwrite", "Send", "TimeoutPolicy")
 _DOCUMENTS = "langchain_core.documents.base"

@@ -11,13 +11,13 @@ from contextlib import suppress
 from forkpoint.codec import Image
 from forkpoint.constants import START
 from forkpoint.engine.channels import OVERWRITE
-from forkpoint.interop.langgraph.channels import is_state_key, routes_of
-from forkpoint.interop.langgraph.decoder import Decoder
-from forkpoint.interop.langgraph.objects import control_fields
-from forkpoint.interop.langgraph.pending_checkpoint import Draft, Graph, Step, Visit
-from forkpoint.interop.langgraph.report import NotImportable
-from forkpoint.interop.langgraph.tables import SavedWrite
-from forkpoint.interop.langgraph.task_ids import HANDLER, RETURN, Site, is_nth_question
+from forkpoint.importer.channels import is_state_key, routes_of
+from forkpoint.importer.decoder import Decoder
+from forkpoint.importer.objects import control_fields
+from forkpoint.importer.pending_checkpoint import Draft, GraphInfo, PendingStep, Visit
+from forkpoint.importer.report import NotImportable
+from forkpoint.importer.tables import SavedWrite
+from forkpoint.importer.task_ids import HANDLER, RETURN, WriteSite, is_nth_question
 from forkpoint.storage.revisions import store_alone
 from forkpoint.storage.task_log import (
     Answered,
@@ -25,9 +25,9 @@ from forkpoint.storage.task_log import (
     Event,
     Failed,
     Finished,
-    Question,
     Returned,
     Started,
+    StoredQuestion,
 )
 
 ERROR, INTERRUPT, RESUME = "__error__", "__interrupt__", "__resume__"
@@ -47,7 +47,7 @@ def state_writes(writes: Writes) -> Writes:
     return [write for write in writes if is_state_key(write[0]) and write[0] not in special]
 
 
-def stored_writes(writes: Writes, graph: Graph, draft: Draft) -> list[tuple[object, ...]]:
+def stored_writes(writes: Writes, graph: GraphInfo, draft: Draft) -> list[tuple[object, ...]]:
     stored: list[tuple[object, ...]] = []
     for key, image in state_writes(writes):
         value, mark = image, []
@@ -70,7 +70,7 @@ def write_log(visit: Visit, draft: Draft, decoder: Decoder, is_followed: bool = 
 
 
 class _LogWriter:
-    def __init__(self, visit: Visit, step: Step, draft: Draft, decoder: Decoder) -> None:
+    def __init__(self, visit: Visit, step: PendingStep, draft: Draft, decoder: Decoder) -> None:
         self._visit, self._step, self._draft = visit, step, draft
         self._sites = {site: decoded(writes, decoder) for site, writes in step.writes.items()}
         self._ended = {
@@ -79,7 +79,7 @@ class _LogWriter:
             if any(channel not in _NO_RESULT for channel, _ in writes)
         }
         self._done = {site.task for site in self._ended if site.place in ("", HANDLER)}
-        self._open: defaultdict[int, list[Question]] = defaultdict(list)
+        self._open: defaultdict[int, list[StoredQuestion]] = defaultdict(list)
 
     def write(self, is_followed: bool) -> None:
         visit, checkpoint = self._visit, self._visit.checkpoint
@@ -102,7 +102,7 @@ class _LogWriter:
         self._draft.log(checkpoint, [*(e for e in results if e.task in asking), *pauses])
         visit.questions = questions or None
 
-    def _results(self, site: Site, is_followed: bool) -> list[Event]:
+    def _results(self, site: WriteSite, is_followed: bool) -> list[Event]:
         special, events = dict(self._sites[site]), list[Event]()
         if site.place not in ("", HANDLER):
             if RETURN in special:
@@ -121,7 +121,7 @@ class _LogWriter:
             events.append(self._finished(site, is_followed))
         return events
 
-    def _finished(self, site: Site, is_followed: bool) -> Finished:
+    def _finished(self, site: WriteSite, is_followed: bool) -> Finished:
         visit, writes, nodes = self._visit, self._sites[site], self._step.roster.nodes
         node, routes = nodes[site.task], routes_of(writes)
         visit.graph.saw_task(node, [route.node for route in routes], dict(writes))
@@ -139,7 +139,7 @@ class _LogWriter:
             links=(visit.links or {}).get(site.task),
         )
 
-    def _questions(self, site: Site) -> None:
+    def _questions(self, site: WriteSite) -> None:
         """LangGraph keeps a task's answers in order, but of its questions only the last."""
         special, draft = dict(self._sites[site]), self._draft
         root, root_task = self._visit.root(site.task)
@@ -162,7 +162,9 @@ class _LogWriter:
                 )
             value = store_alone(fields["value"], draft)
             schema = None if schema is None else store_alone(schema, draft)
-            question = Question(fields["id"], f"{path}?#{number}", value, schema, draft.tick())
+            question = StoredQuestion(
+                fields["id"], f"{path}?#{number}", value, schema, draft.tick()
+            )
             if number == len(answers) and not is_over:
                 self._open[site.task].append(question)
                 question = None
@@ -174,7 +176,7 @@ class _LogWriter:
             draft.log(root.checkpoint, [Answered(root_task, f"{path}?#{number}", stored)])
             draft.answered = root.checkpoint.tick if root.checkpoint.nesting is None else 0
 
-    def _number(self, site: Site, id: str, most: int) -> int | None:
+    def _number(self, site: WriteSite, id: str, most: int) -> int | None:
         """Which of the task's own questions has this id. Unknown for an @task call."""
         node, task_id = self._step.roster.nodes[site.task], self._step.writes[site][0].task_id
         name = f"__error_handler__{node}" if site.place == HANDLER else node

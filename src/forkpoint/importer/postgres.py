@@ -9,8 +9,8 @@ from typing import Any
 import forkpoint.storage.backends.postgres  # noqa: F401 - it names the extra if psycopg is missing
 from forkpoint.codec import Image
 from forkpoint.errors import StorageError
-from forkpoint.interop.langgraph.decoder import Decoder
-from forkpoint.interop.langgraph.tables import OF_CHECKPOINT, Entry, Tables
+from forkpoint.importer.decoder import Decoder
+from forkpoint.importer.tables import OF_CHECKPOINT, OutlineEntry, Tables
 from forkpoint.storage.backends.langgraph_check import POSTGRES_PROBE
 from forkpoint.storage.backends.postgres.conninfo import Address
 
@@ -64,7 +64,7 @@ class PostgresTables(Tables):
         self._last = {}
         self.rows("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
 
-    def load(self, thread_id: str, entry: Entry, decoder: Decoder) -> tuple[Any, Any]:
+    def load(self, thread_id: str, entry: OutlineEntry, decoder: Decoder) -> tuple[Any, Any]:
         query = f"SELECT checkpoint::text, metadata::text FROM checkpoints {OF_CHECKPOINT}"
         [(text, metadata)] = self.rows(query, thread_id, entry.namespace, entry.id)
         fields = json.loads(text)

@@ -21,8 +21,8 @@ import msgpack
 from forkpoint.codec import Image, Placeholder, freeze, thaw
 from forkpoint.codec.format import Kind
 from forkpoint.codec.image import TAG_TYPE, tag_of
-from forkpoint.interop.langgraph.objects import Objects
-from forkpoint.interop.langgraph.report import NotImportable
+from forkpoint.importer.objects import Objects
+from forkpoint.importer.report import NotImportable
 
 # Extension codes, by how LangGraph would call the class.
 _ONE_ARGUMENT, _ARGUMENTS, _KEYWORDS, _METHOD, _MODEL_V1, _MODEL, _ARRAY, _DELTA_SNAPSHOT = range(8)
