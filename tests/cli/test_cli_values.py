@@ -9,7 +9,7 @@ from langchain_core.messages import AIMessage, HumanMessage
 from pydantic import SecretStr
 from rich.console import Console
 
-from forkpoint.cli.parsing import read_edits
+from forkpoint.cli.options import read_edits
 from forkpoint.cli.text import safe
 from forkpoint.cli.value_text import render
 from forkpoint.timeline.tracebacks import own_frames
@@ -76,6 +76,15 @@ def test_a_bushy_value_is_folded_as_a_whole():
 
 def test_a_path_may_hold_an_equals_sign():
     assert read_edits(['a["x=y"]="p=q"', "b[0] = 1"]) == {'a["x=y"]': "p=q", "b[0]": 1}
+
+
+@pytest.mark.parametrize("root", ["/env/site-packages/forkpoint", "/home/a/src/forkpoint"])
+def test_frames_from_other_versions_are_sorted_out(root):
+    released = ["engine/stepping/loop.py", "interop/tracing.py", "storage/values/freezing.py"]
+    ours = [f"{root}/{file}" for file in (*released, "later/module.py", "later.py")]
+    users = ["/home/a/forkpoint/agent.py"] + [f"{root}/demo/agent.py"] * ("src" in root)
+    trace = "".join(f'  File "{file}", line 3, in call\n    call()\n' for file in users + ours)
+    assert [frame.file for frame in own_frames(trace)] == users
 
 
 def test_frames_from_another_machine_are_sorted_out():

@@ -68,7 +68,7 @@ def test_reading_loads_neither_the_application_nor_langchain(tmp_path):
     program = """
 import sys
 from forkpoint.timeline.inspector import Inspector
-from forkpoint.timeline.plain import to_json
+from forkpoint.timeline import to_json
 i = Inspector("t.db")
 to_json([i.log("t"), i.diff("t@0", "t"), i.blame("t", "messages"), i.export("t", "t.fp", "n")])
 i.import_file("t.fp", "u")

@@ -47,7 +47,7 @@ def test_submit_runs_and_cancel(site, command):
 
 
 def test_mistakes_are_one_line_each(site, command, monkeypatch):
-    monkeypatch.setattr("forkpoint.cli.commands.worker._log_as_json", lambda level: None)
+    monkeypatch.setattr("forkpoint.cli.commands.workers._log_as_json", lambda level: None)
     site.serve()
     for arguments, cause in [
         (("submit", "nope", "--thread", "t", "--input", "{}"), "No worker has served"),

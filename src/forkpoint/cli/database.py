@@ -12,8 +12,7 @@ from forkpoint.cli import terminal, text
 from forkpoint.cli.errors import UserError
 
 if TYPE_CHECKING:
-    from forkpoint.storage.retention import ThreadInfo
-    from forkpoint.storage.saver import BaseCheckpointSaver
+    from forkpoint.checkpoint.base import BaseCheckpointSaver, ThreadInfo
     from forkpoint.timeline import Timeline
 
 VARIABLE = "FORKPOINT_DB"
@@ -55,8 +54,8 @@ class Database(NamedTuple):
 
     def open(self, access: Literal["read", "change", "create"]) -> BaseCheckpointSaver:
         """A saver, to use in a `with`. Only "create" accepts a file that does not exist."""
+        from forkpoint.checkpoint.base import BaseCheckpointSaver
         from forkpoint.storage.backends.open_store import open_store
-        from forkpoint.storage.saver import BaseCheckpointSaver
 
         if self.location == ":memory:":
             raise UserError("A database in memory would keep nothing. Give --db a file's path.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import io
 import os
 import sys
@@ -12,32 +13,12 @@ from typing import Annotated
 import typer
 
 from forkpoint.cli import terminal
-from forkpoint.cli.commands import (
-    bisect,
-    blame,
-    cancel,
-    checkout,
-    delete,
-    demo,
-    diff,
-    export,
-    fork,
-    import_,
-    log,
-    make_test,
-    prune,
-    replay,
-    resume,
-    run,
-    runs,
-    show,
-    submit,
-    threads,
-    ui,
-    worker,
-)
+from forkpoint.cli.commands import execution, history, maintenance, ui, workers
 from forkpoint.cli.errors import FAILED, INTERRUPTED, MISUSED, UserError
 from forkpoint.errors import ForkpointError
+
+_OTHER_NAMES = {"list": "threads", "ls": "threads", "history": "log", "serve": "ui"}
+_READERS = ("threads", "log", "show", "diff", "blame", "export", "checkout")
 
 app = typer.Typer(
     add_completion=False,
@@ -47,35 +28,22 @@ app = typer.Typer(
 )
 
 
-def _add(command: Callable[..., None], examples: Sequence[str]) -> None:
-    # A paragraph that starts with \b is not re-wrapped.
-    lines = ["\b", "Examples:", *(f"  forkpoint {example}" for example in examples)]
-    name = command.__name__.rstrip("_").replace("_", "-")
-    app.command(name, epilog="\n".join(lines))(command)
+def _add(*commands: Callable[..., None]) -> None:
+    """Register commands. The examples in a docstring are printed after the options."""
+    for command in commands:
+        summary, _, examples = (inspect.getdoc(command) or "").partition("\n\nExamples:")
+        name = command.__name__.rstrip("_").replace("_", "-")
+        # A paragraph that starts with \b is not re-wrapped.
+        app.command(name, help=summary, epilog=f"\b\nExamples:{examples}")(command)
 
 
-_add(demo.demo, demo.EXAMPLES)
-_add(run.run, run.EXAMPLES)
-_add(threads.threads, threads.EXAMPLES)
-_add(log.log, log.EXAMPLES)
-_add(show.show, show.EXAMPLES)
-_add(diff.diff, diff.EXAMPLES)
-_add(blame.blame, blame.EXAMPLES)
-_add(bisect.bisect, bisect.EXAMPLES)
-_add(fork.fork, fork.EXAMPLES)
-_add(replay.replay, replay.EXAMPLES)
-_add(resume.resume, resume.EXAMPLES)
-_add(checkout.checkout, checkout.EXAMPLES)
-_add(export.export, export.EXAMPLES)
-_add(import_.import_, import_.EXAMPLES)
-_add(make_test.make_test, make_test.EXAMPLES)
-_add(ui.ui, ui.EXAMPLES)
-_add(worker.worker, worker.EXAMPLES)
-_add(submit.submit, submit.EXAMPLES)
-_add(runs.runs, runs.EXAMPLES)
-_add(cancel.cancel, cancel.EXAMPLES)
-_add(prune.prune, prune.EXAMPLES)
-_add(delete.delete, delete.EXAMPLES)
+# In the order of `forkpoint --help`.
+_add(ui.demo, execution.run)
+_add(history.threads, history.log, history.show, history.diff, history.blame, history.bisect)
+_add(execution.fork, execution.replay, execution.resume)
+_add(maintenance.checkout, maintenance.export, maintenance.import_, execution.make_test, ui.ui)
+_add(workers.worker, workers.submit, workers.runs, workers.cancel)
+_add(maintenance.prune, maintenance.delete)
 
 
 @app.callback(invoke_without_command=True, epilog="New here? Try: forkpoint demo")
@@ -140,10 +108,6 @@ def _dispatch(arguments: Sequence[str]) -> int:
             raise
         terminal.complain(explain(error, arguments))
         return MISUSED
-
-
-_OTHER_NAMES = {"list": "threads", "ls": "threads", "history": "log", "serve": "ui"}
-_READERS = ("threads", "log", "show", "diff", "blame", "export", "checkout")
 
 
 def explain(error: Exception, arguments: Sequence[str]) -> str:

@@ -1,50 +1,64 @@
-"""The arguments and options that several commands take."""
+"""The arguments and options that several commands take, and the parsers of their values."""
 
-from typing import Annotated
+import json
+import os
+import re
+import shlex
+import sys
+from collections.abc import Iterable
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
-APP_VARIABLE = "FORKPOINT_APP"
+from forkpoint.cli.errors import UserError
 
+APP_VARIABLE = "FORKPOINT_APP"
 PLACE_HELP = (
     "THREAD, or THREAD@REF. REF is a step number, a branch, a node (just before it last ran), "
     "the start of a checkpoint id, or BRANCH:REF."
 )
+_UNITS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
+# A quoted key in a path may hold an equals sign.
+_EDIT = re.compile(r"""((?:\["(?:[^"\\]|\\.)*"\]|\['[^']*'\]|[^=])++)=(.*)""", re.DOTALL)
+_PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
+
+
+def option(flag: str, metavar: str, help: str, **settings: Any) -> Any:
+    return typer.Option(flag, metavar=metavar, help=help, **settings)
+
+
+def argument(metavar: str, help: str) -> Any:
+    return typer.Argument(metavar=metavar, help=help, show_default=False)
+
 
 Db = Annotated[
     str | None,
-    typer.Option(
+    option(
         "--db",
-        metavar="PATH|URL",
-        help="A SQLite file or a PostgreSQL URL. Default: $FORKPOINT_DB, else forkpoint.db.",
-        show_default=False,
+        "PATH|URL",
+        "A SQLite file or a PostgreSQL URL. Default: $FORKPOINT_DB, else forkpoint.db.",
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON document.")]
 
-Place = Annotated[str, typer.Argument(metavar="PLACE", help=PLACE_HELP, show_default=False)]
-Thread = Annotated[str, typer.Argument(metavar="THREAD", help="Its id.", show_default=False)]
+Place = Annotated[str, argument("PLACE", PLACE_HELP)]
+Thread = Annotated[str, argument("THREAD", "Its id.")]
 Full = Annotated[bool, typer.Option("--full", help="Fold nothing, however long.")]
 
 App = Annotated[
     str | None,
-    typer.Option(
-        "--app",
-        metavar="GRAPH",
-        help=f"Your graph, as module:name or file.py:name. Default: ${APP_VARIABLE}.",
-        show_default=False,
+    option(
+        "--app", "GRAPH", f"Your graph, as module:name or file.py:name. Default: ${APP_VARIABLE}."
     ),
 ]
-Config = Annotated[
-    str | None,
-    typer.Option("--config", metavar="JSON|@FILE", help="Added to the run's config."),
-]
+Config = Annotated[str | None, option("--config", "JSON|@FILE", "Added to the run's config.")]
 Context = Annotated[
-    str | None,
-    typer.Option("--context", metavar="JSON|@FILE", help="The run's context, which is not stored."),
+    str | None, option("--context", "JSON|@FILE", "The run's context, which is not stored.")
 ]
 
-Name = Annotated[str | None, typer.Option("--name", metavar="NAME", help="The new branch's name.")]
+Name = Annotated[str | None, option("--name", "NAME", "The new branch's name.")]
 Recorded = Annotated[
     bool,
     typer.Option("--recorded", help="Give unchanged calls and questions their recorded results."),
@@ -53,10 +67,101 @@ Offline = Annotated[
     bool, typer.Option("--offline", help="As --recorded, but a changed call is an error.")
 ]
 
-Answer = Annotated[
-    str | None, typer.Option("--answer", metavar="JSON|@FILE", help="Answer an open question.")
-]
+Answer = Annotated[str | None, option("--answer", "JSON|@FILE", "Answer an open question.")]
 Question = Annotated[
-    str | None,
-    typer.Option("--question", metavar="ID", help="Which one: its id, or the start of it."),
+    str | None, option("--question", "ID", "Which one: its id, or the start of it.")
 ]
+RunThread = Annotated[str, option("--thread", "ID", "The thread to run on.")]
+Input = Annotated[str | None, option("--input", "JSON|@FILE", "The input. Without it, continue.")]
+Limit = Annotated[int, option("--limit", "N", "At most so many; 0 for all.", min=0)]
+
+
+def read_json(option: str, given: str, prefix: str = "") -> Any:
+    """The value of an option that takes JSON, @FILE, or @- for standard input.
+
+    `prefix` is what comes before the JSON in the same argument.
+    """
+    if not given.startswith("@"):
+        return _decode(given, option, _advice(given, prefix))
+    if given == "@-":
+        return _decode(sys.stdin.buffer.read(), "Standard input")
+    try:
+        data = Path(os.path.expanduser(given[1:])).read_bytes()
+    except OSError as error:
+        raise UserError(f"{option} cannot read {given[1:]!r}: {error.strerror}.") from error
+    return _decode(data, given[1:])
+
+
+def read_answer(answer: str | None, question: str | None) -> list[Any]:
+    """The value of --answer in a list, which is empty without one, since null is a valid answer."""
+    if question is not None and answer is None:
+        raise UserError("--question chooses what --answer is for. Add --answer.")
+    return [] if answer is None else [read_json("--answer", answer)]
+
+
+def read_input(input: str | None, answer: str | None, question: str | None) -> Any:
+    """The value of --input or --answer, or None to continue the thread."""
+    if input is not None and answer is not None:
+        raise UserError("--input starts a run and --answer resumes one. Give only one of them.")
+    if answers := read_answer(answer, question):
+        return answers[0]
+    if input is None:
+        return None
+    if (given := read_json("--input", input)) is None:
+        raise UserError("--input is null. Give a value, or leave it out to continue the thread.")
+    return given
+
+
+def read_edits(given: Iterable[str]) -> dict[str, Any]:
+    """The paths and values of --set options."""
+    edits = {}
+    for edit in given:
+        if (found := _EDIT.fullmatch(edit)) is None:
+            raise UserError(f"--set takes PATH=JSON, as in --set total=120, not {edit!r}.")
+        path = found[1].strip()
+        if path in edits:
+            raise UserError(f"--set names {path} twice. Keep one of them.")
+        edits[path] = read_json(f"The value of --set {path}", found[2], f"{path}=")
+    return edits
+
+
+def _decode(data: str | bytes, source: str, advice: str = "") -> Any:
+    try:
+        return json.loads(data)  # Given bytes, it recognises a BOM, UTF-16 and UTF-32.
+    except json.JSONDecodeError as error:
+        cause = error.msg.removesuffix(" at").removesuffix(" starting")
+        raise UserError(
+            f"{source} is not valid JSON: line {error.lineno}, column {error.colno}: "
+            f"{cause}. {advice}"
+        ) from error
+    except UnicodeDecodeError as error:
+        raise UserError(
+            f"{source} is not valid {error.encoding.upper()} at byte {error.start}. "
+            "Save it as UTF-8."
+        ) from error
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{source} cannot be read as JSON: {error}.") from error
+
+
+def _advice(given: str, prefix: str) -> str:
+    if given in _PYTHON_WORDS:
+        return f"JSON spells it {_PYTHON_WORDS[given]}."
+    if given.startswith(("{", "[")):
+        lost_quotes = '"' not in given and re.search(r"[^\W\d]", given)
+        return "Strings need double quotes, inside the shell's single ones." if lost_quotes else ""
+    if given.startswith('"'):
+        return ""
+    quoted = shlex.quote(prefix + json.dumps(given, ensure_ascii=False))
+    file = f" To read that file, write {prefix}@{given}" if os.path.isfile(given) else ""
+    return f"A string needs double quotes inside the shell's own: {quoted}{file}"
+
+
+def read_age(option: str, given: str | None) -> timedelta | None:
+    if given is None:
+        return None
+    found = re.fullmatch(r"(\d{1,7}(?:\.\d+)?) ?([a-z]+)", given.strip())
+    if found is None or found[2] not in _UNITS:
+        raise UserError(
+            f"{option} is a number and a unit, such as 90s, 15m, 12h, 30d or 2w, not {given!r}."
+        )
+    return timedelta(seconds=float(found[1]) * _UNITS[found[2]])

@@ -11,8 +11,7 @@ from forkpoint.cli import error_text, terminal, text
 from forkpoint.cli.app_loader import load_graph
 from forkpoint.cli.database import Database
 from forkpoint.cli.errors import FAILED, UserError
-from forkpoint.cli.options import APP_VARIABLE
-from forkpoint.cli.parsing import read_json
+from forkpoint.cli.options import APP_VARIABLE, read_json
 from forkpoint.cli.progress import Ended, ProgressDisplay
 from forkpoint.errors import ForkpointError, is_invalid_resume
 from forkpoint.timeline import CheckpointView, Failure, RunResult, RunSettings, Timeline, to_json

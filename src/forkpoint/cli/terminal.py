@@ -205,3 +205,24 @@ def _as_typed(program: str) -> str:
     if (found := shutil.which(name)) and os.path.abspath(found) == path:
         return name
     return text.short_path(path) if os.path.dirname(text.short_path(path)) else path
+
+
+def print_listing(rows: list[list[str]], *, inline_errors: bool) -> None:
+    """Print a heading and rows that start with an id and a status, and end with an error.
+
+    Ids are never cut or wrapped, since people copy them. An error goes under its row, unless
+    `inline_errors` is set and all of them fit.
+    """
+    from rich.cells import cell_len, set_cell_size
+
+    out = console()
+    *widths, error_width = (max(map(cell_len, column)) + 2 for column in zip(*rows, strict=True))
+    inline_errors &= sum(widths) + error_width - 2 <= out.width or not out.is_terminal
+    for number, (*cells, error) in enumerate(rows):
+        id, status, *others = map(set_cell_size, cells, widths)
+        style = STATUS_STYLES.get(cells[1], "")
+        row = line(id, (status, style), *others, error if inline_errors else "")
+        row.rstrip()
+        out.print(row, style=None if number else "dim", soft_wrap=True)
+        if number and error and not inline_errors:
+            out.print(indented(line((error, "dim"))))

@@ -64,23 +64,19 @@ class Printer:
         return rows
 
     def message(self, message: Placeholder) -> Text:
-        """What a message says, and the tools that it calls."""
-        fields = message.data
-        content, lines = fields.get("content", ""), []
-        for block in content if isinstance(content, list) else [content]:
-            if isinstance(block, dict) and block.get("type") == "text":
-                block = block.get("text", "")  # noqa: PLW2901
+        """A message's content and tool calls."""
+        view, lines = image_view.MessageView(message.image), []
+        for block in view.blocks():
             if isinstance(block, str):
                 lines += [Text(text.safe_lines(self._cut(block)))] if block else []
             else:
-                lines.append(self.exact(block, 10_000))
-        for call in fields.get("tool_calls") or ():
+                lines.append(self.exact(thaw(block, None), 10_000))
+        for call in view.tool_calls():
             name = terminal.line(("calls ", "dim"), (str(call.get("name")), "bold"), " ")
-            lines.append(name + self.exact(call.get("args"), 10_000))
+            lines.append(name + self.exact(thaw(call.get("args"), None), 10_000))
         shown = Text("\n", overflow="fold").join(lines)
-        if fields.get("name"):
-            failed = " (error)" if fields.get("status") == "error" else ""
-            return terminal.line((f"{fields['name']}{failed}: ", "dim")) + shown
+        if view.name:
+            return terminal.line((f"{view.name}{' (error)' * view.failed}: ", "dim")) + shown
         return shown
 
     def ends(self, items: Sequence[T]) -> tuple[Sequence[T], int, Sequence[T]]:
@@ -159,9 +155,9 @@ def is_message(value: Any) -> bool:
 
 
 def role(message: Placeholder) -> tuple[str, str]:
-    """Who speaks, and the style for it."""
-    kind = image_view.type_name(message.image).removesuffix("Chunk").removesuffix("Message").lower()
-    return text.shortened(str(message.data.get("role", kind)), 20), _ROLE_STYLES.get(kind, "blue")
+    """A message's role, and the style to print it in."""
+    view = image_view.MessageView(message.image)
+    return text.shortened(view.role, 20), _ROLE_STYLES.get(view.kind, "blue")
 
 
 def _parts(value: Any) -> tuple[str, list[tuple[str, Any]], str] | None:
@@ -212,7 +208,7 @@ def _lines(sketch: _Container | str, label: str, end: str, width: int) -> list[s
 
 
 def _filled(items: list[str], width: int) -> list[str]:
-    """Short items share their lines."""
+    """Put several short items on each line."""
     if max(map(len, items)) > width // 4:
         return items
     rows = items[:1]

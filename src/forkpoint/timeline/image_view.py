@@ -1,23 +1,27 @@
-"""An image as a person sees it: mappings, lists and leaves, whatever tags it is stored with."""
+"""Read an encoded value (an image) for display: its children, pages, previews and messages.
+
+Only what is shown is decoded, so the cost does not grow with the size of the value.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
-from typing import Any, Final
+from typing import Any, Final, NamedTuple, cast
 
 from forkpoint.codec import Image, thaw
 from forkpoint.codec.addresses import differing
-from forkpoint.codec.format import MAPPING_KINDS, Kind, Mark
+from forkpoint.codec.format import MAPPING_KINDS, Kind
 from forkpoint.codec.image import TAG_TYPE
 from forkpoint.codec.object_fields import Record
 from forkpoint.errors import UnknownPlaceError
 from forkpoint.timeline.paths import Path, format_path
 from forkpoint.timeline.places import suggestion
-from forkpoint.timeline.results import Form
+from forkpoint.timeline.results import Form, Part, Section
 
 MISSING: Final[Any] = object()
-"""Stands where an image has no such key or index."""
+"""Returned for a key or an index that an image does not have."""
 
 Children = dict[str | int, Image] | list[Image]
 
@@ -40,6 +44,9 @@ _BUILT_IN: dict[int, str] = {
     Kind.DEFAULT_DICT: "defaultdict",
 }
 _PREVIEW = 80
+_CHARACTERS_PER_PAGE = 20_000
+CHILDREN_PER_PAGE = 100
+SMALL_BYTES = 2000
 
 
 def tag(image: Image) -> Any:
@@ -88,6 +95,12 @@ def child(image: Image, step: str | int) -> Image:
     return found[step]
 
 
+def size(image: Image) -> int | None:
+    """The number of children, characters or bytes. None for a scalar."""
+    sized = image if type(image) in (str, bytes) else children(image)
+    return None if sized is None else len(sized)
+
+
 def descend(image: Image, path: Sequence[str | int]) -> Image:
     for step in path:
         image = child(image, step)
@@ -126,7 +139,7 @@ def identity(image: Image) -> str | int | None:
 
 
 def shared_start(a: list[Image], b: list[Image]) -> int:
-    """For how many items two lists begin with the very same objects."""
+    """The length of the prefix in which two lists hold identical objects."""
     return next(iter(differing(a, b)), min(len(a), len(b)))
 
 
@@ -166,7 +179,7 @@ def _sketch(image: Image, room: int) -> str:
     if kind == "scalar":
         return _scalar(image, name)
     if kind == "message":
-        return _message(image[1], name, room)
+        return _message_preview(MessageView(image), name, room)
     inside = children(image[: 2 * room + 1] if type(image) is list else image)
     pairs = inside.items() if isinstance(inside, dict) else enumerate(inside or ())
     pieces: list[str] = []
@@ -199,9 +212,97 @@ def _scalar(image: Image, name: str) -> str:
     return f"{name}({thaw(image, None)})"
 
 
-def _message(fields: dict[str, Any], name: str, room: int) -> str:
-    content = fields.get("content", fields.get(Mark.CONTENT, ""))
-    calls = [call for call in fields.get("tool_calls") or () if type(call) is dict]
+def _message_preview(message: MessageView, name: str, room: int) -> str:
+    content, calls = message.fields.get("content", ""), message.tool_calls(4)
     pieces = [_sketch(content, room)] if content or not calls else []
-    pieces += [f"{call.get('name')}({_sketch(call.get('args'), room)})" for call in calls[:4]]
+    pieces += [f"{call.get('name')}({_sketch(call.get('args'), room)})" for call in calls]
     return f"{name}: {' '.join(pieces)}"
+
+
+class MessageView:
+    """The parts of a chat message, whether it is stored as an object or as a dict."""
+
+    def __init__(self, image: Image) -> None:
+        self.fields = cast("dict[str, Image]", children(image))
+        self.kind = type_name(image).partition("Message")[0].lower()
+        """From the class: "human", "ai", "tool" and so on."""
+        self.role = self.kind if (role := self.text("role")) is None else role
+        self.name = self.text("name")
+        self.failed = self.text("status") == "error"
+
+    def text(self, key: str) -> str | None:
+        found = self.fields.get(key)
+        return found if type(found) is str else None
+
+    def blocks(self, limit: int | None = None) -> list[Image]:
+        """The content as a list, with each text block reduced to its text."""
+        content = self.fields.get("content")
+        if content is None:
+            return []
+        blocks = children(content) if form(content) == "list" else [content]
+        return [
+            block.get("text", "") if type(block) is dict and block.get("type") == "text" else block
+            for block in islice(blocks or (), limit)
+        ]
+
+    def tool_calls(self, limit: int | None = None) -> list[dict[Any, Image]]:
+        """The fields of each call. OpenAI's form nests some under "function"; they are lifted."""
+        calls, found = self.fields.get("tool_calls"), []
+        for call in calls[:limit] if type_name(calls) == "list" and calls else ():
+            fields = _fields(call)
+            found.append(fields | _fields(fields.get("function")))
+        return found
+
+
+def _fields(image: Image) -> dict[Any, Image]:
+    found = children(image)
+    return found if isinstance(found, dict) else {}
+
+
+class ValuePage(NamedTuple):
+    """A slice of a text or of bytes, or some children of a container with their paths."""
+
+    offset: int
+    text: str | bytes | None
+    children: list[tuple[Image, Path]]
+
+
+def window(size: int, offset: int, limit: int | None) -> range:
+    """The positions on a page. A negative offset counts from the end."""
+    return range(size)[offset:][:limit]
+
+
+def page(image: Image, path: Path, offset: int, limit: int | None = None) -> ValuePage:
+    """One page of a value that has a `size`."""
+    if (inside := children(image)) is None:
+        shown = window(len(image), offset, limit or _CHARACTERS_PER_PAGE)
+        return ValuePage(shown.start, image[shown.start : shown.stop], [])
+    shown = window(len(inside), offset, limit or CHILDREN_PER_PAGE)
+    pairs = inside.items() if isinstance(inside, dict) else enumerate(inside)
+    items = [(item, (*path, key)) for key, item in islice(pairs, shown.start, shown.stop)]
+    return ValuePage(shown.start, None, items)
+
+
+def decode(image: Image, path: Path, fold: bool, section: Section = "state") -> Any:
+    """The value or, with `fold`, a Part in place of a large one."""
+    if fold and not is_small(image, SMALL_BYTES):
+        return _part(image, path, section)
+    return thaw(image, None)
+
+
+def open_part(image: Image, path: Path, section: Section, offset: int, limit: int | None) -> Part:
+    """A Part with one page of its children or of its text."""
+    part = _part(image, path, section)
+    if part.size is None:
+        return replace(part, folded=False, value=thaw(image, None))
+    offset, text, items = page(image, path, offset, limit)
+    if text is not None:
+        return replace(part, folded=len(text) < part.size, value=text, offset=offset)
+    return replace(part, offset=offset, children=tuple(_part(*item, section) for item in items))
+
+
+def _part(image: Image, path: Path, section: Section) -> Part:
+    small, key = is_small(image, SMALL_BYTES), path[-1] if path else None
+    summary = form(image), type_name(image), size(image), preview(image)
+    value = thaw(image, None) if small else None
+    return Part(section, format_path(path), key, *summary, not small, value)

@@ -18,7 +18,7 @@ from forkpoint.storage.saver import BaseCheckpointSaver, thread_key
 from forkpoint.timeline import image_view
 from forkpoint.timeline.paths import Path, parse_path
 from forkpoint.timeline.places import Place, address, resolve, suggestion
-from forkpoint.timeline.queries import bisect, blame, log, value_pages
+from forkpoint.timeline.queries import bisect, blame, log
 from forkpoint.timeline.queries.diff import diff_images
 from forkpoint.timeline.queries.divergence import divergence
 from forkpoint.timeline.queries.show import Contents
@@ -152,7 +152,7 @@ class Inspector:
         found = self._resolve(place)
         root = Contents(found).section(section)
         steps, image = image_view.require(root, _steps(path, root), _address(found))
-        return value_pages.opened(image, steps, section, offset, limit)
+        return image_view.open_part(image, steps, section, offset, limit)
 
     def value(self, place: str, path: str | Path = "") -> Any:
         """The whole value at a path in the state, decoded as `show` does."""

@@ -17,9 +17,9 @@ from forkpoint.timeline.paths import parse_path
 from forkpoint.timeline.queries.search import Line, ThreadPage, Window
 from forkpoint.timeline.results import Section
 from forkpoint.web import schemas as doc
-from forkpoint.web import values
+from forkpoint.web import views
 from forkpoint.web.context import Context, Queued
-from forkpoint.web.responses import document, refusals
+from forkpoint.web.schemas import document, refusals
 
 router = APIRouter(prefix="/api", responses=refusals())
 
@@ -81,13 +81,13 @@ def value(
     offset: Annotated[int, Query(description="A negative one counts from the end.")] = 0,
 ) -> Response:
     """Get one page of a value: 100 children or 20,000 characters."""
-    return document(values.tree(*site.reader.stored(place, section, path), offset))
+    return document(views.tree(*site.reader.stored(place, section, path), offset))
 
 
 @router.get("/editable", response_model=doc.Editable)
 def editable(site: Context, place: Place, path: ValuePath) -> Response:
     """Get a value of the state as JSON text, to edit for a fork."""
-    return document(values.editable(site.reader.stored(place, "state", path)[0]))
+    return document(views.editable(site.reader.stored(place, "state", path)[0]))
 
 
 @router.get("/blame", response_model=Blame)

@@ -12,8 +12,7 @@ from forkpoint.errors import UnknownPlaceError, UnstorableValueError
 from forkpoint.timeline import BranchSummary
 from forkpoint.timeline.paths import parse_path
 from forkpoint.web.context import Context
-from forkpoint.web.responses import RequestError, document, refusals
-from forkpoint.web.schemas import BackgroundRun
+from forkpoint.web.schemas import BackgroundRun, RequestError, document, refusals
 
 
 def _require_app(site: Context) -> None:

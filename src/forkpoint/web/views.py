@@ -1,15 +1,23 @@
-"""The timeline's results, gathered into what one screen shows."""
+"""What the page shows: checkpoints, comparisons, and values as trees, conversations and text.
+
+Numbers travel as text, since a browser would round a long integer and drop the ".0" of a float.
+"""
 
 from __future__ import annotations
 
+import json
+from collections import deque
 from dataclasses import fields
+from itertools import islice
+from typing import Any
 
-from forkpoint.codec import Image, equal
+from forkpoint.codec import Image, equal, freeze, thaw
 from forkpoint.compat import cached_property
 from forkpoint.storage.reader import StateImages
 from forkpoint.storage.state_cache import StateCache
-from forkpoint.timeline import CheckpointView, TaskRun, image_view
-from forkpoint.timeline.paths import Path, parse_path
+from forkpoint.timeline import Change, CheckpointView, Part, TaskRun, image_view, to_json
+from forkpoint.timeline.image_view import CHILDREN_PER_PAGE, SMALL_BYTES
+from forkpoint.timeline.paths import Path, format_path, parse_path
 from forkpoint.timeline.places import Place
 from forkpoint.timeline.queries import task_activity
 from forkpoint.timeline.queries.diff import diff_images
@@ -19,17 +27,21 @@ from forkpoint.timeline.queries.show import Contents
 from forkpoint.timeline.results import Section
 from forkpoint.timeline.tracebacks import chain, own_frames
 from forkpoint.web import schemas as doc
-from forkpoint.web.values import difference, tree
+from forkpoint.web.schemas import Difference, Editable, Message, ToolCall, Value
 
 _MOST_CHANGES = 300
+_VALUES_PER_RESPONSE = 600
+_LONGEST_MESSAGE = 4000
+_LARGEST_EDIT = 200_000
+_ROLES = {"human": "user", "ai": "assistant", "function": "tool", "developer": "system"}
 
 
 class Reader(Browser):
-    """Each call finds its place once, since that can mean reading a long history."""
+    """The queries of the page. Each resolves its place once, which can read a long history."""
 
     @cached_property
     def _shown(self) -> StateCache:
-        """A page unfolds values of the state that it has just been sent."""
+        """The states sent most recently, whose values the page is likely to open next."""
         return StateCache()
 
     def snapshot(self, place: str) -> doc.Snapshot:
@@ -119,3 +131,109 @@ def _side(found: Place) -> doc.Side:
     view = Contents(found).view(True)
     nodes = _nodes(found, parent_of(found))
     return doc.Side(view.place, view.step, nodes, view.next, view.branch, view.error)
+
+
+def tree(image: Image, path: Path, offset: int = 0) -> Value:
+    """A page of a value. Small things inside it are opened too, which saves requests."""
+    root, room = _closed(image, path), _VALUES_PER_RESPONSE
+    waiting = deque([(root, image, path, offset)])
+    while waiting and room > 0:
+        value, image, path, offset = waiting.popleft()
+        for child, item, below in _open(value, image, path, offset):
+            room -= 1
+            if child.message is None and image_view.is_small(item, SMALL_BYTES):
+                waiting.append((child, item, below, 0))
+    return root
+
+
+def _closed(image: Image, path: Path) -> Value:
+    return Value(
+        format_path(path),
+        str(path[-1]) if path else None,
+        image_view.form(image),
+        image_view.type_name(image),
+        image_view.size(image),
+        image_view.preview(image),
+        _message(image),
+    )
+
+
+def _open(value: Value, image: Image, path: Path, offset: int) -> list[tuple[Value, Image, Path]]:
+    if value.size is None:
+        return []
+    value.offset, text, items = image_view.page(image, path, offset)
+    if text is not None:
+        value.text = text if isinstance(text, str) else text.hex(" ")
+        return []
+    opened = [(_closed(item, below), item, below) for item, below in items]
+    value.children = [child for child, _, _ in opened]
+    return opened
+
+
+def _message(image: Image) -> Message | None:
+    is_dict_message = type(image) is dict and type(image.get("role")) is str and "content" in image
+    if not is_dict_message and image_view.form(image) != "message":
+        return None
+    message = image_view.MessageView(image)
+    content = "\n".join(map(_block_text, message.blocks(CHILDREN_PER_PAGE)))
+    return Message(
+        _ROLES.get(message.role) or _short(message.role) or "",
+        _short(message.name),
+        content[:_LONGEST_MESSAGE],
+        len(content) > _LONGEST_MESSAGE,
+        message.failed,
+        tuple(map(_tool_call, message.tool_calls(CHILDREN_PER_PAGE))),
+        _short(message.text("tool_call_id")),
+    )
+
+
+def _short(text: object) -> str | None:
+    return text[:200] if type(text) is str else None
+
+
+def _block_text(block: Image) -> str:
+    text = block if type(block) is str else image_view.child(block, "text")
+    return text[: _LONGEST_MESSAGE + 1] if type(text) is str else image_view.preview(block)
+
+
+def _tool_call(call: dict[Any, Image]) -> ToolCall:
+    if "args" not in call:  # OpenAI's form has the arguments as JSON text.
+        shown = _short(call.get("arguments")) or ""
+    elif type(call["args"]) is dict:
+        pairs = islice(call["args"].items(), 20)
+        shown = ", ".join(f"{key}={image_view.preview(item, 300)}" for key, item in pairs)
+    else:
+        shown = image_view.preview(call["args"], 300)
+    return ToolCall(_short(call.get("id")) or "", _short(call.get("name")) or "", shown)
+
+
+def editable(image: Image) -> Editable:
+    if not image_view.is_small(image, _LARGEST_EDIT):
+        return Editable(None, False)
+    plain = to_json(thaw(image, None))
+    text = json.dumps(plain, indent=2, ensure_ascii=False)
+    return Editable(text, equal(freeze(plain, "the value"), image))
+
+
+def difference(change: Change) -> Difference:
+    before = None if change.kind == "added" else _change_text(change.before)
+    after = None if change.kind == "removed" else _change_text(change.after)
+    return Difference(change.kind, change.path, change.old_path, before, after)
+
+
+def _change_text(value: Any) -> str:
+    if isinstance(value, Part):
+        unit = {"text": "characters", "bytes": "bytes"}.get(value.form, "items")
+        return value.preview + ("" if value.size is None else f"  ({value.size:,} {unit})")
+    image = freeze(value, "the value")
+    if message := _message(image):
+        calls = [f"{call.name}({call.arguments})" for call in message.tool_calls]
+        return f"{message.role}: " + "\n".join(filter(None, [message.text, *calls]))
+    inside = image_view.children(image)
+    if not inside or len(image_view.preview(image, 61)) <= 60:
+        return image_view.preview(image, 2 * SMALL_BYTES)
+    if isinstance(inside, list):
+        return "\n".join(f"- {image_view.preview(item, SMALL_BYTES)}" for item in inside)
+    return "\n".join(
+        f"{key}: {image_view.preview(item, SMALL_BYTES)}" for key, item in inside.items()
+    )

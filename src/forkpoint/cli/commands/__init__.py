@@ -1,1 +1,1 @@
-"""One module for each command. Each imports the engine only once it runs, to keep start-up fast."""
+"""The commands, by job. Each imports the engine only once it runs, to keep start-up fast."""

@@ -19,7 +19,7 @@ from forkpoint.cli.progress import ProgressDisplay
 from forkpoint.cli.run_support import Launcher, RunReport
 from forkpoint.cli.terminal import indented, line, mark, table
 from forkpoint.cli.value_text import Printer
-from forkpoint.cli.views import blame as blame_view
+from forkpoint.cli.views import history as history_view
 from forkpoint.demo import agent
 from forkpoint.timeline import CheckpointView, Failure, Origin, Timeline
 from forkpoint.timeline.paths import format_path
@@ -145,7 +145,7 @@ class Tour:
         self._typed("blame", self._thread, path)
         found = timeline.blame(self._thread, path)
         assert found.subject is not None
-        for row in blame_view.blame(found, self._out.width - 2):
+        for row in history_view.blame(found, self._out.width - 2):
             self._show(row)
         return found.subject.origin
 

@@ -1,4 +1,4 @@
-"""`forkpoint ui`"""
+"""The web viewer and the demo that can end in it: ui and demo."""
 
 import gc
 from typing import TYPE_CHECKING, Annotated
@@ -7,38 +7,29 @@ import typer
 
 from forkpoint.cli import terminal
 from forkpoint.cli.database import Database
-from forkpoint.cli.errors import UserError, require_modules
-from forkpoint.cli.options import Db
+from forkpoint.cli.errors import as_user_error, require_modules
+from forkpoint.cli.options import Db, Json, option
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from forkpoint.graph.compiled import CompiledStateGraph
 
-EXAMPLES = ("ui", "ui --app agent.py:graph --open", "ui --db runs.db --port 9000")
-
 _LOCAL = "127.0.0.1"
 
+
 App = Annotated[
-    str | None,
-    typer.Option("--app", metavar="MODULE:NAME", help="The graph. Without it, nothing can change."),
+    str | None, option("--app", "MODULE:NAME", "The graph. Without it, nothing can change.")
 ]
 Port = Annotated[
-    int | None,
-    typer.Option("--port", metavar="N", min=0, max=65535, help="Default: 8470, else a free one."),
+    int | None, option("--port", "N", "Default: 8470, else a free one.", min=0, max=65535)
 ]
-Host = Annotated[
-    str, typer.Option("--host", metavar="ADDRESS", help="Any other address requires a token.")
-]
+Host = Annotated[str, option("--host", "ADDRESS", "Any other address requires a token.")]
 Token = Annotated[
-    str | None,
-    typer.Option(
-        "--token", metavar="TEXT", envvar="FORKPOINT_UI_TOKEN", help="What visitors must give."
-    ),
+    str | None, option("--token", "TEXT", "What visitors must give.", envvar="FORKPOINT_UI_TOKEN")
 ]
 Names = Annotated[
-    list[str] | None,
-    typer.Option("--allow-host", metavar="NAME", help="A name that visitors use. Repeatable."),
+    list[str] | None, option("--allow-host", "NAME", "A name that visitors use. Repeatable.")
 ]
 Open = Annotated[bool, typer.Option("--open", help="Open the page in a browser.")]
 
@@ -52,7 +43,13 @@ def ui(
     names: Names = None,
     browse: Open = False,
 ) -> None:
-    """See runs, scrub through them and fork them in the browser."""
+    """See runs, scrub through them and fork them in the browser.
+
+    Examples:
+      forkpoint ui
+      forkpoint ui --app agent.py:graph --open
+      forkpoint ui --db runs.db --port 9000
+    """
     from forkpoint.cli.app_loader import load_graph
 
     graph = None if app is None else load_graph(app)
@@ -83,11 +80,9 @@ def serve(
 
     database = db if isinstance(db, Database) else Database.choose(db)
     with database.open("read" if app is None else "change") as saver:
-        try:
+        with as_user_error():
             access = Access(host, token, tuple(names))
             server = Server(saver, app, access, port, name=database.name, url=database.location)
-        except ValueError as error:
-            raise UserError(str(error)) from error
         ability = "read-only; add --app to fork and replay" if app is None else "forks can run"
         terminal.say(("forkpoint ui", "bold"), f" on {database.name} ({ability})")
         terminal.say((server.link(open_thread), "cyan"))
@@ -97,3 +92,30 @@ def serve(
         # Reading a long history starts full collections, which need not visit what was imported.
         gc.freeze()
         server.run()
+
+
+Ui = Annotated[bool, typer.Option("--ui", help="Then open the thread in the web viewer.")]
+
+
+def demo(with_ui: Ui = False, db: Db = None, as_json: Json = False) -> None:
+    """Watch an agent fail at step 8 of 10, and get fixed from there.
+
+    It needs no key and no network. It adds one new thread to the database, and touches no other.
+
+    Examples:
+      forkpoint demo
+      forkpoint demo --db demo.db --ui
+    """
+    from forkpoint.cli.commands.demo_story import Tour
+    from forkpoint.demo import agent
+
+    if with_ui:
+        require_extra()
+    database, out = Database.choose(db), terminal.console()
+    out.quiet = as_json
+    report = Tour(database, out).give()
+    if as_json:
+        terminal.print_json(report)
+    if with_ui:
+        with terminal.reserving_stdout(as_json):
+            serve(database, agent.graph, open_thread=report.thread_id)

@@ -15,12 +15,11 @@ from forkpoint.storage.reader import Point, ThreadReader
 from forkpoint.storage.records import Checkpoint, TaskKind, task_kind, task_node
 from forkpoint.storage.task_log import Entered, Finished
 from forkpoint.timeline import image_view
-from forkpoint.timeline.image_view import MISSING
+from forkpoint.timeline.image_view import MISSING, window
 from forkpoint.timeline.paths import Path, format_path
 from forkpoint.timeline.places import Place, address
 from forkpoint.timeline.queries import task_activity
 from forkpoint.timeline.queries.blame_walk import LastChange, PathTrace, trace_keys
-from forkpoint.timeline.queries.value_pages import window
 from forkpoint.timeline.queries.value_versions import Versions
 from forkpoint.timeline.results import Blame, BlameLine, Origin, OriginKind
 

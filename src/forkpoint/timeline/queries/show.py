@@ -14,11 +14,11 @@ from forkpoint.storage.fork_writer import ancestry
 from forkpoint.storage.records import Stored, TaskKind, task_id, task_kind, task_node
 from forkpoint.storage.task_log import Answered, Called
 from forkpoint.timeline import image_view
+from forkpoint.timeline.image_view import decode
 from forkpoint.timeline.paths import Path
 from forkpoint.timeline.places import MAIN, Place, address
 from forkpoint.timeline.queries import task_activity
 from forkpoint.timeline.queries.log import tips
-from forkpoint.timeline.queries.value_pages import decode
 from forkpoint.timeline.results import CheckpointView, Question, RecordedCall, Section, Task
 
 

@@ -1,4 +1,4 @@
-"""A page of the checkpoint tree, drawn as `git log --graph` draws commits."""
+"""A thread's history as rows of text: the checkpoint tree of `log`, and the table of `blame`."""
 
 from __future__ import annotations
 
@@ -10,13 +10,23 @@ from rich.text import Text
 from forkpoint.cli import error_text, terminal, text
 from forkpoint.cli.terminal import line
 from forkpoint.constants import START
-from forkpoint.timeline import LogEntry, LogPage, Rails, TaskRun
+from forkpoint.timeline import Blame, LogEntry, LogPage, Origin, Rails, TaskRun
 
 _COLOURS = ("blue", "green", "magenta", "cyan", "yellow")
 _IN_ASCII = str.maketrans("●│├╭┴╯─↳←", "*||.+'-><")
 _WIDEST_NODES = 28
 _MOST_DETAILS = 4
 _HEADINGS = ("STEP", "ID", "RAN", "TIME")
+_ORIGIN_LABELS = {
+    "input": "(input)",
+    "edit": "(manual edit)",
+    "initial": "(initial)",
+    "pruned": "(pruned)",
+    "unrecorded": "(unrecorded)",
+}
+_SELF_EXPLAINING = ("input", "edit", "initial")
+_BLAME_HEADINGS = ("PATH", "STEP", "WRITTEN BY")
+_NARROWEST_VALUE = 12
 
 
 def tree(page: LogPage, width: int | None) -> Iterator[Text]:
@@ -161,3 +171,41 @@ def _fitted(row: Text, width: int | None) -> Text:
         row.truncate(width - 3)
         row.append("...", "dim")
     return row
+
+
+def blame(found: Blame, width: int | None) -> Iterator[Text]:
+    """One line for each path. With a `width` values are cut, but paths and nodes never are."""
+    lines = [*([found.subject] if found.subject else ()), *found.lines]
+    rows = [(text.safe(b.path), str(b.origin.step), text.safe(writer(b.origin))) for b in lines]
+    widths = [max(map(cell_len, column)) for column in zip(_BLAME_HEADINGS, *rows, strict=True)]
+    room = width and max(_NARROWEST_VALUE, width - sum(widths) - 6)
+
+    def padded(cells: tuple[str, str, str]) -> list[str]:
+        gaps = [" " * (size - cell_len(cell)) for cell, size in zip(cells, widths, strict=True)]
+        return [f"{cells[0]}{gaps[0]}  ", f"{gaps[1]}{cells[1]}  ", f"{cells[2]}{gaps[2]}  "]
+
+    yield line(("".join(padded(_BLAME_HEADINGS)) + "VALUE", "dim"))
+    for blamed, cells in zip(lines, rows, strict=True):
+        (path, step, by), origin = padded(cells), blamed.origin
+        style = "bold magenta" if origin.kind == "edit" else "cyan" if origin.node else "dim"
+        value = text.safe(blamed.preview)
+        value = value if room is None else text.shortened(value, room)
+        yield line((path, "bold" if blamed is found.subject else ""), step, (by, style), value)
+        for remark in _remarks(origin):
+            yield line((f"  {remark}", "dim"))
+
+
+def writer(origin: Origin) -> str:
+    node = "/".join([*origin.via, *([origin.node] if origin.node else ())])
+    if origin.kind == "edit" and node:
+        return f"(manual edit as {node})"
+    if origin.kind == "in_place":
+        return f"{node} (in place)".strip()
+    return _ORIGIN_LABELS.get(origin.kind, node)
+
+
+def _remarks(origin: Origin) -> Iterator[str]:
+    if origin.note and origin.kind not in _SELF_EXPLAINING:
+        yield origin.note
+    if origin.others:
+        yield f"Also in that step: {text.names(origin.others)}."

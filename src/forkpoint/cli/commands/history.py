@@ -1,0 +1,301 @@
+"""Commands that only read: threads, log, show, diff, blame and bisect."""
+
+import os
+from collections.abc import Sequence
+from contextlib import closing
+from typing import TYPE_CHECKING, Annotated, Any
+
+from forkpoint.cli import terminal, text
+from forkpoint.cli.database import Database, maybe_a_reference
+from forkpoint.cli.errors import UserError
+from forkpoint.cli.options import App, Db, Full, Json, Limit, Place, argument, option, read_age
+
+if TYPE_CHECKING:
+    from forkpoint.checkpoint.base import ThreadInfo
+
+_STATUSES = ", ".join(terminal.STATUS_STYLES)
+_PAGE = 50
+
+
+Status = Annotated[str | None, option("--status", "NAME", f"One of: {_STATUSES}.")]
+Reason = Annotated[
+    str | None, option("--reason", "NAME", "Failed threads, by why: cancelled or error.")
+]
+Prefix = Annotated[str, option("--prefix", "TEXT", "Ids that start with this.")]
+Age = Annotated[
+    str | None, option("--older-than", "AGE", "Last run longer ago than this, as in 30d.")
+]
+
+
+def threads(
+    status: Status = None,
+    reason: Reason = None,
+    prefix: Prefix = "",
+    older_than: Age = None,
+    limit: Limit = 50,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """List threads, most recently run first.
+
+    Examples:
+      forkpoint threads --status failed
+      forkpoint threads --prefix order- --older-than 30d --limit 0
+    """
+    if status is not None and status not in terminal.STATUS_STYLES:
+        from forkpoint.timeline.places import suggestion
+
+        hint = suggestion(status, terminal.STATUS_STYLES) or f" Use one of: {_STATUSES}."
+        raise UserError(f"There is no status {status!r}.{hint}")
+    if reason not in (None, "cancelled", "error"):
+        raise UserError(f"There is no reason {reason!r}. Use cancelled or error.")
+    filters: dict[str, Any] = {
+        "status": status,
+        "reason": reason,
+        "prefix": prefix,
+        "older_than": read_age("--older-than", older_than),
+    }
+    database = Database.choose(db)
+    with database.open("read") as saver:
+        # One more than is shown, to know whether there are more.
+        found = list(saver.list_threads(**filters, limit=limit + 1 if limit else None))
+    shown = [
+        info._replace(error=info.error and text.without_passwords(info.error))
+        for info in found[: limit or None]
+    ]
+    if as_json:
+        terminal.print_json([{**info._asdict(), "reason": info.reason} for info in shown])
+    elif shown:
+        _print_threads(shown)
+    else:
+        terminal.say(f"No threads{' match' if any(filters.values()) else ''} in {database.name}.")
+        if not any(filters.values()) and _is_langgraphs(database):
+            importing = database.command("import", database.location)
+            terminal.offer("It has LangGraph's tables. To bring their threads in:", importing)
+    if len(found) > len(shown):
+        terminal.say(("There are more. List them all with --limit 0.", "dim"), stderr=True)
+
+
+def _is_langgraphs(database: Database) -> bool:
+    from forkpoint.importer.sqlite import SqliteTables
+
+    if not database.is_file:
+        return False
+    with closing(SqliteTables(os.path.expanduser(database.location))) as tables:
+        return tables.is_langgraph()
+
+
+def _print_threads(infos: Sequence["ThreadInfo"]) -> None:
+    rows = [["THREAD", "STATUS", "NODE", "AGE", "REASON", "ERROR"]]
+    for info in infos:
+        error = text.explained(info.error or "")
+        cells = (
+            info.thread_id,
+            info.status,
+            info.node,
+            text.age(info.updated_at),
+            info.reason,
+            error,
+        )
+        rows.append([text.safe(cell or "") for cell in cells])
+    terminal.print_listing(rows, inline_errors=True)
+
+
+LogThread = Annotated[str, argument("THREAD", "Its id, or a place inside one of its subgraphs.")]
+PageSize = Annotated[int, option("--limit", "N", "Checkpoints on a page; 0 for all.", min=0)]
+Before = Annotated[
+    str | None, option("--before", "REF", "Start below this step, node or checkpoint.")
+]
+
+
+def log(
+    thread: LogThread,
+    limit: PageSize = _PAGE,
+    before: Before = None,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Draw a thread's checkpoints and branches, newest first.
+
+    Examples:
+      forkpoint log order-17
+      forkpoint log order-17 --limit 10 --before 40
+      forkpoint log order-17@c0000031
+    """
+    from forkpoint.cli.views.history import tree
+
+    database = Database.choose(db)
+    with database.timeline("read") as timeline, terminal.working("Reading"):
+        page = timeline.log(thread, limit or None, before)
+    if as_json:
+        terminal.print_json(page)
+    elif not page.entries:
+        terminal.say(f"There is no checkpoint before {before}.")
+    else:
+        terminal.print_rows(tree(page, terminal.room()))
+        if page.next_before:
+            size = () if limit == _PAGE else ("--limit", str(limit))
+            last = page.entries[-1].place.rpartition("@")[2]
+            older = database.command("log", thread, *size, "--before", last)
+            terminal.offer("For older checkpoints:", older, stderr=True)
+
+
+Path = Annotated[str | None, argument("[PATH]", "Show only this value, as in items[0].price.")]
+
+
+def show(
+    place: Place, path: Path = None, full: Full = False, db: Db = None, as_json: Json = False
+) -> None:
+    """Show a checkpoint's state, next tasks, questions and error.
+
+    Long values are folded, and a traceback shows only your code, unless you give --full.
+
+    Examples:
+      forkpoint show order-17
+      forkpoint show order-17@3 --full
+      forkpoint show order-17@fix 'messages[-1]'
+    """
+    from forkpoint.cli.value_text import Printer
+    from forkpoint.cli.views.show import checkpoint
+
+    with (
+        Database.choose(db).timeline("read") as timeline,
+        maybe_a_reference(timeline, place, path),
+        terminal.working("Reading"),
+    ):
+        found = timeline.value(place, path) if path else timeline.show(place)
+    if as_json:
+        terminal.print_json(found)
+        return
+    out, printer = terminal.console(), Printer(full)
+    out.print(printer.value(found, out.width) if path else checkpoint(found, printer, out.width))
+    if printer.folded:
+        terminal.hint("Long values are folded. Name a path in one, or add --full.")
+
+
+Other = Annotated[str, argument("PLACE", "The place to compare it with.")]
+
+
+def diff(a: Place, b: Other, full: Full = False, db: Db = None, as_json: Json = False) -> None:
+    """Compare two states, and find where two branches diverge.
+
+    Examples:
+      forkpoint diff order-17@2 order-17@3
+      forkpoint diff order-17 order-17@fix
+      forkpoint diff order-17 order-18
+    """
+    from forkpoint.cli.value_text import Printer
+    from forkpoint.cli.views import diff as diff_view
+
+    with (
+        Database.choose(db).timeline("read") as timeline,
+        maybe_a_reference(timeline, a, b),
+        terminal.working("Comparing"),
+    ):
+        # One more than is shown, to know whether there are more.
+        found = timeline.diff(a, b, limit=None if full or as_json else diff_view.MOST_CHANGES + 1)
+    if as_json:
+        terminal.print_json(found)
+        return
+    out, printer = terminal.console(), Printer(full)
+    out.print(diff_view.diff(found, a, b, printer, out.width))
+    if printer.folded:
+        terminal.hint("Some of this is folded. Add --full to see all.")
+
+
+Key = Annotated[str | None, argument("[KEY]", "A key or a path, to list with its children.")]
+Offset = Annotated[int, option("--offset", "N", "Skip N lines. If negative, show the last.")]
+LineLimit = Annotated[int, option("--limit", "N", "At most so many lines; 0 for all.", min=0)]
+
+
+def blame(
+    place: Place,
+    key: Key = None,
+    offset: Offset = 0,
+    limit: LineLimit = 50,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Find the step and the node that last changed each value.
+
+    Examples:
+      forkpoint blame order-17
+      forkpoint blame order-17 'items[0].price'
+      forkpoint blame chat-3 messages --offset -5
+    """
+    from forkpoint.cli.views import history as history_view
+
+    database = Database.choose(db)
+    with database.timeline("read") as timeline, terminal.working("Tracing"):
+        found = timeline.blame(place, key, offset, limit or None)
+    if as_json:
+        terminal.print_json(found)
+        return
+    if not (found.subject or found.total):
+        terminal.say(f"The state at {place} is empty.")
+        return
+    terminal.print_rows(history_view.blame(found, terminal.room()))
+    if len(found.lines) < found.total:
+        shown = f"{len(found.lines):,} of {found.total:,}"
+        terminal.hint(f"These are {shown}. Choose others with --offset and --limit.")
+    if found.subject and found.subject.origin.kind != "initial":
+        origin = found.subject.origin
+        show = database.command("show", origin.inner_place or origin.place)
+        terminal.offer("To see the state just after that change:", show, stderr=True)
+
+
+Bad = Annotated[
+    str,
+    option(
+        "--bad",
+        "FUNCTION",
+        "module:name or file.py:name of a function that is true of a bad state.",
+    ),
+]
+
+
+def bisect(
+    place: Place,
+    bad: Bad,
+    app: App = None,
+    full: Full = False,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Find the first checkpoint whose state is bad.
+
+    No node runs. --app is needed only if the function reads objects of your own classes.
+
+    Examples:
+      forkpoint bisect order-17 --bad checks:total_is_wrong
+      forkpoint bisect order-17@fix --bad checks.py:bad
+    """
+    from forkpoint.cli import error_text
+    from forkpoint.cli.app_loader import load_graph, load_predicate
+    from forkpoint.cli.run_support import Setup
+    from forkpoint.cli.value_text import Printer
+    from forkpoint.cli.views.diff import bisection
+
+    def judge(state: Any) -> bool:
+        try:
+            return bool(predicate(state))
+        except LookupError:
+            raise  # The library counts such a state as good.
+        except Exception as error:
+            raise UserError(f"{bad} raised {error_text.brief(error)}.") from error
+
+    database = Database.choose(db)
+    with terminal.reserving_stdout(as_json), database.timeline("read") as timeline:
+        predicate, target = load_predicate(bad), Setup(database, app).target
+        timeline.app = load_graph(target) if target else None
+        with terminal.working("Judging states"):
+            found = timeline.bisect(place, judge)
+    if as_json:
+        terminal.print_json(found)
+        return
+    out = terminal.console()
+    for part in bisection(found, Printer(full), out.width):
+        out.print(part)
+    if found.first_bad and found.last_good:
+        show = database.command("show", found.last_good.place)
+        terminal.offer("To see what that step was given:", show)

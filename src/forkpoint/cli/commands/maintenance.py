@@ -1,0 +1,263 @@
+"""Commands that manage stored threads: checkout, export, import, prune and delete."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from forkpoint.cli import terminal, text
+from forkpoint.cli.database import Database
+from forkpoint.cli.errors import FAILED, UserError, as_user_error, require_modules
+from forkpoint.cli.options import Db, Json, Thread, argument, option, read_age
+
+if TYPE_CHECKING:
+    from forkpoint.migrate import ImportProgress, ImportReport
+
+_SECONDS_BETWEEN_LINES = 10
+
+
+Branch = Annotated[str, argument("THREAD@BRANCH", "The branch to continue on.")]
+
+
+def checkout(place: Branch, db: Db = None, as_json: Json = False) -> None:
+    """Make a branch the thread's head.
+
+    Only a pointer moves: nothing runs, and the line that was the head stays as a branch.
+
+    Examples:
+      forkpoint checkout order-17@fix
+      forkpoint checkout order-17@main
+    """
+    database = Database.choose(db)
+    with database.timeline("change") as timeline:
+        previous = timeline.checkout(place)
+        thread = timeline.show(place, fold=True).thread_id
+        head = timeline.branches(thread)[0]
+    if as_json:
+        terminal.print_json({"thread_id": thread, "head": head, "previous": previous})
+        return
+    now = "already" if head.name == previous else "now"
+    terminal.say(
+        (f"The head of {thread!r} is {now} {head.name!r}", "bold"),
+        f": step {head.step}, ",
+        (head.status, terminal.STATUS_STYLES[head.status]),
+        ".",
+    )
+    if head.name != previous:
+        terminal.offer("To go back:", database.command("checkout", f"{thread}@{previous}"))
+
+
+Output = Annotated[str, typer.Option("--output", "-o", metavar="FILE", help="The file to write.")]
+Redact = Annotated[
+    list[str] | None,
+    option("--redact", "KEY", "Remove this key's values wherever they occur. Repeatable."),
+]
+
+
+def export(
+    thread: Thread, output: Output, redact: Redact = None, db: Db = None, as_json: Json = False
+) -> None:
+    """Write a thread, with its branches and calls, to one file.
+
+    Examples:
+      forkpoint export order-17 -o bug.forkpoint
+      forkpoint export order-17 -o bug.forkpoint --redact api_key
+    """
+    with Database.choose(db).timeline("read") as timeline, terminal.working(f"Exporting {thread}"):
+        bundle = timeline.export(thread, output, redact or ())
+    if as_json:
+        terminal.print_json(bundle)
+        return
+    terminal.say(
+        (f"Wrote {bundle.file}", "bold green"),
+        f" ({text.size(bundle.bytes)}): {text.count(bundle.checkpoints, 'checkpoint')} ",
+        f"on {text.names(bundle.branches)}.",
+    )
+    if bundle.redacted:
+        terminal.say(f"Redacted: {', '.join(bundle.redacted)}.")
+    else:
+        terminal.say(("It holds every stored value. To leave one out, add --redact KEY.", "dim"))
+    terminal.offer("To load it into another database:", terminal.command("import", bundle.file))
+
+
+Source = Annotated[
+    str, argument("SOURCE", "A LangGraph SQLite file or PostgreSQL URL, or an exported thread.")
+]
+ImportApp = Annotated[
+    str | None, option("--app", "MODULE:GRAPH", "Your graph, for its reducers and classes.")
+]
+ImportedThread = Annotated[
+    str | None, option("--thread", "ID", "Only this thread; for an export, its new id.")
+]
+
+
+def import_(
+    source: Source,
+    app: ImportApp = None,
+    thread: ImportedThread = None,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Bring in threads from LangGraph or from an export.
+
+    The source is only read, and may be the same database as --db. Each thread is imported whole or
+    not at all. Run it again to pick up what is new.
+
+    Examples:
+      forkpoint import checkpoints.sqlite
+      forkpoint import postgresql://app@localhost/app --db postgresql://app@localhost/app
+      forkpoint import checkpoints.sqlite --app agent:graph --thread order-17
+      forkpoint import order-17.forkpoint --thread order-17-copy
+    """
+    from forkpoint.cli.app_loader import load_graph
+    from forkpoint.migrate import import_threads
+
+    if "://" in source:
+        require_modules("Importing from LangGraph", "langgraph", "xxhash", "psycopg")
+    with terminal.reserving_stdout(as_json):
+        graph = load_graph(app) if app else None
+        with (
+            Database.choose(db).open("create") as saver,
+            _import_progress() as show,
+            as_user_error(),
+        ):
+            report = import_threads(source, saver, app=graph, thread=thread, progress=show)
+    if as_json:
+        terminal.print_json(asdict(report))
+    else:
+        _print_import(report)
+    if report.refused:
+        raise typer.Exit(FAILED)
+
+
+@contextmanager
+def _import_progress() -> Iterator[Callable[["ImportProgress"], None]]:
+    """A live line on a terminal, and a plain one now and then in a log."""
+    console, shown_at = terminal.console(stderr=True), time.monotonic()
+    pause = 0.1 if console.is_terminal else _SECONDS_BETWEEN_LINES
+
+    def show(now: "ImportProgress") -> None:
+        nonlocal shown_at
+        if time.monotonic() - shown_at < pause:
+            return
+        shown_at = time.monotonic()
+        words = (
+            f"{now.threads_done:,} of {text.count(now.threads, 'thread')} done; "
+            f"{now.thread_id!r} is at checkpoint {now.checkpoints_done:,} of {now.checkpoints:,}"
+        )
+        if console.is_terminal:
+            status.update(terminal.line(words))
+        else:
+            terminal.say(words, stderr=True)
+
+    with console.status(terminal.line("Importing"), spinner=terminal.spinner()) as status:
+        yield show
+
+
+def _print_import(report: "ImportReport") -> None:
+    for thread_id, reason in report.refused.items():
+        terminal.complain(f"Thread {thread_id!r} was not imported. {reason}")
+    for note, threads in report.notes.items():
+        more = f" and {len(threads) - 1:,} more" if threads[1:] else ""
+        terminal.warn(f"{note} (Thread {threads[0]!r}{more}.)")
+    others = {
+        "updated": report.updated,
+        "unchanged": report.unchanged,
+        "skipped as deleted here": report.deleted,
+        "refused": len(report.refused),
+    }
+    counts = [f"{number:,} {what}" for what, number in others.items() if number]
+    terminal.say(", ".join([f"{text.count(report.imported, 'thread')} imported", *counts]), ".")
+    if report.checkpoints:
+        terminal.say(
+            f"{text.count(report.checkpoints, 'checkpoint')}: {text.size(report.bytes_before)} "
+            f"before, {text.size(report.bytes_after)} after."
+        )
+
+
+PrunedThreads = Annotated[list[str] | None, argument("[THREAD]...", "The threads to prune.")]
+Everything = Annotated[bool, typer.Option("--all", help="Prune every thread.")]
+Keep = Annotated[
+    int | None, option("--keep", "N", "Keep each thread's newest N checkpoints.", min=1)
+]
+Age = Annotated[
+    str | None, option("--older-than", "AGE", "Remove only those older than this: 30d.")
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Report, and remove nothing.")]
+
+
+def prune(
+    thread_ids: PrunedThreads = None,
+    everything: Everything = False,
+    keep: Keep = None,
+    older_than: Age = None,
+    dry_run: DryRun = False,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Remove old checkpoints.
+
+    A thread's head, its named branches and all that it needs to continue always stay. With neither
+    --keep nor --older-than, nothing else does.
+
+    Examples:
+      forkpoint prune --all --older-than 30d --dry-run
+      forkpoint prune order-17 order-18 --keep 10
+    """
+    if bool(thread_ids) == everything:
+        raise UserError("Name the threads to prune, or give --all, but not both.")
+    age, database = read_age("--older-than", older_than), Database.choose(db)
+    with database.open("read" if dry_run else "change") as saver:
+        for thread_id in thread_ids or ():
+            database.require_thread(saver, thread_id)
+        with terminal.working("Measuring" if dry_run else "Pruning"):
+            report = saver.prune(thread_ids or None, keep=keep, older_than=age, dry_run=dry_run)
+    if as_json:
+        terminal.print_json({**report._asdict(), "dry_run": dry_run})
+    elif report.threads:
+        terminal.say(
+            f"{'Would remove' if dry_run else 'Removed'} "
+            f"{text.count(report.checkpoints, 'checkpoint')} ({text.size(report.bytes)}) "
+            f"from {text.count(report.threads, 'thread')}."
+        )
+    else:
+        terminal.say("There is nothing to remove.")
+
+
+Threads = Annotated[list[str], argument("THREAD...", "The threads to delete.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+
+
+def delete(thread_ids: Threads, yes: Yes = False, db: Db = None, as_json: Json = False) -> None:
+    """Delete threads, with all their history.
+
+    Examples:
+      forkpoint delete order-17
+      forkpoint delete order-17 order-18 --yes
+    """
+    database, thread_ids = Database.choose(db), list(dict.fromkeys(thread_ids))
+    with database.open("change") as saver:
+        found = [database.require_thread(saver, thread_id) for thread_id in thread_ids]
+        if not yes:
+            names = ", ".join(f"{info.thread_id!r} ({info.status})" for info in found)
+            _confirm(f"Delete {names} from {database.name}, with all history?")
+        for thread_id in thread_ids:
+            with terminal.working(f"Deleting {thread_id!r}"):
+                saver.delete_thread(thread_id)
+            if not as_json:
+                terminal.say(f"Deleted thread {thread_id!r}.")
+    if as_json:
+        terminal.print_json({"deleted": thread_ids})
+
+
+def _confirm(question: str) -> None:
+    print(f"{text.safe(question)} [y/N] ", end="", file=sys.stderr, flush=True)
+    reply = sys.stdin.readline()
+    if not (sys.stdin.isatty() and reply.endswith("\n")):
+        print(file=sys.stderr)  # No terminal echoed a line break.
+    if reply.strip().lower() not in ("y", "yes"):
+        raise UserError("Nothing was deleted. Answer y, or give --yes.")
