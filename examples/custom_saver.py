@@ -22,10 +22,10 @@ from forkpoint.checkpoint.base import (
     Commit,
     Record,
     Span,
-    Store,
     Summary,
     ThreadQuery,
     ThreadRow,
+    ThreadStore,
 )
 from forkpoint.errors import StorageError
 
@@ -45,7 +45,7 @@ class ThreadFile:
         return [Record(span.lane, n, lane[n]) for n in reversed(highest[: span.limit])]
 
 
-class FolderStore(Store):
+class FolderStore(ThreadStore):
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)

@@ -13,10 +13,10 @@ from forkpoint.storage.contract import (
     Record,
     Span,
     Status,
-    Store,
     Summary,
     ThreadQuery,
     ThreadRow,
+    ThreadStore,
 )
 
 __all__ = ["StoreContract"]
@@ -29,28 +29,28 @@ _AWKWARD_IDS = (
 )
 
 
-def _write(store: Store, thread_id: str, *records: Record, status: Status = "done") -> None:
+def _write(store: ThreadStore, thread_id: str, *records: Record, status: Status = "done") -> None:
     lease = f"writer of {thread_id}"
     assert store.acquire(thread_id, lease, _LONG).lease == lease
     commit = Commit(thread_id, lease, 1, b"root", records, Summary(status), release=True)
     assert store.commit(commit) is True
 
 
-def _row(store: Store, thread_id: str = "t") -> ThreadRow:
+def _row(store: ThreadStore, thread_id: str = "t") -> ThreadRow:
     row = store.thread(thread_id)
     assert row is not None
     return row
 
 
-def _positions(store: Store, *spans: Span) -> list[list[int]]:
+def _positions(store: ThreadStore, *spans: Span) -> list[list[int]]:
     return [[record.position for record in found] for found in store.read("t", spans)]
 
 
-def _ids(store: Store, query: ThreadQuery) -> list[str]:
+def _ids(store: ThreadStore, query: ThreadQuery) -> list[str]:
     return [row.thread_id for row in store.threads(query)]
 
 
-def _let_run_out(store: Store, lease: str) -> None:
+def _let_run_out(store: ThreadStore, lease: str) -> None:
     store.acquire("t", lease, 0.01)
     time.sleep(0.05)
 
@@ -60,50 +60,50 @@ class StoreContract:
 
     # Leases
 
-    def test_acquire_creates_a_row_without_a_root(self, store: Store) -> None:
+    def test_acquire_creates_a_row_without_a_root(self, store: ThreadStore) -> None:
         row = store.acquire("t", "a", _LONG)
         assert row == ThreadRow("t", None, Summary("done"), row.updated_at, "a")
         assert store.thread("t") == row
         assert store.threads(ThreadQuery()) == []
 
-    def test_acquire_returns_what_was_committed(self, store: Store) -> None:
+    def test_acquire_returns_what_was_committed(self, store: ThreadStore) -> None:
         _write(store, "t", status="paused")
         assert store.acquire("t", "a", _LONG) == _row(store)
         assert _row(store)[1:3] == (b"root", Summary("paused"))
 
-    def test_a_held_lease_is_refused_to_others_only(self, store: Store) -> None:
+    def test_a_held_lease_is_refused_to_others_only(self, store: ThreadStore) -> None:
         store.acquire("t", "a", _LONG)
         assert store.acquire("t", "b", _LONG).lease == "a"
         assert store.acquire("t", "a", _LONG).lease == "a"
         assert store.acquire("other", "b", _LONG).lease == "b"
 
-    def test_replacing_must_name_the_holder(self, store: Store) -> None:
+    def test_replacing_must_name_the_holder(self, store: ThreadStore) -> None:
         store.acquire("t", "a", _LONG)
         assert store.acquire("t", "b", _LONG, replacing="c").lease == "a"
         assert store.acquire("t", "b", _LONG, replacing="a").lease == "b"
         assert store.acquire("t", "c", _LONG, replacing="a").lease == "b"
 
-    def test_a_lease_runs_out_in_a_shared_store(self, store: Store) -> None:
+    def test_a_lease_runs_out_in_a_shared_store(self, store: ThreadStore) -> None:
         _let_run_out(store, "a")
         assert _row(store).lease == (None if store.shared else "a")
         assert store.acquire("t", "b", _LONG).lease == ("b" if store.shared else "a")
 
-    def test_a_refused_acquire_leaves_the_lease_as_long_as_it_was(self, store: Store) -> None:
+    def test_a_refused_acquire_leaves_the_lease_as_long_as_it_was(self, store: ThreadStore) -> None:
         store.acquire("t", "a", _LONG)
         _let_run_out(store, "b")
         assert _row(store).lease == "a"
 
-    def test_a_lease_that_ran_out_commits_until_it_is_taken(self, store: Store) -> None:
+    def test_a_lease_that_ran_out_commits_until_it_is_taken(self, store: ThreadStore) -> None:
         _let_run_out(store, "a")
         assert store.commit(Commit("t", "a", 1, b"late")) is True
         assert _row(store).root == b"late"
 
-    def test_renew_extends_a_lease_that_ran_out(self, store: Store) -> None:
+    def test_renew_extends_a_lease_that_ran_out(self, store: ThreadStore) -> None:
         _let_run_out(store, "a")
         assert store.renew([("t", "a")], _LONG) == []
         assert store.acquire("t", "b", _LONG).lease == "a"
 
-    def test_renew_returns_the_leases_that_were_lost(self, store: Store) -> None:
+    def test_renew_returns_the_leases_that_were_lost(self, store: ThreadStore) -> None:
         for name in ("kept", "taken", "released"):
             store.acquire(name, f"{name} lease", _LONG)
         store.acquire("taken", "thief", _LONG, replacing="taken lease")
@@ -114,7 +114,7 @@ class StoreContract:
         assert store.thread("missing") is None
         assert store.renew([], _LONG) == []
 
-    def test_one_of_many_racers_gets_the_lease(self, store: Store) -> None:
+    def test_one_of_many_racers_gets_the_lease(self, store: ThreadStore) -> None:
         start = Barrier(6)
 
         def race(lease: str) -> list[str | None]:
@@ -127,7 +127,7 @@ class StoreContract:
 
     # Commits
 
-    def test_a_commit_without_the_lease_changes_nothing(self, store: Store) -> None:
+    def test_a_commit_without_the_lease_changes_nothing(self, store: ThreadStore) -> None:
         _write(store, "t", Record(1, 0, b"kept"))
         store.acquire("t", "a", _LONG)
         before = store.acquire("t", "b", _LONG, replacing="a")
@@ -136,17 +136,17 @@ class StoreContract:
         assert store.thread("t") == before
         assert store.read("t", [Span(1), Span(2)]) == [[Record(1, 0, b"kept")], []]
 
-    def test_a_commit_does_not_create_a_thread(self, store: Store) -> None:
+    def test_a_commit_does_not_create_a_thread(self, store: ThreadStore) -> None:
         assert store.commit(Commit("t", "a", 1, b"root")) is False
         assert store.thread("t") is None
 
-    def test_release_ends_the_lease(self, store: Store) -> None:
+    def test_release_ends_the_lease(self, store: ThreadStore) -> None:
         store.acquire("t", "a", _LONG)
         assert store.commit(Commit("t", "a", 1, b"one", release=True)) is True
         assert store.commit(Commit("t", "a", 2, b"two")) is False
         assert (_row(store).root, _row(store).lease) == (b"one", None)
 
-    def test_each_lease_numbers_its_commits_from_one(self, store: Store) -> None:
+    def test_each_lease_numbers_its_commits_from_one(self, store: ThreadStore) -> None:
         for lease, replacing, release in (("a", None, True), ("b", None, False), ("c", "b", True)):
             store.acquire("t", lease, _LONG, replacing)
             for number in (1, 2):
@@ -156,7 +156,7 @@ class StoreContract:
                 )
                 assert _row(store).root == root
 
-    def test_the_summary_changes_only_when_given(self, store: Store) -> None:
+    def test_the_summary_changes_only_when_given(self, store: ThreadStore) -> None:
         store.acquire("t", "a", _LONG)
         store.commit(Commit("t", "a", 1, b"1", summary=Summary("failed", "007", "it's \u2603\n%s")))
         first = _row(store)
@@ -169,7 +169,7 @@ class StoreContract:
         assert _row(store).summary == Summary("done", None, None)
         assert _row(store).updated_at > first.updated_at
 
-    def test_erase_removes_its_spans_and_no_more(self, store: Store) -> None:
+    def test_erase_removes_its_spans_and_no_more(self, store: ThreadStore) -> None:
         records = [Record(lane, n, b"x") for lane in (1, 2, 3) for n in range(5)]
         _write(store, "t", *records)
         _write(store, "other", *records)
@@ -180,7 +180,7 @@ class StoreContract:
         assert store.lanes("t") == [1, 3]
         assert store.read("other", [Span(2)]) == [records[5:10]]
 
-    def test_commit_many_answers_for_each_commit(self, store: Store) -> None:
+    def test_commit_many_answers_for_each_commit(self, store: ThreadStore) -> None:
         for name in "cab":
             store.acquire(name, name, _LONG)
         commits = [
@@ -194,7 +194,7 @@ class StoreContract:
         assert [_row(store, name).lease for name in "abc"] == ["a", "b", None]
         assert store.commit_many([]) == []
 
-    def test_a_reader_never_sees_half_a_commit(self, store: Store) -> None:
+    def test_a_reader_never_sees_half_a_commit(self, store: ThreadStore) -> None:
         def write() -> None:
             for n in range(1, 60):
                 records = [Record(lane, n, b"x") for lane in (1, 2)]
@@ -210,7 +210,7 @@ class StoreContract:
                 assert len(first) >= root[0]
             writing.result()
 
-    def test_delete_needs_the_lease_and_removes_everything(self, store: Store) -> None:
+    def test_delete_needs_the_lease_and_removes_everything(self, store: ThreadStore) -> None:
         _write(store, "other", Record(1, 0, b"other"))
         _write(store, "t", Record(1, 0, b"old"))
         store.acquire("t", "a", _LONG)
@@ -226,14 +226,14 @@ class StoreContract:
 
     # Reading
 
-    def test_an_empty_store_reads_as_empty(self, store: Store) -> None:
+    def test_an_empty_store_reads_as_empty(self, store: ThreadStore) -> None:
         assert store.thread("t") is None
         assert store.threads(ThreadQuery()) == []
         assert store.lanes("t") == []
         assert store.read("t", [Span(0), Span(1)]) == [[], []]
         assert store.read("t", []) == []
 
-    def test_bytes_come_back_exactly(self, store: Store) -> None:
+    def test_bytes_come_back_exactly(self, store: ThreadStore) -> None:
         values = [b"", b"\0", b"12", bytes(range(256)), Random(0).randbytes(3_000_000)]
         store.acquire("t", "a", _LONG)
         for n, data in enumerate(values):
@@ -244,7 +244,7 @@ class StoreContract:
         assert [record.data for record in found] == values
         assert {type(record.data) for record in found} == {type(_row(store).root)} == {bytes}
 
-    def test_addresses_use_all_64_bits(self, store: Store) -> None:
+    def test_addresses_use_all_64_bits(self, store: ThreadStore) -> None:
         lanes = [-(2**63), -1, 0, 2**53, 2**53 + 1, 2**63 - 1]
         positions = [0, 2**53, 2**53 + 1, LAST_POSITION]
         expected = [[Record(lane, n, b"x") for n in positions] for lane in lanes]
@@ -252,26 +252,26 @@ class StoreContract:
         assert store.lanes("t") == lanes
         assert store.read("t", [Span(lane) for lane in lanes]) == expected
 
-    def test_spans_are_inclusive_and_a_limit_keeps_the_highest(self, store: Store) -> None:
+    def test_spans_are_inclusive_and_a_limit_keeps_the_highest(self, store: ThreadStore) -> None:
         _write(store, "t", *(Record(1, n, b"x") for n in (8, 2, 6, 4)))
         assert _positions(store, Span(1, 4, 6), Span(1, 5, 5), Span(1, 6, 4)) == [[4, 6], [], []]
         assert _positions(store, Span(1, limit=2), Span(1, last=7, limit=2)) == [[6, 8], [4, 6]]
         assert _positions(store, Span(1, limit=0), Span(1, 5, limit=9)) == [[], [6, 8]]
         assert _positions(store, Span(1, 8), Span(2), Span(1, 8)) == [[8], [], [8]]
 
-    def test_thousands_of_records_and_spans_in_one_call(self, store: Store) -> None:
+    def test_thousands_of_records_and_spans_in_one_call(self, store: ThreadStore) -> None:
         records = [Record(n % 7, n, str(n).encode()) for n in range(5000)]
         _write(store, "t", *records)
         spans = [Span(lane, n, n) for lane, n, _ in records]
         assert store.read("t", spans) == [[record] for record in records]
 
-    def test_what_was_read_is_not_changed_by_later_commits(self, store: Store) -> None:
+    def test_what_was_read_is_not_changed_by_later_commits(self, store: ThreadStore) -> None:
         _write(store, "t", Record(1, 0, b"x"))
         found = store.read("t", [Span(1)])
         _write(store, "t", Record(1, 1, b"y"))
         assert found == [[Record(1, 0, b"x")]]
 
-    def test_thread_ids_are_exact_text(self, store: Store) -> None:
+    def test_thread_ids_are_exact_text(self, store: ThreadStore) -> None:
         for thread_id in _AWKWARD_IDS:
             _write(store, thread_id, Record(0, 0, thread_id.encode()))
         for thread_id in _AWKWARD_IDS:
@@ -280,7 +280,7 @@ class StoreContract:
 
     # Listing
 
-    def test_threads_are_paged_newest_first(self, store: Store) -> None:
+    def test_threads_are_paged_newest_first(self, store: ThreadStore) -> None:
         statuses: list[Status] = ["running", "paused", "failed", "done"]
         for thread_id in _AWKWARD_IDS:
             store.acquire(thread_id, "a", _LONG)
@@ -301,14 +301,14 @@ class StoreContract:
             after = (page[-1].updated_at, page[-1].thread_id)
         assert store.threads(ThreadQuery(after=after)) == []
 
-    def test_a_prefix_is_literal_and_case_sensitive(self, store: Store) -> None:
+    def test_a_prefix_is_literal_and_case_sensitive(self, store: ThreadStore) -> None:
         for thread_id in _AWKWARD_IDS:
             _write(store, thread_id)
         for prefix in (*_AWKWARD_IDS, "%", "_", "*", "e", ""):
             expected = {thread_id for thread_id in _AWKWARD_IDS if thread_id.startswith(prefix)}
             assert set(_ids(store, ThreadQuery(prefix=prefix))) == expected
 
-    def test_filters_combine(self, store: Store) -> None:
+    def test_filters_combine(self, store: ThreadStore) -> None:
         _write(store, "x1", status="failed")
         _write(store, "x2", status="paused")
         _write(store, "y1", status="failed")
@@ -321,7 +321,7 @@ class StoreContract:
 
     # Upkeep
 
-    def test_setup_and_reclaim_keep_the_data(self, store: Store) -> None:
+    def test_setup_and_reclaim_keep_the_data(self, store: ThreadStore) -> None:
         store.reclaim()
         store.setup()
         _write(store, "t", Record(1, 0, b"kept"))

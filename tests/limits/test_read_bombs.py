@@ -8,7 +8,7 @@ import zstandard
 from limits_rig import run_capped, saver_holding
 
 from forkpoint.codec import Classes, pack, patch, thaw, unpack
-from forkpoint.codec.format import Kind, Op
+from forkpoint.codec.format import Op, TypeTag
 from forkpoint.codec.image import tag_of
 from forkpoint.errors import DamagedRecordError
 from forkpoint.storage.contract import Record
@@ -26,7 +26,7 @@ def read_last(*revisions):
 
 
 def library(name, *arguments):
-    return thaw([tag_of(Kind.LIBRARY, name), *arguments], Classes())
+    return thaw([tag_of(TypeTag.LIBRARY, name), *arguments], Classes())
 
 
 def bombs():
@@ -53,10 +53,10 @@ def bombs():
     yield lambda: library("Fraction", 3**50_000, 2**80_000)
     yield lambda: library("bytearray", 2**40)
     yield lambda: library("Pattern", "[\0-\uffff]" * 10_000, 2)
-    shape = [tag_of(Kind.TUPLE), 2**20, 2**20]
+    shape = [tag_of(TypeTag.TUPLE), 2**20, 2**20]
     yield lambda: library("numpy.ndarray", "<f8", shape, "C", b"")
     yield lambda: library("numpy.ndarray", "|V0", shape, "C", b"")
-    yield lambda: library("numpy.ndarray", "|O", [tag_of(Kind.TUPLE), 1], "C", b"A" * 8)
+    yield lambda: library("numpy.ndarray", "|O", [tag_of(TypeTag.TUPLE), 1], "C", b"A" * 8)
     yield lambda: library("this")
 
 
@@ -65,7 +65,7 @@ def refuse_bombs():
         with pytest.raises(DamagedRecordError):
             bomb()
     assert library("range", 0, 2**200, 1) == range(2**200)
-    assert thaw([tag_of(Kind.DATACLASS, "this:s"), {}], Classes()).name == "this:s"
+    assert thaw([tag_of(TypeTag.DATACLASS, "this:s"), {}], Classes()).name == "this:s"
     assert "this" not in sys.modules
 
 

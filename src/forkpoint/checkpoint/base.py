@@ -6,13 +6,16 @@ from forkpoint.storage.contract import (
     Record,
     Span,
     Status,
-    Store,
     Summary,
     ThreadQuery,
     ThreadRow,
+    ThreadStore,
 )
 from forkpoint.storage.retention import PruneReport, ThreadInfo
 from forkpoint.storage.saver import BaseCheckpointSaver, SaverSettings
+
+Store = ThreadStore
+"""Another name for `ThreadStore`."""
 
 __all__ = [
     "LAST_POSITION",
@@ -28,4 +31,5 @@ __all__ = [
     "ThreadInfo",
     "ThreadQuery",
     "ThreadRow",
+    "ThreadStore",
 ]

@@ -7,10 +7,10 @@ from typing import Any
 
 from forkpoint.codec import types_containers, types_messages, types_stdlib
 from forkpoint.codec.class_lookup import Classes
-from forkpoint.codec.format import Kind
+from forkpoint.codec.format import TypeTag
 from forkpoint.codec.image import ATOMS, TAG_TYPE, Image, Placeholder, Tag, damaged
 from forkpoint.codec.limits import PART, size_of, text_size
-from forkpoint.codec.object_fields import Record
+from forkpoint.codec.object_fields import ObjectFields
 from forkpoint.codec.registry import registrations
 from forkpoint.codec.tracked_object import FENCE, Cell, next_serial
 from forkpoint.codec.type_dispatch import shape_of
@@ -21,19 +21,19 @@ Builder = Callable[[Any], Any]
 
 _STRINGS = frozenset({str})
 _KIND_NAMES = {
-    Kind.CUSTOM: "a class registered with encode and decode",
-    Kind.DATACLASS: "a dataclass",
-    Kind.MODEL: "a Pydantic model",
-    Kind.MODEL_V1: "a Pydantic 1 model",
-    Kind.NAMED_TUPLE: "a named tuple",
-    Kind.ENUM: "an enum",
-    Kind.SUBCLASS: "a subclass of a built-in type",
-    Kind.EXCEPTION: "an exception",
-    Kind.OBJECT: "a registered class",
+    TypeTag.CUSTOM: "a class registered with encode and decode",
+    TypeTag.DATACLASS: "a dataclass",
+    TypeTag.MODEL: "a Pydantic model",
+    TypeTag.MODEL_V1: "a Pydantic 1 model",
+    TypeTag.NAMED_TUPLE: "a named tuple",
+    TypeTag.ENUM: "an enum",
+    TypeTag.SUBCLASS: "a subclass of a built-in type",
+    TypeTag.EXCEPTION: "an exception",
+    TypeTag.OBJECT: "a registered class",
 }
 # Their records have one form, and an import from LangGraph cannot tell them apart.
-_ALIKE = frozenset({Kind.DATACLASS, Kind.NAMED_TUPLE})
-_RECORD_KINDS = frozenset({Kind.MESSAGE, *_KIND_NAMES} - {Kind.CUSTOM})
+_ALIKE = frozenset({TypeTag.DATACLASS, TypeTag.NAMED_TUPLE})
+_RECORD_KINDS = frozenset({TypeTag.MESSAGE, *_KIND_NAMES} - {TypeTag.CUSTOM})
 
 
 def thaw(image: Image, classes: Classes | None, *, strict: bool = False) -> Any:
@@ -95,7 +95,7 @@ class Thawer:
         return items if tag is None else self._build(image, items, self._unbuilt > unbuilt)
 
     def _find_shape(self, tag: Tag) -> types_messages.MessageShape | None:
-        if tag.code == Kind.MESSAGE and tag not in self._builders:
+        if tag.code == TypeTag.MESSAGE and tag not in self._builders:
             self._builders[tag] = self._builder(tag)
         return self._shapes.get(tag)
 
@@ -104,7 +104,7 @@ class Thawer:
         if tag.code in types_containers.BUILDERS:
             return types_containers.BUILDERS[tag.code](tag, items)
         data: Any = items
-        if tag.code != Kind.LIBRARY:
+        if tag.code != TypeTag.LIBRARY:
             (data,) = items
         if tag not in self._builders:
             self._builders[tag] = self._builder(tag)
@@ -117,10 +117,10 @@ class Thawer:
                 self._refuse(str(missing))
         self._unbuilt += 1
         name = tag.data.decode()
-        if tag.code == Kind.MESSAGE:
+        if tag.code == TypeTag.MESSAGE:
             name = f"{types_messages.PACKAGE}:{name}"
         return Placeholder(
-            name, Record(data).readable() if tag.code in _RECORD_KINDS else data, image
+            name, ObjectFields(data).readable() if tag.code in _RECORD_KINDS else data, image
         )
 
     def _message(self, image: Image, shape: types_messages.MessageShape) -> Any:
@@ -146,9 +146,9 @@ class Thawer:
 
     def _builder(self, tag: Tag) -> Builder | None:
         name = tag.data.decode()
-        if tag.code not in _KIND_NAMES and tag.code not in (Kind.LIBRARY, Kind.MESSAGE):
+        if tag.code not in _KIND_NAMES and tag.code not in (TypeTag.LIBRARY, TypeTag.MESSAGE):
             raise damaged(f"it has the unknown tag {tag.code}")
-        if tag.code == Kind.LIBRARY and not types_stdlib.ROWS[name].third_party:
+        if tag.code == TypeTag.LIBRARY and not types_stdlib.ROWS[name].third_party:
             return partial(_from_library, name, types_stdlib.ROWS[name].load())
         if self._classes is None:
             self._refuse(f"A stored {name} cannot be rebuilt without the application's classes.")
@@ -156,11 +156,11 @@ class Thawer:
         if tag.code in _KIND_NAMES:
             return self._user_builder(self._classes, tag.code, name)
         try:
-            if tag.code == Kind.LIBRARY:
+            if tag.code == TypeTag.LIBRARY:
                 return partial(_from_library, name, types_stdlib.ROWS[name].load())
             self._shapes[tag] = types_messages.message_shape(name)
         except (ImportError, AttributeError):
-            package = "langchain-core" if tag.code == Kind.MESSAGE else name.partition(".")[0]
+            package = "langchain-core" if tag.code == TypeTag.MESSAGE else name.partition(".")[0]
             self._refuse(f"A stored {name} needs {package}. Install or upgrade it.")
             return None
         return self._shapes[tag].build
@@ -168,7 +168,7 @@ class Thawer:
     def _user_builder(self, classes: Classes, kind: int, name: str) -> Builder | None:
         problem = "no class of that name is loaded"
         for cls in classes.candidates(name):
-            if kind == Kind.CUSTOM:
+            if kind == TypeTag.CUSTOM:
                 if cls in registrations and (decode := registrations[cls].decode):
                     return partial(_decoded, name, decode)
             elif (shape := shape_of(cls)) and (shape.kind == kind or {shape.kind, kind} == _ALIKE):

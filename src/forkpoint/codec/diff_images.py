@@ -142,7 +142,7 @@ def diff(old: Image, new: Image) -> list[Any] | None:
         return [] if equal(old, new) else None
     if type(new) is list and len(new) > len(old) >= _FEW and not differing(old, new):
         return [[Op.APPEND, [], new[len(old) :]]]  # The usual change, and it always pays.
-    edits = _Differ().run(old, new)
+    edits = _ImageDiffer().run(old, new)
     if edits and ((edits[0][0] == Op.SET and not edits[0][1]) or not _outweighs(new, edits)):
         return None
     return edits
@@ -171,7 +171,7 @@ def _outweighs(image: Image, edits: list[Any]) -> bool:
     return len(pack(image)) > size
 
 
-class _Differ:
+class _ImageDiffer:
     """Works from the root down, so an edit's path is valid once the edits before it are done."""
 
     def __init__(self) -> None:

@@ -6,7 +6,7 @@ from operator import attrgetter
 from typing import Any
 
 from forkpoint.codec.addresses import differing, identical
-from forkpoint.codec.format import MAPPING_KINDS, Kind, Mark
+from forkpoint.codec.format import MAPPING_KINDS, Mark, TypeTag
 from forkpoint.codec.image import ATOMS, Image, Placeholder, pack
 from forkpoint.codec.limits import (
     MOST_BYTES,
@@ -18,7 +18,7 @@ from forkpoint.codec.limits import (
     text_size,
 )
 from forkpoint.codec.registry import splitters
-from forkpoint.codec.tracked_object import Cell, Refusal, next_serial
+from forkpoint.codec.tracked_object import CannotEncode, Cell, next_serial
 from forkpoint.codec.type_dispatch import splitter_for
 from forkpoint.codec.types_containers import split_mapping
 from forkpoint.errors import UnstorableValueError
@@ -86,7 +86,7 @@ class Freezer:
         """Freeze anything but an atom. `prior` is the cell of a value that it may resemble."""
         try:
             return self._visit(value, prior, 0)
-        except Refusal as refusal:
+        except CannotEncode as refusal:
             steps = refusal.steps[::-1]
             path = "".join(steps[:_STEPS_SHOWN]) + ("..." if len(steps) > _STEPS_SHOWN else "")
             raise UnstorableValueError(f"{label}{path} {refusal.reason}") from refusal.__cause__
@@ -96,12 +96,14 @@ class Freezer:
     def _visit(self, value: Any, prior: Cell | None, depth: int) -> Cell:
         kind, address = type(value), id(value)
         if address in self._open:
-            raise Refusal(f"is a {kind.__name__} that contains itself. Refer to it by a key or id.")
+            raise CannotEncode(
+                f"is a {kind.__name__} that contains itself. Refer to it by a key or id."
+            )
         if depth >= MAX_DEPTH:
-            raise Refusal(_TOO_DEEP)
+            raise CannotEncode(_TOO_DEEP)
         if kind is list:
             if len(value) > MOST_PARTS:
-                raise Refusal(TOO_LARGE)
+                raise CannotEncode(TOO_LARGE)
             cell = Cell(value)
             cell.parts, cell.plain, cell.weight = tuple(value), True, 1
         elif kind is dict:
@@ -149,7 +151,7 @@ class Freezer:
             if found is None or found.stale or depth + found.height > MAX_DEPTH:
                 try:
                     found = self._visit(part, found or kid, depth)
-                except Refusal as refusal:
+                except CannotEncode as refusal:
                     refusal.steps.append(_step(cell, at))
                     raise
             elif depth + found.height > self._reach:
@@ -168,7 +170,7 @@ class Freezer:
         if cell.tag is not None:
             bulk += len(cell.tag.data) + (PART if cell.keys is None else 2 * PART)
         if bulk > MOST_BYTES:
-            raise Refusal(TOO_LARGE)
+            raise CannotEncode(TOO_LARGE)
         cell.bulk, cell.content = bulk, content
         cell.kids, cell.size = kids, size + cell.weight
         cell.images = None if cell.unordered else images
@@ -295,12 +297,12 @@ def _step(cell: Cell, at: int) -> str:
     if cell.keys is not None:
         key = cell.keys[at]
         if key == Mark.CONTENT:
-            return ".args" if cell.tag.code == Kind.EXCEPTION else ""
+            return ".args" if cell.tag.code == TypeTag.EXCEPTION else ""
         return "." + (key[1:] if key.startswith(Mark.PREFIXES) else key)
     if cell.tag.code in MAPPING_KINDS:
         return _subscript(cell.parts[at - 1]) if at % 2 else "<a key>"
-    if cell.tag.code in (Kind.CUSTOM, Kind.LIBRARY):
-        return "<encoded>" if cell.tag.code == Kind.CUSTOM else "<a part>"
+    if cell.tag.code in (TypeTag.CUSTOM, TypeTag.LIBRARY):
+        return "<encoded>" if cell.tag.code == TypeTag.CUSTOM else "<a part>"
     return "<an item>" if cell.unordered else f"[{at}]"
 
 

@@ -1,13 +1,13 @@
 """Every number and marker of the stored format. Add to these tables; never change an entry.
 
 An image is msgpack-native data. Any other type is a list that starts with a tag: a msgpack
-extension value whose code is a `Kind` and whose data names the class.
+extension value whose code is a `TypeTag` and whose data names the class.
 """
 
 from typing import Final
 
 
-class Kind:
+class TypeTag:
     """Extension codes. Plain ints, because reading an enum member is slow on Python 3.11."""
 
     BIG_INT: Final = 0  # Not a tag: the data is a signed big-endian integer.
@@ -40,7 +40,9 @@ class Kind:
     OBJECT: Final = 19
 
 
-MAPPING_KINDS: Final = frozenset({Kind.DICT, Kind.ORDERED_DICT, Kind.COUNTER, Kind.DEFAULT_DICT})
+MAPPING_KINDS: Final = frozenset(
+    {TypeTag.DICT, TypeTag.ORDERED_DICT, TypeTag.COUNTER, TypeTag.DEFAULT_DICT}
+)
 
 
 class Mark:

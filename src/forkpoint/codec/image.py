@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeAlias
 from msgpack import ExtType, Packer, unpackb  # type: ignore[import-untyped, unused-ignore]
 
 from forkpoint.codec.addresses import differing
-from forkpoint.codec.format import Kind
+from forkpoint.codec.format import TypeTag
 from forkpoint.codec.safe_unpack import guards
 from forkpoint.errors import DamagedRecordError
 
@@ -29,7 +29,7 @@ class Tag(Protocol):
 
 @lru_cache(maxsize=4096)
 def _extension(code: int, data: bytes) -> Any:
-    if code == Kind.BIG_INT:
+    if code == TypeTag.BIG_INT:
         return int.from_bytes(data, "big", signed=True)
     return ExtType(code, data)
 
@@ -43,7 +43,7 @@ def tag_of(kind: int, name: str = "") -> Tag:
 def _big_int(value: object) -> Any:
     if type(value) is not int:
         raise TypeError(f"A {type(value).__name__} is not part of an image. Freeze it first.")
-    return ExtType(Kind.BIG_INT, value.to_bytes(value.bit_length() // 8 + 1, "big", signed=True))
+    return ExtType(TypeTag.BIG_INT, value.to_bytes(value.bit_length() // 8 + 1, "big", signed=True))
 
 
 # A packer is taken out while in use, which is safe across threads and cheaper than a new one.

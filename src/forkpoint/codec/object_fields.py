@@ -7,7 +7,7 @@ from typing import Any
 
 from forkpoint.codec.format import Mark
 from forkpoint.codec.registry import registrations, stored_name
-from forkpoint.codec.tracked_object import Refusal
+from forkpoint.codec.tracked_object import CannotEncode
 from forkpoint.errors import StoredClassError
 
 Default = Callable[[dict[str, Any]], Any]
@@ -17,7 +17,7 @@ Declared = Mapping[str, Default | None]
 """A class's fields in order. A required field has no default."""
 
 
-class Record:
+class ObjectFields:
     """A stored record, sorted by the marks on its keys."""
 
     def __init__(self, stored: dict[str, Any]) -> None:
@@ -100,7 +100,7 @@ def record_of(state: dict[str, Any], declared: Declared) -> dict[str, Any]:
 
 def marked(mark: str, values: dict[str, Any]) -> dict[str, Any]:
     if not all(isinstance(name, str) for name in values):
-        raise Refusal("has an attribute whose name is not a string. Keep such data in a dict.")
+        raise CannotEncode("has an attribute whose name is not a string. Keep such data in a dict.")
     return {mark + name: value for name, value in values.items()}
 
 

@@ -18,7 +18,7 @@ Empty holders need none, since nothing can move out of them.
 next_serial = count().__next__
 
 
-class Refusal(Exception):
+class CannotEncode(Exception):
     """A value cannot be stored. The path to it is gathered, last step first, on the way out."""
 
     def __init__(self, reason: str) -> None:

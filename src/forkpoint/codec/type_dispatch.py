@@ -9,11 +9,11 @@ from typing import Any
 from forkpoint.codec import types_containers, types_stdlib
 from forkpoint.codec.class_lookup import written
 from forkpoint.codec.class_names import is_reachable
-from forkpoint.codec.format import Kind
+from forkpoint.codec.format import TypeTag
 from forkpoint.codec.image import tag_of
 from forkpoint.codec.object_fields import has_storable_names
 from forkpoint.codec.registry import registrations, splitters, stored_name
-from forkpoint.codec.tracked_object import Cell, Refusal
+from forkpoint.codec.tracked_object import CannotEncode, Cell
 from forkpoint.codec.types_messages import is_message_class, message_shape
 from forkpoint.codec.types_objects import EnumShape, InstanceShape, native_base
 from forkpoint.codec.types_pydantic import ModelShape, model_kind
@@ -40,7 +40,9 @@ def shape_of(cls: type) -> Shape | None:
     if shape is None or not has_storable_names(shape.declared):
         return None
     # Any class has attributes, but a client's or a lock's are not data, so the user must ask.
-    if shape.kind == Kind.OBJECT and not (cls in registrations or issubclass(cls, SimpleNamespace)):
+    if shape.kind == TypeTag.OBJECT and not (
+        cls in registrations or issubclass(cls, SimpleNamespace)
+    ):
         return None
     return shape
 
@@ -55,22 +57,22 @@ def splitter_for(cls: type) -> Splitter:
 
 def _choose(cls: type) -> Splitter:
     if cls in registrations and (encode := registrations[cls].encode):
-        return _tagging(cls, Kind.CUSTOM, lambda value: _encoded(value, encode))
+        return _tagging(cls, TypeTag.CUSTOM, lambda value: _encoded(value, encode))
     if split := types_containers.SPLITTERS.get(cls) or types_stdlib.splitter(cls):
         return split
     if is_message_class(cls):
-        return _tagging(cls, Kind.MESSAGE, message_shape(cls.__name__).split)
+        return _tagging(cls, TypeTag.MESSAGE, message_shape(cls.__name__).split)
     if shape := shape_of(cls):
         return _tagging(cls, shape.kind, shape.split)
     name = cls.__qualname__ if cls.__module__ == "builtins" else f"{cls.__module__}.{cls.__name__}"
-    raise Refusal(
+    raise CannotEncode(
         f"is of type {name}, which cannot be stored exactly. Keep it out of the state, or call "
         f"forkpoint.serialization.register_type({cls.__name__}, encode=..., decode=...)."
     )
 
 
 def _tagging(cls: type, kind: int, split: Splitter) -> Splitter:
-    name = cls.__name__ if kind == Kind.MESSAGE else stored_name(cls)
+    name = cls.__name__ if kind == TypeTag.MESSAGE else stored_name(cls)
     tag, reachable = tag_of(kind, name), is_reachable(cls)
     if reachable:
         written.pop(name, None)
@@ -90,12 +92,14 @@ def _encoded(value: Any, encode: Callable[[Any], Any]) -> Cell:
     try:
         encoded = encode(value)
     except Exception as error:
-        raise Refusal(
+        raise CannotEncode(
             f"could not be stored, because the encode function registered for {name} "
             f"raised {type(error).__name__}."
         ) from error
     if type(encoded) is type(value):
-        raise Refusal(f"was encoded as another {name}. Make its encode function return plain data.")
+        raise CannotEncode(
+            f"was encoded as another {name}. Make its encode function return plain data."
+        )
     cell = Cell(value)
     cell.parts, cell.opaque = (encoded,), True
     return cell

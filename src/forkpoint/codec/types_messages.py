@@ -9,7 +9,7 @@ from functools import cache, lru_cache
 from importlib import import_module
 from typing import Any
 
-from forkpoint.codec.format import Kind, Mark
+from forkpoint.codec.format import Mark, TypeTag
 from forkpoint.codec.image import ATOMS
 from forkpoint.codec.tracked_object import FENCE, Cell
 from forkpoint.codec.types_pydantic import EXTRA, FIELDS_SET, PRIVATE, ModelShape
@@ -46,7 +46,7 @@ def message_shape(name: str) -> "MessageShape":
 
 class MessageShape(ModelShape):
     def __init__(self, cls: Any) -> None:
-        super().__init__(cls, Kind.MESSAGE)
+        super().__init__(cls, TypeTag.MESSAGE)
         fields = cls.model_fields
         self.constants = {n: f.default for n, f in fields.items() if type(f.default) in ATOMS}
         self.blanks = {

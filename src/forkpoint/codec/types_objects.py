@@ -9,19 +9,19 @@ from enum import Flag
 from types import BuiltinFunctionType, SimpleNamespace
 from typing import Any
 
-from forkpoint.codec.format import Kind, Mark
+from forkpoint.codec.format import Mark, TypeTag
 from forkpoint.codec.image import ATOMS
 from forkpoint.codec.object_fields import (
     Declared,
     Default,
-    Record,
+    ObjectFields,
     read_slots,
     record_of,
     slots_of,
     write_state,
 )
 from forkpoint.codec.registry import stored_name
-from forkpoint.codec.tracked_object import FENCE, Cell, Refusal
+from forkpoint.codec.tracked_object import FENCE, CannotEncode, Cell
 from forkpoint.errors import StoredClassError
 
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
@@ -59,12 +59,12 @@ def native_base(cls: type) -> type | None:
 
 def kind_of(cls: type, base: type) -> int:
     if issubclass(base, BaseException):
-        return Kind.EXCEPTION
+        return TypeTag.EXCEPTION
     if hasattr(cls, "__dataclass_fields__"):
-        return Kind.DATACLASS
+        return TypeTag.DATACLASS
     if base is tuple and isinstance(getattr(cls, "_fields", None), tuple):
-        return Kind.NAMED_TUPLE
-    return Kind.SUBCLASS if base in _CONTENT else Kind.OBJECT
+        return TypeTag.NAMED_TUPLE
+    return TypeTag.SUBCLASS if base in _CONTENT else TypeTag.OBJECT
 
 
 def _constant(value: Any) -> Default:
@@ -83,7 +83,7 @@ def _dataclass_default(field: Any) -> Default | None:
 
 
 def _declared(cls: Any, kind: int) -> Declared:
-    if kind == Kind.NAMED_TUPLE:
+    if kind == TypeTag.NAMED_TUPLE:
         given = getattr(cls, "_field_defaults", {})
         return {name: _constant(given[name]) if name in given else None for name in cls._fields}
     if hasattr(cls, "__dataclass_fields__"):
@@ -113,16 +113,16 @@ class InstanceShape:
         if attributes is not None and attributes is not obj:
             cell.hold((obj, FENCE, attributes, FENCE), (attributes, *keyed))
             state = dict.copy(attributes)
-        elif self.kind != Kind.NAMED_TUPLE:
+        elif self.kind != TypeTag.NAMED_TUPLE:
             cell.hold((obj, FENCE), keyed)
         if self.slots:
             state |= self._slot_values(obj)
-        if self.kind == Kind.NAMED_TUPLE:
+        if self.kind == TypeTag.NAMED_TUPLE:
             state |= zip(self.declared, tuple.__iter__(obj), strict=True)
         record = record_of(state, self.declared)
-        if self.kind == Kind.EXCEPTION:
+        if self.kind == TypeTag.EXCEPTION:
             record[Mark.CONTENT] = vars(BaseException)["args"].__get__(obj)
-        elif self.kind != Kind.NAMED_TUPLE and self.base in _CONTENT:
+        elif self.kind != TypeTag.NAMED_TUPLE and self.base in _CONTENT:
             record[Mark.CONTENT] = _CONTENT[self.base](obj)
             if self.base in (OrderedDict, dict, list, set):
                 cell.weight = 0  # The copy of its content is counted in its place.
@@ -140,10 +140,10 @@ class InstanceShape:
         }
 
     def build(self, stored: dict[str, Any]) -> Any:
-        record = Record(stored)
+        record = ObjectFields(stored)
         record.upgrade(self.cls, self.declared)
         state = record.fitted(self.cls, self.declared)
-        if self.kind == Kind.NAMED_TUPLE:
+        if self.kind == TypeTag.NAMED_TUPLE:
             obj, state = self.base.__new__(self.cls, state.values()), {}
         else:
             obj = self._create(record.notes.get(Mark.CONTENT))
@@ -154,7 +154,7 @@ class InstanceShape:
 
     def _create(self, content: Any) -> Any:
         cls, base = self.cls, self.base
-        if self.kind == Kind.EXCEPTION:
+        if self.kind == TypeTag.EXCEPTION:
             error = base.__new__(cls, *(content if issubclass(cls, BaseExceptionGroup) else ()))
             vars(BaseException)["args"].__set__(error, content)
             return error
@@ -176,7 +176,7 @@ class InstanceShape:
 
 
 class EnumShape:
-    kind: int = Kind.ENUM
+    kind: int = TypeTag.ENUM
 
     def __init__(self, cls: Any) -> None:
         self.cls = cls
@@ -187,7 +187,7 @@ class EnumShape:
         if self.cls.__members__.get(member._name_) is member:
             record["name"] = member._name_
         elif not isinstance(member, Flag):
-            raise Refusal(f"is not a declared member of {self.cls.__name__}. Store its value.")
+            raise CannotEncode(f"is not a declared member of {self.cls.__name__}. Store its value.")
         if type(member._value_) in ATOMS:
             record["value"] = member._value_
         cell = Cell(member)

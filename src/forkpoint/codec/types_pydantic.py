@@ -3,11 +3,11 @@
 import sys
 from typing import Any
 
-from forkpoint.codec.format import Kind, Mark
+from forkpoint.codec.format import Mark, TypeTag
 from forkpoint.codec.object_fields import (
     Declared,
     Default,
-    Record,
+    ObjectFields,
     marked,
     read_slots,
     record_of,
@@ -21,10 +21,10 @@ _set = object.__setattr__
 
 
 def model_kind(cls: type) -> int | None:
-    for module, kind in (("pydantic.v1.main", Kind.MODEL_V1), ("pydantic.main", Kind.MODEL)):
+    for module, kind in (("pydantic.v1.main", TypeTag.MODEL_V1), ("pydantic.main", TypeTag.MODEL)):
         base = getattr(sys.modules.get(module), "BaseModel", None)
         if base is not None and base in cls.__mro__:
-            return kind if hasattr(base, "model_fields") else Kind.MODEL_V1
+            return kind if hasattr(base, "model_fields") else TypeTag.MODEL_V1
     return None
 
 
@@ -47,7 +47,7 @@ class ModelShape:
     def __init__(self, cls: Any, kind: int) -> None:
         self.cls = cls
         self.kind = kind
-        self.modern = kind != Kind.MODEL_V1
+        self.modern = kind != TypeTag.MODEL_V1
         fields = cls.model_fields if self.modern else cls.__fields__
         self.declared: Declared = {name: _default(field) for name, field in fields.items()}
         self.private = {name: _default(each) for name, each in cls.__private_attributes__.items()}
@@ -96,7 +96,7 @@ class ModelShape:
         return cell
 
     def build(self, stored: dict[str, Any]) -> Any:
-        record = Record(stored)
+        record = ObjectFields(stored)
         record.upgrade(self.cls, self.declared)
         state = record.fitted(self.cls, self.declared) | record.attributes
         given = {*record.fields, *record.attributes, *record.extras}

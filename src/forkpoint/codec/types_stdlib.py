@@ -9,10 +9,10 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any, NamedTuple
 
-from forkpoint.codec.format import Kind
+from forkpoint.codec.format import TypeTag
 from forkpoint.codec.image import tag_of
 from forkpoint.codec.limits import MOST_BYTES, TOO_LARGE
-from forkpoint.codec.tracked_object import Cell, Refusal
+from forkpoint.codec.tracked_object import CannotEncode, Cell
 
 # Past these, making the object takes far longer than reading its bytes.
 _MOST_BITS = 1 << 16
@@ -53,13 +53,17 @@ def _from_clock(cls: Any, text: str, zone: Any, fold: int) -> Any:
 
 def _zone_key(zone: Any) -> tuple[str]:
     if zone.key is None:
-        raise Refusal("holds a ZoneInfo that was read from a file. Make it with ZoneInfo(key).")
+        raise CannotEncode(
+            "holds a ZoneInfo that was read from a file. Make it with ZoneInfo(key)."
+        )
     return (zone.key,)
 
 
 def _integers(*numbers: Any) -> tuple[int, ...]:
     if any(type(n) is not int or n.bit_length() > _MOST_BITS for n in numbers):
-        raise Refusal(f"is made of numbers of more than {_MOST_BITS:,} bits. Store them as ints.")
+        raise CannotEncode(
+            f"is made of numbers of more than {_MOST_BITS:,} bits. Store them as ints."
+        )
     return numbers
 
 
@@ -71,20 +75,22 @@ def _pattern(text: Any, flags: int) -> tuple[Any, int]:
     # Compiling visits every character of a range such as [\0-\uffff].
     wide = re.findall(r"-(?:[^\0-\xff]|\\[uUN])", text) if type(text) is str else ()
     if len(text) > _LONGEST_PATTERN or len(wide) > _MOST_WIDE_RANGES or flags & re.DEBUG:
-        raise Refusal("is a pattern that is slow to compile, or has re.DEBUG. Store its text.")
+        raise CannotEncode("is a pattern that is slow to compile, or has re.DEBUG. Store its text.")
     return text, flags
 
 
 def _buffer(value: Any) -> Any:
     """Refuse before copying: a broadcast array can stand for terabytes."""
     if (len(value) if type(value) is bytearray else value.nbytes) > MOST_BYTES:
-        raise Refusal(TOO_LARGE)
+        raise CannotEncode(TOO_LARGE)
     return value
 
 
 def _view(view: memoryview) -> tuple[Any, ...]:
     if view.format != "B" or view.ndim != 1:
-        raise Refusal("is a memoryview of something other than bytes. Store bytes or an array.")
+        raise CannotEncode(
+            "is a memoryview of something other than bytes. Store bytes or an array."
+        )
     return _buffer(view).tobytes(), view.readonly
 
 
@@ -94,7 +100,7 @@ def _layout(dtype: Any) -> Any:
         layout = formats.dtype_to_descr(dtype)
         if formats.descr_to_dtype(layout) == dtype:
             return layout
-    raise Refusal(
+    raise CannotEncode(
         "is a numpy value whose dtype is not plain bytes, such as dtype=object. "
         "Store its .tolist() instead."
     )
@@ -204,7 +210,11 @@ def splitter(cls: type) -> Callable[[Any], Cell] | None:
     name = _row_name(cls)
     if name is None:
         return None
-    tag, arguments, mutable = tag_of(Kind.LIBRARY, name), ROWS[name].arguments, ROWS[name].mutable
+    tag, arguments, mutable = (
+        tag_of(TypeTag.LIBRARY, name),
+        ROWS[name].arguments,
+        ROWS[name].mutable,
+    )
     if name == "numpy.generic":  # A record scalar is a view of its array.
         mutable = issubclass(cls, sys.modules["numpy"].void)
 

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, get_args
 
 from forkpoint.codec import Image
-from forkpoint.codec.format import Kind
+from forkpoint.codec.format import TypeTag
 from forkpoint.constants import START
 from forkpoint.engine.blueprint import Blueprint, PendingTask, has_stored_argument
 from forkpoint.engine.channels import ROOT
@@ -41,7 +41,7 @@ from forkpoint.storage.task_log import Entered
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _OWN_METADATA = ("source", "step", "parents", DELTA_KEYS)
-_INSTANCES = (Kind.DATACLASS, Kind.MODEL, Kind.MODEL_V1)
+_INSTANCES = (TypeTag.DATACLASS, TypeTag.MODEL, TypeTag.MODEL_V1)
 
 
 class History:

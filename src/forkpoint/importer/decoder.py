@@ -19,7 +19,7 @@ from uuid import UUID
 import msgpack
 
 from forkpoint.codec import Image, Placeholder, freeze, thaw
-from forkpoint.codec.format import Kind
+from forkpoint.codec.format import TypeTag
 from forkpoint.codec.image import TAG_TYPE, tag_of
 from forkpoint.importer.objects import Objects
 from forkpoint.importer.report import NotImportable
@@ -140,14 +140,14 @@ def _standard(code: int, module: str, name: str, given: Image) -> Image:
 
 
 def _library(row: str, *arguments: Image) -> Image:
-    return [tag_of(Kind.LIBRARY, row), *arguments]
+    return [tag_of(TypeTag.LIBRARY, row), *arguments]
 
 
 def _mapping(pairs: list[tuple[Image, Image]]) -> Image:
     for key, _ in pairs:
         if type(key) is not str:
             items = ((_hashable(key), value) for key, value in pairs)
-            return [tag_of(Kind.DICT), *chain.from_iterable(items)]
+            return [tag_of(TypeTag.DICT), *chain.from_iterable(items)]
     return dict(pairs)
 
 
@@ -155,4 +155,4 @@ def _hashable(image: Image) -> Image:
     """Tuples are stored as lists, but as a key or in a set it can only have been a tuple."""
     if type(image) is not list or (image and type(image[0]) is TAG_TYPE):
         return image
-    return [tag_of(Kind.TUPLE), *map(_hashable, image)]
+    return [tag_of(TypeTag.TUPLE), *map(_hashable, image)]

@@ -10,7 +10,7 @@ from typing import Any
 from forkpoint.codec import Classes, Image, freeze, thaw
 from forkpoint.codec.class_lookup import _mentioned_classes
 from forkpoint.codec.class_names import home, loaded_classes
-from forkpoint.codec.format import Kind, Mark
+from forkpoint.codec.format import Mark, TypeTag
 from forkpoint.codec.image import ATOMS, TAG_TYPE, tag_of
 from forkpoint.codec.registry import registered_class, stored_name
 from forkpoint.codec.types_messages import PACKAGE, message_shape
@@ -35,7 +35,7 @@ def control_fields(image: Image, name: str) -> dict[str, Image] | None:
 
 
 def _control_tag(name: str) -> Any:
-    return tag_of(Kind.DATACLASS, f"forkpoint.types:{name}")
+    return tag_of(TypeTag.DATACLASS, f"forkpoint.types:{name}")
 
 
 class Objects:
@@ -63,12 +63,12 @@ class Objects:
         """A dataclass or a named tuple. They are stored alike, and either reads this image."""
         if module.partition(".")[0] == "langgraph":
             raise NotImportable(f"it holds LangGraph's {name}, which has no counterpart here")
-        return [tag_of(Kind.DATACLASS, self._name(module, name)), fields]
+        return [tag_of(TypeTag.DATACLASS, self._name(module, name)), fields]
 
     def member(self, module: str, name: str, value: Image) -> Image:
         cls = self._find(module, name)
         if cls is None and type(value) in ATOMS:
-            return [tag_of(Kind.ENUM, f"{module}:{name}"), {"value": value}]
+            return [tag_of(TypeTag.ENUM, f"{module}:{name}"), {"value": value}]
         if cls is None:
             raise NotImportable(f"a {module}.{name} cannot be read without its class. {_NAME_IT}")
         if not issubclass(cls, Enum):
@@ -86,7 +86,7 @@ class Objects:
         # what a dict or a list was.
         if type(fields) is not dict or not all(map(_is_unambiguous, fields.values())):
             raise NotImportable(f"a {module}.{name} cannot be read without its class. {_NAME_IT}")
-        return [tag_of(Kind.MODEL if modern else Kind.MODEL_V1, f"{module}:{name}"), fields]
+        return [tag_of(TypeTag.MODEL if modern else TypeTag.MODEL_V1, f"{module}:{name}"), fields]
 
     def _validated(self, cls: Any, fields: Image) -> Any:
         try:
@@ -94,7 +94,7 @@ class Objects:
         except StoredClassError as error:
             raise NotImportable(str(error).rstrip(".")) from None
         try:
-            if model_kind(cls) == Kind.MODEL_V1:
+            if model_kind(cls) == TypeTag.MODEL_V1:
                 return cls.parse_obj(data)
             aliased = any(field.validation_alias for field in cls.model_fields.values())
             return cls.model_validate(data, strict=False, **({"by_name": True} if aliased else {}))
@@ -142,7 +142,7 @@ def _is_unambiguous(image: Image) -> bool:
     if type(image) in ATOMS:
         return True
     is_tagged = type(image) is list and bool(image) and type(image[0]) is TAG_TYPE
-    return is_tagged and image[0].code in (Kind.LIBRARY, Kind.ENUM)
+    return is_tagged and image[0].code in (TypeTag.LIBRARY, TypeTag.ENUM)
 
 
 def _from_langchain(load: Any) -> Any:
@@ -166,4 +166,4 @@ def _message(name: str, fields: dict[str, Image]) -> Sequence[Image] | None:
             continue
         elif key not in shape.constants or value != shape.constants[key]:
             record[key] = value
-    return [tag_of(Kind.MESSAGE, name), record]
+    return [tag_of(TypeTag.MESSAGE, name), record]

@@ -23,7 +23,7 @@ from forkpoint.importer.pending_checkpoint import Draft, Visit
 from forkpoint.importer.report import NotImportable, Outcome, ThreadImport
 from forkpoint.importer.tables import Tables, ThreadOutline
 from forkpoint.storage.backends.langgraph_check import note_imported, was_imported
-from forkpoint.storage.contract import Span, Store, Summary
+from forkpoint.storage.contract import Span, Summary, ThreadStore
 from forkpoint.storage.framing import seal, unseal
 from forkpoint.storage.records import IMPORT_LANE, SHAPES_LANE, task_node
 from forkpoint.storage.saver import BaseCheckpointSaver, storable_text, thread_key
@@ -52,7 +52,7 @@ class Receipt(NamedTuple):
     checkpoints: int
 
     @classmethod
-    def read(cls, store: Store, thread_id: str) -> Receipt | None:
+    def read(cls, store: ThreadStore, thread_id: str) -> Receipt | None:
         (found,) = store.read(thread_id, [Span(IMPORT_LANE)])
         return cls(*unseal(found[0], thread_id)) if found else None
 

@@ -80,7 +80,7 @@ class ThreadQuery(NamedTuple):
     limit: int = 100
 
 
-class Store(ABC):
+class ThreadStore(ABC):
     """Subclass this to keep threads in a database of your own.
 
     Methods may block and are called from several threads. They report a failure of the

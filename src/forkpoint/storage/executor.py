@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-from forkpoint.storage.contract import Store
+from forkpoint.storage.contract import ThreadStore
 from forkpoint.storage.session import Session, commit_together
 
 T = TypeVar("T")
@@ -20,7 +20,7 @@ _MOST_COMMITTERS = 3
 class Background:
     """Commits that pile up while one is on its way go out together."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: ThreadStore) -> None:
         self.pid = os.getpid()
         self._store = store
         self._pool = ThreadPoolExecutor(store.connections + 1, "forkpoint-storage")

@@ -14,7 +14,7 @@ from typing import Any
 from forkpoint.active_task import active_task
 from forkpoint.errors import DamagedRecordError, LeaseLostError, StorageError, ThreadBusyError
 from forkpoint.storage.at_fork import ForkAware
-from forkpoint.storage.contract import Commit, Store, ThreadRow
+from forkpoint.storage.contract import Commit, ThreadRow, ThreadStore
 from forkpoint.storage.records import Root, digest
 
 # A wrapper such as asyncio.wait_for advances a live stream from a new task each time.
@@ -155,7 +155,7 @@ class Lease:
 class LeaseKeeper(ForkAware):
     """Renews all the leases of one saver from one thread, which ends when there are none."""
 
-    def __init__(self, store: Store, lease_seconds: float, wait_seconds: float) -> None:
+    def __init__(self, store: ThreadStore, lease_seconds: float, wait_seconds: float) -> None:
         self.store = store
         self.lease_seconds = lease_seconds
         self.wait_seconds = wait_seconds

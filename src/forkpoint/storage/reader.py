@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from forkpoint.codec import Image
 from forkpoint.errors import DamagedRecordError, UnknownCheckpointError
-from forkpoint.storage.contract import LAST_POSITION, Record, Span, Store
+from forkpoint.storage.contract import LAST_POSITION, Record, Span, ThreadStore
 from forkpoint.storage.framing import damaged, senseless, unseal
 from forkpoint.storage.record_validation import check_for
 from forkpoint.storage.records import (
@@ -83,7 +83,7 @@ def despite_pruning(read: Callable[[], T]) -> T:
 class ThreadReader:
     """One look at a thread. It keeps the bytes that it fetches, so make a new one for each use."""
 
-    def __init__(self, store: Store, thread_id: str) -> None:
+    def __init__(self, store: ThreadStore, thread_id: str) -> None:
         self.store = store
         self.thread_id = thread_id
         self.values = ValueReader(thread_id, store.read)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
-from forkpoint.storage.contract import Record, Span, Store, ThreadQuery, ThreadRow
+from forkpoint.storage.contract import Record, Span, ThreadQuery, ThreadRow, ThreadStore
 from forkpoint.storage.leases import has_ended
 from forkpoint.storage.reader import Point, ThreadReader
 from forkpoint.storage.records import FIRST_TICK, SHAPES_LANE, Checkpoint, checkpoint_lane
@@ -59,7 +59,7 @@ def describe(row: ThreadRow) -> ThreadInfo:
 
 
 def matching_threads(
-    store: Store, status: ThreadStatus | None, prefix: str, older_than: float | None
+    store: ThreadStore, status: ThreadStatus | None, prefix: str, older_than: float | None
 ) -> Iterator[ThreadInfo]:
     query = ThreadQuery("running" if status == "stalled" else status, prefix, older_than)
     while True:
@@ -71,14 +71,14 @@ def matching_threads(
         query = query._replace(after=(rows[-1].updated_at, rows[-1].thread_id))
 
 
-def _confirmed(store: Store, row: ThreadRow) -> ThreadRow:
+def _confirmed(store: ThreadStore, row: ThreadRow) -> ThreadRow:
     """A run that ended normally just after its row was read must not pass for a stalled one."""
     if row.summary.status == "running" and row.lease and has_ended(row.lease):
         return store.thread(row.thread_id) or row
     return row
 
 
-def all_records(store: Store, thread_id: str) -> Iterator[Record]:
+def all_records(store: ThreadStore, thread_id: str) -> Iterator[Record]:
     """Lane by lane, each from its end."""
     lanes = store.lanes(thread_id)
     for start in range(0, len(lanes), _PAGE):

@@ -14,7 +14,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypedDict, TypeVar, get_args
 
 from forkpoint.errors import DamagedRecordError, ForkpointError, ThreadBusyError, UnknownThreadError
-from forkpoint.storage.contract import Store
+from forkpoint.storage.contract import ThreadStore
 from forkpoint.storage.leases import Lease, LeaseKeeper, current_caller
 from forkpoint.storage.reader import ThreadReader
 from forkpoint.storage.retention import (
@@ -96,7 +96,7 @@ class BaseCheckpointSaver:
 
     def __init__(
         self,
-        store: Store,
+        store: ThreadStore,
         *,
         lease_seconds: float = 10,
         wait_seconds: float = 30,

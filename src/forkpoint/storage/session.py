@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from forkpoint.errors import LeaseLostError, StorageError
-from forkpoint.storage.contract import Commit, Record, Span, Store, Summary
+from forkpoint.storage.contract import Commit, Record, Span, Summary, ThreadStore
 from forkpoint.storage.framing import seal
 from forkpoint.storage.leases import Lease
 from forkpoint.storage.reader import ThreadReader
@@ -23,7 +23,7 @@ _MOST_OPEN_LOGS = 64  # The root is rewritten at each commit, so a wide step mus
 class Session:
     """Shared by a run and its subgraphs. Hold `lock` to stage records that belong together."""
 
-    def __init__(self, store: Store, lease: Lease) -> None:
+    def __init__(self, store: ThreadStore, lease: Lease) -> None:
         assert lease.row is not None
         self.store = store
         self.lease = lease
@@ -263,7 +263,7 @@ class Session:
         self.lease.end()
 
 
-def commit_together(store: Store, sessions: Sequence[Session]) -> None:
+def commit_together(store: ThreadStore, sessions: Sequence[Session]) -> None:
     """Commit several sessions with one flush. Each then reports its own fate in `check`."""
     with ExitStack() as locks:
         taken: list[tuple[Session, Commit]] = []

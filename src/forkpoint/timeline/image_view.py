@@ -12,9 +12,9 @@ from typing import Any, Final, NamedTuple, cast
 
 from forkpoint.codec import Image, thaw
 from forkpoint.codec.addresses import differing
-from forkpoint.codec.format import MAPPING_KINDS, Kind
+from forkpoint.codec.format import MAPPING_KINDS, TypeTag
 from forkpoint.codec.image import TAG_TYPE
-from forkpoint.codec.object_fields import Record
+from forkpoint.codec.object_fields import ObjectFields
 from forkpoint.errors import UnknownPlaceError
 from forkpoint.timeline.paths import Path, format_path
 from forkpoint.timeline.places import suggestion
@@ -26,22 +26,22 @@ MISSING: Final[Any] = object()
 Children = dict[str | int, Image] | list[Image]
 
 _FORMS: dict[int, Form] = {
-    **dict.fromkeys((Kind.TUPLE, Kind.DEQUE), "list"),
-    **dict.fromkeys((Kind.SET, Kind.FROZENSET), "set"),
+    **dict.fromkeys((TypeTag.TUPLE, TypeTag.DEQUE), "list"),
+    **dict.fromkeys((TypeTag.SET, TypeTag.FROZENSET), "set"),
     **dict.fromkeys(MAPPING_KINDS, "mapping"),
-    **dict.fromkeys((Kind.LIBRARY, Kind.ENUM), "scalar"),
-    Kind.MESSAGE: "message",
+    **dict.fromkeys((TypeTag.LIBRARY, TypeTag.ENUM), "scalar"),
+    TypeTag.MESSAGE: "message",
 }
 _PLAIN_FORMS: dict[type, Form] = {dict: "mapping", list: "list", str: "text", bytes: "bytes"}
 _BUILT_IN: dict[int, str] = {
-    Kind.TUPLE: "tuple",
-    Kind.SET: "set",
-    Kind.FROZENSET: "frozenset",
-    Kind.DEQUE: "deque",
-    Kind.DICT: "dict",
-    Kind.ORDERED_DICT: "OrderedDict",
-    Kind.COUNTER: "Counter",
-    Kind.DEFAULT_DICT: "defaultdict",
+    TypeTag.TUPLE: "tuple",
+    TypeTag.SET: "set",
+    TypeTag.FROZENSET: "frozenset",
+    TypeTag.DEQUE: "deque",
+    TypeTag.DICT: "dict",
+    TypeTag.ORDERED_DICT: "OrderedDict",
+    TypeTag.COUNTER: "Counter",
+    TypeTag.DEFAULT_DICT: "defaultdict",
 }
 _PREVIEW = 80
 _CHARACTERS_PER_PAGE = 20_000
@@ -77,9 +77,9 @@ def children(image: Image) -> Children | None:
         return list(islice(image, 1, None))
     if kind == "mapping":
         return dict(zip(map(_label, image[1::2]), image[2::2], strict=True))
-    if found.code == Kind.CUSTOM:
+    if found.code == TypeTag.CUSTOM:
         return image[1] if type(image[1]) is dict else {"value": image[1]}
-    return dict(Record(image[1]).readable().items())
+    return dict(ObjectFields(image[1]).readable().items())
 
 
 def _label(key: Image) -> str | int:
@@ -132,7 +132,7 @@ def _lack(image: Image, inside: Children | None, step: str | int) -> str:
 
 def identity(image: Image) -> str | int | None:
     """The id of a message, or of any record that has one."""
-    if (found := tag(image)) and found.code >= Kind.MESSAGE:
+    if (found := tag(image)) and found.code >= TypeTag.MESSAGE:
         image = image[1]
     name = image.get("id") if type(image) is dict else None
     return name if type(name) in (str, int) else None
@@ -201,7 +201,7 @@ def _is_brief(image: Image) -> bool:
 
 
 def _scalar(image: Image, name: str) -> str:
-    if image[0].code == Kind.ENUM:
+    if image[0].code == TypeTag.ENUM:
         return f"{name}.{image[1].get('name', image[1].get('value'))}"
     if "Secret" in name:
         return f"{name}('**********')"

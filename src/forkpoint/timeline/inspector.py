@@ -11,7 +11,7 @@ from forkpoint.codec import Classes, thaw
 from forkpoint.errors import StorageError
 from forkpoint.storage.backends.open_store import open_store
 from forkpoint.storage.backends.sqlite.store import SqliteStore
-from forkpoint.storage.contract import LAST_POSITION, Store
+from forkpoint.storage.contract import LAST_POSITION, ThreadStore
 from forkpoint.storage.records import tick_of
 from forkpoint.storage.retention import FailureReason, ThreadStatus
 from forkpoint.storage.saver import BaseCheckpointSaver, thread_key
@@ -208,7 +208,7 @@ class Inspector:
     def _classes(self) -> Classes:
         return Classes()
 
-    def _store(self) -> Store:
+    def _store(self) -> ThreadStore:
         """For reading. An absent file would otherwise pass for an empty database."""
         if self._file is not None and not os.path.exists(self._file):
             folder, name = os.path.split(self._file)

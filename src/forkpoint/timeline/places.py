@@ -9,7 +9,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from forkpoint.errors import UnknownPlaceError, UnknownThreadError
-from forkpoint.storage.contract import Span, Store, ThreadQuery
+from forkpoint.storage.contract import Span, ThreadQuery, ThreadStore
 from forkpoint.storage.fork_writer import ancestry
 from forkpoint.storage.reader import Point, ThreadReader
 from forkpoint.storage.records import (
@@ -67,14 +67,14 @@ def lineage(reader: ThreadReader, namespace: str, tick: int) -> Iterator[Checkpo
                 return
 
 
-def open_thread(store: Store, thread_id: str) -> ThreadReader:
+def open_thread(store: ThreadStore, thread_id: str) -> ThreadReader:
     reader = _existing(store, thread_id)
     if reader is None:
         raise _unknown_thread(store, thread_id)
     return reader
 
 
-def resolve(store: Store, place: str) -> Place:
+def resolve(store: ThreadStore, place: str) -> Place:
     """A thread id may contain '@', so the longest one that exists wins."""
     thread_id, reference = place, None
     while (reader := _existing(store, thread_id)) is None:
@@ -109,14 +109,14 @@ def _is_thread_id(text: str) -> bool:
     return 0 < len(text) <= LONGEST_THREAD_ID and text == storable_text(text)
 
 
-def _existing(store: Store, thread_id: str) -> ThreadReader | None:
+def _existing(store: ThreadStore, thread_id: str) -> ThreadReader | None:
     if not _is_thread_id(thread_id):
         return None
     reader = ThreadReader(store, thread_id)
     return reader if reader.root.head else None
 
 
-def _unknown_thread(store: Store, *given: str) -> UnknownThreadError:
+def _unknown_thread(store: ThreadStore, *given: str) -> UnknownThreadError:
     for thread_id in given:
         if _is_thread_id(thread_id):
             store.refuse_unimported(thread_id)

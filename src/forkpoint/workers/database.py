@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from forkpoint.errors import StorageError
 from forkpoint.storage.backends.open_store import open_store
 from forkpoint.storage.backends.sqlite.store import SqliteStore
-from forkpoint.storage.contract import Store
+from forkpoint.storage.contract import ThreadStore
 
 if TYPE_CHECKING:
     from forkpoint.workers.run_table import RunTable
@@ -23,7 +23,7 @@ def require_postgres(url: str) -> None:
         )
 
 
-def open_database(url: str, schema: str | None, *, read_only: bool) -> tuple[Store, RunTable]:
+def open_database(url: str, schema: str | None, *, read_only: bool) -> tuple[ThreadStore, RunTable]:
     """`read_only` is about the threads. Nothing connects until it is used."""
     require_postgres(url)
     from forkpoint.storage.backends.postgres.store import PostgresStore

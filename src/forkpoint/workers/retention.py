@@ -10,7 +10,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from forkpoint.errors import DamagedRecordError, ThreadBusyError
-from forkpoint.storage.contract import Store
+from forkpoint.storage.contract import ThreadStore
 from forkpoint.storage.saver import BaseCheckpointSaver
 from forkpoint.workers import logs
 
@@ -40,7 +40,7 @@ class Retention:
 
 
 def apply(
-    policy: Retention, store: Store, table: RunTable, is_stopping: Callable[[], bool]
+    policy: Retention, store: ThreadStore, table: RunTable, is_stopping: Callable[[], bool]
 ) -> None:
     runs, checkpoints = table.forget(policy.runs_older_than.total_seconds()), 0
     if policy.keep is not None or policy.older_than is not None:

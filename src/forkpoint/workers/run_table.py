@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from forkpoint.errors import FormatVersionError, StorageError
 from forkpoint.storage.backends.postgres import errors
 from forkpoint.storage.backends.postgres.protocol import Request
-from forkpoint.storage.backends.postgres.retry import Client
+from forkpoint.storage.backends.postgres.retry import RetryingClient
 from forkpoint.storage.backends.sql import Row
 from forkpoint.storage.records import digest
 from forkpoint.storage.saver import storable_text
@@ -66,7 +66,7 @@ class RunRow(NamedTuple):
 
 class RunTable:
     def __init__(self, url: str, schema: str | None, pool_size: int = 4) -> None:
-        self._client = Client(url, pool_size, retry_seconds=30)
+        self._client = RetryingClient(url, pool_size, retry_seconds=30)
         self.address = self._client.address
         self._home = schema
         self._exists = False

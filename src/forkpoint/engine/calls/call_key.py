@@ -12,7 +12,7 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from forkpoint.codec import Image, freeze, pack
-from forkpoint.codec.format import Kind, Mark
+from forkpoint.codec.format import Mark, TypeTag
 
 # These differ between two runs of the same conversation.
 _GENERATED = {"id", "tool_call_id", "response_metadata", "usage_metadata", Mark.UNSET}
@@ -32,7 +32,7 @@ def without_generated(image: Any) -> Image:
         return {k: without_generated(v) for k, v in image.items() if k != "id" or not is_tool_call}
     if type(image) is not list:
         return image
-    if len(image) == 2 and getattr(image[0], "code", None) == Kind.MESSAGE:
+    if len(image) == 2 and getattr(image[0], "code", None) == TypeTag.MESSAGE:
         fields = {k: v for k, v in sorted(image[1].items()) if v and k not in _GENERATED}
         extras = fields.pop("additional_kwargs", {})
         if extras := {key: value for key, value in extras.items() if key != "tool_calls"}:

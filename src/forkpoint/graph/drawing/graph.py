@@ -21,11 +21,11 @@ from forkpoint.graph.drawing.layout import (
     Arrow,
     Box,
     Colors,
+    Diagram,
     Edge,
     Group,
     Node,
     NodeColors,
-    Outline,
     outline_of,
 )
 
@@ -171,7 +171,7 @@ def _edge_json(edge: Edge) -> dict[str, Any]:
     return entry
 
 
-def plain_text(outline: Outline) -> str:
+def plain_text(outline: Diagram) -> str:
     named = dict(_named_boxes(outline.root, ""))
     leaving: dict[str, list[Arrow]] = defaultdict(list)
     for arrow in outline.arrows:
@@ -231,7 +231,7 @@ _SPECIAL = re.compile(
 )
 
 
-def flowchart(outline: Outline, *, styled: bool, colors: NodeColors | None) -> str:
+def flowchart(outline: Diagram, *, styled: bool, colors: NodeColors | None) -> str:
     lines = [*_declarations(outline.root, styled), *map(_arrow, outline.arrows)]
     if styled:
         lines += [

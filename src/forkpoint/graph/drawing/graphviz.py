@@ -16,9 +16,9 @@ from forkpoint.graph.drawing.layout import (
     Arrow,
     Box,
     Colors,
+    Diagram,
     Group,
     NodeColors,
-    Outline,
 )
 
 # Graphviz keeps its parser and layout state in globals.
@@ -33,7 +33,7 @@ class Look:
     colors: NodeColors | None = None
 
 
-def render(outline: Outline, kind: Literal["png", "svg"], look: Look) -> bytes:
+def render(outline: Diagram, kind: Literal["png", "svg"], look: Look) -> bytes:
     try:
         import pygraphviz
     except ImportError as error:
@@ -45,7 +45,7 @@ def render(outline: Outline, kind: Literal["png", "svg"], look: Look) -> bytes:
         return bytes(graph.draw(format=kind, prog="dot"))
 
 
-def _dot(outline: Outline, look: Look) -> str:
+def _dot(outline: Diagram, look: Look) -> str:
     font = f"fontname={_quoted(look.font or 'Helvetica,Arial,sans-serif')}"
     statements = [
         (

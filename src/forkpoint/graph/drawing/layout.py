@@ -70,12 +70,12 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Outline:
+class Diagram:
     root: Group
     arrows: list[Arrow]
 
 
-def outline_of(nodes: Iterable[Node], edges: list[Edge], words_per_line: int = 9) -> Outline:
+def outline_of(nodes: Iterable[Node], edges: list[Edge], words_per_line: int = 9) -> Diagram:
     """Nest the nodes by id, and wrap edge labels after `words_per_line` words."""
     by_id = {node.id: node for node in nodes}
     for edge in edges:
@@ -100,7 +100,7 @@ def outline_of(nodes: Iterable[Node], edges: list[Edge], words_per_line: int = 9
         Arrow(keys[edge.source], keys[edge.target], _label(edge, words_per_line), edge.conditional)
         for edge in edges
     ]
-    return Outline(root, arrows)
+    return Diagram(root, arrows)
 
 
 def _safe(name: str) -> str:

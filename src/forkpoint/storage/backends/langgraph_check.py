@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from forkpoint.errors import UnimportedThreadError
-from forkpoint.storage.contract import Store
+from forkpoint.storage.contract import ThreadStore
 from forkpoint.storage.records import digest
 
 _COLUMNS = """('thread_id', 'checkpoint_ns', 'checkpoint_id', 'parent_checkpoint_id', 'type',
@@ -23,7 +23,7 @@ RECHECK_SECONDS = 60.0
 """How long the absence of the tables is trusted."""
 
 
-def note_imported(store: Store, thread_id: str) -> None:
+def note_imported(store: ThreadStore, thread_id: str) -> None:
     """Leave a trace that outlives the thread, so that deleting it does not bring the old one back.
 
     It is a thread row with no root, which nothing lists, named by a hash of the id.
@@ -31,7 +31,7 @@ def note_imported(store: Store, thread_id: str) -> None:
     store.acquire(_trace(thread_id), "import", 1)
 
 
-def was_imported(store: Store, thread_id: str) -> bool:
+def was_imported(store: ThreadStore, thread_id: str) -> bool:
     return store.thread(_trace(thread_id)) is not None
 
 

@@ -12,7 +12,15 @@ from operator import delitem, itemgetter, setitem
 from forkpoint.storage.at_fork import ForkAware
 from forkpoint.storage.backends import errors
 from forkpoint.storage.backends.ctrl_c import Change, apply_together
-from forkpoint.storage.contract import Commit, Record, Span, Store, Summary, ThreadQuery, ThreadRow
+from forkpoint.storage.contract import (
+    Commit,
+    Record,
+    Span,
+    Summary,
+    ThreadQuery,
+    ThreadRow,
+    ThreadStore,
+)
 
 _position = itemgetter(1)
 
@@ -71,7 +79,7 @@ def _bounds(lane: list[Record], span: Span) -> tuple[int, int]:
     )
 
 
-class MemoryStore(Store, ForkAware):
+class MemoryStore(ThreadStore, ForkAware):
     """Threads in this process's memory. It opens nothing, so `close` leaves it usable."""
 
     blocking = False

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 
-from forkpoint.storage.contract import Store
+from forkpoint.storage.contract import ThreadStore
 
 # Generous, so that a mistyped URL is reported as one and its password never names a file.
 _POSTGRES = re.compile(
@@ -14,7 +14,7 @@ _POSTGRES = re.compile(
 )
 
 
-def open_store(where: str | os.PathLike[str], *, read_only: bool = False) -> Store:
+def open_store(where: str | os.PathLike[str], *, read_only: bool = False) -> ThreadStore:
     """The store for a PostgreSQL URL or connection string, or else for a SQLite path."""
     text = os.fspath(where)
     if _POSTGRES.match(text):

@@ -20,10 +20,10 @@ from forkpoint.storage.contract import (
     Record,
     Span,
     Status,
-    Store,
     Summary,
     ThreadQuery,
     ThreadRow,
+    ThreadStore,
 )
 
 Row = tuple[Any, ...]
@@ -121,7 +121,7 @@ class Dialect(ABC):
     def close(self) -> None: ...
 
 
-class SqlStore(Store):
+class SqlStore(ThreadStore):
     """Threads in the `forkpoint_` tables of a SQL database."""
 
     def __init__(self, dialect: Dialect, *, read_only: bool = False) -> None:

@@ -16,7 +16,7 @@ from forkpoint.codec.safe_unpack import guards
 from forkpoint.errors import DamagedRecordError, FormatVersionError, StorageError
 from forkpoint.storage.backends.schema import FORMAT_VERSION as STORE_VERSION
 from forkpoint.storage.backends.sqlite.files import belongs_to_database
-from forkpoint.storage.contract import Record, Status, Store, Summary
+from forkpoint.storage.contract import Record, Status, Summary, ThreadStore
 from forkpoint.storage.records import FIRST_TICK, ROOT_LANE, Root
 from forkpoint.storage.revisions import Revision
 from forkpoint.storage.saver import BaseCheckpointSaver, storable_text, thread_key
@@ -34,7 +34,7 @@ _HEADER = struct.Struct(f">{len(MAGIC)}sHH32s")
 _Path = str | os.PathLike[str]
 
 
-def export(store: Store, thread_id: str, file: _Path, redact: Sequence[str]) -> Bundle:
+def export(store: ThreadStore, thread_id: str, file: _Path, redact: Sequence[str]) -> Bundle:
     path = os.path.expanduser(file)
     copy = ThreadCopy.take(store, thread_id)
     if redact:

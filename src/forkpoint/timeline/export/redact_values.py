@@ -13,7 +13,7 @@ from typing import Any
 from urllib.parse import quote, unquote_to_bytes
 
 from forkpoint.codec import Classes, Image, pack, thaw
-from forkpoint.codec.format import MAPPING_KINDS, Kind, Mark
+from forkpoint.codec.format import MAPPING_KINDS, Mark, TypeTag
 from forkpoint.compat import cached_property
 from forkpoint.timeline import image_view
 from forkpoint.timeline.image_view import MISSING
@@ -237,9 +237,9 @@ class Secrets:
 
     def _gather_items(self, image: list[Image], is_secret: bool, before: Image) -> None:
         code = getattr(image_view.tag(image), "code", None)
-        if code == Kind.ENUM:
+        if code == TypeTag.ENUM:
             return
-        if is_secret and code == Kind.LIBRARY and image_view.type_name(image) in STORED_IN_PARTS:
+        if is_secret and code == TypeTag.LIBRARY and image_view.type_name(image) in STORED_IN_PARTS:
             self.atoms.update(library_texts(image))
             self.wholes.add(pack(image))
             # Its time zone is left out, which every other time in the thread may have too.
@@ -385,14 +385,14 @@ class Scrubber:
 
     def _tagged(self, image: list[Image]) -> Image:
         tag = image[0]
-        if tag.code >= Kind.MESSAGE and tag.code != Kind.ENUM:
+        if tag.code >= TypeTag.MESSAGE and tag.code != TypeTag.ENUM:
             return [tag, {key: self._field(key, item) for key, item in image[1].items()}]
         parts = list(map(self.image, image[1:]))
         if tag.code in MAPPING_KINDS:
             for at in range(0, len(parts), 2):
                 if type(parts[at]) is str and parts[at] in self._keys:
                     parts[at + 1] = blank(parts[at + 1])
-        elif tag.code in (Kind.LIBRARY, Kind.ENUM, Kind.CUSTOM):
+        elif tag.code in (TypeTag.LIBRARY, TypeTag.ENUM, TypeTag.CUSTOM):
             if pack(parts) == pack(image[1:]) and pack(image) not in self._wholes:
                 return image
             # A date or a URL with a piece missing could not be rebuilt.

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from forkpoint.compat import cached_property
 from forkpoint.errors import DamagedRecordError, ThreadBusyError, UnknownThreadError
 from forkpoint.storage.backends.memory import MemoryStore
-from forkpoint.storage.contract import Commit, Record, Span, Store, Summary
+from forkpoint.storage.contract import Commit, Record, Span, Summary, ThreadStore
 from forkpoint.storage.framing import damaged, seal
 from forkpoint.storage.reader import Point, ThreadReader
 from forkpoint.storage.records import (
@@ -40,7 +40,7 @@ class ThreadCopy:
         self.records = sorted(records)
 
     @classmethod
-    def take(cls, store: Store, thread_id: str) -> ThreadCopy:
+    def take(cls, store: ThreadStore, thread_id: str) -> ThreadCopy:
         """The thread as of one commit.
 
         A run only adds records, with ticks above the clock of the root that was read, so those
@@ -67,7 +67,7 @@ class ThreadCopy:
             f"Thread {thread_id!r} was being pruned all the while it was copied. Try again."
         )
 
-    def _is_still_in(self, store: Store) -> bool:
+    def _is_still_in(self, store: ThreadStore) -> bool:
         kept = [r for r in self.records if r.lane < SHAPES_LANE]
         spans = [Span(lane) for lane in {record.lane for record in kept}]
         pages = (

@@ -19,7 +19,7 @@ from forkpoint.storage.backends.sql import Row
 _FIRST_CONTACT_SECONDS = 3.0
 
 
-class Client:
+class RetryingClient:
     def __init__(self, source: object, pool_size: int, retry_seconds: float) -> None:
         if isinstance(source, str):
             self._lender = None

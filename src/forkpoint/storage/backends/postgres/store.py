@@ -14,7 +14,7 @@ from forkpoint.storage.backends import langgraph_check
 from forkpoint.storage.backends import schema as tables
 from forkpoint.storage.backends.postgres import errors
 from forkpoint.storage.backends.postgres.protocol import Request
-from forkpoint.storage.backends.postgres.retry import Client
+from forkpoint.storage.backends.postgres.retry import RetryingClient
 from forkpoint.storage.backends.sql import THREAD, THREAD_COLUMNS, Dialect, Row, SqlStore, Values
 from forkpoint.storage.contract import Commit, Record, Span
 
@@ -95,14 +95,14 @@ class PostgresStore(SqlStore):
             raise ValueError(f"schema must be a name of 1 to 63 bytes with no NUL, not {schema!r}.")
         if pool_size < 1:
             raise ValueError(f"pool_size must be at least 1, not {pool_size!r}.")
-        dialect = _Postgres(Client(source, pool_size, retry_seconds), schema)
+        dialect = _Postgres(RetryingClient(source, pool_size, retry_seconds), schema)
         super().__init__(dialect, read_only=read_only)
 
 
 class _Postgres(Dialect):
     argument = "URL"  # The real one may hold a password.
 
-    def __init__(self, client: Client, schema: str | None) -> None:
+    def __init__(self, client: RetryingClient, schema: str | None) -> None:
         self.name = client.address.name
         self.connections = client.size
         self._client = client
