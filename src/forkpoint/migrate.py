@@ -31,12 +31,22 @@ def import_threads(
     thread: ThreadId | None = None,
     progress: _Listener | None = None,
 ) -> ImportReport:
-    """Copy threads into `db`, a saver, a SQLite path or a PostgreSQL URL.
+    """Copy threads in from a LangGraph database or from an exported file.
 
-    `source` is a LangGraph SQLite file or PostgreSQL URL, which may be `db` itself, or an exported
-    thread. `thread` picks one thread of a database, or gives an exported one a new id. `app` is
-    the forkpoint graph, for its reducers, classes and shape. A LangGraph thread that cannot be
-    carried over exactly raises nothing: it is in the report's `refused`.
+    A LangGraph thread that cannot be carried over exactly raises nothing: it is in the report's
+    `refused`.
+
+    Args:
+        source: A LangGraph SQLite file or PostgreSQL URL, which may be `db` itself, or an exported
+            thread.
+        db: The destination: a saver, a SQLite path or a PostgreSQL URL.
+        app: The forkpoint graph, for its reducers, classes and shape.
+        thread: The one thread of a database to import, or a new id for an exported one.
+        progress: Called with an `ImportProgress` as LangGraph threads are copied.
+
+    Example:
+        report = import_threads("checkpoints.sqlite", "forkpoint.db", app=graph)
+        print(report.imported, report.refused)
     """
     if app is not None and not hasattr(app, "blueprint"):
         raise TypeError(
@@ -77,7 +87,7 @@ def _open_tables(location: str) -> Tables | None:
 
 
 def _first_bytes(path: str, count: int) -> bytes | None:
-    """None for a database, which only SQLite may open."""
+    """None for a database's file, which must be opened only through SQLite."""
     from forkpoint.storage.backends.sqlite.files import belongs_to_database
 
     if belongs_to_database(path):

@@ -126,7 +126,7 @@ def print_json(document: object) -> None:
 
 
 def has_symbols() -> bool:
-    stream = getattr(sys.stdout, "rich_proxied_file", sys.stdout)  # A spinner stands in for it.
+    stream = getattr(sys.stdout, "rich_proxied_file", sys.stdout)  # A spinner wraps stdout.
     return (stream.encoding or "").lower().startswith("utf")
 
 

@@ -27,7 +27,7 @@ def without_passwords(text: str) -> str:
 
 
 def safe(text: str) -> str:
-    """One line that a terminal shows and does not obey."""
+    """One line with passwords masked and control characters escaped."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], without_passwords(text))
 
 

@@ -1,4 +1,4 @@
-"""The half of the debugger that needs only a database."""
+"""The debugger's queries, which need a database but none of the application's code."""
 
 from __future__ import annotations
 
@@ -43,9 +43,12 @@ File = str | os.PathLike[str]
 class Inspector:
     """Reads the threads of a saver, a SQLite file or a PostgreSQL URL.
 
-    A place is THREAD or THREAD@REF, where REF is a step number, a branch, a node or the start of
-    a checkpoint id. Nothing here needs the application's code or waits for a run, and only
+    A place is THREAD or THREAD@REF, where REF is a step number, a branch, a node or the start of a
+    checkpoint id. Nothing here needs the application's code or waits for a run, and only
     `import_file` writes.
+
+    Args:
+        db: A saver, the path of a SQLite file, or a PostgreSQL URL.
     """
 
     def __init__(self, db: BaseCheckpointSaver | File) -> None:
@@ -84,7 +87,15 @@ class Inspector:
         *,
         reason: FailureReason | None = None,
     ) -> list[ThreadSummary]:
-        """Threads, most recently run first."""
+        """List threads, most recently run first.
+
+        Args:
+            status: Only threads with this status.
+            prefix: Only ids that start with this.
+            older_than: Only threads that last ran longer ago than this.
+            limit: The most to return; None for all.
+            reason: Only threads that failed for this reason.
+        """
         _check_limit(limit)
         self._store()
         found = self._reading.list_threads(
@@ -93,11 +104,19 @@ class Inspector:
         return [ThreadSummary(*info, info.reason) for info in found]
 
     def branches(self, thread: str) -> list[BranchSummary]:
-        """The thread's named lines of history, the head's first."""
+        """List a thread's named branches, the head's first.
+
+        Args:
+            thread: The thread's id.
+        """
         return log.branches(self._resolve(thread).reader)
 
     def shape(self, place: str) -> Shape:
-        """The nodes and edges of the graph, or the subgraph, that wrote a checkpoint."""
+        """The nodes and edges of the graph, or the subgraph, that wrote a checkpoint.
+
+        Args:
+            place: THREAD or THREAD@REF.
+        """
         found = self._resolve(place)
         shape = found.reader.shape(found.point.checkpoint)
         keys = [shape["keys"]] if isinstance(shape["keys"], str) else shape["keys"]
@@ -111,10 +130,13 @@ class Inspector:
         before: str | None = None,
         namespace: str | None = None,
     ) -> LogPage:
-        """A page of the checkpoints of every branch, newest first.
+        """Return a page of the checkpoints of every branch, newest first.
 
-        To look inside a subgraph, give its `namespace`, or a place in it as `thread`. `before` is
-        a page's `next_before`, or any other REF.
+        Args:
+            thread: The thread's id, or a place inside one of its subgraphs.
+            limit: The page's size; None for all.
+            before: Start below this REF, such as the previous page's `next_before`.
+            namespace: The checkpoint namespace of a subgraph to list.
         """
         _check_limit(limit)
         found = self._resolve(thread)
@@ -129,7 +151,12 @@ class Inspector:
         return log.log_page(reader, namespace or "", head, limit, stop)
 
     def show(self, place: str, *, fold: bool = False) -> CheckpointView:
-        """A checkpoint's state and tasks. With `fold`, each large value is a Part to `browse`."""
+        """Return a checkpoint's state, tasks, interrupts and error.
+
+        Args:
+            place: THREAD or THREAD@REF.
+            fold: Replace each large value with a `Part`, which `browse` opens.
+        """
         return Contents(self._resolve(place)).view(fold)
 
     def browse(
@@ -141,9 +168,14 @@ class Inspector:
         *,
         section: Section = "state",
     ) -> Part:
-        """One page of a value: 100 children or 20,000 characters, unless `limit` says otherwise.
+        """Return one page of a value, decoding only that page.
 
-        A negative `offset` counts from the end.
+        Args:
+            place: THREAD or THREAD@REF.
+            path: Where the value is, as in `items[3].price`; empty for the whole section.
+            offset: The first child or character. If negative, it counts from the end.
+            limit: The page's size. By default, 100 children or 20,000 characters.
+            section: The part of the checkpoint that `path` starts from.
         """
         _check_limit(limit)
         if section not in get_args(Section):
@@ -155,13 +187,25 @@ class Inspector:
         return image_view.open_part(image, steps, section, offset, limit)
 
     def value(self, place: str, path: str | Path = "") -> Any:
-        """The whole value at a path in the state, decoded as `show` does."""
+        """The whole value at a path in the state, decoded as `show` does.
+
+        Args:
+            place: THREAD or THREAD@REF.
+            path: Where the value is, as in `items[3].price`; empty for the whole state.
+        """
         found = self._resolve(place)
         root = Contents(found).section("state")
         return thaw(image_view.require(root, _steps(path, root), _address(found))[1], None)
 
     def diff(self, a: str, b: str, *, fold: bool = False, limit: int | None = None) -> Diff:
-        """How the state at `b` differs from that at `a` and, on two lines, where they part."""
+        """Compare two states and, for two branches or threads, find where they diverge.
+
+        Args:
+            a: The first place.
+            b: The second place.
+            fold: Replace each large value with a `Part`.
+            limit: The most changes to return; None for all.
+        """
         left, right = self._resolve(a), self._resolve(b)
         if left.thread_id == right.thread_id:
             right = right._replace(reader=left.reader)  # What they share is then decoded once.
@@ -172,9 +216,13 @@ class Inspector:
     def blame(
         self, place: str, key: str | Path | None = None, offset: int = 0, limit: int | None = None
     ) -> Blame:
-        """The last change to each key of the state, or to one path and each of its children.
+        """Find the step and the node that last changed each value.
 
-        `offset` and `limit` choose among the lines. A negative `offset` counts from the end.
+        Args:
+            place: THREAD or THREAD@REF.
+            key: A key or a path, to list with its children; None for every key of the state.
+            offset: The first line. If negative, it counts from the end.
+            limit: The most lines to return; None for all.
         """
         _check_limit(limit)
         found = self._resolve(place)
@@ -183,22 +231,36 @@ class Inspector:
         return blame.blame(found, path, offset, limit)
 
     def bisect(self, place: str, bad: Callable[[Any], object]) -> Bisection:
-        """The first checkpoint, on the way to `place`, for whose state `bad` is true.
+        """Find the first checkpoint with a bad state, among those that lead to a place.
 
-        `bad` gets a dict, with objects of the classes that are loaded, and must not edit what is
-        inside its values. A state in which it misses a key or an index counts as good.
+        Args:
+            place: THREAD or THREAD@REF.
+            bad: Takes a state as a dict, with objects of the classes that are loaded, and returns
+                whether it is bad. It must not edit the values. A state in which it misses a key or
+                an index counts as good.
         """
         return bisect.bisect(self._resolve(place), bad, self._classes())
 
     def export(self, thread: str, file: File, redact: Iterable[str] = ()) -> Bundle:
-        """Write a thread, with all its branches, to a file, without the values of `redact` keys."""
+        """Write a thread, with all its branches, to one file.
+
+        Args:
+            thread: The thread's id.
+            file: The path to write.
+            redact: Keys whose values are removed wherever they occur.
+        """
         from forkpoint.timeline.export import export_file
 
         keys = [redact] if isinstance(redact, str) else list(dict.fromkeys(redact))
         return export_file.export(self._store(), self._resolve(thread).thread_id, file, keys)
 
     def import_file(self, file: File, thread: str | None = None) -> Bundle:
-        """Add an exported thread, under its own id or as `thread`. It never overwrites one."""
+        """Add an exported thread to the database. It never overwrites a thread.
+
+        Args:
+            file: A file that `export` wrote.
+            thread: A new id for the thread. By default, it keeps its own.
+        """
         from forkpoint.timeline.export import export_file
 
         return export_file.import_file(
@@ -209,7 +271,7 @@ class Inspector:
         return Classes()
 
     def _store(self) -> ThreadStore:
-        """For reading. An absent file would otherwise pass for an empty database."""
+        """The store to read from. Raises for a missing file, which would look empty."""
         if self._file is not None and not os.path.exists(self._file):
             folder, name = os.path.split(self._file)
             near = suggestion(name, os.listdir(folder) if os.path.isdir(folder) else ())
@@ -225,7 +287,7 @@ def _address(place: Place) -> str:
 
 
 def _steps(path: str | Path, root: Any) -> Path:
-    """A key is taken as it is, even if it does not read as a path."""
+    """Parse a path. Text that is a key of `root` is taken literally, even with dots in it."""
     if not isinstance(path, str):
         return tuple(path)
     if type(root) is dict and path in root:

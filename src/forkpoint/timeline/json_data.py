@@ -25,6 +25,9 @@ def to_json(value: Any) -> Any:
 
     A stored object becomes its fields, with the name of its class under "$type". Bytes become
     base64, times ISO 8601, sets sorted lists, and whatever else has no parts its `str`.
+
+    Args:
+        value: A result of the debugger, or any value inside one.
     """
     if type(value) in _EXACT:
         return value

@@ -47,7 +47,7 @@ class Place(NamedTuple):
 
 
 def address(thread_id: str, checkpoint: Checkpoint) -> str:
-    """A place that names this checkpoint for good."""
+    """A place that always names this checkpoint, even after branches move."""
     return f"{thread_id}@{checkpoint.short_id}"
 
 

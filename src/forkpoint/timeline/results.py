@@ -24,21 +24,42 @@ OriginKind = Literal["node", "in_place", "input", "edit", "initial", "pruned", "
 
 @dataclass(frozen=True, slots=True)
 class ThreadSummary:
+    """One row of `Timeline.threads`.
+
+    Attributes:
+        thread_id: The thread's id.
+        status: The status of its latest run.
+        node: The node that failed, is waiting, or ran last.
+        error: The type and message of the error, if it failed.
+        updated_at: When it last ran.
+        reason: Why it failed, if it did.
+    """
+
     thread_id: str
     status: ThreadStatus
     node: str | None
-    """The node that failed, is waiting, or ran last."""
     error: str | None
     updated_at: datetime
     reason: FailureReason | None = None
-    """Why it failed, if it did."""
 
 
 @dataclass(frozen=True, slots=True)
 class BranchSummary:
+    """One row of `Timeline.branches`.
+
+    Attributes:
+        name: The branch's name.
+        place: Its last checkpoint.
+        step: The checkpoint's step number.
+        is_head: Whether the thread continues on this branch.
+        status: The status at its last checkpoint.
+        node: The node that failed, is waiting, or ran last.
+        error: The type and message of the error, if it failed.
+        time: When the checkpoint was written.
+    """
+
     name: str
     place: str
-    """Its last checkpoint."""
     step: int
     is_head: bool
     status: ThreadStatus
@@ -49,16 +70,31 @@ class BranchSummary:
 
 @dataclass(frozen=True, slots=True)
 class ShapeEdge:
+    """An edge of a `Shape`.
+
+    Attributes:
+        source: The node that it leaves.
+        target: The node that it leads to. None for a router that declares no destinations.
+        kind: A plain edge, one source of a join, or a conditional route.
+        label: The router's name for this route, if it has one.
+    """
+
     source: str
     target: str | None
-    """None for a router that does not declare where it can lead."""
     kind: Literal["edge", "join", "route"]
     label: str | None
 
 
 @dataclass(frozen=True, slots=True)
 class Shape:
-    """The graph that wrote a checkpoint."""
+    """The graph that wrote a checkpoint.
+
+    Attributes:
+        name: The graph's name.
+        nodes: The names of its nodes.
+        edges: Its edges.
+        keys: Its state keys.
+    """
 
     name: str
     nodes: tuple[str, ...]
@@ -68,28 +104,55 @@ class Shape:
 
 @dataclass(frozen=True, slots=True)
 class Failure:
+    """An exception, as it was stored.
+
+    Attributes:
+        node: The node that raised it. None if the step failed as a whole.
+        type: The name of its class.
+        message: Its text.
+        traceback: The formatted traceback.
+        handled: Whether an error handler took over.
+    """
+
     node: str | None
-    """None if the step failed as a whole."""
     type: str
     message: str
     traceback: str
     handled: bool
-    """An error handler took over."""
 
 
 @dataclass(frozen=True, slots=True)
 class SubgraphCall:
+    """A task's call of a subgraph.
+
+    Attributes:
+        node: The node that called it.
+        namespace: The subgraph's checkpoint namespace; empty for the root graph.
+        place: The call's latest checkpoint. Pass it to `log` or `show` to look inside.
+        step: The checkpoint's step number.
+        next: The nodes that run next.
+    """
+
     node: str
     namespace: str
     place: str | None
-    """Where the call stands. Pass it to `log` or `show` to look inside."""
     step: int | None
     next: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class TaskRun:
-    """What became of one task."""
+    """The outcome of one task.
+
+    Attributes:
+        node: The node's name.
+        status: How far it got.
+        seconds: How long it ran, if that was recorded.
+        attempts: How often it was tried.
+        tokens: The model tokens that it used.
+        error: Its last exception, if any.
+        subgraphs: The subgraphs that were called.
+    """
 
     node: str
     status: TaskStatus
@@ -102,97 +165,151 @@ class TaskRun:
 
 @dataclass(frozen=True, slots=True)
 class Rails:
-    """One row of a drawing of the checkpoint tree, newest at the top. Columns span pages."""
+    """One row of a drawing of the checkpoint tree, newest at the top. Columns span pages.
+
+    Attributes:
+        column: Where the checkpoint's dot is. The head's line is column 0.
+        up: A line comes down into the dot, from a child in the same column.
+        down: A line leaves the dot for its parent.
+        joins: Other columns whose lines end in the dot: the branches that start from it.
+        through: Columns whose lines pass by.
+    """
 
     column: int
-    """Where the checkpoint's dot is. The head's line is column 0."""
     up: bool
-    """A line comes down into the dot, from a child in the same column."""
     down: bool
-    """A line leaves the dot for its parent."""
     joins: tuple[int, ...]
-    """Other columns whose lines end in the dot: the branches that start from it."""
     through: tuple[int, ...]
-    """Columns whose lines pass by."""
 
 
 @dataclass(frozen=True, slots=True)
 class LogEntry:
+    """One checkpoint of a `LogPage`.
+
+    Attributes:
+        id: The checkpoint's id.
+        place: The checkpoint, as text that every method accepts.
+        parent: The parent's place. None at the start, and where history is `pruned`.
+        pruned: Whether its parent has been pruned.
+        step: The checkpoint's step number.
+        source: What wrote the checkpoint, as in its metadata: "input", "loop", "update" and so on.
+        time: When the checkpoint was written.
+        ran: The tasks whose step made this checkpoint.
+        changed: The state keys that differ from the parent's.
+        next: The nodes that run next.
+        unfinished: Those of the next tasks that began and did not finish.
+        error: The failure that keeps the next step from finishing.
+        paused: Whether it has an open interrupt, or a branch waits here.
+        labels: The branches that end here.
+        branch: The named branch that it was written on.
+        is_head: Whether it is the thread's latest checkpoint.
+        on_head: It is the head or one of its ancestors.
+        edited: It is a manual edit.
+        author: The node that the edit acted as.
+        rails: How to draw its row of the tree.
+    """
+
     id: str
     place: str
     parent: str | None
-    """The parent's place. None at the start, and where history is `pruned`."""
     pruned: bool
     step: int
     source: Source
     time: datetime
     ran: tuple[TaskRun, ...]
-    """The tasks whose step made this checkpoint."""
     changed: tuple[str, ...]
     next: tuple[str, ...]
     unfinished: tuple[TaskRun, ...]
-    """Those of the next tasks that began and did not finish."""
     error: Failure | None
     paused: bool
-    """It has an open question, or a line of history waits here."""
     labels: tuple[str, ...]
-    """The branches that end here."""
     branch: str | None
-    """The named branch that it was written on."""
     is_head: bool
     on_head: bool
-    """It is the head or one of its ancestors."""
     edited: bool
-    """It is a manual edit."""
     author: str | None
-    """The node that the edit acted as."""
     rails: Rails
 
 
 @dataclass(frozen=True, slots=True)
 class LogPage:
+    """A page of `Timeline.log`.
+
+    Attributes:
+        thread_id: The thread's id.
+        namespace: The subgraph's checkpoint namespace; empty for the root graph.
+        entries: The checkpoints, newest first.
+        next_before: Pass it as `before` for the next page. None on the last.
+    """
+
     thread_id: str
     namespace: str
     entries: tuple[LogEntry, ...]
     next_before: str | None
-    """Pass it as `before` for the next page. None on the last."""
 
 
 @dataclass(frozen=True, slots=True)
 class Part:
-    """A value, or a page of its children. `browse(place, path, section=section)` opens it."""
+    """A value, or a page of its children. `browse(place, path, section=section)` opens it.
+
+    Attributes:
+        section: The part of the checkpoint that `path` starts from.
+        path: Where the value is, as in `items[3].price`.
+        key: The last step of the path.
+        form: What kind of container or leaf it is.
+        type: The name of its class.
+        size: Children, characters or bytes. None for a scalar.
+        preview: The value as one short line.
+        folded: True if `value` is not the whole value.
+        value: The whole value if it is small, a page of an opened text, and otherwise None.
+        offset: The position of the first child or character on this page.
+        children: The children on this page.
+    """
 
     section: Section
     path: str
     key: str | int | None
-    """The last step of the path."""
     form: Form
     type: str
     size: int | None
-    """Children, characters or bytes. None for a scalar."""
     preview: str
     folded: bool
-    """True if `value` is not the whole value."""
     value: Any
-    """The whole value if it is small, a page of an opened text, and otherwise None."""
     offset: int = 0
     children: tuple[Part, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class Task(TaskRun):
-    """A task that runs from a checkpoint."""
+    """A task that runs from a checkpoint. It also has the fields of `TaskRun`.
+
+    Attributes:
+        id: The task's id.
+        sent: Whether a `Send` started it.
+        argument: What its Send carried or, for `__start__`, the input.
+        result: Its writes by key, or None. A key that it wrote several times holds {"$writes":
+            [...]}.
+    """
 
     id: str
     sent: bool
     argument: Any
-    """What its Send carried or, for `__start__`, the input."""
     result: Any
-    """Its writes by key, or None. A key that it wrote several times holds {"$writes": [...]}."""
 
 
 @dataclass(frozen=True, slots=True)
 class Question:
+    """One call of `interrupt`.
+
+    Attributes:
+        id: The interrupt's id, which `resume` takes as `question`.
+        node: The node that called `interrupt`.
+        value: The value that it passed.
+        schema: The schema of the resume value, or None.
+        open: Whether it still waits for a resume value.
+        answer: The resume value, once it has one.
+    """
+
     id: str
     node: str
     value: Any
@@ -203,12 +320,24 @@ class Question:
 
 @dataclass(frozen=True, slots=True)
 class RecordedCall:
+    """A model, tool or `@task` call that a replay can reuse.
+
+    Attributes:
+        node: The node that made the call.
+        kind: What was called.
+        name: The name of the model, tool or task.
+        tokens: The model tokens that it used.
+        nested: Made inside another call, whose tokens include its own.
+        reused: Whether its result came from a recording.
+        has_result: Whether a result was stored.
+        result: The stored result.
+    """
+
     node: str
     kind: Literal["model", "tool", "task"]
     name: str
     tokens: int
     nested: bool
-    """Made inside another call, whose tokens include its own."""
     reused: bool
     has_result: bool
     result: Any
@@ -216,15 +345,39 @@ class RecordedCall:
 
 @dataclass(frozen=True, slots=True)
 class CheckpointView:
+    """Everything that one checkpoint holds, as `Timeline.show` returns it.
+
+    Attributes:
+        thread_id: The thread's id.
+        id: The checkpoint's id.
+        place: The checkpoint, as text that every method accepts.
+        namespace: The subgraph's checkpoint namespace; empty for the root graph.
+        parent: The parent's place, if it has one.
+        enclosing: In a subgraph, the places of the graphs around it, outermost first.
+        branch: The line of history that it was found on; empty if that has no name.
+        is_head: Whether it is the thread's latest checkpoint.
+        step: The checkpoint's step number.
+        source: What wrote the checkpoint, as in its metadata: "input", "loop", "update" and so on.
+        author: For a manual edit, the node that it acted as.
+        time: When the checkpoint was written.
+        state: The state's values by key.
+        metadata: The checkpoint's metadata.
+        next: The nodes that run next.
+        tasks: The tasks that run from it.
+        questions: The interrupts that wait for a resume value.
+        answered: The interrupts that have one.
+        error: The failure that keeps its step from finishing.
+        calls: The calls that its tasks recorded.
+        subgraphs: The subgraphs that were called.
+    """
+
     thread_id: str
     id: str
     place: str
     namespace: str
     parent: str | None
     enclosing: tuple[str, ...]
-    """In a subgraph, the places of the graphs around it, outermost first."""
     branch: str
-    """The line of history that it was found on; empty if that has no name."""
     is_head: bool
     step: int
     source: Source
@@ -235,7 +388,6 @@ class CheckpointView:
     next: tuple[str, ...]
     tasks: tuple[Task, ...]
     questions: tuple[Question, ...]
-    """Those that are open."""
     answered: tuple[Question, ...]
     error: Failure | None
     calls: tuple[RecordedCall, ...]
@@ -244,80 +396,133 @@ class CheckpointView:
 
 @dataclass(frozen=True, slots=True)
 class Change:
+    """One difference between two states.
+
+    Attributes:
+        kind: What happened to the value.
+        path: In the second state; for "removed", in the first. For a member of a set, the set's
+            path.
+        before: The value in the first state.
+        after: The value in the second state.
+        old_path: Where it was in the first state, if that differs.
+        message: The class of the message that this is, or is part of.
+    """
+
     kind: Literal["added", "removed", "changed", "moved"]
     path: str
-    """In the second state; for "removed", in the first. For a member of a set, the set's path."""
     before: Any
     after: Any
     old_path: str | None = None
-    """Where it was in the first state, if that differs."""
     message: str | None = None
-    """The class of the message that this is, or is part of."""
 
 
 @dataclass(frozen=True, slots=True)
 class Step:
+    """A checkpoint, and the step that made it.
+
+    Attributes:
+        place: The checkpoint, as text that every method accepts.
+        step: The checkpoint's step number.
+        source: What wrote the checkpoint, as in its metadata: "input", "loop", "update" and so on.
+        nodes: The nodes whose step made the checkpoint.
+    """
+
     place: str
     step: int
     source: Source
     nodes: tuple[str, ...]
-    """The nodes whose step made the checkpoint."""
 
 
 @dataclass(frozen=True, slots=True)
 class StepPair:
+    """Corresponding steps of two branches or threads.
+
+    Attributes:
+        a: The step on the first, or None if it has no counterpart there.
+        b: The same for the second.
+    """
+
     a: Step | None
     b: Step | None
 
 
 @dataclass(frozen=True, slots=True)
 class Divergence:
+    """Where two branches or threads first behave differently.
+
+    Attributes:
+        base: The last checkpoint that both lines share. None for two threads.
+        first: The first steps that differ, or None if the lines agree throughout.
+        reason: How they differ: by a manual edit, in the nodes that ran, in state, or in length.
+        changes: How the states differ after those steps.
+        agreed: How many steps after `base` ran the same nodes with the same outcome.
+        steps: The two lines aligned by node, from shortly before `first`.
+        truncated: Whether `steps` is cut short.
+    """
+
     base: str | None
-    """The last checkpoint that both lines share. None for two threads."""
     first: StepPair | None
-    """The first steps that differ, or None if the lines agree throughout."""
     reason: Literal["edit", "route", "state", "length"] | None
     changes: tuple[Change, ...]
-    """How the states differ after those steps."""
     agreed: int
-    """How many steps after `base` ran the same nodes with the same outcome."""
     steps: tuple[StepPair, ...]
-    """The two lines aligned by node, from shortly before `first`."""
     truncated: bool
 
 
 @dataclass(frozen=True, slots=True)
 class Diff:
+    """The result of `Timeline.diff`.
+
+    Attributes:
+        a: The first place.
+        b: The second place.
+        changes: How the state at `b` differs from that at `a`.
+        divergence: Where their histories part. None if one checkpoint descends from the other.
+    """
+
     a: str
     b: str
     changes: tuple[Change, ...]
     divergence: Divergence | None
-    """None if one checkpoint descends from the other."""
 
 
 @dataclass(frozen=True, slots=True)
 class Origin:
-    """The last change to a value."""
+    """The last change to a value.
+
+    Attributes:
+        kind: What made the change.
+        place: The first checkpoint that has the value.
+        step: The checkpoint's step number.
+        time: When the checkpoint was written.
+        node: The innermost node. For an "edit", the node that it acted as.
+        via: The subgraph nodes around `node`, outermost first.
+        inner_place: The first checkpoint of the innermost subgraph that has the value.
+        others: Other tasks of the step that had, or may have had, a part in it.
+        note: A sentence for people, wherever the kind is not simply "node".
+    """
 
     kind: OriginKind
     place: str
-    """The first checkpoint that has the value."""
     step: int
     time: datetime
     node: str | None = None
-    """The innermost node. For an "edit", the node that it acted as."""
     via: tuple[str, ...] = ()
-    """The subgraph nodes around `node`, outermost first."""
     inner_place: str | None = None
-    """The first checkpoint of the innermost subgraph that has the value."""
     others: tuple[str, ...] = ()
-    """Other tasks of the step that had, or may have had, a part in it."""
     note: str | None = None
-    """A sentence for people, wherever the kind is not simply "node"."""
 
 
 @dataclass(frozen=True, slots=True)
 class BlameLine:
+    """One value and its last change.
+
+    Attributes:
+        path: Where the value is in the state.
+        preview: The value as one short line.
+        origin: Its last change.
+    """
+
     path: str
     preview: str
     origin: Origin
@@ -325,31 +530,56 @@ class BlameLine:
 
 @dataclass(frozen=True, slots=True)
 class Blame:
+    """The result of `Timeline.blame`.
+
+    Attributes:
+        place: The checkpoint, as text that every method accepts.
+        subject: The path that was asked about; None for the whole state.
+        lines: Its keys or items, from `offset`.
+        offset: The position of the first line.
+        total: How many lines there are on all pages.
+    """
+
     place: str
     subject: BlameLine | None
-    """The path that was asked about; None for the whole state."""
     lines: tuple[BlameLine, ...]
-    """Its keys or items, from `offset`."""
     offset: int
     total: int
 
 
 @dataclass(frozen=True, slots=True)
 class Bisection:
+    """The result of `Timeline.bisect`.
+
+    Attributes:
+        first_bad: The first checkpoint with a bad state, or None if none was found.
+        last_good: The checkpoint before it, if there is one.
+        changes: What the step to `first_bad` changed.
+        checked: How many states the predicate was given.
+        skipped: States in which the predicate missed a key or an index. They count as good.
+        pruned: Earlier checkpoints are gone, and may have been bad too.
+    """
+
     first_bad: Step | None
     last_good: Step | None
     changes: tuple[Change, ...]
-    """What the step to `first_bad` changed."""
     checked: int
     skipped: int
-    """States in which the predicate missed a key or an index. They count as good."""
     pruned: bool
-    """Earlier checkpoints are gone, and may have been bad too."""
 
 
 @dataclass(frozen=True, slots=True)
 class Bundle:
-    """A thread's file, as it was written or read."""
+    """An exported thread's file, as it was written or read.
+
+    Attributes:
+        thread_id: The thread's id.
+        file: The file's path.
+        bytes: Its size.
+        checkpoints: How many checkpoints it holds.
+        branches: The names of its branches.
+        redacted: The keys whose values were removed.
+    """
 
     thread_id: str
     file: str

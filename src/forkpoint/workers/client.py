@@ -1,4 +1,4 @@
-"""The clients, which need none of a graph's code. Both only drive the programs of `Requests`."""
+"""The clients, which need none of a graph's code. Both delegate to `Requests`."""
 
 from __future__ import annotations
 
@@ -61,6 +61,8 @@ class RunFilters(TypedDict, total=False):
 
 
 class Requests:
+    """The clients' operations, each written once as a generator that either client drives."""
+
     def __init__(self, url: str, schema: str | None) -> None:
         store, self._runs = open_database(url, schema, read_only=True)
         self._saver = BaseCheckpointSaver(store)
@@ -81,7 +83,7 @@ class Requests:
             try:
                 answers = yield from self._read_thread(thread, lambda r: bind(r, input.resume))
             except UnknownInterruptError:
-                # The first submission with this key may be what closed the question.
+                # An earlier submission with this key may have answered the interrupt.
                 if key is not None:
                     wanted = {"thread_id": [thread], "key": [key]}
                     if earlier := (yield from self._call(self._runs.runs, wanted, 1)):
@@ -117,7 +119,7 @@ class Requests:
     def steps(self, run_id: str, timeout: float | None) -> Program[None]:
         pauses, seen = _pauses(run_id, timeout), 0
         while True:
-            # The run first: if it has ended, the thread then has all of its steps.
+            # Read the status before the thread, so that an ended run's steps are all there.
             run, base, last_tick = yield from self._call(self._runs.entry, _id(run_id))
             if base is not None:
                 read = partial(_steps_after, run_id, max(seen, base), last_tick)
@@ -207,9 +209,18 @@ def _delay(delay: float | timedelta | None) -> float:
 
 
 class Client:
-    """Submits runs to the workers of a PostgreSQL database. Threads may share one.
+    """Submits runs to the workers of a PostgreSQL database.
 
-    `schema` is the one that the workers were given. It connects on first use and creates nothing.
+    It is thread-safe, connects on first use and creates no tables.
+
+    Args:
+        url: The PostgreSQL URL that the workers use.
+        schema: The schema that the workers were given.
+
+    Example:
+        with Client("postgresql://app@localhost/agents") as client:
+            run = client.submit("support", "t1", {"topic": "tides"})
+            print(client.wait(run.id).value)
     """
 
     def __init__(self, url: str, *, schema: str | None = None) -> None:
@@ -218,10 +229,18 @@ class Client:
     def submit(
         self, graph: str, thread_id: ThreadId, input: Any, **options: Unpack[SubmitOptions]
     ) -> Run:
-        """Queue a run. `input` is what `invoke` takes: an update, None to continue, or a Command.
+        """Queue a run, and return without waiting for it.
 
-        With the `key` of an earlier run on this thread, that run is returned and nothing is
-        queued. After a `delay` in seconds the run joins the end of the thread's line.
+        Args:
+            graph: The name under which workers serve the graph.
+            thread_id: The thread to run on.
+            input: What `invoke` takes: an update, a `Command`, or None to continue.
+            **options: `config` and `context` are as in `invoke`. With the `key` of an earlier run
+                on this thread, that run is returned and nothing is queued. With a `delay`, in
+                seconds or as a timedelta, the run joins the thread's queue only after that time.
+
+        Raises:
+            UnknownGraphError: No worker has served a graph of this name.
         """
         return complete(self._requests.submit(graph, thread_id, input, options))
 
@@ -234,33 +253,73 @@ class Client:
         question: str | None = None,
         **options: Unpack[SubmitOptions],
     ) -> Run:
-        """Queue an answer to the question with this id, or else to the one that is open now."""
+        """Queue a run that resumes an interrupt.
+
+        Args:
+            graph: The name under which workers serve the graph.
+            thread_id: The thread to run on.
+            answer: The resume value.
+            question: The interrupt's id. By default, the one that is open now.
+            **options: As in `submit`.
+        """
         return self.submit(graph, thread_id, answering(question, answer), **options)
 
     def status(self, run_id: str) -> Run:
+        """Return a run's current record.
+
+        Args:
+            run_id: The `id` of a submitted run.
+
+        Raises:
+            UnknownRunError: No run has this id.
+        """
         return complete(self._requests.status(run_id))
 
     def wait(self, run_id: str, timeout: float | None = None) -> Result:
-        """Wait until the run is done or paused. Raises RunFailedError or TimeoutError."""
+        """Wait until a run is done or paused, and return its result.
+
+        Args:
+            run_id: The `id` of a submitted run.
+            timeout: The most seconds to wait; None for no limit. The run goes on after a timeout.
+
+        Raises:
+            RunFailedError: The run failed or was cancelled.
+            TimeoutError: It did not end in time.
+        """
         return complete(self._requests.wait(run_id, timeout))
 
     def steps(self, run_id: str, timeout: float | None = None) -> Generator[StepUpdate, None, None]:
-        """The run's tasks from its first, each once its step is committed, until the run ends."""
+        """Yield a run's tasks from the first, each once its step is committed, until it ends.
+
+        Args:
+            run_id: The `id` of a submitted run.
+            timeout: The most seconds to wait; None for no limit. The run goes on after a timeout.
+        """
         return iterate(self._requests.steps(run_id, timeout))
 
     def cancel(self, run_id: str) -> Run:
-        """A waiting run ends at once, and a running one when its worker next reports."""
+        """Cancel a run: a waiting one at once, a running one at its worker's next heartbeat.
+
+        Args:
+            run_id: The `id` of a submitted run.
+        """
         return complete(self._requests.cancel(run_id))
 
     def list_runs(self, **filters: Unpack[RunFilters]) -> list[Run]:
-        """Newest first, and at most `limit` (100) of them. `status` is one name or several."""
+        """List runs, newest first.
+
+        Args:
+            **filters: `status` (one name or several), `thread_id` and `graph` select runs. `limit`
+                is the most to return: 100 by default, or None for all.
+        """
         return complete(self._requests.runs(filters))
 
     def list_graphs(self) -> list[ServedGraph]:
-        """The names that `submit` accepts."""
+        """List the graphs whose names `submit` accepts."""
         return complete(self._requests.graphs())
 
     def close(self) -> None:
+        """Close the client's connections. Submitted runs go on."""
         self._requests.close()
 
     def __enter__(self) -> Self:
@@ -271,7 +330,17 @@ class Client:
 
 
 class AsyncClient:
-    """`Client`, with methods to await. It is bound to no event loop."""
+    """`Client`, with methods to await. It is bound to no event loop.
+
+    Args:
+        url: The PostgreSQL URL that the workers use.
+        schema: The schema that the workers were given.
+
+    Example:
+        async with AsyncClient("postgresql://app@localhost/agents") as client:
+            run = await client.submit("support", "t1", {"topic": "tides"})
+            print((await client.wait(run.id)).value)
+    """
 
     def __init__(self, url: str, *, schema: str | None = None) -> None:
         self._requests = Requests(url, schema)
@@ -279,6 +348,7 @@ class AsyncClient:
     async def submit(
         self, graph: str, thread_id: ThreadId, input: Any, **options: Unpack[SubmitOptions]
     ) -> Run:
+        """The async form of `Client.submit`."""
         return await acomplete(self._requests.submit(graph, thread_id, input, options))
 
     async def resume(
@@ -290,27 +360,35 @@ class AsyncClient:
         question: str | None = None,
         **options: Unpack[SubmitOptions],
     ) -> Run:
+        """The async form of `Client.resume`."""
         return await self.submit(graph, thread_id, answering(question, answer), **options)
 
     async def status(self, run_id: str) -> Run:
+        """The async form of `Client.status`."""
         return await acomplete(self._requests.status(run_id))
 
     async def wait(self, run_id: str, timeout: float | None = None) -> Result:
+        """The async form of `Client.wait`."""
         return await acomplete(self._requests.wait(run_id, timeout))
 
     def steps(self, run_id: str, timeout: float | None = None) -> AsyncGenerator[StepUpdate, None]:
+        """The async form of `Client.steps`."""
         return aiterate(self._requests.steps(run_id, timeout))
 
     async def cancel(self, run_id: str) -> Run:
+        """The async form of `Client.cancel`."""
         return await acomplete(self._requests.cancel(run_id))
 
     async def list_runs(self, **filters: Unpack[RunFilters]) -> list[Run]:
+        """The async form of `Client.list_runs`."""
         return await acomplete(self._requests.runs(filters))
 
     async def list_graphs(self) -> list[ServedGraph]:
+        """The async form of `Client.list_graphs`."""
         return await acomplete(self._requests.graphs())
 
     async def close(self) -> None:
+        """The async form of `Client.close`."""
         self._requests.close()
 
     async def __aenter__(self) -> Self:

@@ -23,9 +23,13 @@ def event(level: int, action: str, message: str, **fields: Any) -> None:
 
 
 class JsonFormatter(logging.Formatter):
-    """One JSON object a line. What a node logs gets the thread, run and step too.
+    """Formats each log record as one line of JSON.
 
-    `redact` is applied to every string. Format records on the thread that logs them.
+    What a node logs also gets its thread, run and step, so format records on the thread that logs
+    them.
+
+    Args:
+        redact: Applied to every string, for example to remove passwords.
     """
 
     def __init__(self, redact: Callable[[str], str] = str) -> None:

@@ -30,7 +30,7 @@ class Submission(NamedTuple):
 
     @classmethod
     def of(cls, input: Any, config: config_dict.Config | None, context: Any) -> Submission:
-        """A Command's resume is left for `bind`."""
+        """Encode a run's input. A Command's resume value is added later, by `bind`."""
         input, merged = native(input), config_dict.merge(config)
         if reserved := [key for key in _RESERVED if key in merged["configurable"]]:
             raise ValueError(
@@ -70,7 +70,7 @@ def has_answer(input: Any) -> bool:
 
 
 def bind(reader: ThreadReader, resume: Any) -> dict[str, Any]:
-    """Address an answer to the question that is open now, so that it can reach no later one."""
+    """Key a resume value by the id of the open interrupt, so that no later one receives it."""
     if isinstance(resume, dict) and resume and all(map(_is_question_id, resume)):
         return resume
     head = reader.find("", None)

@@ -61,7 +61,7 @@ class FencedJobs(JobManager):
         return job
 
     async def finish_job(self, job: Job, status: Status, delete_job: bool) -> None:
-        """A run's job was settled with its run. Any job that was not is found by `report`."""
+        """Do nothing: ending a run also ends its job, and `report` finds any job left over."""
         try:
             if job.task_name != RUN_TASK:
                 with self._surviving("finish a job"):
@@ -70,7 +70,7 @@ class FencedJobs(JobManager):
             del self._dispatcher.held[delivery_of(job)]
 
     async def update_heartbeat(self, worker_id: int) -> None:
-        """The reaper lives here: as a job it would need a free slot, and could itself stall."""
+        """Also requeue dead workers' jobs. As a job, that needs a free slot and can stall."""
         dispatcher, grace = self._dispatcher, _BEATS_OF_GRACE * self._settings.heartbeat_seconds
         with self._surviving("send a heartbeat"):
             await dispatcher.report(worker_id)

@@ -31,12 +31,12 @@ _UNKNOWABLE = RunEnding(
 
 class RecoveryAction(Enum):
     APPLY = "apply"
-    """Give the submission to the graph."""
+    """Invoke the graph with the submitted input."""
     CONTINUE = "continue"
 
 
 class Stopped(NamedTuple):
-    """The run came to its end or its pause here, and only the record of that is missing."""
+    """The run finished or paused at this checkpoint, but its row was not updated."""
 
     point: Point
     is_head: bool
@@ -46,7 +46,7 @@ Plan = RecoveryAction | Stopped | RunEnding
 
 
 def plan(session: Session, run_id: str, base: int, submission: Submission) -> Plan:
-    """`base` is the thread's clock when the run first held it."""
+    """Plan an attempt. `base` is the thread's clock when the run first took the lease."""
     if session.clock == base or not session.head:
         return RecoveryAction.APPLY
     reader = session.reader()

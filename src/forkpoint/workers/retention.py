@@ -20,10 +20,14 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Retention:
-    """`keep` and `older_than` are as in `prune`; with neither, every checkpoint stays.
+    """What workers remove on a schedule. Without `keep` or `older_than`, every checkpoint stays.
 
-    The record of a run, with its result and its key, goes `runs_older_than` after its end.
-    `schedule` is a cron expression in UTC.
+    Attributes:
+        keep: Keep each thread's newest so many checkpoints, as in `prune`.
+        older_than: Remove only checkpoints older than this, as in `prune`.
+        runs_older_than: Remove a run's record, with its result and its key, this long after it
+            ends.
+        schedule: When to prune, as a cron expression in UTC.
     """
 
     keep: int | None = None
@@ -44,11 +48,11 @@ def apply(
 ) -> None:
     runs, checkpoints = table.forget(policy.runs_older_than.total_seconds()), 0
     if policy.keep is not None or policy.older_than is not None:
-        saver = BaseCheckpointSaver(store, wait_seconds=0)  # A busy thread can wait its turn.
+        saver = BaseCheckpointSaver(store, wait_seconds=0)  # Skip busy threads until next time.
         for info in saver.list_threads():
             if is_stopping():
                 break
-            # A run between workers may need its checkpoints, to tell how far it came.
+            # Recovery reads an unfinished run's checkpoints to tell how far it got.
             if table.runs({"thread_id": [info.thread_id], "status": ["queued", "running"]}, 1):
                 continue
             try:

@@ -19,7 +19,7 @@ MARK = "forkpoint_run"
 
 
 def checkpoints_after(reader: ThreadReader, tick: int, last: int | None = None) -> list[Checkpoint]:
-    """Those of the root graph, oldest first."""
+    """The root graph's checkpoints after `tick`, oldest first."""
     pages = reader.pages("", tick + 1, last or LAST_POSITION, size=32)
     return [checkpoint for page in pages for checkpoint in page][::-1]
 

@@ -50,7 +50,7 @@ WHERE seen_at < now() - greatest(make_interval(secs => $1), '1 day')"""
 
 
 class Delivery(NamedTuple):
-    """One worker's turn at a job. It is stale once the job has been handed on or has ended."""
+    """One delivery of a job to a worker. It is stale once the job is requeued or has ended."""
 
     job: int
     attempt: int
@@ -92,7 +92,7 @@ class RunTable:
         """Create the tables beside those of the threads, which must exist."""
         if (stored := self._version()) == tables.FORMAT_VERSION:
             return
-        # One message is one transaction. Whoever loses the race fails on the version's key.
+        # One query is one transaction. A concurrent migration fails on the version's key.
         script = [f"SELECT pg_advisory_xact_lock({_SETUP_LOCK})", self._fill(tables.FORMAT_TABLE)]
         for version, migration in enumerate(tables.MIGRATIONS[stored:], stored + 1):
             script.append(
@@ -221,7 +221,7 @@ class RunTable:
         return self._send(f"SELECT {{home}}.forkpoint_{function}({places})", *values)[0][0]
 
     def _read(self, statement: str, *values: object) -> list[Row]:
-        """For a client, which finds nothing and creates nothing where no worker has been."""
+        """Query for a client. If no worker has created the tables, there are no rows."""
         return self._send(statement, *values) if self.exists() else []
 
     def _send(self, statement: str, *values: object) -> list[Row]:

@@ -100,7 +100,7 @@ BEGIN
     END IF;
 END $$"""
 
-# The submission goes, since its config may hold secrets.
+# The submission is deleted, since its config may hold secrets.
 _CLOSE = f"""CREATE FUNCTION {{home}}.forkpoint_close(
     _job bigint, _status text, _result bytea, _error text, _traceback text, _last_tick bigint
 ) RETURNS void {_PLPGSQL} AS $$

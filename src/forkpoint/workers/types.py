@@ -20,7 +20,22 @@ _LONGEST_MESSAGE, _LONGEST_TRACEBACK = 2_000, 20_000
 
 
 class Run(NamedTuple):
-    """One submission, and what has become of it. Times are by the database's clock."""
+    """A submitted run and its status. Times are by the database's clock.
+
+    Attributes:
+        id: The run's id.
+        thread_id: The thread's id.
+        graph: The name under which workers serve the graph.
+        status: Where it stands.
+        key: The idempotency key that it was submitted with.
+        crashes: How often its worker died, froze or could not commit.
+        worker: The last worker to take it, as host:pid.
+        error: The type and message of what made it fail.
+        submitted_at: When it was submitted.
+        due_at: When its delay ends.
+        started_at: When a worker started it.
+        ended_at: When it ended.
+    """
 
     id: str
     thread_id: str
@@ -28,11 +43,8 @@ class Run(NamedTuple):
     status: RunStatus
     key: str | None
     crashes: int
-    """How often its worker died, froze or could not commit."""
     worker: str | None
-    """The last one to take it, as host:pid."""
     error: str | None
-    """The type and message of what made it fail."""
     submitted_at: datetime
     due_at: datetime
     started_at: datetime | None
@@ -40,33 +52,52 @@ class Run(NamedTuple):
 
     @property
     def has_ended(self) -> bool:
+        """Whether it is done, paused, failed or cancelled."""
         return self.status not in OPEN
 
 
 class Result(NamedTuple):
-    """A run that is done or paused."""
+    """A run that is done or paused.
+
+    Attributes:
+        run: The run's record.
+        value: What `invoke` would have returned, without the interrupts.
+        interrupts: The interrupts that wait for a resume value, if it is paused.
+    """
 
     run: Run
     value: Any
-    """What `invoke` would have returned, without the interrupts."""
     interrupts: tuple[Interrupt, ...]
 
 
 class StepUpdate(NamedTuple):
-    """One task of a committed step."""
+    """One task of a committed step.
+
+    Attributes:
+        step: The step's number.
+        node: The node's name.
+        update: The task's writes, by state key.
+        checkpoint_id: The checkpoint that the step led to.
+    """
 
     step: int
     node: str
     update: Mapping[str, Any]
     checkpoint_id: str
-    """The checkpoint that the step led to."""
 
 
 class ServedGraph(NamedTuple):
+    """A graph that runs can be submitted to.
+
+    Attributes:
+        name: The name that `submit` takes.
+        seen_at: When a worker last reported that it serves the graph.
+        is_served: Whether a worker with this graph has reported in the last half minute.
+    """
+
     name: str
     seen_at: datetime
     is_served: bool
-    """Whether a worker with this graph has reported in the last half minute."""
 
 
 class RunEnding(NamedTuple):
@@ -99,7 +130,12 @@ class UnknownRunError(ForkpointError, ValueError):
 
 
 class RunFailedError(ForkpointError):
-    """The run that was waited for failed or was cancelled."""
+    """The run that was waited for failed or was cancelled.
+
+    Args:
+        run: The run's record.
+        traceback: The worker's traceback, if an exception ended the run.
+    """
 
     def __init__(self, run: Run, traceback: str | None = None) -> None:
         super().__init__(run, traceback)

@@ -64,7 +64,7 @@ def import_file(saver: BaseCheckpointSaver, file: _Path, thread_id: str | None) 
         f"Thread {target!r} already exists, and an import never overwrites. "
         "Import it under another id, or delete that thread first."
     )
-    # Asked first without the lease, so as not to wait for a run only to refuse.
+    # Check before taking the lease, to fail without waiting for a running thread.
     if (row := saver.store.thread(target)) and row.root is not None:
         raise taken
     with saver._session(target) as session:
@@ -81,7 +81,7 @@ def _bundle(copy: ThreadCopy, thread_id: str, path: str, size: int, keys: Sequen
 
 
 def _write(path: str, data: bytes) -> None:
-    """Whole or not at all, and never over a file of another kind, such as the database."""
+    """Write atomically. Overwrite only an export, and never another file such as the database."""
     draft = f"{path}.{os.urandom(4).hex()}.part"
     try:
         if os.path.exists(path) and not _may_replace(path):
@@ -132,7 +132,7 @@ def _read(path: str) -> bytes:
 
 
 def _chunks(path: str, file: Any) -> Iterator[bytes]:
-    """A pipe has no size to ask for."""
+    """Read up to the size limit. The file may be a pipe, whose size is unknown."""
     size = 0
     while chunk := file.read(1 << 20):
         _check_size(path, size := size + len(chunk))
@@ -165,7 +165,7 @@ def _decode(path: str, frame: bytes) -> tuple[ThreadCopy, list[str]]:
     except _TooLarge as error:
         raise ValueError(str(error)) from None
     except Exception as error:
-        # The file is foreign data, and each decoder objects to nonsense in its own way.
+        # The file is untrusted, and each decoder raises its own errors for malformed data.
         raise _damaged(path, "its contents make no sense") from error
 
 

@@ -161,7 +161,7 @@ _VOCABULARY = frozenset({
     "ai", "assistant", "function", "human", "invalid_tool_call", "system", "text", "tool",
     "tool_call", "tool_use", "user", "success", "error",
 })  # fmt: skip
-"""What a message says about itself. Without these, other messages would stop working."""
+"""A message's structural fields, which are kept because other messages depend on them."""
 
 _FIELD_NAME = re.compile(r"[A-Za-z_]{1,32}")
 _LAST_ESCAPES = re.compile(r"[%\\][%\\0-9A-Fa-fux]*$")
@@ -170,7 +170,7 @@ _SMALL = 64
 
 
 def blank(image: Image) -> Image:
-    """What stands for a redacted value. A container stays one, so that its reducer still works."""
+    """The replacement for a redacted value. A container stays one, so that its reducer works."""
     if image is None:
         return None
     if image_view.form(image) in ("list", "set", "mapping"):

@@ -126,7 +126,7 @@ class _Authors:
         return origin
 
     def _unwritten(self, seen: LastChange, point: Point) -> Origin:
-        """Parallel tasks share objects, so which of them edited one may be unknown."""
+        """The origin of an in-place edit. Parallel tasks share objects, so it may be ambiguous."""
         nodes, key = task_activity.shown_tasks(point.checkpoint), seen.path[0]
         editors = [i for i, done in point.log.finished.items() if key in (done.edits or ())]
         names = list(dict.fromkeys(nodes[index] for index in editors or nodes if index in nodes))
@@ -241,7 +241,7 @@ class _Writes:
         return next(write.image for write in reversed(self._all) if write.task == task)
 
     def authors(self, path: Path, value: Image) -> list[int]:
-        """The tasks that had a part in `value` at `path`. The last has the best claim."""
+        """The tasks that contributed to `value` at `path`. The last is the likeliest author."""
         lead, items, rest = _split(value, path)
         if items is not None:
             if lead not in self._by_list:
@@ -278,7 +278,7 @@ class _Writes:
 
 
 def _marks(item: Image) -> list[Hashable]:
-    """What an item can be known by, surest first. A reducer turns shorthand into messages."""
+    """Keys to match an item to a write, most exact first, since a reducer may convert it."""
     marks: list[Hashable] = [pack(item)]
     if (name := image_view.identity(item)) is not None:
         marks.append(("id", name))

@@ -75,7 +75,7 @@ class PathTrace:
         self._versions = versions
         self._key, self._path = str(path[0]), path[1:]
         self._open: dict[Name, Name] = {name: name for name in names}
-        """For each child that is still to be found: from its name here to its name today."""
+        """For each child still to be traced: from its key or index here to its final one."""
         self._layout: StoredPath | None = None
         self._here: LastChange
         self.subject: LastChange | None = None

@@ -111,7 +111,7 @@ def divergence(a: Place, b: Place, fold: bool) -> Divergence | None:
 
 
 def _apart(a: Place, b: Place) -> tuple[list[Checkpoint], list[Checkpoint], Checkpoint | None]:
-    """What each line has to itself, newest first, and the newest checkpoint that both have."""
+    """The checkpoints unique to each branch, newest first, and their common ancestor."""
     ends = a.point.checkpoint, b.point.checkpoint
     left = lineage(a.reader, ends[0].namespace, ends[0].tick)
     right = lineage(b.reader, ends[1].namespace, ends[1].tick)
@@ -151,7 +151,7 @@ def _first_difference(left: _Line, right: _Line) -> tuple[int, Reason | None]:
 
 
 def _agree(left: _Line, right: _Line) -> bool:
-    """Given that the states agreed a step ago, equal edits spare decoding them."""
+    """Compare states that were equal a step ago. Equal stored edits avoid decoding them."""
     if left.manifest.keys() != right.manifest.keys():
         return False
     for key, stored in left.manifest.items():
@@ -182,7 +182,7 @@ def _aligned(a: list[Step], b: list[Step]) -> list[StepPair]:
     """Pair the steps that ran the same nodes. An edit is paired only with another."""
     ran_a, ran_b = ([step for step in steps if not _is_edit(step)] for steps in (a, b))
     labels_a, labels_b = list(map(_label, ran_a)), list(map(_label, ran_b))
-    # In a loop every offset matches, and the one to prefer is none.
+    # In a loop every offset matches, so prefer offset zero.
     rows = enumerate(zip_longest(labels_a, labels_b))
     head = next((at for at, (x, y) in rows if x != y), len(ran_a))
     matcher = SequenceMatcher(None, labels_a[head:], labels_b[head:], autojunk=False)

@@ -76,7 +76,7 @@ def namespace_head(reader: ThreadReader, namespace: str) -> int:
 
 
 def _railed(reader: ThreadReader, namespace: str, head: int, before: int) -> Iterator[_Row]:
-    """Columns are dealt from the newest checkpoint on, so every page agrees about them."""
+    """Assign columns from the newest checkpoint on, so that they are the same on every page."""
     waiting: dict[int, int] = {}  # For each column in use, the checkpoint that it leads to.
     newest_first = chain.from_iterable(reader.pages(namespace, size=64))
     for checkpoint, older in pairwise(chain(newest_first, [None])):

@@ -65,7 +65,7 @@ class Around:
 
 
 class _Seen(NamedTuple):
-    """What a place meant. It holds until the thread's root changes, as any commit makes it."""
+    """A resolved place. It is valid until the next commit changes the thread's root."""
 
     thread_id: str
     root: Root
@@ -132,7 +132,7 @@ class Browser(Timeline):
         return Window(page.entries, len(ticks) > newer, page.next_before is not None)
 
     def _resolve(self, place: object) -> Place:
-        """Finding a checkpoint's line reads all that follows it, and a viewer asks many times."""
+        """Resolve with a cache, since finding a checkpoint's branch reads all later history."""
         if not isinstance(place, str):
             return super()._resolve(place)
         if seen := self._seen.get(place):

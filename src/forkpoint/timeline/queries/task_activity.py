@@ -73,7 +73,7 @@ def step_error(point: Point) -> Failure | None:
         if index in tasks and _status(point, index) == "failed":
             return _failure(tasks[index], failed)
     whole = log.failed.get(WHOLE_STEP)
-    # Whatever was logged after it belongs to a run that took the step up again.
+    # Events logged after the failure belong to a run that retried the step.
     return _failure(None, whole) if whole and log.entries[-1][1] is whole else None
 
 

@@ -19,23 +19,37 @@ from forkpoint.timeline.replay.replayer import RunResult
 
 @dataclass(frozen=True)
 class StepVariation:
+    """How one task's result varied between replays.
+
+    Attributes:
+        node: The node's name. Inside a subgraph, a path such as "research/search".
+        step: The step in which it ran.
+        runs: In how many of the replays it ran.
+        results: How many different results it gave.
+        nondeterministic: It gave different results for the same input. Otherwise it only passed on
+            a difference.
+    """
+
     node: str
-    """Inside a subgraph, a path such as "research/search"."""
     step: int
     runs: int
-    """In how many of the replays it ran."""
     results: int
-    """How many different results it gave."""
     nondeterministic: bool
-    """It gave different results for the same input. Otherwise it only passed on a difference."""
 
 
 @dataclass(frozen=True)
 class Repetition:
+    """The result of `Timeline.repeat`.
+
+    Attributes:
+        runs: The result of each replay.
+        steps: How each task varied.
+        nondeterministic: The nodes where differences begin.
+    """
+
     runs: tuple[RunResult, ...]
     steps: tuple[StepVariation, ...]
     nondeterministic: tuple[str, ...]
-    """The nodes where differences begin."""
 
 
 def compare_runs(reader: ThreadReader, runs: Sequence[RunResult]) -> Repetition:
