@@ -34,7 +34,7 @@ def located(db):
         yield db
         return
     sys.path.append(str(Path(__file__).parent.parent / "tests"))
-    from servers import PostgresServer
+    from support.servers import PostgresServer
 
     with PostgresServer() as server:
         yield server.url

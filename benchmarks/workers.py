@@ -56,7 +56,7 @@ def until(condition):
 @contextmanager
 def workers(url, count):
     """On default settings, and all of them in the queue before the block begins."""
-    from servers import sql
+    from support.servers import sql
 
     command = [sys.executable, "-m", "forkpoint", "worker", f"{Path(__file__).resolve()}:graph"]
     command += ["--db", url, "--concurrency", str(CONCURRENCY)]
@@ -109,7 +109,7 @@ def takeover(url, number):
 
 def main():
     sys.path.append(str(Path(__file__).parent.parent / "tests"))
-    from servers import PostgresServer
+    from support.servers import PostgresServer
 
     def report(what, figure):
         print(f"{what:<60}{figure:<22}load {os.getloadavg()[0]:.1f}", flush=True)

@@ -2,10 +2,10 @@ import re
 import shlex
 
 import pytest
-from cli_rig import Shell
 
 from forkpoint.cli.commands import ui
 from forkpoint.demo import agent
+from support.shell import Shell
 
 
 @pytest.fixture

@@ -7,7 +7,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from cli_rig import Shell
+
+from support.shell import Shell
 
 DOCS = Path(__file__).parents[2] / "docs"
 

@@ -7,7 +7,8 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from cli_rig import Shell
+
+from support.shell import Shell
 
 HI = ("--input", '{"text": "hi"}')
 

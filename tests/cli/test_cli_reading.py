@@ -3,7 +3,8 @@
 import json
 
 import pytest
-from cli_rig import Shell
+
+from support.shell import Shell
 
 APP = ("--app", "shop:graph")
 

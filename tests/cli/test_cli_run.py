@@ -3,7 +3,8 @@ import signal
 import sys
 
 import pytest
-from cli_rig import Shell
+
+from support.shell import Shell
 
 HI = ("--input", '{"text": "hi"}')
 

@@ -3,7 +3,8 @@
 import re
 
 import pytest
-from cli_rig import Shell
+
+from support.shell import Shell
 
 MARKUP = "[red]x[/nope]"
 ESCAPES = "\x1b]0;t\x07\x1b[2J\x9b\r\u202e"

@@ -4,11 +4,11 @@ import sys
 from urllib.parse import urlsplit
 
 import pytest
-from cli_rig import Shell
 
 from forkpoint.checkpoint.sqlite import SqliteSaver
 from forkpoint.cli.main_command import app
 from forkpoint.demo import agent
+from support.shell import Shell
 
 
 def config(thread_id):

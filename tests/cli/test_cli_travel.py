@@ -4,7 +4,8 @@ import subprocess
 import sys
 
 import pytest
-from cli_rig import Shell
+
+from support.shell import Shell
 
 DESK = ("--set", 'messages[0].content="desk"')
 

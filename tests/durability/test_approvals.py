@@ -3,11 +3,12 @@
 import asyncio
 
 import pytest
-from durable_rig import PATIENCE, Gate, State, chain, in_thread, queueing, says, status_of, thread
 
 from forkpoint.errors import UnknownInterruptError
 from forkpoint.graph import START, StateGraph
 from forkpoint.types import Command, interrupt
+from support.durability import Gate, chain, in_thread, queueing, says, status_of
+from support.graphs import PATIENCE, State, thread
 
 T = thread("t")
 LAYOUTS = ["two nodes", "one node", "subgraph"]

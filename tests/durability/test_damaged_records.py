@@ -5,13 +5,14 @@ from random import Random
 from uuid import uuid4
 
 import pytest
-from durable_rig import State, chain, records_of, thread
 
 from forkpoint.checkpoint.base import Commit
 from forkpoint.errors import DamagedRecordError
 from forkpoint.func import task
 from forkpoint.graph import START, StateGraph
 from forkpoint.types import Command, interrupt
+from support.durability import chain, records_of
+from support.graphs import State, thread
 
 HARMS = {
     "flipped": lambda data, at: data[:at] + bytes([data[at] ^ 0x10]) + data[at + 1 :],

@@ -3,11 +3,12 @@
 from typing import TypedDict
 
 import pytest
-from durable_rig import State, chain, records_of, says, thread
 
 from forkpoint.errors import ForkpointWarning, UnknownNodeError
 from forkpoint.graph import START, StateGraph
 from forkpoint.types import Command, Send, interrupt
+from support.durability import chain, records_of, says
+from support.graphs import State, thread
 
 T = thread("t")
 

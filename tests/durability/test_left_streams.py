@@ -5,22 +5,13 @@ import gc
 import itertools
 
 import pytest
-from durable_rig import (
-    PATIENCE,
-    State,
-    Watched,
-    chain,
-    in_thread,
-    queueing,
-    says,
-    status_of,
-    thread,
-)
 
 from forkpoint.checkpoint.base import BaseCheckpointSaver
 from forkpoint.errors import LeaseLostError, ThreadBusyError
 from forkpoint.graph import START, StateGraph
 from forkpoint.types import Command, interrupt
+from support.durability import Watched, chain, in_thread, queueing, says, status_of
+from support.graphs import PATIENCE, State, thread
 
 T = thread("t")
 END = {"log": ["a", "b", "c"]}

@@ -4,13 +4,14 @@ import asyncio
 import threading
 
 import pytest
-from durable_rig import PATIENCE, State, Watched, chain, open_store, says, status_of, thread
 
 from forkpoint.checkpoint.base import BaseCheckpointSaver
 from forkpoint.func import task
 from forkpoint.graph import START, StateGraph
 from forkpoint.runtime import get_runtime
 from forkpoint.types import Command, RetryPolicy, Send, interrupt
+from support.durability import Watched, chain, open_store, says, status_of
+from support.graphs import PATIENCE, State, thread
 
 T = thread("t")
 

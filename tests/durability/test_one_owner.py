@@ -4,10 +4,11 @@ import asyncio
 import threading
 
 import pytest
-from durable_rig import PATIENCE, Gate, chain, in_thread, queueing, says, status_of, thread
 
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.errors import ThreadBusyError
+from support.durability import Gate, chain, in_thread, queueing, says, status_of
+from support.graphs import PATIENCE, thread
 
 T = thread("t")
 

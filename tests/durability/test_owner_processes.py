@@ -7,8 +7,10 @@ import threading
 import time
 
 import pytest
-from durable_rig import (
-    PATIENCE,
+
+from forkpoint.checkpoint.base import BaseCheckpointSaver
+from forkpoint.errors import LeaseLostError, ThreadBusyError
+from support.durability import (
     PROCESSES,
     Gate,
     Watched,
@@ -20,11 +22,8 @@ from durable_rig import (
     open_store,
     says,
     status_of,
-    thread,
 )
-
-from forkpoint.checkpoint.base import BaseCheckpointSaver
-from forkpoint.errors import LeaseLostError, ThreadBusyError
+from support.graphs import PATIENCE, thread
 
 T = thread("t")
 

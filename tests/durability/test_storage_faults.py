@@ -9,17 +9,6 @@ from contextlib import closing
 from random import Random
 
 import pytest
-from durable_rig import (
-    State,
-    Watched,
-    chain,
-    exit_code,
-    open_at,
-    open_store,
-    says,
-    status_of,
-    thread,
-)
 
 from forkpoint.checkpoint.base import BaseCheckpointSaver
 from forkpoint.checkpoint.sqlite import SqliteSaver
@@ -27,7 +16,9 @@ from forkpoint.errors import FormatVersionError, StorageError
 from forkpoint.func import task
 from forkpoint.graph import START, StateGraph
 from forkpoint.types import Command, RetryPolicy, interrupt
-from servers import PostgresServer, sql
+from support.durability import Watched, chain, exit_code, open_at, open_store, says, status_of
+from support.graphs import State, thread
+from support.servers import PostgresServer, sql
 
 T = thread("t")
 END = {"log": ["a", "b", "c"]}

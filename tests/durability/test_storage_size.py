@@ -6,13 +6,14 @@ from random import Random
 from typing import Annotated, TypedDict
 
 import pytest
-from durable_rig import State, Watched, bytes_of, chain, thread
 from pydantic import BaseModel
 
 from forkpoint.checkpoint.base import BaseCheckpointSaver
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.graph import END, START, StateGraph
 from forkpoint.types import Overwrite, Send
+from support.durability import Watched, bytes_of, chain
+from support.graphs import State, thread
 
 T = thread("t")
 KB = 1000

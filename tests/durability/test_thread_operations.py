@@ -10,10 +10,15 @@ from pathlib import Path
 from random import Random
 
 import pytest
-from durable_rig import (
-    PATIENCE,
+
+from forkpoint.checkpoint.base import BaseCheckpointSaver
+from forkpoint.checkpoint.memory import MemorySaver
+from forkpoint.errors import ThreadBusyError, UnknownCheckpointError, UnknownThreadError
+from forkpoint.graph import START, StateGraph
+from forkpoint.storage.records import Branch, tick_of
+from forkpoint.types import Command, interrupt
+from support.durability import (
     Gate,
-    State,
     Watched,
     bytes_of,
     chain,
@@ -22,16 +27,9 @@ from durable_rig import (
     records_of,
     says,
     status_of,
-    thread,
 )
-
-from forkpoint.checkpoint.base import BaseCheckpointSaver
-from forkpoint.checkpoint.memory import MemorySaver
-from forkpoint.errors import ThreadBusyError, UnknownCheckpointError, UnknownThreadError
-from forkpoint.graph import START, StateGraph
-from forkpoint.storage.records import Branch, tick_of
-from forkpoint.types import Command, interrupt
-from servers import sql
+from support.graphs import PATIENCE, State, thread
+from support.servers import sql
 
 T = thread("t")
 

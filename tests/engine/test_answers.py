@@ -3,11 +3,11 @@
 import pydantic
 import pytest
 
-from engine.rig import AT_ONCE, Shared, ask, asked, failing, node
 from forkpoint.errors import UnknownInterruptError, UnknownThreadError, is_invalid_resume
 from forkpoint.func import task
 from forkpoint.graph import END
 from forkpoint.types import Command, interrupt
+from support.calling_styles import AT_ONCE, Shared, ask, asked, failing, node
 
 
 @pytest.fixture(params=["node", "subgraph", "remembering subgraph", "task"])

@@ -9,12 +9,12 @@ from threading import Lock
 
 import pytest
 
-from engine.rig import AT_ONCE, Rig, Trail, failing, node
 from forkpoint.errors import AmbiguousCallError
 from forkpoint.func import task
 from forkpoint.graph import START, StateGraph
 from forkpoint.runtime import get_runtime
 from forkpoint.types import interrupt
+from support.calling_styles import AT_ONCE, Rig, Trail, failing, node
 
 NAMES = ["alice", "bob"]
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from engine.rig import AT_ONCE, asked, failing
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.func import entrypoint, task
 from forkpoint.types import interrupt
+from support.calling_styles import AT_ONCE, asked, failing
 
 
 def workflow(rig, body, saver=None, **options):

@@ -5,7 +5,6 @@ from typing import Annotated, TypedDict
 
 import pytest
 
-from engine.rig import ask, failing, mark
 from forkpoint.errors import (
     EmptyInputError,
     GraphRecursionError,
@@ -16,6 +15,7 @@ from forkpoint.errors import (
 from forkpoint.graph import START
 from forkpoint.managed import IsLastStep, RemainingSteps
 from forkpoint.types import Command, Overwrite, Send
+from support.calling_styles import ask, failing, mark
 
 
 def recorded_error(thread, index=0):

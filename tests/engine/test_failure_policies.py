@@ -5,10 +5,11 @@ import threading
 
 import pytest
 
-from engine.rig import AT_ONCE, PATIENCE, Shared, ask, asked, failing, mark, node
 from forkpoint.errors import NodeError, NodeTimeoutError
 from forkpoint.graph import START
 from forkpoint.types import Command, Send, TimeoutPolicy
+from support.calling_styles import AT_ONCE, Shared, ask, asked, failing, mark, node
+from support.graphs import PATIENCE
 
 
 @pytest.mark.parametrize(

@@ -10,12 +10,13 @@ from typing import Annotated, TypedDict
 import pydantic
 import pytest
 
-from engine.rig import AT_ONCE, PATIENCE, Rig, ask, failing, node
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.errors import ForkpointWarning
 from forkpoint.func import task
 from forkpoint.graph import END, START
 from forkpoint.types import Overwrite, Send, interrupt
+from support.calling_styles import AT_ONCE, Rig, ask, failing, node
+from support.graphs import PATIENCE
 
 pytestmark = pytest.mark.filterwarnings("error::forkpoint.errors.ForkpointWarning")
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from engine.rig import Shared, ask, failing, mark, node
 from forkpoint.graph import END
+from support.calling_styles import Shared, ask, failing, mark, node
 
 BREAKPOINT = {"__interrupt__": ()}
 

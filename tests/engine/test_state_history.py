@@ -6,9 +6,9 @@ from datetime import datetime
 
 import pytest
 
-from engine.rig import ask, failing
 from forkpoint.graph import END
 from forkpoint.types import StateSnapshot
+from support.calling_styles import ask, failing
 
 
 def steps(snapshots):

@@ -2,10 +2,10 @@
 
 import pytest
 
-from engine.rig import ask, asked, failing, mark, node
 from forkpoint.errors import InvalidUpdateError, UnknownCheckpointError
 from forkpoint.graph import END, START
 from forkpoint.types import Command, Overwrite, Send, interrupt
+from support.calling_styles import ask, asked, failing, mark, node
 
 NOTE = {"trail": ["note"]}
 repeats = pytest.mark.parametrize("times", [1, 2, 3])

@@ -4,9 +4,10 @@ import threading
 
 import pytest
 
-from engine.rig import PATIENCE, ask, node
 from forkpoint.graph import END, START
 from forkpoint.types import Command, Overwrite, Send
+from support.calling_styles import ask, node
+from support.graphs import PATIENCE
 
 
 def echo(word):

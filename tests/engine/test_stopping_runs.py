@@ -7,13 +7,15 @@ import threading
 import pytest
 from langchain_core.tools import tool
 
-from engine.rig import PATIENCE, Shared, ask, failing, mark
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.errors import GraphDrained, NodeCancelledError, ThreadBusyError
 from forkpoint.func import task
+from forkpoint.graph import START, StateGraph
 from forkpoint.prebuilt import ToolNode
 from forkpoint.runtime import RunControl
 from forkpoint.serialization import register_type
+from support.calling_styles import Shared, Trail, ask, failing, mark
+from support.graphs import PATIENCE
 
 CALL = {"name": "charge", "args": {}, "id": "1", "type": "tool_call"}
 
@@ -232,3 +234,31 @@ def test_a_sync_router_never_runs_on_the_event_loop(async_rig):
 
     async_rig.thread(async_rig.build("START>a").add_conditional_edges("a", router)).start()
     assert threading.current_thread() not in threads
+
+
+def test_no_task_outlives_a_run_that_is_cancelled_twice():
+    async def main():
+        started, cleaning, ended = asyncio.Barrier(3), asyncio.Barrier(3), []
+
+        async def work(state):
+            try:
+                await started.wait()
+                await asyncio.Event().wait()
+            finally:
+                try:
+                    await cleaning.wait()
+                    await asyncio.Event().wait()
+                finally:
+                    ended.append(True)
+
+        builder = StateGraph(Trail).add_node("a", work).add_node("b", work)
+        graph = builder.add_edge(START, "a").add_edge(START, "b").compile()
+        run = asyncio.create_task(graph.ainvoke({}))
+        for barrier in (started, cleaning):
+            await barrier.wait()
+            run.cancel()
+        await asyncio.wait([run])
+        assert (run.cancelled(), ended) == (True, [True, True])
+        assert asyncio.all_tasks() == {asyncio.current_task()}
+
+    asyncio.run(main())

@@ -2,8 +2,8 @@
 
 import pytest
 
-from engine.rig import ask
 from forkpoint.storage.retention import all_records
+from support.calling_styles import ask
 
 SECRET_KEYS = [
     "api_key", "apiKey", "OPENAI_API_KEY", "x-api-key", "anthropic_key", "token", "access_token",

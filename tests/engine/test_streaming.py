@@ -5,10 +5,11 @@ import threading
 
 import pytest
 
-from engine.rig import PATIENCE, Shared, ask, failing, mark
 from forkpoint.config import get_stream_writer
 from forkpoint.func import task
 from forkpoint.types import Command
+from support.calling_styles import Shared, ask, failing, mark
+from support.graphs import PATIENCE
 
 A, B = {"trail": ["a"]}, {"trail": ["b"]}
 

@@ -1,10 +1,13 @@
 """Namespaces, memory and control flow between a graph and its subgraphs."""
 
+import operator
+from typing import Annotated, TypedDict
+
 import pytest
 
-from engine.rig import Shared, ask, asked
-from forkpoint.graph import START
+from forkpoint.graph import START, StateGraph
 from forkpoint.types import Command, Send
+from support.calling_styles import Shared, ask, asked
 
 
 def test_a_subgraph_returns_its_whole_state(rig):
@@ -154,3 +157,25 @@ def test_get_subgraphs_finds_nested_graphs(rig):
     app = rig.build("START>middle", middle=middle).compile()
     found = dict(rig.iterate(app, "get_subgraphs", recurse=True))
     assert found == {"middle": middle, "middle|inner": inner}
+
+
+class Tally(TypedDict):
+    calls: Annotated[int, operator.add]
+
+
+class Seen(TypedDict):
+    seen: int
+
+
+def single(schema, node, checkpointer=None):
+    return StateGraph(schema).add_node("only", node).add_edge(START, "only").compile(checkpointer)
+
+
+def test_the_memory_is_kept_across_a_command_to_the_parent(saver, config):
+    counter = single(Tally, lambda state: {"calls": 1}, checkpointer=True)
+
+    def hand_off(state):
+        return Command(graph=Command.PARENT, update={"seen": counter.invoke({})["calls"]})
+
+    graph = single(Seen, single(Seen, hand_off), saver)
+    assert [graph.invoke({"seen": 0}, config)["seen"] for _ in range(3)] == [1, 2, 3]

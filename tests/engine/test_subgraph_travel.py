@@ -2,7 +2,7 @@
 
 import pytest
 
-from engine.rig import Shared, ask, asked, failing, mark
+from support.calling_styles import Shared, ask, asked, failing, mark
 
 INNERMOST = ["one", "size", "two", "pay", "three"]
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from engine.rig import Shared, ask, asked, failing, mark
 from forkpoint.errors import GraphRecursionError
 from forkpoint.graph import END, START
 from forkpoint.types import Command, Send, interrupt
+from support.calling_styles import Shared, ask, asked, failing, mark
 
 NOTE = {"trail": ["note"]}
 

@@ -12,10 +12,10 @@ import numpy
 import pydantic
 import pytest
 
-from engine.rig import Shared, ask, asked
 from forkpoint.errors import UnstorableValueError
 from forkpoint.func import task
 from forkpoint.types import Command, Send, interrupt
+from support.calling_styles import Shared, ask, asked
 
 
 def bad():

@@ -7,11 +7,11 @@ import httpx
 import pydantic
 import pytest
 
-from engine.rig import Shared, Trail, ask, node
 from forkpoint.errors import ForkpointWarning, GraphRecursionError
 from forkpoint.func import task
 from forkpoint.graph import START, StateGraph
 from forkpoint.types import Command, Send, interrupt
+from support.calling_styles import Shared, Trail, ask, node
 
 pytestmark = pytest.mark.filterwarnings("error::forkpoint.errors.ForkpointWarning")
 

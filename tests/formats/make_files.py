@@ -14,7 +14,7 @@ from forkpoint.checkpoint.sqlite import SqliteSaver
 from forkpoint.timeline import Timeline
 from forkpoint.types import Command
 from formats.stored_app import build, one_of_each, outline, thread
-from servers import PostgresServer, find_program
+from support.servers import PostgresServer, find_program
 
 
 def fill(saver):

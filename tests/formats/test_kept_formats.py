@@ -14,7 +14,7 @@ from forkpoint.timeline import Timeline
 from forkpoint.types import Command
 from formats import stored_app
 from formats.stored_app import build, one_of_each, outline, thread
-from servers import sql
+from support.servers import sql
 
 
 @pytest.fixture(params=sorted(int(kept.name) for kept in Path(__file__).parent.glob("[0-9]*")))

@@ -6,10 +6,10 @@ import pytest
 from langgraph.channels import LastValue
 from langgraph.checkpoint.memory import InMemorySaver as ForeignSaver
 
-from engine.rig import Trail, mark
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.func import entrypoint, task
 from forkpoint.graph import END, START, StateGraph
+from support.calling_styles import Trail, mark
 
 idle = mark("idle")
 

@@ -8,6 +8,7 @@ import pytest
 from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage, RemoveMessage
 from langgraph.graph.message import add_messages as reference
 
+from forkpoint.graph import START, MessagesState, StateGraph
 from forkpoint.graph.message import REMOVE_ALL_MESSAGES, add_messages
 
 IDS = ["", *"abcdef"]
@@ -163,3 +164,9 @@ except MissingExtraError as error:
     print(error)
 """
     assert "forkpoint[langchain]" in run_python(code)
+
+
+def test_a_role_and_text_pair_may_be_a_list(saver, config):
+    builder = StateGraph(MessagesState).add_node("idle", lambda state: None).add_edge(START, "idle")
+    (message,) = builder.compile(saver).invoke({"messages": [["user", "lamp"]]}, config)["messages"]
+    assert (message.type, message.content) == ("human", "lamp")

@@ -8,10 +8,10 @@ from typing import Literal
 
 import pytest
 
-from engine.rig import Trail, ask, mark, node
 from forkpoint.config import get_config, get_store
 from forkpoint.graph import END, StateGraph
 from forkpoint.runtime import Runtime, get_runtime
+from support.calling_styles import Trail, ask, mark, node
 
 
 def greet(word, state, config):

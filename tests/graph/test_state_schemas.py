@@ -8,10 +8,10 @@ import pydantic
 import pytest
 import typing_extensions
 
-from engine.rig import ask, node
 from forkpoint.errors import ForkpointWarning
 from forkpoint.graph import StateGraph
 from forkpoint.types import GraphOutput, interrupt
+from support.calling_styles import ask, node
 
 Total = Annotated[int, operator.add]
 

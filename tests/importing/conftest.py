@@ -1,10 +1,10 @@
 from contextlib import ExitStack
 
 import pytest
-from import_rig import Move
 
 from forkpoint.checkpoint.base import BaseCheckpointSaver
 from forkpoint.storage.backends.open_store import open_store
+from support.importing import Move
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -10,7 +10,6 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from import_rig import THREAD, history, library
 
 from forkpoint.checkpoint.base import BaseCheckpointSaver
 from forkpoint.checkpoint.memory import MemorySaver
@@ -20,6 +19,8 @@ from forkpoint.importer import pending_checkpoint
 from forkpoint.migrate import import_threads
 from forkpoint.storage.backends.open_store import open_store
 from forkpoint.storage.retention import all_records
+from support.graphs import CONFIG
+from support.importing import history, library
 
 only_sqlite = pytest.mark.parametrize("move", ["sqlite"], indirect=True)
 START = {"log": ["in"]}
@@ -32,7 +33,7 @@ def program(api, saver):
 @pytest.fixture
 def graphs(move):
     theirs, ours = move.graphs(program)
-    theirs.invoke(START, THREAD)
+    theirs.invoke(START, CONFIG)
     return theirs, ours
 
 
@@ -40,22 +41,22 @@ def test_a_second_import_picks_up_what_is_new(move, graphs):
     theirs, ours = graphs
     assert (move.bring().imported, move.bring().unchanged) == (1, 1)
     for answer in "AB":  # The first adds no checkpoint, only writes.
-        theirs.invoke(move.theirs.Command(resume=answer), THREAD)
+        theirs.invoke(move.theirs.Command(resume=answer), CONFIG)
         assert move.bring().updated == 1
         assert history(ours) == history(theirs)
-        assert [q.id for q in ours.get_state(THREAD).interrupts] == [
-            q.id for q in theirs.get_state(THREAD).interrupts
+        assert [q.id for q in ours.get_state(CONFIG).interrupts] == [
+            q.id for q in theirs.get_state(CONFIG).interrupts
         ]
-    assert ours.invoke(START, THREAD)["log"] == theirs.invoke(START, THREAD)["log"]
+    assert ours.invoke(START, CONFIG)["log"] == theirs.invoke(START, CONFIG)["log"]
 
 
 def test_a_thread_that_moved_on_in_both_places_is_refused(move, graphs):
     theirs, ours = graphs
     move.bring()
-    ours.invoke(move.ours.Command(resume="here"), THREAD)
+    ours.invoke(move.ours.Command(resume="here"), CONFIG)
     records = list(all_records(move.saver.store, "t"))
     assert move.bring().unchanged == 1
-    theirs.invoke(move.theirs.Command(resume="there"), THREAD)
+    theirs.invoke(move.theirs.Command(resume="there"), CONFIG)
     assert "moved on both here and in the source" in move.run().refused["t"]
     assert list(all_records(move.saver.store, "t")) == records
 
@@ -66,7 +67,7 @@ def test_history_that_the_source_has_lost_is_kept(move, graphs):
     move.bring()
     kept = history(ours)
     move.their_saver.delete_thread("t")
-    theirs.invoke({"log": ["anew"]}, THREAD)
+    theirs.invoke({"log": ["anew"]}, CONFIG)
     assert "has lost checkpoints" in move.run().refused["t"]
     assert history(ours) == kept
 
@@ -75,9 +76,9 @@ def test_history_that_the_source_has_lost_is_kept(move, graphs):
 def test_a_native_thread_is_never_overwritten(move, graphs):
     target = MemorySaver()
     native = program(move.ours, target)
-    native.invoke({"log": ["mine"]}, THREAD)
+    native.invoke({"log": ["mine"]}, CONFIG)
     assert "A different thread" in import_threads(move.location, target).refused["t"]
-    assert native.get_state(THREAD).values == {"log": ["mine", "a"]}
+    assert native.get_state(CONFIG).values == {"log": ["mine", "a"]}
 
 
 @pytest.mark.parametrize("was_imported", [False, True])
@@ -86,7 +87,7 @@ def test_an_import_that_breaks_off_leaves_the_thread_as_it_was(
 ):
     theirs, ours = graphs
     before = history(ours) if was_imported and move.bring() else None
-    theirs.invoke({"log": [os.urandom(400).hex()]}, THREAD)
+    theirs.invoke({"log": [os.urandom(400).hex()]}, CONFIG)
     monkeypatch.setattr(pending_checkpoint, "BATCH_BYTES", 1)
 
     def stop(progress):
@@ -116,12 +117,12 @@ import_threads(*sys.argv[1:], progress=lambda now: now.checkpoints_done > 4 and 
 @only_sqlite
 def test_a_killed_import_shows_nothing_and_is_made_good(move, graphs):
     theirs, ours = graphs
-    theirs.invoke({"log": [os.urandom(400).hex()]}, THREAD)
+    theirs.invoke({"log": [os.urandom(400).hex()]}, CONFIG)
     command = [sys.executable, "-c", KILLED, move.location, move.location]
     assert subprocess.run(command, check=False).returncode == 9
     assert [info.status for info in move.saver.list_threads()] == ["stalled"]
     with pytest.raises(UnimportedThreadError):
-        ours.get_state(THREAD)
+        ours.get_state(CONFIG)
     assert move.bring().imported == 1
     assert history(ours) == history(theirs)
 
@@ -132,7 +133,7 @@ def test_langgraphs_tables_are_never_changed(move, graphs):
 
     before = rows()
     move.bring()
-    graphs[1].invoke(move.ours.Command(resume="A"), THREAD)
+    graphs[1].invoke(move.ours.Command(resume="A"), CONFIG)
     move.saver.delete_thread("t")
     assert rows() == before
 
@@ -165,11 +166,11 @@ def test_a_thread_id_that_is_too_long_is_reported(move, graphs):
 def test_an_unimported_thread_is_an_error_that_gives_the_command(move, graphs):
     _, ours = graphs
     for use in (
-        lambda: ours.get_state(THREAD),
-        lambda: list(ours.get_state_history(THREAD)),
-        lambda: ours.invoke(START, THREAD),
-        lambda: asyncio.run(ours.ainvoke(move.ours.Command(resume="A"), THREAD)),
-        lambda: ours.update_state(THREAD, START),
+        lambda: ours.get_state(CONFIG),
+        lambda: list(ours.get_state_history(CONFIG)),
+        lambda: ours.invoke(START, CONFIG),
+        lambda: asyncio.run(ours.ainvoke(move.ours.Command(resume="A"), CONFIG)),
+        lambda: ours.update_state(CONFIG, START),
     ):
         with pytest.raises(UnimportedThreadError, match=r"forkpoint import \S+ --db \S+$"):
             use()
@@ -182,7 +183,7 @@ def test_no_error_shows_a_password(move, graphs):
     url = move.location.replace("postgres@", "postgres:hunter2@")
     with BaseCheckpointSaver(open_store(url)) as saver:
         with pytest.raises(UnimportedThreadError) as unimported:
-            program(move.ours, saver).get_state(THREAD)
+            program(move.ours, saver).get_state(CONFIG)
         with pytest.raises(StorageError, match="Cannot read") as unreadable:
             import_threads(f"{url}_missing", saver)
     assert "hunter2" not in f"{unimported.value} {unreadable.value}"
@@ -193,8 +194,8 @@ def test_a_thread_deleted_after_its_import_stays_deleted(move, graphs):
     theirs, ours = graphs
     move.bring()
     move.saver.delete_thread("t")
-    assert (ours.get_state(THREAD).values, move.bring().deleted) == ({}, 1)
-    assert ours.invoke({"log": ["anew"]}, THREAD)["log"] == ["anew", "a"]
+    assert (ours.get_state(CONFIG).values, move.bring().deleted) == ({}, 1)
+    assert ours.invoke({"log": ["anew"]}, CONFIG)["log"] == ["anew", "a"]
     assert move.bring().deleted == 1
     move.saver.delete_thread("t")
     assert move.bring(thread="t").imported == 1
@@ -205,7 +206,7 @@ def test_an_applications_own_checkpoints_table_is_not_mistaken(move):
     move.sql("DROP TABLE checkpoints")
     move.sql("CREATE TABLE checkpoints (thread_id TEXT, checkpoint_id TEXT)")
     move.sql("INSERT INTO checkpoints VALUES ('t', 'x')")
-    assert program(move.ours, move.saver).invoke(START, THREAD)["log"] == ["in", "a"]
+    assert program(move.ours, move.saver).invoke(START, CONFIG)["log"] == ["in", "a"]
     with pytest.raises(StorageError, match="no LangGraph checkpoint tables"):
         move.run()
 

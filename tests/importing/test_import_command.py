@@ -3,11 +3,11 @@
 import json
 
 import pytest
-from import_rig import THREAD
 
 from forkpoint.cli import main
 from forkpoint.migrate import import_threads
-from web.web_rig import serving
+from support.graphs import CONFIG
+from support.web import serving
 
 only_sqlite = pytest.mark.parametrize("move", ["sqlite"], indirect=True)
 
@@ -39,7 +39,7 @@ def run(move, tmp_path, monkeypatch, capsys):
 @pytest.fixture
 def theirs(move):
     graph = move.theirs.chain(ask=move.theirs.asking("one", "two")).compile(move.their_saver)
-    graph.invoke({"log": ["in"]}, THREAD)
+    graph.invoke({"log": ["in"]}, CONFIG)
     return graph
 
 
@@ -55,7 +55,7 @@ def test_it_ends_with_counts_and_sizes(move, theirs, run):
 
 @only_sqlite
 def test_a_refusal_is_a_line_and_an_exit_code(move, theirs, run, tmp_path):
-    theirs.invoke(move.theirs.Command(resume="A", update={"log": ["edit"]}), THREAD)
+    theirs.invoke(move.theirs.Command(resume="A", update={"log": ["edit"]}), CONFIG)
     refused = run("import", move.location, code=1)
     assert "Thread 't' was not imported. A Command's update" in refused.err
     assert refused.out == "0 threads imported, 1 refused.\n"
@@ -110,4 +110,4 @@ def test_the_web_page_reads_imported_history(move, theirs):
         pages += [site.get("blame", place="t", path="log"), site.get("compare", a="t@-1", b="t")]
         pages.append(site.send("GET", "/thread?id=t"))
     assert {page.status for page in pages} == {200}
-    assert theirs.get_state(THREAD).interrupts[0].id.encode() in pages[2].body
+    assert theirs.get_state(CONFIG).interrupts[0].id.encode() in pages[2].body

@@ -4,10 +4,11 @@ import time
 from contextlib import suppress
 
 import pytest
-from import_rig import THREAD, State, history, outcome, questions
 from langchain_core.messages import AIMessage
 
 from forkpoint.timeline.inspector import Inspector
+from support.graphs import CONFIG, State
+from support.importing import history, outcome, questions
 
 
 def questions_in_a_row(api, saver):
@@ -178,7 +179,7 @@ each_case = pytest.mark.parametrize(
 
 def take(api, graph, step, **options):
     given = None if step is GO else step if isinstance(step, dict) else api.Command(resume=step)
-    return outcome(graph.invoke(given, THREAD, **options))
+    return outcome(graph.invoke(given, CONFIG, **options))
 
 
 def begin(move, program, steps, **options):
@@ -265,10 +266,10 @@ def test_open_questions_are_answered_by_their_old_ids(move):
     assert questions(ours) == questions(theirs)
     (first, _), (second, other) = questions(theirs)
     assert next(move.saver.list_threads()).status == "paused"
-    ours.invoke(move.ours.Command(resume={first: "A"}), THREAD)
+    ours.invoke(move.ours.Command(resume={first: "A"}), CONFIG)
     assert questions(ours) == [(second, other)]
-    result = ours.invoke(move.ours.Command(resume={second: "B"}), THREAD)
-    assert result == theirs.invoke(move.theirs.Command(resume={first: "A", second: "B"}), THREAD)
+    result = ours.invoke(move.ours.Command(resume={second: "B"}), CONFIG)
+    assert result == theirs.invoke(move.theirs.Command(resume={first: "A", second: "B"}), CONFIG)
 
 
 @pytest.mark.parametrize("move", ["sqlite"], indirect=True)
@@ -297,7 +298,7 @@ def test_a_failure_is_listed_with_its_error_and_results(move):
     (info,) = move.saver.list_threads()
     assert (info.status, info.node, info.error) == ("failed", "fragile", "ValueError: no stock")
     tasks = [
-        [(t.name, t.error, t.result) for t in g.get_state(THREAD).tasks] for g in (ours, theirs)
+        [(t.name, t.error, t.result) for t in g.get_state(CONFIG).tasks] for g in (ours, theirs)
     ]
     assert tasks[0] == tasks[1]
 
@@ -307,16 +308,16 @@ def test_branches_and_updates_keep_their_place(move):
         return api.chain(a=None, b=None, c=None).compile(saver)
 
     theirs, ours = move.graphs(program)
-    theirs.invoke(START, {**THREAD, "metadata": {"user": "ada"}})
-    past = list(theirs.get_state_history(THREAD))
+    theirs.invoke(START, {**CONFIG, "metadata": {"user": "ada"}})
+    past = list(theirs.get_state_history(CONFIG))
     theirs.invoke(None, past[2].config)
     theirs.invoke(None, theirs.update_state(past[1].config, {"log": ["edit"]}))
     theirs.update_state(past[2].config, {"value": 1})
     move.bring()
     assert history(ours) == history(theirs)
     for graph in (theirs, ours):
-        graph.update_state(THREAD, {"value": 2})
-    assert ours.invoke(None, THREAD) == theirs.invoke(None, THREAD)
+        graph.update_state(CONFIG, {"value": 2})
+    assert ours.invoke(None, CONFIG) == theirs.invoke(None, CONFIG)
     assert ours.invoke(None, past[2].config) == theirs.invoke(None, past[2].config)
     blame = Inspector(move.saver).blame(
         f"t@{past[0].config['configurable']['checkpoint_id']}", "log"
@@ -327,7 +328,7 @@ def test_branches_and_updates_keep_their_place(move):
 @pytest.mark.parametrize("move", ["sqlite"], indirect=True)
 def test_an_update_inside_a_subgraph_is_where_it_goes_on(move):
     theirs, ours = begin(move, inner_breakpoint, [START])
-    theirs.update_state(theirs.get_state(THREAD).tasks[0].state, {"log": ["edit"]})
+    theirs.update_state(theirs.get_state(CONFIG).tasks[0].state, {"log": ["edit"]})
     move.bring()
     assert_same_ending(move, theirs, ours, [GO])
 
@@ -336,7 +337,7 @@ def test_an_update_inside_a_subgraph_is_where_it_goes_on(move):
 def test_another_answer_at_an_imported_pause_starts_a_branch(move):
     _, ours = begin(move, sent_subgraphs, [START, "A"])
     move.bring()
-    paused = next(s for s in ours.get_state_history(THREAD) if s.interrupts)
+    paused = next(s for s in ours.get_state_history(CONFIG) if s.interrupts)
     result = ours.invoke(move.ours.Command(resume={paused.interrupts[0].id: "C"}), paused.config)
     assert result["log"] == ["in", 0, "x", "no need", 1, "x", "C", 2, "x", "no need"]
     assert move.ours.ran == []
@@ -350,13 +351,13 @@ def test_with_the_app_an_update_keeps_a_pending_goto(move):
 
     _, ours = begin(move, program, [START])
     move.bring(app=ours)
-    ours.update_state(THREAD, {"value": 1})
-    assert ours.invoke(None, THREAD) == {"log": ["in", "b"], "value": 1}
+    ours.update_state(CONFIG, {"value": 1})
+    assert ours.invoke(None, CONFIG) == {"log": ["in", "b"], "value": 1}
 
 
 def test_a_commands_waiting_update_needs_the_app(move):
     theirs, ours = begin(move, questions_in_a_row, [START])
-    theirs.invoke(move.theirs.Command(resume="A", update={"log": ["edit"]}), THREAD)
+    theirs.invoke(move.theirs.Command(resume="A", update={"log": ["edit"]}), CONFIG)
     assert "Pass --app" in move.run().refused["t"]
     move.bring(app=ours)
     assert history(ours) == history(theirs)

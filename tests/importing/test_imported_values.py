@@ -15,7 +15,6 @@ from zoneinfo import ZoneInfo
 
 import numpy
 import pytest
-from import_rig import THREAD, history
 from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
 from langgraph.channels import DeltaChannel
@@ -25,6 +24,8 @@ from pydantic import BaseModel, SecretStr
 
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.storage.retention import all_records
+from support.graphs import CONFIG
+from support.importing import history
 
 only_sqlite = pytest.mark.parametrize("move", ["sqlite"], indirect=True)
 
@@ -66,13 +67,13 @@ def test_standard_types_and_flat_classes_need_no_app(move):
     ]
     theirs, ours = move.graphs(keeping)
     for given in (b"raw", numpy.arange(6.0).reshape(2, 3).T, "text", value):
-        theirs.invoke({"value": given}, THREAD)
+        theirs.invoke({"value": given}, CONFIG)
     move.bring()
-    results = [s.values["value"] for s in ours.get_state_history(THREAD) if not s.next]
+    results = [s.values["value"] for s in ours.get_state_history(CONFIG) if not s.next]
     assert [(type(item), item) for item in results[0]] == [(type(item), item) for item in value]
     assert results[2].tolist() == [[0, 3], [1, 4], [2, 5]]
     assert (results[1], results[3]) == ("text", b"raw")
-    assert ours.invoke({}, THREAD)["value"] == value
+    assert ours.invoke({}, CONFIG)["value"] == value
 
 
 @only_sqlite
@@ -84,10 +85,10 @@ def test_a_model_with_models_inside_needs_its_class(move):
     theirs, ours = move.graphs(
         lambda api, saver: api.chain(Orders, a=lambda state: None).compile(saver)
     )
-    theirs.invoke({"order": order}, THREAD)
+    theirs.invoke({"order": order}, CONFIG)
     assert "Order cannot be read without its class. Pass --app" in move.run().refused["t"]
     move.bring(app=ours)
-    assert ours.get_state(THREAD).values == {"order": order}
+    assert ours.get_state(CONFIG).values == {"order": order}
 
 
 @only_sqlite
@@ -97,13 +98,13 @@ def test_a_class_that_the_data_names_is_not_imported(move, tmp_path, monkeypatch
     )
     monkeypatch.syspath_prepend(tmp_path)
     theirs, ours = move.graphs(keeping)
-    theirs.invoke({"value": __import__("shipping").Box(3)}, THREAD)
+    theirs.invoke({"value": __import__("shipping").Box(3)}, CONFIG)
     del sys.modules["shipping"]
     move.bring()
-    assert ours.get_state(THREAD).values["value"].data == {"size": 3}
+    assert ours.get_state(CONFIG).values["value"].data == {"size": 3}
     assert "shipping" not in sys.modules
     box = __import__("shipping").Box(3)
-    assert ours.invoke({}, THREAD)["value"] == box
+    assert ours.invoke({}, CONFIG)["value"] == box
     del sys.modules["shipping"]
 
 
@@ -122,7 +123,7 @@ def test_a_conversation_is_the_same_and_about_as_small_as_a_native_one(move):
     native = chat(move.ours, MemorySaver())
     for turn in range(20):
         for graph in (theirs, native):
-            graph.invoke({"messages": [HumanMessage(f"question {turn}")]}, THREAD)
+            graph.invoke({"messages": [HumanMessage(f"question {turn}")]}, CONFIG)
     report = move.bring()
     assert history(ours) == history(theirs)
     imported, own = (
@@ -146,16 +147,16 @@ def test_delta_channel_keys_are_rebuilt_with_the_app(move):
 
     theirs, ours = program(move.theirs, move.their_saver, Deltas), program(move.ours, move.saver)
     for turn in range(3):
-        theirs.invoke({"log": [turn]}, THREAD)
-    past = list(theirs.get_state_history(THREAD))
-    theirs.update_state(THREAD, {"log": ["edit"]}, as_node="b")
+        theirs.invoke({"log": [turn]}, CONFIG)
+    past = list(theirs.get_state_history(CONFIG))
+    theirs.update_state(CONFIG, {"log": ["edit"]}, as_node="b")
     theirs.invoke(None, past[2].config)
     theirs.invoke(None, theirs.update_state(past[1].config, {"log": ["branch"]}))
     theirs.invoke({"log": ["again"]}, past[4].config)
     assert "'log' is a DeltaChannel key" in move.run().refused["t"]
     move.bring(app=ours)
     assert history(ours) == history(theirs)
-    assert ours.invoke({"log": [9]}, THREAD) == theirs.invoke({"log": [9]}, THREAD)
+    assert ours.invoke({"log": [9]}, CONFIG) == theirs.invoke({"log": [9]}, CONFIG)
 
 
 class Reversing:
@@ -176,22 +177,22 @@ class Reversing:
 def test_unreadable_data_is_reported_by_thread(move, serializer, value, reason):
     keeping(move.theirs, move.their_saver).invoke({}, {"configurable": {"thread_id": "plain"}})
     move.their_saver.serde = serializer
-    keeping(move.theirs, move.their_saver).invoke({"value": value}, THREAD)
+    keeping(move.theirs, move.their_saver).invoke({"value": value}, CONFIG)
     report = move.run()
     assert reason in report.refused["t"]
     assert [info.thread_id for info in move.saver.list_threads()] == ["plain"]
 
 
 def test_an_older_format_is_reported(move):
-    keeping(move.theirs, move.their_saver).invoke({}, THREAD)
-    newest = move.their_saver.get_tuple(THREAD)
+    keeping(move.theirs, move.their_saver).invoke({}, CONFIG)
+    newest = move.their_saver.get_tuple(CONFIG)
     move.their_saver.put(newest.parent_config, {**newest.checkpoint, "v": 2}, newest.metadata, {})
     assert "older checkpoint format (version 2)" in move.run().refused["t"]
 
 
 @only_sqlite
 def test_damaged_rows_are_reported(move):
-    keeping(move.theirs, move.their_saver).invoke({}, THREAD)
+    keeping(move.theirs, move.their_saver).invoke({}, CONFIG)
     move.sql("UPDATE checkpoints SET checkpoint = substr(checkpoint, 1, 30)")
     assert "damaged" in move.run().refused["t"]
 
@@ -202,5 +203,5 @@ def test_secrets_in_metadata_are_left_out_with_a_note(move):
     theirs.invoke({}, {"configurable": {"thread_id": "t", "api_key": "k", "user": "ada"}})
     (note,) = move.bring().notes
     assert "'api_key'" in note
-    metadata = ours.get_state(THREAD).metadata
+    metadata = ours.get_state(CONFIG).metadata
     assert metadata == {"source": "loop", "step": 1, "parents": {}, "user": "ada"}

@@ -9,11 +9,12 @@ from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
 
-from engine.rig import PATIENCE, ask, asked, failing, mark
 from forkpoint.constants import TAG_NOSTREAM
 from forkpoint.graph import MessagesState
 from forkpoint.prebuilt import ToolNode, tools_condition
 from forkpoint.types import interrupt
+from support.calling_styles import ask, asked, failing, mark
+from support.graphs import PATIENCE
 
 HELLO = {"messages": [("user", "hello")]}
 

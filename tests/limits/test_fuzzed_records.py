@@ -17,7 +17,6 @@ import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage
-from limits_rig import CONFIG, PROSE, Pair, busy_graph, paused_thread, saver_holding, seeded
 
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.codec import Classes, diff, freeze, pack, patch, thaw, unpack
@@ -29,13 +28,17 @@ from forkpoint.storage.framing import seal, unseal
 from forkpoint.storage.records import ROOT_LANE, Root
 from forkpoint.timeline import Timeline
 from forkpoint.timeline.export import export_file
+from support.graphs import CONFIG
+from support.limits import PROSE, Pair, busy_graph, paused_thread, saver_holding, seeded
 
 NONSENSE = [
     *(None, True, 0, 1, -1, 2, 7, 17, 19, 25, 2**31, 2**64 - 1, -(2**63), 0.5, "", "x", "this:s"),
     *(b"", b"\xc1", b"\x01", b"\x90", b"\x80", b"\x91\x01", b"\x81\xa1a\x01"),
     *([], [[]], [0], [17, 17, 0], ["x", 5, 1], ["x", 7, None], {}, {"x": 1}, {b"x": []}),
 ]
-TAGS = [tag_of(kind, name) for kind in range(1, 21) for name in ("", "this:s", "limits_rig:Pair")]
+TAGS = [
+    tag_of(kind, name) for kind in range(1, 21) for name in ("", "this:s", "support.limits:Pair")
+]
 TAGS += [tag_of(9, name) for name in ROWS]
 VALUE = freeze(
     [

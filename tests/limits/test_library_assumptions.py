@@ -1,9 +1,9 @@
 """After a fork, and where a library lacks what is relied on, nothing goes wrong silently."""
 
-import os
 import sqlite3
 import subprocess
 import sys
+from pathlib import Path
 
 import aiosqlite
 import pytest
@@ -17,7 +17,7 @@ from forkpoint.storage.contract import Commit, Record
 
 FORKING = """
 import os, signal, sys
-from limits_rig import CONFIG, State
+from support.graphs import CONFIG, State
 from forkpoint.checkpoint.sqlite import SqliteSaver
 from forkpoint.errors import LeaseLostError
 from forkpoint.graph import START, StateGraph
@@ -47,7 +47,7 @@ assert graph.get_state(CONFIG).values["log"] == ["parent"]
 MODEL_CALL = """
 import warnings
 from langchain_core.language_models import BaseChatModel, FakeListChatModel
-from limits_rig import CONFIG, State
+from support.graphs import CONFIG, State
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.engine.calls.recorded import Call
 from forkpoint.graph import START, StateGraph
@@ -65,7 +65,7 @@ assert keys == [None]  # An offline replay refuses a call that has no key.
 
 
 def run(program, *arguments):
-    command, here = [sys.executable, "-c", program, *arguments], os.path.dirname(__file__)
+    command, here = [sys.executable, "-c", program, *arguments], Path(__file__).parents[1]
     done = subprocess.run(command, cwd=here, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
 

@@ -5,7 +5,6 @@ import sys
 
 import pytest
 import zstandard
-from limits_rig import run_capped, saver_holding
 
 from forkpoint.codec import Classes, pack, patch, thaw, unpack
 from forkpoint.codec.format import Op, TypeTag
@@ -14,6 +13,7 @@ from forkpoint.errors import DamagedRecordError
 from forkpoint.storage.contract import Record
 from forkpoint.storage.framing import _checksum, seal, unseal
 from forkpoint.storage.revisions import ValueReader
+from support.limits import run_capped, saver_holding
 
 TWICE = [0, 1, 0, 1]
 

@@ -7,7 +7,6 @@ from fractions import Fraction
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from limits_rig import CONFIG, Pair, State, run_capped, seeded
 
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.codec import Mirror, freeze, freeze_together, pack
@@ -18,6 +17,8 @@ from forkpoint.graph import START, StateGraph
 from forkpoint.serialization import register_type
 from forkpoint.storage import session
 from forkpoint.types import Command, Send, interrupt
+from support.graphs import CONFIG, State
+from support.limits import Pair, run_capped, seeded
 
 MEGABYTE = "x" * 2**20
 

@@ -1,9 +1,9 @@
 import pytest
 from langchain_core.messages import AIMessage
-from reading_rig import Item, chain, history_of, loop, on
 
 from forkpoint.timeline import Timeline
 from forkpoint.timeline.inspector import Inspector
+from support.histories import Item, chain, history_of, loop, on
 
 
 def test_the_first_bad_state_is_found_although_it_recovered():

@@ -4,7 +4,6 @@ import random
 
 import pytest
 from langchain_core.messages import AIMessage, RemoveMessage
-from reading_rig import Item, State, chain, history_of, loop, on, parallel
 
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.errors import UnknownPlaceError
@@ -12,6 +11,7 @@ from forkpoint.graph import START, StateGraph
 from forkpoint.timeline import Timeline
 from forkpoint.timeline.inspector import Inspector
 from forkpoint.types import Command, Overwrite, Send
+from support.histories import Item, State, chain, history_of, loop, on, parallel
 
 
 def origin(saver, path, place="t"):

@@ -12,6 +12,7 @@ from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.errors import UnknownNodeError, UnknownPlaceError
 from forkpoint.graph import START, StateGraph
 from forkpoint.timeline import Timeline
+from forkpoint.timeline.timeline import replay_fixture
 from forkpoint.types import Command, interrupt
 
 ORDER = {"configurable": {"thread_id": "order"}}
@@ -215,3 +216,21 @@ def test_named_branches_survive_a_prune(failed):
     app.invoke(Command(update={"amount": "6"}), ORDER)
     app.checkpointer.prune(["order"])
     assert timeline.resume("order@later").values["item"] == 4.0
+
+
+def test_an_unknown_keyword_is_refused_before_anything_is_written():
+    saver = MemorySaver()
+    graph = StateGraph(dict).add_node("a", dict).add_edge(START, "a").compile(saver)
+    graph.invoke({}, {"configurable": {"thread_id": "t"}})
+    timeline = Timeline(saver, graph)
+    for call in (
+        lambda **k: timeline.replay("t@0", **k),
+        lambda **k: timeline.fork("t@0", **k),
+        lambda **k: timeline.fork("t@0", run=False, **k),
+        lambda **k: timeline.repeat("t@0", 2, **k),
+        lambda **k: timeline.resume("t", **k),
+        lambda **k: replay_fixture("absent.forkpoint", "0", graph, **k),
+    ):
+        with pytest.raises(TypeError, match="no argument 'ofline'"):
+            call(ofline=True)
+    assert len(timeline.branches("t")) == 1

@@ -4,7 +4,6 @@ import random
 import msgpack
 import pytest
 import zstandard
-from reading_rig import chain, loop, on
 
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.errors import DamagedRecordError, FormatVersionError, StorageError
@@ -15,6 +14,7 @@ from forkpoint.timeline.export import export_file
 from forkpoint.timeline.inspector import Inspector
 from forkpoint.timeline.json_data import to_json
 from forkpoint.types import Command, interrupt
+from support.histories import chain, loop, on
 
 VERSION_AT = len(export_file.MAGIC)
 BODY_AT = VERSION_AT + 4 + 32

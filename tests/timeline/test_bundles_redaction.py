@@ -6,7 +6,6 @@ import msgpack
 import pytest
 import zstandard
 from langchain_core.messages import AIMessage
-from reading_rig import Item, State, chain, history_of, loop, on
 
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.errors import UnknownPlaceError
@@ -20,6 +19,7 @@ from forkpoint.timeline import Timeline
 from forkpoint.timeline.export import export_file
 from forkpoint.timeline.inspector import Inspector
 from forkpoint.types import Command, Send, interrupt
+from support.histories import Item, State, chain, history_of, loop, on
 
 
 def through_a_file(inspector, tmp_path, *keys):

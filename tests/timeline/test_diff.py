@@ -3,7 +3,6 @@ import random
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
-from reading_rig import Item, State, chain, loop, on
 
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.codec import freeze
@@ -12,6 +11,7 @@ from forkpoint.timeline import Timeline
 from forkpoint.timeline.inspector import Inspector
 from forkpoint.timeline.paths import parse_path
 from forkpoint.timeline.queries.diff import diff_images
+from support.histories import Item, State, chain, loop, on
 
 
 def changes(a, b):

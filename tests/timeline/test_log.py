@@ -4,7 +4,6 @@ from datetime import timedelta
 import pytest
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
-from reading_rig import State, at_step, chain, fails, loop, on, run_to_failure
 
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.errors import UnknownPlaceError
@@ -13,6 +12,7 @@ from forkpoint.graph import START, StateGraph
 from forkpoint.timeline import Timeline
 from forkpoint.timeline.inspector import Inspector
 from forkpoint.types import Command, RetryPolicy, interrupt
+from support.histories import State, at_step, chain, fails, loop, on, run_to_failure
 
 
 def test_threads_are_filtered(saver):

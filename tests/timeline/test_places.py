@@ -1,7 +1,6 @@
 import random
 
 import pytest
-from reading_rig import at_step, chain, loop, on
 
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.checkpoint.sqlite import SqliteSaver
@@ -9,6 +8,7 @@ from forkpoint.errors import StorageError, UnknownPlaceError, UnknownThreadError
 from forkpoint.timeline import Timeline
 from forkpoint.timeline.inspector import Inspector
 from forkpoint.timeline.paths import format_path, parse_path
+from support.histories import at_step, chain, loop, on
 
 
 @pytest.mark.parametrize(

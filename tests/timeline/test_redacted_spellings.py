@@ -12,11 +12,11 @@ from zoneinfo import ZoneInfo
 import httpx
 import pytest
 from pydantic import AnyUrl
-from reading_rig import chain, on
 
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.timeline import Timeline
 from forkpoint.timeline.export.redact_values import Scrubber, Secrets
+from support.histories import chain, on
 
 ODD = [*" /+%&=?#@:\"'\\\t\x01\xa0é€😀", "%41", "%2", "\\n", "\\u00e9", "ab", "u", "5C"]
 

@@ -7,7 +7,6 @@ from decimal import Decimal
 import pytest
 from langchain_core.messages import HumanMessage
 from pydantic import SecretStr
-from reading_rig import Item, State, chain, fails, history_of, on, run_to_failure
 
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.checkpoint.sqlite import SqliteSaver
@@ -18,6 +17,7 @@ from forkpoint.timeline.inspector import Inspector
 from forkpoint.timeline.json_data import to_json
 from forkpoint.timeline.results import Part
 from forkpoint.types import Command, Send, interrupt
+from support.histories import Item, State, chain, fails, history_of, on, run_to_failure
 
 
 def test_a_failure_shows_its_state_and_traceback(saver):
@@ -73,7 +73,7 @@ i = Inspector("t.db")
 to_json([i.log("t"), i.diff("t@0", "t"), i.blame("t", "messages"), i.export("t", "t.fp", "n")])
 i.import_file("t.fp", "u")
 print(to_json(i.show("u").state)["messages"][0]["$type"])
-print({"reading_rig", "langchain_core", "pydantic"} & set(sys.modules))
+print({"support.histories", "langchain_core", "pydantic"} & set(sys.modules))
 """
     done = subprocess.run(
         [sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True, check=True

@@ -4,9 +4,9 @@ from contextlib import ExitStack
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from web_rig import serving
 
 from forkpoint.checkpoint.sqlite import SqliteSaver
+from support.web import serving
 
 expect.set_options(timeout=20_000)
 

@@ -5,10 +5,10 @@ from datetime import date
 
 from langchain_core.messages import AIMessage
 from pydantic import BaseModel
-from web_rig import SERVER_PRICE, chain, how_many, invoices, run, ship
 
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.graph import START, StateGraph
+from support.web import SERVER_PRICE, chain, how_many, invoices, run, ship
 
 
 def ended(site, thread):

@@ -9,10 +9,9 @@ import sys
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
-from web_rig import Site, invoices
-
 from forkpoint.checkpoint.sqlite import SqliteSaver
 from forkpoint.cli import main
+from support.web import Site, invoices
 
 
 @contextmanager

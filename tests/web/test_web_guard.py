@@ -1,10 +1,10 @@
 """Who the server answers. Everything here listens and connects on 127.0.0.1 only."""
 
 import pytest
-from web_rig import invoices, serving
 
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.web.security import LARGEST_BODY, Access
+from support.web import invoices, serving
 
 TOKEN = "a-token-for-these-tests"
 REPLAY = {"place": "paid@0", "name": "again"}

@@ -7,18 +7,18 @@ import threading
 from pathlib import Path
 
 from playwright.sync_api import expect
-from web_rig import SERVER_PRICE, chain, how_many, invoices, run, ship
 
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.checkpoint.postgres import PostgresSaver
 from forkpoint.graph import START
 from forkpoint.timeline import Timeline
 from forkpoint.workers import Client, Worker
+from support.web import SERVER_PRICE, chain, how_many, invoices, run, ship
 
 WAITING_PROCESS = """
 import sys
 from forkpoint.checkpoint.sqlite import SqliteSaver
-from web_rig import chain, run
+from support.web import chain, run
 
 def wait(state):
     return {"log": [sys.stdin.readline().strip()]}
@@ -154,7 +154,7 @@ def test_another_process_appears_live_and_then_as_stalled(page, serve, db, tmp_p
     page.goto(serve(db).url())
     expect(page.get_by_role("heading", name="No threads yet")).to_be_visible()
     command = [sys.executable, "-c", WAITING_PROCESS, tmp_path / "threads.db"]
-    folder = Path(__file__).parent
+    folder = Path(__file__).parents[1]
     with subprocess.Popen(command, stdin=subprocess.PIPE, cwd=folder, bufsize=0) as process:
         try:
             expect(page.locator("tbody tr")).to_contain_text("running")

@@ -6,13 +6,13 @@ from itertools import combinations
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from playwright.sync_api import expect
-from web_rig import SERVER_PRICE, State, chain, counting, invoices, run
 
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.graph import END, START, StateGraph
 from forkpoint.timeline import Timeline
 from forkpoint.types import Command, RetryPolicy, interrupt
 from forkpoint.web.security import Access
+from support.web import SERVER_PRICE, State, chain, counting, invoices, run
 
 MARKUP = "</title></text></svg></script>\"'><img id=planted src=x onerror=planted()>{{7*7}}&amp;"
 

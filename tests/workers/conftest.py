@@ -1,5 +1,6 @@
 import pytest
-from worker_rig import Site
+
+from support.workers import Site
 
 
 @pytest.fixture

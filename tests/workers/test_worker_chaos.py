@@ -13,10 +13,10 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
 import pytest
-from worker_app import STEPS
-from worker_rig import Site, until
 
-from servers import PostgresServer
+from support.servers import PostgresServer
+from support.worker_app import STEPS
+from support.workers import Site, until
 
 FULL = os.environ.get("FORKPOINT_CHAOS") == "full"
 THREADS, LEASE, STEP_SECONDS, LEAST_FAULTS = (200, 10, 0.5, 12) if FULL else (24, 2, 0.1, 4)

@@ -5,8 +5,6 @@ from datetime import timedelta
 from decimal import Decimal
 
 import pytest
-import worker_app
-from worker_rig import until
 
 from forkpoint.checkpoint.postgres import PostgresSaver
 from forkpoint.errors import (
@@ -25,7 +23,9 @@ from forkpoint.workers import (
     UnknownRunError,
     Worker,
 )
-from servers import sql
+from support import worker_app
+from support.servers import sql
+from support.workers import until
 
 
 @dataclass

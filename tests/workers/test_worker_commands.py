@@ -1,9 +1,9 @@
 import json
 
 import pytest
-from worker_rig import APP
 
 from forkpoint.cli.main_command import execute
+from support.workers import APP
 
 
 @pytest.fixture

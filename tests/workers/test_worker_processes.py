@@ -3,10 +3,10 @@
 import signal
 
 import pytest
-from worker_rig import Site, until
 
 from forkpoint.workers import RunFailedError
-from servers import PostgresServer, sql
+from support.servers import PostgresServer, sql
+from support.workers import Site, until
 
 WHOLE = {"log": ["mine", "first", "gate", "last"]}
 

@@ -1,13 +1,13 @@
 """A run is delivered again at a chosen point, as if its worker had died there."""
 
 import pytest
-from worker_rig import until
 
 from forkpoint.types import Command
 from forkpoint.workers import RunFailedError
 from forkpoint.workers.queue import JobManager
 from forkpoint.workers.run_table import RunTable
-from servers import sql
+from support.servers import sql
+from support.workers import until
 
 
 @pytest.fixture

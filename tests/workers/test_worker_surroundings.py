@@ -6,12 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
-from worker_rig import PATIENCE, until
 
 from forkpoint.graph import START, StateGraph
 from forkpoint.workers import Client, Worker
 from forkpoint.workers.queue import Queue
-from servers import sql
+from support.graphs import PATIENCE
+from support.servers import sql
+from support.workers import until
 
 WAITING = "SELECT 1 FROM pg_locks WHERE NOT granted"
 

@@ -7,9 +7,9 @@ import sys
 from datetime import timedelta
 
 import pytest
-from worker_rig import APP, until
 
 from forkpoint.workers import Retention, UnknownRunError
+from support.workers import APP, until
 
 # In a process of its own, since a tracer provider can be set only once.
 SPANS = """
@@ -19,7 +19,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from forkpoint.workers import Client, Worker
-from worker_app import chain, first
+from support.worker_app import chain, first
 
 plain = chain(first)
 exporter, provider = InMemorySpanExporter(), TracerProvider()

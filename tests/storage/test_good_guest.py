@@ -10,7 +10,6 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from store_rig import fork, got, put
 
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.checkpoint.sqlite import SqliteSaver, SqliteStore
@@ -19,6 +18,7 @@ from forkpoint.graph import START, StateGraph
 from forkpoint.migrate import import_threads
 from forkpoint.storage import leases
 from forkpoint.timeline import Timeline
+from support.stores import fork, got, put
 
 CONFIG = {"configurable": {"thread_id": "t"}}
 OWNER, VISITOR = 60001, 60002

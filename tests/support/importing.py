@@ -1,21 +1,13 @@
 """Builds one program on both libraries: LangGraph writes the source, and forkpoint reads it."""
 
 import importlib
-import operator
 import sqlite3
 from contextlib import closing
 from types import SimpleNamespace
-from typing import Annotated, Any, TypedDict
 
 from forkpoint.migrate import import_threads
-from servers import sql
-
-THREAD = {"configurable": {"thread_id": "t"}}
-
-
-class State(TypedDict, total=False):
-    log: Annotated[list, operator.add]
-    value: Any
+from support.graphs import CONFIG, State
+from support.servers import sql
 
 
 def library(name):
@@ -99,7 +91,7 @@ def history(graph, namespace="", order=sorted):
 
 
 def questions(graph):
-    return sorted((q.id, q.value) for q in graph.get_state(THREAD).interrupts)
+    return sorted((q.id, q.value) for q in graph.get_state(CONFIG).interrupts)
 
 
 def outcome(result):

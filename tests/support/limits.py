@@ -1,12 +1,12 @@
 """A capped subprocess, and a thread that uses every kind of record."""
 
-import operator
+import inspect
 import os
 import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, TypedDict
+from typing import Any
 
 from hypothesis import HealthCheck, settings
 
@@ -17,8 +17,8 @@ from forkpoint.graph import START, StateGraph
 from forkpoint.storage.contract import Commit, Summary
 from forkpoint.storage.retention import all_records
 from forkpoint.types import Send, interrupt
+from support.graphs import CONFIG, State
 
-CONFIG = {"configurable": {"thread_id": "t"}}
 PROSE = " ".join(str(n * n) for n in range(120))
 
 
@@ -41,7 +41,8 @@ def run_capped(function, megabytes=768):
     )
     # Each thread of these would reserve address space of its own.
     lean = {**os.environ, "OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "1"}
-    command, here = [sys.executable, "-c", program], Path(__file__).parent
+    lean["PYTHONPATH"] = str(Path(__file__).parents[1])
+    command, here = [sys.executable, "-c", program], Path(inspect.getfile(function)).parent
     done = subprocess.run(command, cwd=here, env=lean, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr[-3000:]
 
@@ -50,11 +51,6 @@ def run_capped(function, megabytes=768):
 class Pair:
     left: Any
     right: Any
-
-
-class State(TypedDict, total=False):
-    log: Annotated[list, operator.add]
-    value: Any
 
 
 @task

@@ -10,6 +10,7 @@ from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.graph import END, START, StateGraph
 from forkpoint.graph.message import add_messages
 from forkpoint.timeline.inspector import Inspector
+from support.graphs import in_sequence
 
 
 class State(TypedDict, total=False):
@@ -38,11 +39,8 @@ def as_node(action):
 
 def chain(saver=None, **nodes):
     """The nodes one after another. A dict is a node that returns it."""
-    graph, last = StateGraph(State), START
-    for name, action in nodes.items():
-        graph.add_node(name, as_node(action)).add_edge(last, name)
-        last = name
-    return graph.compile(checkpointer=saver)
+    actions = {name: as_node(action) for name, action in nodes.items()}
+    return in_sequence(State, actions).compile(checkpointer=saver)
 
 
 def parallel(saver=None, **nodes):

@@ -12,13 +12,13 @@ from pathlib import Path
 
 import aiosqlite
 import pytest
-from store_rig import fork, got, put, race, remove
 
 from forkpoint.errors import DamagedRecordError, FormatVersionError, StorageError
 from forkpoint.storage.backends.sql import listing
 from forkpoint.storage.backends.sqlite.connections import LOG_LIMIT
 from forkpoint.storage.backends.sqlite.store import SqliteStore
 from forkpoint.storage.contract import Commit, Record, ThreadQuery
+from support.stores import fork, got, put, race, remove
 
 
 @pytest.fixture

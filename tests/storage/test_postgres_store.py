@@ -10,14 +10,14 @@ from contextlib import closing
 import psycopg
 import pytest
 from psycopg_pool import AsyncConnectionPool, ConnectionPool
-from store_rig import fork, got, put, race, remove
 
 from forkpoint.errors import FormatVersionError, StorageError
 from forkpoint.storage.backends.open_store import open_store
 from forkpoint.storage.backends.postgres import connections
 from forkpoint.storage.backends.postgres.store import PostgresStore
 from forkpoint.storage.contract import Commit, ThreadQuery
-from servers import free_port, sql
+from support.servers import free_port, sql
+from support.stores import fork, got, put, race, remove
 
 SCHEMAS = "SELECT schemaname FROM pg_tables WHERE tablename = 'forkpoint_threads'"
 OTHERS = "FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"

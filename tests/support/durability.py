@@ -1,18 +1,13 @@
 """Small graphs, watched stores and child processes for the durability tests."""
 
 import multiprocessing
-import operator
 import threading
 from concurrent.futures import Future
 from contextlib import contextmanager
-from typing import Annotated, Any, TypedDict
 
 from forkpoint.checkpoint.base import BaseCheckpointSaver, Span
 from forkpoint.checkpoint.sqlite import SqliteStore
-from forkpoint.graph import START, StateGraph
-
-PATIENCE = 30
-"""Only a failing test waits this long."""
+from support.graphs import PATIENCE, State, in_sequence
 
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
@@ -20,25 +15,12 @@ PROCESSES.set_forkserver_preload(
 )
 
 
-class State(TypedDict, total=False):
-    log: Annotated[list, operator.add]
-    value: Any
-
-
-def thread(thread_id):
-    return {"configurable": {"thread_id": thread_id}}
-
-
 def says(word):
     return lambda state: {"log": [word]}
 
 
 def chain(saver, schema=State, options=None, **nodes):
-    builder, last = StateGraph(schema), START
-    for name, node in nodes.items():
-        builder.add_node(name, node).add_edge(last, name)
-        last = name
-    return builder.compile(checkpointer=saver, **(options or {}))
+    return in_sequence(schema, nodes).compile(checkpointer=saver, **(options or {}))
 
 
 def status_of(saver, thread_id="t"):

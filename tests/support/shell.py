@@ -108,7 +108,7 @@ class Shell:
         self.folder = folder
         unwanted = ("FORKPOINT_DB", "FORKPOINT_APP", "FORCE_COLOR", "NO_COLOR")
         self.env = {k: v for k, v in os.environ.items() if k not in unwanted}
-        shutil.copy(Path(__file__).with_name("cli_shop.py"), folder / "shop.py")
+        shutil.copy(Path(__file__).with_name("shop.py"), folder / "shop.py")
         self.env.update(COLUMNS="80", PYTHONIOENCODING="utf-8")
         (folder / "app.py").write_text(APP)
         (folder / "sibling.py").write_text("def shout(text):\n    return text.upper()\n")

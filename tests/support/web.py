@@ -9,9 +9,9 @@ from typing import Annotated, NamedTuple, TypedDict
 from urllib.parse import urlencode
 
 from forkpoint.demo import agent
-from forkpoint.graph import START, StateGraph
 from forkpoint.types import interrupt
 from forkpoint.web.server import Server
+from support.graphs import in_sequence
 
 SERVER_PRICE = 'amounts["Rack server"]'
 
@@ -23,11 +23,7 @@ class State(TypedDict, total=False):
 
 
 def chain(*nodes, **named):
-    builder, previous = StateGraph(State), START
-    for name, node in ({node.__name__: node for node in nodes} | named).items():
-        builder.add_node(name, node).add_edge(previous, name)
-        previous = name
-    return builder
+    return in_sequence(State, {node.__name__: node for node in nodes} | named)
 
 
 def counting(steps):

@@ -7,12 +7,12 @@ from contextlib import closing
 
 import pytest
 from psycopg_pool import ConnectionPool
-from store_rig import Proxy, got, put, remove
 
 from forkpoint.errors import StorageError
 from forkpoint.storage.backends.postgres.store import PostgresStore
 from forkpoint.storage.contract import Commit, Record, Span, Summary
-from servers import PostgresServer, sql
+from support.servers import PostgresServer, sql
+from support.stores import Proxy, got, put, remove
 
 
 @pytest.fixture

@@ -6,7 +6,6 @@ import sys
 from contextlib import closing
 
 import pytest
-from store_rig import got, put
 
 from forkpoint.checkpoint.memory import InMemorySaver, MemorySaver
 from forkpoint.checkpoint.postgres import PostgresSaver
@@ -15,7 +14,8 @@ from forkpoint.checkpoint.sqlite import SqliteSaver
 from forkpoint.checkpoint.sqlite.aio import AsyncSqliteSaver
 from forkpoint.errors import StorageError
 from forkpoint.storage.backends.open_store import open_store
-from servers import sql
+from support.servers import sql
+from support.stores import got, put
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -13,8 +13,6 @@ from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.graph import START, StateGraph
 from forkpoint.types import Command, RetryPolicy, interrupt
 
-PATIENCE = 20
-"""Seconds to wait for an event. Only a failing test uses them up."""
 AT_ONCE = RetryPolicy(initial_interval=0, jitter=False)
 
 

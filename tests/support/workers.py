@@ -8,13 +8,12 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-import worker_app
-
 from forkpoint.checkpoint.postgres import PostgresSaver
 from forkpoint.workers import Client, Worker
+from support import worker_app
+from support.graphs import PATIENCE
 
 APP = Path(worker_app.__file__)
-PATIENCE = 60
 
 
 def until(condition):

@@ -1,0 +1,1 @@
+"""What the tests share: small graphs, drivers and throw-away servers."""
