@@ -4,10 +4,39 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-if TYPE_CHECKING:
-    from forkpoint.types import Command, Interrupt
+__all__ = [
+    "AmbiguousCallError",
+    "DamagedRecordError",
+    "EmptyInputError",
+    "ForkpointError",
+    "ForkpointWarning",
+    "FormatVersionError",
+    "GraphBubbleUp",
+    "GraphDrained",
+    "GraphInterrupt",
+    "GraphRecursionError",
+    "InvalidUpdateError",
+    "LeaseLostError",
+    "MissingExtraError",
+    "NodeCancelledError",
+    "NodeError",
+    "NodeTimeoutError",
+    "ParentCommand",
+    "StorageError",
+    "StoredClassError",
+    "ThreadBusyError",
+    "UnimportedThreadError",
+    "UnknownCheckpointError",
+    "UnknownInterruptError",
+    "UnknownNodeError",
+    "UnknownPlaceError",
+    "UnknownThreadError",
+    "UnrecordedCallError",
+    "UnstorableValueError",
+    "is_invalid_resume",
+]
 
 
 class ForkpointError(Exception):
@@ -65,39 +94,6 @@ class StoredClassError(ForkpointError, TypeError):
     """A stored object's class is unknown here, or no longer fits the stored fields."""
 
 
-__all__ = [
-    "AmbiguousCallError",
-    "DamagedRecordError",
-    "EmptyInputError",
-    "ForkpointError",
-    "ForkpointWarning",
-    "FormatVersionError",
-    "GraphBubbleUp",
-    "GraphDrained",
-    "GraphInterrupt",
-    "GraphRecursionError",
-    "InvalidUpdateError",
-    "LeaseLostError",
-    "MissingExtraError",
-    "NodeCancelledError",
-    "NodeError",
-    "NodeTimeoutError",
-    "ParentCommand",
-    "StorageError",
-    "StoredClassError",
-    "ThreadBusyError",
-    "UnimportedThreadError",
-    "UnknownCheckpointError",
-    "UnknownInterruptError",
-    "UnknownNodeError",
-    "UnknownPlaceError",
-    "UnknownThreadError",
-    "UnrecordedCallError",
-    "UnstorableValueError",
-    "is_invalid_resume",
-]
-
-
 class ForkpointWarning(UserWarning):
     """Something was dropped or ignored, or finished work will run again."""
 
@@ -140,14 +136,14 @@ class GraphBubbleUp(Exception):
 class GraphInterrupt(GraphBubbleUp):
     """Raised by `interrupt()` to pause the run."""
 
-    def __init__(self, interrupts: Sequence[Interrupt] = ()) -> None:
+    def __init__(self, interrupts: Sequence[Any] = ()) -> None:
         super().__init__(interrupts)
 
 
 class ParentCommand(GraphBubbleUp):
     """Carries a Command from a subgraph to the graph that it is meant for."""
 
-    def __init__(self, command: Command[Any]) -> None:
+    def __init__(self, command: Any) -> None:
         super().__init__(command)
 
 

@@ -15,7 +15,7 @@ import pytest
 from langchain_core.messages import AIMessage
 
 from forkpoint.codec import Classes, Mirror, freeze, pack, thaw
-from forkpoint.codec.addresses import addresses
+from forkpoint.codec.addresses import _fastest_reader, _packed_ids, addresses
 from forkpoint.errors import UnstorableValueError
 
 
@@ -171,9 +171,23 @@ def test_random_edits_match_freezing_from_scratch(seed, length):
     assert all(pack(image) == packed for image, packed in history)
 
 
+@pytest.fixture(params=["", "1"], ids=["ctypes", "pure"])
+def ctypes_is_off(request, monkeypatch):
+    monkeypatch.setenv("FORKPOINT_NO_CTYPES", request.param)
+    _fastest_reader.cache_clear()
+    yield bool(request.param)
+    _fastest_reader.cache_clear()
+
+
+def test_an_untested_python_never_reads_list_memory(ctypes_is_off, monkeypatch):
+    monkeypatch.setattr("forkpoint.codec.addresses._TESTED_VERSIONS", ())
+    assert _fastest_reader() is _packed_ids
+
+
 @pytest.mark.parametrize("length", [0, 3, 127, 128, 1000])
 @pytest.mark.parametrize("kind", [list, tuple])
-def test_addresses_are_the_ids_of_the_items(kind, length):
+def test_addresses_are_the_ids_of_the_items(kind, length, ctypes_is_off):
+    assert not ctypes_is_off or _fastest_reader() is _packed_ids
     items = kind(object() for _ in range(length))
     assert list(memoryview(addresses(items)).cast("P")) == list(map(id, items))
 

@@ -5,6 +5,7 @@ A CPython tuple or list is an array of addresses, and comparing two as bytes is 
 faster. Pass only lists that no other thread can reach or that never change, such as images.
 """
 
+import os
 import struct
 import sys
 from collections.abc import Callable, Sequence
@@ -15,22 +16,35 @@ from operator import is_, is_not
 _WORD = struct.calcsize("P")
 _SHORT = 128  # Below this, loading and calling ctypes does not pay.
 _BLOCK = 64
+_TESTED_VERSIONS = ((3, 11), (3, 12), (3, 13), (3, 14))
 
 _Reader = Callable[[Sequence[object]], bytes]
 
 
-def _ask_each(items: Sequence[object]) -> bytes:
+def _packed_ids(items: Sequence[object]) -> bytes:
     return struct.pack(f"{len(items)}P", *map(id, items))
+
+
+def _may_read_memory() -> bool:
+    """Whether the list layout of this interpreter is tested, and the user has not opted out."""
+    return (
+        sys.implementation.name == "cpython"
+        and sys.version_info[:2] in _TESTED_VERSIONS
+        and "t" not in getattr(sys, "abiflags", "")  # A free-threaded build has another layout.
+        and getattr(sys, "_is_gil_enabled", lambda: True)()
+        and _WORD == 8  # On 32 bits, a high address is not a valid ctypes index.
+        and not os.environ.get("FORKPOINT_NO_CTYPES")
+    )
 
 
 @cache
 def _fastest_reader() -> _Reader:
-    if sys.implementation.name != "cpython" or _WORD < 8:  # A high address is no valid index.
-        return _ask_each
+    if not _may_read_memory():
+        return _packed_ids
     try:
         from ctypes import POINTER, c_char, c_size_t, cast
     except ImportError:
-        return _ask_each
+        return _packed_ids
     # A pointer cannot be null, so both start one word into memory.
     octets, words = cast(_WORD, POINTER(c_char)), cast(_WORD, POINTER(c_size_t))
     tuple_items, list_items = tuple.__basicsize__ - _WORD, list.__basicsize__ // _WORD - 3
@@ -48,13 +62,13 @@ def _fastest_reader() -> _Reader:
     array = id(probe) // _WORD + list_items
     length, capacity = words[array - 1], words[array + 1]
     if length != len(probe) or capacity * _WORD != probe.__sizeof__() - list.__basicsize__:
-        return _ask_each
-    return read if read(probe) == read(tuple(probe)) == _ask_each(probe) else _ask_each
+        return _packed_ids
+    return read if read(probe) == read(tuple(probe)) == _packed_ids(probe) else _packed_ids
 
 
 def addresses(items: Sequence[object]) -> bytes:
     """The ids of `items`. They mean something only while the caller keeps the items alive."""
-    return _ask_each(items) if len(items) < _SHORT else _fastest_reader()(items)
+    return _packed_ids(items) if len(items) < _SHORT else _fastest_reader()(items)
 
 
 def identical(a: Sequence[object], b: Sequence[object]) -> bool:

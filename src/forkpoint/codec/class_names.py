@@ -13,6 +13,14 @@ from types import ModuleType
 from typing import Any
 
 _MAINS = ("__main__", "__mp_main__")
+_PUBLIC_MODULES = (
+    "forkpoint.timeline",
+    "forkpoint.workers",
+    "forkpoint.migrate",
+    "forkpoint.checkpoint.base",
+    "forkpoint.graph.drawing",
+)
+"""Modules that export classes defined elsewhere. Those are stored under the public name."""
 
 
 def _namespace(module: object) -> dict[str, Any]:
@@ -63,7 +71,15 @@ def home(cls: type) -> str:
 
 
 def natural_name(cls: type) -> str:
-    return f"{_stored_module(home(cls))}:{cls.__qualname__}"
+    """The name that a class is stored under, unless `register_type` gave it another."""
+    module, name = home(cls), cls.__qualname__
+    if module.startswith("forkpoint."):
+        # Setting `__module__` instead would break `inspect.getsource` and `get_type_hints`.
+        for public in _PUBLIC_MODULES:
+            exported = _namespace(sys.modules.get(public)).get("__all__", ())
+            if name in exported and _attribute(public, name) is cls:
+                return f"{public}:{name}"
+    return f"{_stored_module(module)}:{name}"
 
 
 def same_module(stored: str, module: str) -> bool:
@@ -92,6 +108,11 @@ def is_reachable(cls: type) -> bool:
 def _modules(stored: str) -> Iterator[str]:
     yield stored
     yield from (name for name in list(sys.modules) if name != stored and same_module(stored, name))
+    if stored.startswith("forkpoint."):
+        # An older release stored internal paths, which have moved. Class names are unique in the
+        # package, and a renamed public class keeps an alias, so its own package is asked first.
+        yield ".".join(stored.split(".")[:2])
+        yield from (name for name in list(sys.modules) if name.startswith("forkpoint."))
 
 
 def loaded_classes(name: str) -> Iterator[type]:

@@ -7,7 +7,7 @@ from msgpack import ExtType, Packer, unpackb  # type: ignore[import-untyped, unu
 
 from forkpoint.codec.addresses import differing
 from forkpoint.codec.format import TypeTag
-from forkpoint.codec.safe_unpack import guards
+from forkpoint.codec.limits import guards
 from forkpoint.errors import DamagedRecordError
 
 Image: TypeAlias = Any

@@ -1,11 +1,13 @@
-"""How large a value may be, and measuring one without expanding the parts that it shares.
+"""Size limits: measuring a value, and unpacking MessagePack in bounded memory.
 
 A size is never less than the packed bytes, and counts each part at a flat rate for the memory
 that reading it takes.
 """
 
+from collections.abc import Sized
 from typing import Any
 
+import msgpack  # type: ignore[import-untyped, unused-ignore]
 from msgpack import ExtType  # type: ignore[import-untyped, unused-ignore]
 
 MOST_BYTES = 256 << 20
@@ -18,6 +20,10 @@ TOO_LARGE = (
     f"is larger than {MOST_BYTES >> 20} MiB, counting a shared part each time that it appears. "
     "Keep it outside the state and store a reference to it."
 )
+
+
+_SMALL = 8 << 10
+_MOST_PARTS = READABLE_BYTES // PART
 
 
 def text_size(text: str) -> int:
@@ -62,3 +68,32 @@ def size_of(image: Any) -> int:
         else:
             sizes[id(container)] = size
     return sizes[id(image)]
+
+
+def guards(data: bytes) -> dict[str, Any]:
+    """The options that `msgpack.unpackb` needs for these bytes. Raises ValueError."""
+    if len(data) <= _SMALL:
+        return {}
+    # msgpack allocates each list at its declared length, so first see that the items are there.
+    scanner = msgpack.Unpacker(max_buffer_size=len(data))
+    scanner.feed(data)
+    try:
+        scanner.skip()
+    except msgpack.OutOfData:
+        raise ValueError("it is cut short") from None
+    if len(data) <= _MOST_PARTS:
+        return {}
+    left = _MOST_PARTS
+
+    def count(container: Sized) -> Sized:
+        nonlocal left
+        if (left := left - len(container)) < 0:
+            raise ValueError("it has too many parts")
+        return container
+
+    return {
+        "list_hook": count,
+        "object_hook": count,
+        "max_array_len": _MOST_PARTS,
+        "max_map_len": _MOST_PARTS,
+    }

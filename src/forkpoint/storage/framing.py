@@ -11,8 +11,7 @@ from zlib import crc32
 import msgpack
 import zstandard
 
-from forkpoint.codec.limits import READABLE_BYTES
-from forkpoint.codec.safe_unpack import guards
+from forkpoint.codec.limits import READABLE_BYTES, guards
 from forkpoint.errors import DamagedRecordError
 from forkpoint.storage.contract import Record
 

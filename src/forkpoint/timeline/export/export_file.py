@@ -12,7 +12,7 @@ from typing import Any, get_args
 import msgpack
 import zstandard
 
-from forkpoint.codec.safe_unpack import guards
+from forkpoint.codec.limits import guards
 from forkpoint.errors import DamagedRecordError, FormatVersionError, StorageError
 from forkpoint.storage.backends.schema import FORMAT_VERSION as STORE_VERSION
 from forkpoint.storage.backends.sqlite.files import belongs_to_database
