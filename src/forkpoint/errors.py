@@ -48,6 +48,12 @@ class MissingExtraError(ForkpointError, ImportError):
 
     @classmethod
     def of(cls, feature: str, extra: str) -> MissingExtraError:
+        """Make the error, with the command that installs the extra.
+
+        Args:
+            feature: What the user tried to use.
+            extra: The extra that provides it.
+        """
         return cls(
             f"{feature} needs forkpoint's {extra!r} extra. "
             f"Install it with: pip install 'forkpoint[{extra}]'"
@@ -134,21 +140,33 @@ class GraphBubbleUp(Exception):
 
 
 class GraphInterrupt(GraphBubbleUp):
-    """Raised by `interrupt()` to pause the run."""
+    """Raised by `interrupt()` to pause the run.
+
+    Args:
+        interrupts: The `Interrupt` objects that wait for a resume value.
+    """
 
     def __init__(self, interrupts: Sequence[Any] = ()) -> None:
         super().__init__(interrupts)
 
 
 class ParentCommand(GraphBubbleUp):
-    """Carries a Command from a subgraph to the graph that it is meant for."""
+    """Carries a Command from a subgraph to the graph that it is meant for.
+
+    Args:
+        command: The `Command` to apply in that graph.
+    """
 
     def __init__(self, command: Any) -> None:
         super().__init__(command)
 
 
 class GraphDrained(GraphBubbleUp):
-    """The run stopped between two steps because its RunControl asked it to."""
+    """The run stopped between two steps because its RunControl asked it to.
+
+    Args:
+        reason: The reason given with the request to drain.
+    """
 
     def __init__(self, reason: str = "shutdown") -> None:
         super().__init__(reason)
@@ -160,7 +178,12 @@ class GraphDrained(GraphBubbleUp):
 
 @dataclass(frozen=True)
 class NodeError:
-    """What an error handler receives in a parameter with this annotation."""
+    """What an error handler receives in a parameter with this annotation.
+
+    Args:
+        node: The name of the node that failed.
+        error: The exception that it raised.
+    """
 
     node: str
     error: BaseException
@@ -173,7 +196,15 @@ class _Picklable(Exception):
 
 
 class NodeTimeoutError(_Picklable):
-    """An attempt of a node ran, or stayed idle, for longer than its TimeoutPolicy allows."""
+    """An attempt of a node ran, or stayed idle, for longer than its TimeoutPolicy allows.
+
+    Args:
+        node: The name of the node.
+        elapsed: Seconds since the attempt began.
+        kind: Which of the two limits was passed.
+        idle_timeout: The idle limit, in seconds.
+        run_timeout: The limit on the whole attempt, in seconds.
+    """
 
     def __init__(
         self,
@@ -194,7 +225,12 @@ class NodeTimeoutError(_Picklable):
 
 
 class NodeCancelledError(_Picklable):
-    """A node raised CancelledError although nobody had cancelled the run."""
+    """A node raised CancelledError although nobody had cancelled the run.
+
+    Args:
+        node: The name of the node.
+        message: Replaces the default message.
+    """
 
     def __init__(self, node: str, message: str | None = None) -> None:
         self.node = node
@@ -202,7 +238,14 @@ class NodeCancelledError(_Picklable):
 
 
 class UnknownInterruptError(_Picklable):
-    """An answer is for a question that is not open. Nothing was written."""
+    """A resume value is for an interrupt that is not pending. Nothing was written.
+
+    Args:
+        message: The text of the error.
+        reason: A short code for why the value was rejected.
+        interrupt_ids: The ids that were rejected.
+        pending_ids: The ids of the interrupts that are pending.
+    """
 
     def __init__(
         self,
@@ -218,5 +261,9 @@ class UnknownInterruptError(_Picklable):
 
 
 def is_invalid_resume(error: BaseException) -> bool:
-    """Whether `error` is the refusal of an answer that does not fit its `response_schema`."""
+    """Whether `error` rejects a resume value that does not fit its `response_schema`.
+
+    Args:
+        error: An exception raised by a run that was resumed.
+    """
     return hasattr(error, "_refused_answer")

@@ -56,7 +56,14 @@ def _let_run_out(store: ThreadStore, lease: str) -> None:
 
 
 class StoreContract:
-    """Subclass it as `Test...`, with a pytest fixture `store` that gives a new, empty store."""
+    """Subclass it as `Test...`, with a pytest fixture `store` that gives a new, empty store.
+
+    Example:
+        class TestMyStore(StoreContract):
+            @pytest.fixture
+            def store(self, tmp_path):
+                return MyStore(tmp_path)
+    """
 
     # Leases
 

@@ -13,7 +13,16 @@ __all__ = ["InMemorySaver", "MemorySaver", "MemoryStore"]
 
 
 class InMemorySaver(BaseCheckpointSaver):
-    """Keeps threads until the process ends. For tests, notebooks and short scripts."""
+    """Keeps threads until the process ends. For tests, notebooks and short scripts.
+
+    Args:
+        serde: Not supported. Use `register_type` for your own types.
+        factory: Not supported. Use `SqliteSaver` to keep threads in a file.
+        **settings: `lease_seconds` and `wait_seconds`, as for `BaseCheckpointSaver`.
+
+    Example:
+        graph = builder.compile(checkpointer=InMemorySaver())
+    """
 
     def __init__(
         self, *, serde: None = None, factory: object = None, **settings: Unpack[SaverSettings]

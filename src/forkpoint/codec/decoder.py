@@ -1,4 +1,4 @@
-"""Image to fresh live value."""
+"""Decode an image into a new Python value."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -187,7 +187,7 @@ class Thawer:
 
 
 class _Unavailable(Exception):
-    """A sound value that this machine cannot make."""
+    """The stored value is valid, but this machine lacks what it takes to rebuild it."""
 
 
 def _from_library(name: str, cls: type, arguments: list[Any]) -> Any:
@@ -220,7 +220,7 @@ def _content_size(values: Iterable[Image]) -> int:
 
 
 def _cover(cell: Cell, fields: dict[str, Any]) -> bool:
-    """Make a message's cell watch all that its fields hold. False unless that is plain data."""
+    """Track edits to all of a message's fields. Return False unless they are plain data."""
     holders, mappings = list(cell.holders), []
     names: list[Any] = []
     level = list(fields.values())

@@ -1,4 +1,4 @@
-"""Keep the image of one state key true through a run, at the cost of what changes.
+"""Detect in-place edits of one state key, and encode again only the parts that changed.
 
 The value is held as a tree of cells. A capture asks the watch which cells went stale, then
 freezes only those and whatever is new. The root stays out of the watch, because most steps
@@ -23,11 +23,11 @@ from forkpoint.errors import UnstorableValueError
 # `gc.get_referents` lists what a batch of containers hold. While that list has the same addresses,
 # none of them was edited. Only on a mismatch is each cell asked in turn.
 
-_kids, _serial, _stale = map(attrgetter, ("kids", "serial", "stale"))
+_children, _serial, _stale = map(attrgetter, ("children", "serial", "stale"))
 
 
 class Watch:
-    """A batch of cells, kids before parents. The cells keep every noted address alive."""
+    """A batch of cells, children before parents. The cells keep every noted address alive."""
 
     def __init__(self, cells: Iterable[Cell] = ()) -> None:
         self.cells: list[Cell] = []
@@ -74,7 +74,7 @@ class Watch:
 
 
 def was_edited(cell: Cell) -> bool:
-    """Whether the cell's own object has changed, whatever became of its kids."""
+    """Whether the cell's own object has changed, whatever became of its children."""
     if not cell.opaque:
         return cell.moved()
     try:
@@ -83,22 +83,22 @@ def was_edited(cell: Cell) -> bool:
         return True  # The next capture reports it, with the path.
 
 
-def has_stale_kid(cell: Cell) -> bool:
-    return any(map(_stale, filter(None, cell.kids)))
+def has_stale_child(cell: Cell) -> bool:
+    return any(map(_stale, filter(None, cell.children)))
 
 
 def sweep(cells: Iterable[Cell]) -> None:
-    """Mark the edited cells and those above them. Kids must come first."""
+    """Mark the edited cells and those above them. Children must come first."""
     for cell in cells:
-        if not cell.stale and (was_edited(cell) or (cell.kids and has_stale_kid(cell))):
+        if not cell.stale and (was_edited(cell) or (cell.children and has_stale_child(cell))):
             cell.stale = True
 
 
 def below(root: Cell) -> list[Cell]:
-    """Each cell under the root once, kids first."""
+    """Each cell under the root once, children first."""
     found: set[Any] = {None}
     level = [root]
-    while level := list(set(chain.from_iterable(map(_kids, level))) - found):
+    while level := list(set(chain.from_iterable(map(_children, level))) - found):
         found.update(level)
     found.remove(None)
     return sorted(found, key=_serial)
@@ -185,7 +185,7 @@ class Mirror:
         if self._watch.cells and self._watch.alarmed():
             sweep(self._watch.cells)
             self._watch = Watch(filterfalse(_stale, self._watch.cells))
-            if self._root is not None and has_stale_kid(self._root):
+            if self._root is not None and has_stale_child(self._root):
                 self._root.stale = True
 
     def _advance(self, value: Any) -> None:

@@ -1,4 +1,4 @@
-"""Live value to image, reusing whatever an earlier pass made that is still true."""
+"""Encode a Python value as an image, reusing the images of parts that have not changed."""
 
 from collections.abc import Iterable, Mapping
 from itertools import compress, count, repeat
@@ -30,7 +30,7 @@ _TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep, or too deep for the s
 _MANY = 16
 
 _Start = tuple[list[Image], list[Cell | None], int, int, list[int]]
-"""The images, kids, size and content to carry over, and the positions left to freeze."""
+"""The images, children, size and content to carry over, and the positions left to freeze."""
 
 _bulk, _height, _image, _size, _stale = map(
     attrgetter, ("bulk", "height", "image", "size", "stale")
@@ -80,7 +80,7 @@ class Freezer:
         self._aside: Freezer | None = None
         self._reach = 0  # The deepest level met below the object being frozen.
         self.made: list[Cell] = []
-        """The new cells below the root, kids before parents."""
+        """The new cells below the root, children before parents."""
 
     def run(self, value: Any, label: str, prior: Cell | None = None) -> Cell:
         """Freeze anything but an atom. `prior` is the cell of a value that it may resemble."""
@@ -137,12 +137,12 @@ class Freezer:
         start = self._regroup(parts, prior, depth) if len(parts) >= _MANY else None
         if start is not None:
             prior = None
-        images, kids, size, content, todo = start or _start(parts, prior)
+        images, children, size, content, todo = start or _start(parts, prior)
         for at in todo:
-            part, kid = parts[at], kids[at]
-            if kid is not None:
-                size -= kid.size
-                kids[at] = None
+            part, child = parts[at], children[at]
+            if child is not None:
+                size -= child.size
+                children[at] = None
             if type(part) in ATOMS:
                 images[at] = part
                 content += atom_size(part)
@@ -150,7 +150,7 @@ class Freezer:
             found = self._fresh.get(id(part)) or self._known.get(id(part))
             if found is None or found.stale or depth + found.height > MAX_DEPTH:
                 try:
-                    found = self._visit(part, found or kid, depth)
+                    found = self._visit(part, found or child, depth)
                 except CannotEncode as refusal:
                     refusal.steps.append(_step(cell, at))
                     raise
@@ -161,7 +161,7 @@ class Freezer:
             if content > MOST_BYTES:
                 break
             if found.size:
-                kids[at] = found
+                children[at] = found
                 size += found.size
         bulk = content + PART
         if cell.keys:
@@ -172,31 +172,31 @@ class Freezer:
         if bulk > MOST_BYTES:
             raise CannotEncode(TOO_LARGE)
         cell.bulk, cell.content = bulk, content
-        cell.kids, cell.size = kids, size + cell.weight
+        cell.children, cell.size = children, size + cell.weight
         cell.images = None if cell.unordered else images
         cell.image = _assemble(cell, images, prior, todo)
 
     def _regroup(self, parts: tuple[Any, ...], prior: Cell | None, depth: int) -> _Start | None:
-        """Take over known parts in new places at C speed, as after a load or a sliding window."""
+        """Reuse the images of items that only moved, as after a load or in a sliding window."""
         if id(parts[0]) not in self._known or (
             prior and prior.parts and parts[0] is prior.parts[0]
         ):
             return None
-        kids: list[Any] = list(map(self._known.get, map(id, parts), repeat(_UNKNOWN)))
-        todo = list(compress(count(), map(_stale, kids)))
+        children: list[Any] = list(map(self._known.get, map(id, parts), repeat(_UNKNOWN)))
+        todo = list(compress(count(), map(_stale, children)))
         for at in todo:
-            kids[at] = _UNKNOWN
-        if (reach := depth + max(map(_height, kids))) > MAX_DEPTH:
+            children[at] = _UNKNOWN
+        if (reach := depth + max(map(_height, children))) > MAX_DEPTH:
             return None
         self._reach = max(self._reach, reach)
         images, size, content = (
-            list(map(_image, kids)),
-            sum(map(_size, kids)),
-            sum(map(_bulk, kids)),
+            list(map(_image, children)),
+            sum(map(_size, children)),
+            sum(map(_bulk, children)),
         )
         for at in todo:
-            kids[at] = None
-        return images, kids, size, content, todo
+            children[at] = None
+        return images, children, size, content, todo
 
     def _fill_opaque(self, cell: Cell, depth: int) -> None:
         # Its parts are copies made for the occasion, so none of them is worth watching.
@@ -204,7 +204,7 @@ class Freezer:
         aside._open, aside._reach = self._open, self._reach
         aside._fill(cell, None, depth)
         self._reach = aside._reach
-        cell.parts, cell.kids, cell.images = (), (), None
+        cell.parts, cell.children, cell.images = (), (), None
         cell.weight = cell.size = 1
 
 
@@ -251,24 +251,24 @@ def _start(parts: tuple[Any, ...], prior: Cell | None) -> _Start:
             else:
                 todo.append(at)
         return list(parts), [None] * length, 0, content, todo
-    images, kids = prior.images[:length], list(prior.kids)
+    images, children = prior.images[:length], list(prior.children)
     size, content = prior.size - prior.weight, prior.content
-    if len(kids) > length:
-        gone = zip(kids[length:], prior.images[length:], strict=True)
-        content -= sum(kid.bulk if kid else size_of(image) for kid, image in gone)
-        size -= sum(kid.size for kid in kids[length:] if kid)
-        del kids[length:]
+    if len(children) > length:
+        gone = zip(children[length:], prior.images[length:], strict=True)
+        content -= sum(child.bulk if child else size_of(image) for child, image in gone)
+        size -= sum(child.size for child in children[length:] if child)
+        del children[length:]
     todo = differing(parts, prior.parts)
     if prior.stale:
-        todo = sorted({*todo, *[at for at, kid in enumerate(kids) if kid and kid.stale]})
+        todo = sorted({*todo, *[at for at, child in enumerate(children) if child and child.stale]})
     for at in todo:
-        kid = kids[at]
-        content -= kid.bulk if kid else size_of(images[at])
-    if added := length - len(kids):
-        todo += range(len(kids), length)
+        child = children[at]
+        content -= child.bulk if child else size_of(images[at])
+    if added := length - len(children):
+        todo += range(len(children), length)
         images += [None] * added
-        kids += [None] * added
-    return images, kids, size, content, todo
+        children += [None] * added
+    return images, children, size, content, todo
 
 
 def _assemble(cell: Cell, images: list[Image], prior: Cell | None, todo: Iterable[int]) -> Image:

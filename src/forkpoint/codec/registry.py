@@ -1,4 +1,4 @@
-"""What users have said about their classes."""
+"""The classes that users registered with `register_type`."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -39,6 +39,7 @@ def register_type(
     for the same class adds to an earlier one.
 
     Args:
+        cls: The class. Its subclasses are not affected.
         encode: Turns an instance into any value that can be stored. It runs at every step, to
             notice in-place edits, and must give the same result for an unchanged instance.
         decode: Turns what `encode` returned back into an instance.

@@ -30,9 +30,27 @@ class Cell:
     """One object at one moment. Only `stale` changes once the cell is finished."""
 
     __slots__ = (
-        "bulk", "content", "height", "holders", "image", "images", "keys", "kids", "mappings",
-        "names", "obj", "opaque", "parts", "plain", "seen", "serial", "size", "stale", "tag",
-        "unordered", "weight",
+        "bulk",
+        "children",
+        "content",
+        "height",
+        "holders",
+        "image",
+        "images",
+        "keys",
+        "mappings",
+        "names",
+        "obj",
+        "opaque",
+        "parts",
+        "plain",
+        "seen",
+        "serial",
+        "size",
+        "stale",
+        "tag",
+        "unordered",
+        "weight",
     )  # fmt: skip
 
     def __init__(self, obj: Any) -> None:
@@ -52,16 +70,16 @@ class Cell:
         self.names: Sequence[Any] = ()  # must stay the same too.
         self.opaque = False  # Only freezing it again can tell.
 
-        # The result. `images` and `kids` line up with `parts`; an immutable part has no kid.
+        # The result. `images` and `children` line up with `parts`; an immutable part has no child.
         self.image: Image = None
         self.images: list[Image] | None = None
-        self.kids: Sequence[Cell | None] = ()
+        self.children: Sequence[Cell | None] = ()
         self.weight = 0  # Containers that this cell stands for.
         self.size = 0  # The same, with all below it. Zero means that nothing in it can change.
         self.bulk = 0  # The size of its image, as `sizes` counts it.
         self.content = 0  # The share of that which is its parts'.
         self.height = 1
-        self.serial = 0  # Rises with time, so kids sort before their parents.
+        self.serial = 0  # Rises with time, so children sort before their parents.
         self.stale = False  # It, or something below it, was edited.
 
     def hold(self, holders: Sequence[Any], mappings: Sequence[Iterable[Any]] = ()) -> None:

@@ -60,7 +60,7 @@ class ModelShape:
         return self.finish(cell, record, given)
 
     def read(self, obj: Any) -> tuple[Cell, dict[str, Any], set[str]]:
-        """A watching cell, the model's whole record and its fields_set."""
+        """Return a cell that detects edits of the model, its stored fields and its fields_set."""
         cell = Cell(obj)
         attributes, given = obj.__dict__, getattr(obj, self.fields_set)
         extra = getattr(obj, EXTRA, None) if self.modern else None

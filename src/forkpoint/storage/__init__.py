@@ -1,1 +1,1 @@
-"""Internal: records, values, leases and the stores that hold them."""
+"""Internal: checkpoint records, task logs, leases and the backends that store them."""

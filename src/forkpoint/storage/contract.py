@@ -17,7 +17,13 @@ LAST_POSITION = 2**63 - 1
 
 
 class Record(NamedTuple):
-    """Bytes at an address. An address is written once; positions are never negative."""
+    """Bytes at an address. An address is written once; positions are never negative.
+
+    Args:
+        lane: The sequence that the record belongs to.
+        position: Its place in that lane.
+        data: The bytes, which the store never interprets.
+    """
 
     lane: int
     position: int
@@ -34,7 +40,13 @@ class Span(NamedTuple):
 
 
 class Summary(NamedTuple):
-    """What a list of threads shows. The text has no NUL and no lone surrogate."""
+    """What a list of threads shows. The text has no NUL and no lone surrogate.
+
+    Args:
+        status: How the last run ended, or "running".
+        node: The node that failed, is waiting, or ran last.
+        error: One line about the error of a failed thread.
+    """
 
     status: Status
     node: str | None = None
@@ -42,6 +54,8 @@ class Summary(NamedTuple):
 
 
 class ThreadRow(NamedTuple):
+    """The one mutable row of a thread: its root record, its summary and its lease."""
+
     thread_id: str
     root: bytes | None
     """None until the thread's first commit."""
@@ -85,6 +99,11 @@ class ThreadStore(ABC):
 
     Methods may block and are called from several threads. They report a failure of the
     database as StorageError.
+
+    Example:
+        class MyStore(ThreadStore): ...
+
+        graph = builder.compile(checkpointer=BaseCheckpointSaver(MyStore()))
     """
 
     blocking: bool = True
@@ -102,45 +121,89 @@ class ThreadStore(ABC):
 
         It succeeds if the lease is free, has run out, or is held by `lease` or `replacing`.
         A missing row is created with no root and the status "done".
+
+        Args:
+            thread_id: The id of the thread.
+            lease: The id of the new lease.
+            seconds: How long it lasts unless it is renewed.
+            replacing: A lease whose holder is known to have ended.
         """
 
     @abstractmethod
     def renew(self, leases: Sequence[tuple[str, str]], seconds: float) -> list[str]:
-        """Extend each (thread id, lease) that is still the holder; return the other leases."""
+        """Extend each (thread id, lease) that is still the holder; return the other leases.
+
+        Args:
+            leases: Pairs of a thread id and a lease id.
+            seconds: How long from now each lease lasts.
+        """
 
     @abstractmethod
     def commit(self, commit: Commit) -> bool:
         """Apply `commit` durably. Change nothing and return False if its lease is not the holder.
 
         A lease that has run out stays the holder until another one is acquired.
+
+        Args:
+            commit: The new root, and the records to add and to erase.
         """
 
     @abstractmethod
     def delete(self, thread_id: str, lease: str) -> bool:
-        """Remove the row and every record, under the same condition as `commit`."""
+        """Remove the row and every record, under the same condition as `commit`.
+
+        Args:
+            thread_id: The id of the thread.
+            lease: The lease that must be the holder.
+        """
 
     @abstractmethod
     def read(self, thread_id: str, spans: Sequence[Span]) -> list[list[Record]]:
-        """The records of each span, by rising position."""
+        """The records of each span, by rising position.
+
+        Args:
+            thread_id: The id of the thread.
+            spans: The ranges to read. The result has one list for each.
+        """
 
     @abstractmethod
     def lanes(self, thread_id: str) -> list[int]:
-        """Every lane that has a record, in rising order."""
+        """Every lane that has a record, in rising order.
+
+        Args:
+            thread_id: The id of the thread.
+        """
 
     @abstractmethod
     def thread(self, thread_id: str) -> ThreadRow | None:
-        """The thread's row, if it has one."""
+        """The thread's row, if it has one.
+
+        Args:
+            thread_id: The id of the thread.
+        """
 
     @abstractmethod
     def threads(self, query: ThreadQuery) -> list[ThreadRow]:
-        """One page of the threads that have a root."""
+        """One page of the threads that have a root.
+
+        Args:
+            query: The filters, and where the page starts.
+        """
 
     def commit_many(self, commits: Sequence[Commit]) -> list[bool]:
-        """Commit to several different threads. Override it to let them share one disk flush."""
+        """Commit to several different threads. Override it to let them share one disk flush.
+
+        Args:
+            commits: At most one for each thread. The result has the outcome of each.
+        """
         return [self.commit(commit) for commit in commits]
 
     def refuse_unimported(self, thread_id: str) -> None:  # noqa: B027
-        """Called for a thread that the store lacks. Raise if LangGraph's tables here have it."""
+        """Called for a thread that the store lacks. Raise if LangGraph's tables here have it.
+
+        Args:
+            thread_id: The id of the thread.
+        """
 
     def setup(self) -> None:  # noqa: B027
         """Create what the store needs. Safe to repeat, and never required before use."""

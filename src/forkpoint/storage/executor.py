@@ -18,7 +18,7 @@ _MOST_COMMITTERS = 3
 
 
 class Background:
-    """Commits that pile up while one is on its way go out together."""
+    """Commits that queue up while another is in progress are written as one batch."""
 
     def __init__(self, store: ThreadStore) -> None:
         self.pid = os.getpid()

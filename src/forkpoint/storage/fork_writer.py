@@ -1,4 +1,4 @@
-"""Forks that take a step up again where it stood at some tick, subgraphs included.
+"""Write a fork: a checkpoint that continues a step from a given tick, subgraphs included.
 
 All of it is copying records, so it needs none of the graph's code.
 """

@@ -57,7 +57,7 @@ class Lease:
         self.thread_id = thread_id
         self.lost = False
         self.inherited = False
-        """True in a forked child, where a commit would pass for the parent's."""
+        """True after `os.fork()` in the child, which must not commit under the parent's lease."""
         self.row: ThreadRow | None = None
         """The thread as it was when the lease was taken; None until then."""
         self.first_refusal: ThreadRow | None = None
@@ -65,7 +65,7 @@ class Lease:
         """Who holds the run's stream at a yield, and since when."""
         self.commits = 0
         self.may_be_held = False
-        """True from just before the store is asked, since Ctrl-C can hide its answer."""
+        """Set before `acquire` is called, since Ctrl-C can interrupt a call that succeeded."""
         self._keeper = keeper
         self._caller = caller
         self._enclosing = enclosing_leases()

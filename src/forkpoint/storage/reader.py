@@ -73,7 +73,7 @@ class _Shape(NamedTuple):
 
 
 def despite_pruning(read: Callable[[], T]) -> T:
-    """Readers take no lease, so records can vanish under one. Real damage fails every time."""
+    """Retry a read: a prune can remove records under a reader, which holds no lease."""
     for _ in range(3):
         with suppress(DamagedRecordError):
             return read()
@@ -81,7 +81,7 @@ def despite_pruning(read: Callable[[], T]) -> T:
 
 
 class ThreadReader:
-    """One look at a thread. It keeps the bytes that it fetches, so make a new one for each use."""
+    """Reads one thread. It caches the records that it fetches, so make a new one for each use."""
 
     def __init__(self, store: ThreadStore, thread_id: str) -> None:
         self.store = store

@@ -231,15 +231,15 @@ _UNUSED = tuple(Checkpoint._field_defaults[name] for name in Checkpoint._fields[
 
 
 class Nesting(NamedTuple):
-    """Where a subgraph's checkpoint hangs."""
+    """The position of a subgraph's checkpoint within the enclosing graphs."""
 
     namespace: str
     parents: Mapping[str, str]
     """The id of the current checkpoint of each enclosing graph, outermost first."""
     owner: int
-    """Names the call that wrote it; see events.Entered."""
+    """Names the call that wrote it; see `task_log.Entered`."""
     slot: int
-    """Counts the call's steps. Forks and updates keep it, so that answers find their questions."""
+    """Counts the call's steps. Forks and updates keep it, so resume values match interrupts."""
     as_of: int = 0
     """For an update of a past checkpoint: the tick that it went back to."""
 
@@ -273,7 +273,7 @@ class Root(NamedTuple):
     shapes: Sequence[int] = ()
     """Positions in SHAPES_LANE."""
     answered: int = 0
-    """The checkpoint that last took an answer."""
+    """The checkpoint that last received a resume value."""
     branches: Mapping[str, Branch] = {}
     checked_out: str | None = None
     """The branch that moves with the head."""

@@ -72,7 +72,7 @@ def matching_threads(
 
 
 def _confirmed(store: ThreadStore, row: ThreadRow) -> ThreadRow:
-    """A run that ended normally just after its row was read must not pass for a stalled one."""
+    """Check for a stalled run, ruling out one that ended just after its row was read."""
     if row.summary.status == "running" and row.lease and has_ended(row.lease):
         return store.thread(row.thread_id) or row
     return row

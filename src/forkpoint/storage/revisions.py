@@ -249,7 +249,7 @@ class ValueReader:
             wanted = missing
 
     def _forget_incomplete(self) -> None:
-        """Keep it true that a revision at hand has all its parts at hand."""
+        """Keep the invariant that every revision in memory has its dependencies in memory."""
         for position in sorted(self.revisions):
             parent, known, *_ = self.revisions[position]
             if any(
@@ -258,7 +258,7 @@ class ValueReader:
                 del self.revisions[position]
 
     def _follow(self, wanted: list[tuple[int, int, bool]]) -> list[tuple[int, int, bool]]:
-        """Walk from `wanted` through the records at hand, and return those that are not."""
+        """Follow the dependencies of `wanted`, and return those that are not fetched yet."""
         missing = []
         while wanted:
             item = wanted.pop()

@@ -52,6 +52,8 @@ _awaiter: ContextVar[_Awaiter | None] = ContextVar("forkpoint_awaiter", default=
 
 
 class SaverSettings(TypedDict, total=False):
+    """The keyword arguments that every saver takes. `BaseCheckpointSaver` explains them."""
+
     lease_seconds: float
     wait_seconds: float
     watch_limit: int | None
@@ -88,10 +90,18 @@ def storable_text(text: str) -> str:
 
 
 class BaseCheckpointSaver:
-    """Keeps threads in a store. Every saver serves both sync and async runs.
+    """Keeps threads in a `ThreadStore`. Every saver serves both sync and async runs.
 
-    A writer holds a thread for `lease_seconds` at a time, and a second writer waits up to
-    `wait_seconds`. `watch_limit` has no effect: every in-place edit is found in its own step.
+    Args:
+        store: The database that holds the threads.
+        lease_seconds: How long a writer's lease lasts unless it is renewed. After a crash, another
+            machine can continue the thread when this time has passed.
+        wait_seconds: How long a second writer waits before it raises `ThreadBusyError`.
+        watch_limit: Has no effect: every in-place edit is found in its own step.
+
+    Example:
+        with BaseCheckpointSaver(MyStore()) as saver:
+            graph = builder.compile(checkpointer=saver)
     """
 
     def __init__(
@@ -117,6 +127,7 @@ class BaseCheckpointSaver:
         self.store.setup()
 
     def close(self) -> None:
+        """Stop the background threads, and close the connections that the saver opened."""
         if self._workers is not None:
             self._workers.close()
             self._workers = None
@@ -143,7 +154,15 @@ class BaseCheckpointSaver:
         older_than: timedelta | None = None,
         limit: int | None = None,
     ) -> Iterator[ThreadInfo]:
-        """Threads, most recently run first. Pages are fetched as the iterator advances."""
+        """Threads, most recently run first. Pages are fetched as the iterator advances.
+
+        Args:
+            status: Only threads with this status.
+            reason: Only failed threads that stopped for this reason.
+            prefix: Only threads whose id starts with this text.
+            older_than: Only threads that last ran longer ago than this.
+            limit: The most threads to yield, or None for all.
+        """
         if status is not None and status not in get_args(ThreadStatus):
             choices = ", ".join(get_args(ThreadStatus))
             raise ValueError(f"There is no status {status!r}. Use one of: {choices}.")
@@ -157,7 +176,11 @@ class BaseCheckpointSaver:
         return islice((info for info in found if reason in (None, info.reason)), limit)
 
     def delete_thread(self, thread_id: ThreadId) -> None:
-        """Remove a thread and all its history. A missing thread is no error."""
+        """Remove a thread and all its history. A missing thread is no error.
+
+        Args:
+            thread_id: The thread to remove. A run that holds it is waited for.
+        """
         key = thread_key(thread_id)
         # No session: a thread whose root is damaged must still be deletable.
         with self._leased(key) as lease:
@@ -169,7 +192,12 @@ class BaseCheckpointSaver:
         self._reclaim()
 
     def copy_thread(self, source_thread_id: ThreadId, target_thread_id: ThreadId) -> None:
-        """Copy a thread, with all its branches, to an id that is not in use."""
+        """Copy a thread, with all its branches, to an id that is not in use.
+
+        Args:
+            source_thread_id: The thread to copy.
+            target_thread_id: The id of the copy.
+        """
         source_key, target_key = thread_key(source_thread_id), thread_key(target_thread_id)
         taken = ValueError(
             f"Thread {target_key!r} already exists. Delete it first, or choose another id."
@@ -197,11 +225,17 @@ class BaseCheckpointSaver:
         older_than: timedelta | None = None,
         dry_run: bool = False,
     ) -> PruneReport:
-        """Remove old checkpoints of these threads, or of all threads.
+        """Remove old checkpoints, and report what was removed.
 
-        The newest `keep` checkpoints stay, and so do those younger than `older_than`. The head,
-        named branches and whatever they need always stay. `strategy="delete"` removes the
-        threads altogether. A busy or damaged thread raises only after the others are done.
+        The head, named branches and whatever they need always stay. A busy or damaged thread
+        raises only after the others are done.
+
+        Args:
+            thread_ids: The threads to prune, or None for all.
+            strategy: "keep_latest" removes old checkpoints; "delete" removes whole threads.
+            keep: How many of the newest checkpoints stay.
+            older_than: Checkpoints younger than this stay.
+            dry_run: Report what would be removed, and change nothing.
         """
         if strategy not in ("keep_latest", "delete"):
             raise ValueError(f"There is no strategy {strategy!r}. Use 'keep_latest' or 'delete'.")
@@ -260,20 +294,24 @@ class BaseCheckpointSaver:
         return report
 
     async def alist_threads(self, **filters: Any) -> AsyncIterator[ThreadInfo]:
+        """The async form of `list_threads`, with the same arguments."""
         threads = self.list_threads(**filters)
         while page := await _in_thread(lambda: list(islice(threads, 100))):
             for info in page:
                 yield info
 
     async def adelete_thread(self, thread_id: ThreadId) -> None:
+        """The async form of `delete_thread`, with the same arguments."""
         await _in_thread(lambda: self.delete_thread(thread_id))
 
     async def acopy_thread(self, source_thread_id: ThreadId, target_thread_id: ThreadId) -> None:
+        """The async form of `copy_thread`, with the same arguments."""
         await _in_thread(lambda: self.copy_thread(source_thread_id, target_thread_id))
 
     async def aprune(
         self, thread_ids: Iterable[ThreadId] | None = None, **options: Any
     ) -> PruneReport:
+        """The async form of `prune`, with the same arguments."""
         return await _in_thread(lambda: self.prune(thread_ids, **options))
 
     def _background(self) -> Background:

@@ -39,7 +39,7 @@ class Session:
         self._erased: Sequence[Span] = ()
         self._summary: Summary | None = None
         self._unconfirmed: Commit | None = None
-        """The commit that is on its way, or that Ctrl-C has left in doubt."""
+        """The commit in progress, or one whose outcome is unknown after Ctrl-C."""
         self._releasing = False
         self._failure: BaseException | None = None
         self.closed = False
@@ -264,7 +264,7 @@ class Session:
 
 
 def commit_together(store: ThreadStore, sessions: Sequence[Session]) -> None:
-    """Commit several sessions with one flush. Each then reports its own fate in `check`."""
+    """Commit several sessions with one flush. Each session's `check` raises if its own failed."""
     with ExitStack() as locks:
         taken: list[tuple[Session, Commit]] = []
         for session in sorted(set(sessions), key=id):  # A fixed order cannot deadlock.

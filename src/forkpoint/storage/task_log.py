@@ -60,27 +60,27 @@ class StoredQuestion(NamedTuple):
     value: Stored
     schema: Stored | None
     tick: int
-    """When it was first asked."""
+    """When the interrupt was first raised."""
 
 
 class Asked(NamedTuple):
-    """The task paused: on these questions, or on a subgraph's breakpoint if there are none."""
+    """The task paused: on these interrupts, or on a subgraph's breakpoint if there are none."""
 
     task: int
     questions: Sequence[StoredQuestion]
     inherited: bool = False
-    """Asked before the state was updated. It can be answered, but snapshots leave it out."""
+    """Raised before `update_state`. It can still be resumed, but snapshots leave it out."""
 
 
 class Answered(NamedTuple):
-    """Logged at the root graph's checkpoint, however deep the question is."""
+    """Logged at the root graph's checkpoint, however deeply the interrupt is nested."""
 
     task: int
     path: str
     value: Stored | None
-    """None withdraws an answer that failed validation."""
+    """None withdraws a resume value that failed validation."""
     inherited: bool = False
-    """Given before the state was updated: it holds only while the question reads the same."""
+    """Given before `update_state`, so it applies only if the interrupt's value is unchanged."""
 
 
 class Entered(NamedTuple):
@@ -254,7 +254,7 @@ class Log:
         return {key: stored for result in results for key, stored in (result.edits or {}).items()}
 
     def every_question(self) -> list[tuple[tuple[int, str], StoredQuestion]]:
-        """Each time that something was asked here, with its task and path."""
+        """Every interrupt raised at this checkpoint, with its task and path."""
         asked = (event for _, event in self.entries if isinstance(event, Asked))
         return [((event.task, q.path), q) for event in asked for q in event.questions]
 

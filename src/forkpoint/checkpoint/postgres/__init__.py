@@ -14,7 +14,17 @@ __all__ = ["PostgresSaver", "PostgresStore"]
 class PostgresSaver(BaseCheckpointSaver):
     """Keeps threads in PostgreSQL, for sync and async runs.
 
-    `conn` is a psycopg connection or pool, sync or async. The saver never closes it.
+    Args:
+        conn: A psycopg connection or pool, sync or async. The saver never closes it.
+        pipe: Not supported: a step is already one round trip.
+        serde: Not supported. Use `register_type` for your own types.
+        schema: The PostgreSQL schema that holds the tables.
+        pool_size: The most connections that the saver opens itself.
+        **settings: `lease_seconds` and `wait_seconds`, as for `BaseCheckpointSaver`.
+
+    Example:
+        with PostgresSaver.from_conn_string("postgresql://localhost/agents") as saver:
+            graph = builder.compile(checkpointer=saver)
     """
 
     def __init__(
@@ -41,8 +51,14 @@ class PostgresSaver(BaseCheckpointSaver):
         pool_size: int = 8,
         **settings: Unpack[SaverSettings],
     ) -> Self:
-        """A saver with a pool of its own, which connects on first use.
+        """Open a saver with a pool of its own, which connects on first use.
 
-        `pipeline` changes nothing: a step is always one round trip.
+        Args:
+            conn_string: A PostgreSQL URL or connection string.
+            pipeline: Has no effect: a step is always one round trip.
+            serde: Not supported. Use `register_type` for your own types.
+            schema: The PostgreSQL schema that holds the tables.
+            pool_size: The most connections that the saver opens itself.
+            **settings: `lease_seconds` and `wait_seconds`, as for `BaseCheckpointSaver`.
         """
         return cls(conn_string, serde=serde, schema=schema, pool_size=pool_size, **settings)

@@ -13,4 +13,5 @@ class AsyncPostgresSaver(PostgresSaver):
     """PostgresSaver, except that `setup` is awaited."""
 
     async def setup(self) -> None:
+        """Create the tables now. The first write does so too."""
         await asyncio.to_thread(self.store.setup)

@@ -13,7 +13,17 @@ __all__ = ["SqliteSaver", "SqliteStore"]
 
 
 class SqliteSaver(BaseCheckpointSaver):
-    """Keeps threads in SQLite, for sync and async runs. It never closes your connection."""
+    """Keeps threads in SQLite, for sync and async runs. It never closes your connection.
+
+    Args:
+        conn: A sqlite3 or aiosqlite connection, or a path.
+        serde: Not supported. Use `register_type` for your own types.
+        **settings: `lease_seconds` and `wait_seconds`, as for `BaseCheckpointSaver`.
+
+    Example:
+        with SqliteSaver.from_conn_string("threads.db") as saver:
+            graph = builder.compile(checkpointer=saver)
+    """
 
     def __init__(
         self, conn: Source, *, serde: None = None, **settings: Unpack[SaverSettings]
@@ -29,5 +39,11 @@ class SqliteSaver(BaseCheckpointSaver):
         serde: None = None,
         **settings: Unpack[SaverSettings],
     ) -> Self:
-        """A saver for this path, or for ":memory:". The first write creates the file."""
+        """Open a saver with connections of its own. The first write creates the file.
+
+        Args:
+            conn_string: The path of the database file, or ":memory:".
+            serde: Not supported. Use `register_type` for your own types.
+            **settings: `lease_seconds` and `wait_seconds`, as for `BaseCheckpointSaver`.
+        """
         return cls(conn_string, serde=serde, **settings)

@@ -11,6 +11,7 @@ class AsyncSqliteSaver(SqliteSaver):
     """SqliteSaver, except that `setup` is awaited."""
 
     async def setup(self) -> None:
+        """Create the tables now. The first write does so too."""
         import asyncio  # Here, so that importing a saver never loads it.
 
         if self.store.blocking:

@@ -32,9 +32,25 @@ from forkpoint.graph.drawing.layout import (
 _Path = str | PathLike[str]
 
 
+_INDENT = "    "
+# Mermaid reads a quoted label as Markdown and HTML, and finds "direction TB" even inside one.
+# Punctuation is harmless only within a word, so all the rest becomes character codes.
+_SPECIAL = re.compile(
+    r"[^\w .,\-]|(?<![^\W_])[_.\-]|[_.\-](?![^\W_])|(?<=direction) |^ ",
+)
+
+
 @dataclass
 class Graph:
-    """A graph's nodes by id, and its edges. Pictures need the `draw` extra, and no network."""
+    """A graph's nodes by id, and its edges. Pictures need the `draw` extra, and no network.
+
+    Args:
+        nodes: Each node, by its id.
+        edges: The plain and conditional edges.
+
+    Example:
+        print(graph.get_graph().draw_mermaid())
+    """
 
     nodes: dict[str, Node] = field(default_factory=dict)
     edges: list[Edge] = field(default_factory=list)
@@ -63,7 +79,15 @@ class Graph:
         wrap_label_n_words: int = 9,
         frontmatter_config: Mapping[str, Any] | None = None,
     ) -> str:
-        """Mermaid flowchart text. Conditional edges are dotted, and subgraphs are framed."""
+        """Mermaid flowchart text. Conditional edges are dotted, and subgraphs are framed.
+
+        Args:
+            with_styles: Whether to add colours and the curve style.
+            curve_style: Mermaid's name for the shape of the edges.
+            node_colors: The colours of the first, last and other nodes.
+            wrap_label_n_words: How many words fit on one line of an edge label.
+            frontmatter_config: Mermaid settings to put before the chart.
+        """
         outline = outline_of(self.nodes.values(), self.edges, wrap_label_n_words)
         chart = flowchart(outline, styled=with_styles, colors=node_colors)
         if not with_styles and not frontmatter_config:
@@ -91,6 +115,13 @@ class Graph:
 
         Graphviz draws it locally. The arguments from `curve_style` on steer a Mermaid renderer;
         they are accepted so that existing calls work, and have no effect.
+
+        Args:
+            output_file_path: A file to write the picture to.
+            node_colors: The colours of the first, last and other nodes.
+            wrap_label_n_words: How many words fit on one line of an edge label.
+            background_color: The colour behind the graph.
+            padding: The margin around the graph.
         """
         outline = outline_of(self.nodes.values(), self.edges, wrap_label_n_words)
         look = Look(background=background_color, padding=padding, colors=node_colors)
@@ -104,7 +135,10 @@ class Graph:
     ) -> bytes | None:
         """Return a PNG, or write it to `output_file_path` and return None.
 
-        `labels` replaces text: `{"nodes": {id: text}, "edges": {label: text}}`.
+        Args:
+            output_file_path: A file to write the picture to.
+            fontname: The font of all text.
+            labels: Replacement text: `{"nodes": {id: text}, "edges": {label: text}}`.
         """
         names, captions = (labels or {}).get("nodes", {}), (labels or {}).get("edges", {})
         outline = outline_of(
@@ -115,7 +149,11 @@ class Graph:
         return png if output_file_path is None else None
 
     def draw_svg(self, output_file_path: _Path | None = None) -> str:
-        """An SVG document, also written to `output_file_path` if that is given."""
+        """An SVG document, also written to `output_file_path` if that is given.
+
+        Args:
+            output_file_path: A file to write the picture to.
+        """
         outline = outline_of(self.nodes.values(), self.edges)
         return _saved(render(outline, "svg", Look()), output_file_path).decode()
 
@@ -221,14 +259,6 @@ def _columns(line: str) -> int:
         for character in line
         if not unicodedata.combining(character)
     )
-
-
-_INDENT = "    "
-# Mermaid reads a quoted label as Markdown and HTML, and finds "direction TB" even inside one.
-# Punctuation is harmless only within a word, so all the rest becomes character codes.
-_SPECIAL = re.compile(
-    r"[^\w .,\-]|(?<![^\W_])[_.\-]|[_.\-](?![^\W_])|(?<=direction) |^ ",
-)
 
 
 def flowchart(outline: Diagram, *, styled: bool, colors: NodeColors | None) -> str:

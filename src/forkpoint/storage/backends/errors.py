@@ -1,4 +1,4 @@
-"""The refusals that every store and saver words alike."""
+"""Errors whose messages are shared by every store and saver."""
 
 from __future__ import annotations
 
