@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from forkpoint.cli import terminal, text
-from forkpoint.cli.errors import UserError
+from forkpoint.cli.errors import UserError, as_user_error
 
 if TYPE_CHECKING:
     from forkpoint.checkpoint.base import BaseCheckpointSaver, ThreadInfo
@@ -59,10 +59,10 @@ class Database(NamedTuple):
 
         if self.location == ":memory:":
             raise UserError("A database in memory would keep nothing. Give --db a file's path.")
-        if os.path.isdir(os.path.expanduser(self.location)):
+        if os.path.isdir(path := os.path.expanduser(self.location)):
             raise UserError(f"{self.location} is a folder. Give --db the path of a database file.")
-        if access != "create" and self.is_file:
-            self._require_file()
+        if access != "create" and self.is_file and not os.path.exists(path):
+            raise UserError(f"There is no database at {self.location}.{_other_files(path)}")
         return BaseCheckpointSaver(open_store(self.location, read_only=access == "read"))
 
     @contextmanager
@@ -104,11 +104,6 @@ class Database(NamedTuple):
         near = suggestion(thread_id, (info.thread_id for info in recent))
         hint = f"{near} {advice}".strip() or f"List them with: {self.command('threads')}"
         raise UserError(f"There is no thread {thread_id!r} in {self.name}. {hint}")
-
-    def _require_file(self) -> None:
-        path = os.path.expanduser(self.location)
-        if not os.path.exists(path):
-            raise UserError(f"There is no database at {self.location}.{_other_files(path)}")
 
 
 def _other_files(path: str) -> str:
@@ -152,9 +147,7 @@ def find_thread(saver: BaseCheckpointSaver, thread_id: str) -> ThreadInfo | None
     from forkpoint.storage.retention import describe
     from forkpoint.storage.saver import thread_key
 
-    try:
+    with as_user_error():
         key = thread_key(thread_id)
-    except ValueError as error:
-        raise UserError(str(error)) from error
     row = saver.store.thread(key)
     return describe(row) if row and row.root is not None else None

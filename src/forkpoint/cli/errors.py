@@ -18,7 +18,7 @@ class UserError(Exception):
 @contextmanager
 def as_user_error(*others: type[Exception]) -> Iterator[None]:
     """Report a ValueError, or one of `others`, as the user's mistake, without a traceback."""
-    kinds = (ValueError, *others)
+    kinds: tuple[type[Exception], ...] = (ValueError, *others)
     try:
         yield
     except kinds as error:

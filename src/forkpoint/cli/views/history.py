@@ -34,20 +34,16 @@ def tree(page: LogPage, width: int | None) -> Iterator[Text]:
     columns = 1 + max(max((e.rails.column, *e.rails.joins, *e.rails.through)) for e in page.entries)
     cells = [_cells(entry) for entry in page.entries]
     widths = [max(map(cell_len, column)) for column in zip(_HEADINGS, *cells, strict=True)]
-    heading = line(" " * 2 * columns, ("  ".join([*_padded(_HEADINGS, widths), "CHANGED"]), "dim"))
-    yield _fitted(heading, width)
+    heading = "".join(_padded(_HEADINGS, widths, [0, 3])) + "CHANGED"
+    yield _fitted(line(" " * 2 * columns, (heading, "dim")), width)
     for entry, own in zip(page.entries, cells, strict=True):
         rails = entry.rails
         if rails.joins:
             yield _joining(rails)
-        step, id, ran, time = _padded(own, widths)
-        row = _rails(rails, columns, "●") + line(
-            f"{step}  ",
-            (f"{id}  ", "yellow"),
-            (f"{ran}  ", "" if entry.source == "loop" else "magenta"),
-            (f"{time}  ", "dim"),
-            (", ".join(entry.changed), "cyan"),
-        )
+        step, id, ran, time = _padded(own, widths, [0, 3])
+        ran_style, changed = "" if entry.source == "loop" else "magenta", ", ".join(entry.changed)
+        row = _rails(rails, columns, "●")
+        row += line(step, (id, "yellow"), (ran, ran_style), (time, "dim"), (changed, "cyan"))
         row.rstrip()
         labels = _labels(entry)
         yield _fitted(row, width and max(width // 2, width - labels.cell_len)) + labels
@@ -73,10 +69,10 @@ def _cells(entry: LogEntry) -> tuple[str, str, str, str]:
     )
 
 
-def _padded(cells: Sequence[str], widths: Sequence[int]) -> list[str]:
-    """Steps and times are numbers, and go to the right."""
+def _padded(cells: Sequence[str], widths: Sequence[int], right: Sequence[int]) -> list[str]:
+    """Pad cells to their widths. The columns in `right` hold numbers, and are right-aligned."""
     gaps = [" " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True)]
-    return [gaps[0] + cells[0], cells[1] + gaps[1], cells[2] + gaps[2], gaps[3] + cells[3]]
+    return [f"{gaps[i]}{c}  " if i in right else f"{c}{gaps[i]}  " for i, c in enumerate(cells)]
 
 
 def _labels(entry: LogEntry) -> Text:
@@ -179,14 +175,9 @@ def blame(found: Blame, width: int | None) -> Iterator[Text]:
     rows = [(text.safe(b.path), str(b.origin.step), text.safe(writer(b.origin))) for b in lines]
     widths = [max(map(cell_len, column)) for column in zip(_BLAME_HEADINGS, *rows, strict=True)]
     room = width and max(_NARROWEST_VALUE, width - sum(widths) - 6)
-
-    def padded(cells: tuple[str, str, str]) -> list[str]:
-        gaps = [" " * (size - cell_len(cell)) for cell, size in zip(cells, widths, strict=True)]
-        return [f"{cells[0]}{gaps[0]}  ", f"{gaps[1]}{cells[1]}  ", f"{cells[2]}{gaps[2]}  "]
-
-    yield line(("".join(padded(_BLAME_HEADINGS)) + "VALUE", "dim"))
+    yield line(("".join(_padded(_BLAME_HEADINGS, widths, [1])) + "VALUE", "dim"))
     for blamed, cells in zip(lines, rows, strict=True):
-        (path, step, by), origin = padded(cells), blamed.origin
+        (path, step, by), origin = _padded(cells, widths, [1]), blamed.origin
         style = "bold magenta" if origin.kind == "edit" else "cyan" if origin.node else "dim"
         value = text.safe(blamed.preview)
         value = value if room is None else text.shortened(value, room)
