@@ -2,22 +2,19 @@
 
 from forkpoint.engine.calls.recorded_calls import CallReport
 from forkpoint.timeline.json_data import to_json
+from forkpoint.timeline.queries.bisect import Bisection
+from forkpoint.timeline.queries.blame import Blame, BlameLine, Origin
+from forkpoint.timeline.queries.divergence import Diff, Divergence, StepPair
 from forkpoint.timeline.replay.determinism import Repetition, StepVariation
 from forkpoint.timeline.replay.replayer import RunResult, RunSettings
 from forkpoint.timeline.results import (
-    Bisection,
-    Blame,
-    BlameLine,
     BranchSummary,
     Bundle,
     Change,
     CheckpointView,
-    Diff,
-    Divergence,
     Failure,
     LogEntry,
     LogPage,
-    Origin,
     Part,
     Question,
     Rails,
@@ -25,7 +22,6 @@ from forkpoint.timeline.results import (
     Shape,
     ShapeEdge,
     Step,
-    StepPair,
     SubgraphCall,
     Task,
     TaskRun,

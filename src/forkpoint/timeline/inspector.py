@@ -19,16 +19,15 @@ from forkpoint.timeline import image_view
 from forkpoint.timeline.paths import Path, parse_path
 from forkpoint.timeline.places import Place, address, resolve, suggestion
 from forkpoint.timeline.queries import bisect, blame, log
+from forkpoint.timeline.queries.bisect import Bisection
+from forkpoint.timeline.queries.blame import Blame
 from forkpoint.timeline.queries.diff import diff_images
-from forkpoint.timeline.queries.divergence import divergence
+from forkpoint.timeline.queries.divergence import Diff, divergence
 from forkpoint.timeline.queries.show import Contents
 from forkpoint.timeline.results import (
-    Bisection,
-    Blame,
     BranchSummary,
     Bundle,
     CheckpointView,
-    Diff,
     LogPage,
     Part,
     Section,

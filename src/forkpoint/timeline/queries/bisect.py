@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -19,7 +20,28 @@ from forkpoint.timeline.places import Place, address, lineage, suggestion
 from forkpoint.timeline.queries.diff import diff_images
 from forkpoint.timeline.queries.task_activity import step_of
 from forkpoint.timeline.queries.value_versions import Versions, with_values
-from forkpoint.timeline.results import Bisection, Step
+from forkpoint.timeline.results import Change, Step
+
+
+@dataclass(frozen=True, slots=True)
+class Bisection:
+    """The result of `Timeline.bisect`.
+
+    Attributes:
+        first_bad: The first checkpoint with a bad state, or None if none was found.
+        last_good: The checkpoint before it, if there is one.
+        changes: What the step to `first_bad` changed.
+        checked: How many states the predicate was given.
+        skipped: States in which the predicate missed a key or an index. They count as good.
+        pruned: Earlier checkpoints are gone, and may have been bad too.
+    """
+
+    first_bad: Step | None
+    last_good: Step | None
+    changes: tuple[Change, ...]
+    checked: int
+    skipped: int
+    pruned: bool
 
 
 def bisect(place: Place, bad: Callable[[Any], object], classes: Classes) -> Bisection:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import partial
 from typing import NamedTuple
 
@@ -21,7 +22,7 @@ from forkpoint.timeline.places import Place, address
 from forkpoint.timeline.queries import task_activity
 from forkpoint.timeline.queries.blame_walk import LastChange, PathTrace, trace_keys
 from forkpoint.timeline.queries.value_versions import Versions
-from forkpoint.timeline.results import Blame, BlameLine, Origin, OriginKind
+from forkpoint.timeline.results import OriginKind
 
 _NOTES: dict[OriginKind, str] = {
     "in_place": "Edited in place: no task returned this key.",
@@ -33,6 +34,67 @@ _NOTES: dict[OriginKind, str] = {
 }
 _LOG_GAP = 64
 """Ticks between two wanted logs, above which a second query beats reading through."""
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """The last change to a value.
+
+    Attributes:
+        kind: What made the change.
+        place: The first checkpoint that has the value.
+        step: The checkpoint's step number.
+        time: When the checkpoint was written.
+        node: The innermost node. For an "edit", the node that it acted as.
+        via: The subgraph nodes around `node`, outermost first.
+        inner_place: The first checkpoint of the innermost subgraph that has the value.
+        others: Other tasks of the step that had, or may have had, a part in it.
+        note: A sentence for people, wherever the kind is not simply "node".
+    """
+
+    kind: OriginKind
+    place: str
+    step: int
+    time: datetime
+    node: str | None = None
+    via: tuple[str, ...] = ()
+    inner_place: str | None = None
+    others: tuple[str, ...] = ()
+    note: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class BlameLine:
+    """One value and its last change.
+
+    Attributes:
+        path: Where the value is in the state.
+        preview: The value as one short line.
+        origin: Its last change.
+    """
+
+    path: str
+    preview: str
+    origin: Origin
+
+
+@dataclass(frozen=True, slots=True)
+class Blame:
+    """The result of `Timeline.blame`.
+
+    Attributes:
+        place: The checkpoint, as text that every method accepts.
+        subject: The path that was asked about; None for the whole state.
+        lines: Its keys or items, from `offset`.
+        offset: The position of the first line.
+        total: How many lines there are on all pages.
+    """
+
+    place: str
+    subject: BlameLine | None
+    lines: tuple[BlameLine, ...]
+    offset: int
+    total: int
 
 
 def blame(place: Place, path: Path, offset: int, limit: int | None) -> Blame:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import partial
 from itertools import zip_longest
@@ -16,12 +17,65 @@ from forkpoint.timeline.places import Place, address, lineage
 from forkpoint.timeline.queries.diff import diff_images, differ
 from forkpoint.timeline.queries.task_activity import step_of
 from forkpoint.timeline.queries.value_versions import Versions, with_values
-from forkpoint.timeline.results import Divergence, Step, StepPair
+from forkpoint.timeline.results import Change, Step
 
 _STEPS_BEFORE, _STEPS_AFTER = 20, 200
 _NO_EDITS = pack([])
 
 Reason = Literal["edit", "route", "state", "length"]
+
+
+@dataclass(frozen=True, slots=True)
+class StepPair:
+    """Corresponding steps of two branches or threads.
+
+    Attributes:
+        a: The step on the first, or None if it has no counterpart there.
+        b: The same for the second.
+    """
+
+    a: Step | None
+    b: Step | None
+
+
+@dataclass(frozen=True, slots=True)
+class Divergence:
+    """Where two branches or threads first behave differently.
+
+    Attributes:
+        base: The last checkpoint that both lines share. None for two threads.
+        first: The first steps that differ, or None if the lines agree throughout.
+        reason: How they differ: by a manual edit, in the nodes that ran, in state, or in length.
+        changes: How the states differ after those steps.
+        agreed: How many steps after `base` ran the same nodes with the same outcome.
+        steps: The two lines aligned by node, from shortly before `first`.
+        truncated: Whether `steps` is cut short.
+    """
+
+    base: str | None
+    first: StepPair | None
+    reason: Literal["edit", "route", "state", "length"] | None
+    changes: tuple[Change, ...]
+    agreed: int
+    steps: tuple[StepPair, ...]
+    truncated: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Diff:
+    """The result of `Timeline.diff`.
+
+    Attributes:
+        a: The first place.
+        b: The second place.
+        changes: How the state at `b` differs from that at `a`.
+        divergence: Where their histories part. None if one checkpoint descends from the other.
+    """
+
+    a: str
+    b: str
+    changes: tuple[Change, ...]
+    divergence: Divergence | None
 
 
 class _Line:
