@@ -17,7 +17,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage
 
-from forkpoint import workers
+from forkpoint import errors, timeline, workers
+from forkpoint.checkpoint import base
 from forkpoint.codec import Classes, Mirror, freeze, pack, thaw, unpack
 from forkpoint.errors import DamagedRecordError, StoredClassError, UnstorableValueError
 from forkpoint.serialization import Placeholder, register_type
@@ -282,28 +283,38 @@ WRITTEN_BY_THE_FIRST_RELEASE = [
     ),
     (
         base.Span,
-        b"\x92\xc7\x1f\x0fforkpoint.storage.contract:Span\x84\xa4lane\x01\xa5f"
-        b"irst\x00\xa4last\xcf\x7f\xff\xff\xff\xff\xff\xff\xff\xa5limit\xc0",
+        (
+            b"\x92\xc7\x1f\x0fforkpoint.storage.contract:Span\x84\xa4lane\x01\xa5f"
+            b"irst\x00\xa4last\xcf\x7f\xff\xff\xff\xff\xff\xff\xff\xa5limit\xc0"
+        ),
     ),
     (
         workers.UnknownRunError,
-        b"\x92\xc7)\x12forkpoint.workers.records:UnknownRunErro"
-        b"r\x81\xa8.content\x92\xc7\x00\x01\xa1x",
+        (
+            b"\x92\xc7)\x12forkpoint.workers.records:UnknownRunErro"
+            b"r\x81\xa8.content\x92\xc7\x00\x01\xa1x"
+        ),
     ),
     (
         workers.Step,
-        b"\x92\xc7\x1e\x0fforkpoint.workers.records:Step\x84\xa4step\x01\xa4no"
-        b"de\x01\xa6update\x01\xadcheckpoint_id\x01",
+        (
+            b"\x92\xc7\x1e\x0fforkpoint.workers.records:Step\x84\xa4step\x01\xa4no"
+            b"de\x01\xa6update\x01\xadcheckpoint_id\x01"
+        ),
     ),
     (
         timeline.Edge,
-        b"\x92\xc7\x1f\x0cforkpoint.timeline.results:Edge\x84\xa4kind\xa1a\xa5"
-        b"label\xa1a\xa6source\xa1a\xa6target\xa1a",
+        (
+            b"\x92\xc7\x1f\x0cforkpoint.timeline.results:Edge\x84\xa4kind\xa1a\xa5"
+            b"label\xa1a\xa6source\xa1a\xa6target\xa1a"
+        ),
     ),
     (
         errors.UnknownNodeError,
-        b"\x92\xc75\x12forkpoint.engine.stepping.planning:Unmap"
-        b"pedRouteError\x81\xa8.content\x92\xc7\x00\x01\xa1x",
+        (
+            b"\x92\xc75\x12forkpoint.engine.stepping.planning:Unmap"
+            b"pedRouteError\x81\xa8.content\x92\xc7\x00\x01\xa1x"
+        ),
     ),
 ]
 

@@ -5,7 +5,7 @@ from functools import partial
 from gc import get_referents
 from typing import Any
 
-from forkpoint.codec import types_containers, types_messages, types_stdlib
+from forkpoint.codec import types_messages, types_stdlib
 from forkpoint.codec.class_lookup import Classes
 from forkpoint.codec.format import TypeTag
 from forkpoint.codec.image import ATOMS, TAG_TYPE, Image, Placeholder, Tag, damaged
@@ -101,8 +101,8 @@ class Thawer:
 
     def _build(self, image: Image, items: list[Any], incomplete: bool) -> Any:
         tag = image[0]
-        if tag.code in types_containers.BUILDERS:
-            return types_containers.BUILDERS[tag.code](tag, items)
+        if tag.code in types_stdlib.BUILDERS:
+            return types_stdlib.BUILDERS[tag.code](tag, items)
         data: Any = items
         if tag.code != TypeTag.LIBRARY:
             (data,) = items

@@ -20,7 +20,7 @@ from forkpoint.codec.limits import (
 from forkpoint.codec.registry import splitters
 from forkpoint.codec.tracked_object import CannotEncode, Cell, next_serial
 from forkpoint.codec.type_dispatch import splitter_for
-from forkpoint.codec.types_containers import split_mapping
+from forkpoint.codec.types_stdlib import split_mapping
 from forkpoint.errors import UnstorableValueError
 
 MAX_DEPTH = 200

@@ -6,7 +6,7 @@ from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
 
-from forkpoint.codec import types_containers, types_stdlib
+from forkpoint.codec import types_stdlib
 from forkpoint.codec.class_lookup import written
 from forkpoint.codec.class_names import is_reachable
 from forkpoint.codec.format import TypeTag
@@ -58,7 +58,7 @@ def splitter_for(cls: type) -> Splitter:
 def _choose(cls: type) -> Splitter:
     if cls in registrations and (encode := registrations[cls].encode):
         return _tagging(cls, TypeTag.CUSTOM, lambda value: _encoded(value, encode))
-    if split := types_containers.SPLITTERS.get(cls) or types_stdlib.splitter(cls):
+    if split := types_stdlib.SPLITTERS.get(cls) or types_stdlib.splitter(cls):
         return split
     if is_message_class(cls):
         return _tagging(cls, TypeTag.MESSAGE, message_shape(cls.__name__).split)

@@ -1,4 +1,4 @@
-"""The images of the state that each recent thread last had or showed, to spare a run decoding."""
+"""Cache the latest state images of recent threads, so that a run need not decode them again."""
 
 from __future__ import annotations
 
@@ -60,8 +60,7 @@ class StateCache(ForkAware):
         return entry if entry and entry.identity == _identity(checkpoint) else None
 
     def _remove(self, thread_id: str) -> None:
-        if entry := self._entries.get(thread_id):
-            del self._entries[thread_id]
+        if entry := self._entries.pop(thread_id, None):
             self._bytes -= entry.size
 
 

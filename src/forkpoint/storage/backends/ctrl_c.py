@@ -1,4 +1,4 @@
-"""Taking and changing things in ways that Ctrl-C cannot split.
+"""Operations that are atomic with respect to KeyboardInterrupt.
 
 Python raises KeyboardInterrupt only on the main thread, and only around calls and in loops that
 are written in Python. So it cannot land between two calls that one builtin makes.

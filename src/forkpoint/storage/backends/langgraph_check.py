@@ -1,4 +1,4 @@
-"""Noticing a thread that is only in LangGraph's tables, so that it never passes for a new one."""
+"""Detect a thread that is only in LangGraph's tables, so that it is not treated as new."""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ READ_ONLY = "25006"
 TIMED_OUT = ("55P03", "57014")
 
 # Lost connections, a server going down or coming up, serialization failures and deadlocks.
-_PASSING = ("08", "57P01", "57P02", "57P03", "57P05", "40001", "40P01")
+_TRANSIENT = ("08", "57P01", "57P02", "57P03", "57P05", "40001", "40P01")
 # libpq reports a failed login as text alone.
 _BAD_LOGIN = re.compile(
     r"password|authentication failed|does not exist|no such (database|user)|pg_hba|"
@@ -48,10 +48,10 @@ class ServerError(StorageError):
     code: str | None = None
 
 
-def may_pass(error: psycopg.Error) -> bool:
+def is_transient(error: psycopg.Error) -> bool:
     """Whether the same request could succeed if it were sent again."""
     if error.sqlstate is not None:
-        return error.sqlstate.startswith(_PASSING)
+        return error.sqlstate.startswith(_TRANSIENT)
     return (
         isinstance(error, psycopg.OperationalError)
         and not _from_pool(error)
@@ -69,7 +69,7 @@ def diagnose(error: psycopg.Error, address: Address) -> StorageError:
         return errors.written_twice()
     if _from_pool(error):
         advice = "got no connection from your pool. Check that it is open and can log in."
-    elif may_pass(error):
+    elif is_transient(error):
         advice = "could not be reached. Check the address and that the server is up; run again."
     elif code is None and isinstance(error, psycopg.OperationalError):
         advice = "refused the connection. Check the user, the password and the database's name."

@@ -11,7 +11,7 @@ import psycopg
 from forkpoint.errors import StorageError
 from forkpoint.storage.backends.postgres.connections import OwnPool, lender_for
 from forkpoint.storage.backends.postgres.conninfo import Address
-from forkpoint.storage.backends.postgres.errors import READ_ONLY, diagnose, may_pass
+from forkpoint.storage.backends.postgres.errors import READ_ONLY, diagnose, is_transient
 from forkpoint.storage.backends.postgres.protocol import Request
 from forkpoint.storage.backends.sql import Row
 
@@ -54,7 +54,9 @@ class RetryingClient:
                 failed_at = failed_at or time.monotonic()
                 if error.sqlstate == READ_ONLY:
                     self._own.drain()  # After a failover the same name leads to another server.
-                if not may_pass(error) or time.monotonic() - failed_at >= self._patience(error):
+                if not is_transient(error) or time.monotonic() - failed_at >= self._retry_limit(
+                    error
+                ):
                     failure = diagnose(error, self.address)
                     break
             else:
@@ -68,7 +70,7 @@ class RetryingClient:
     def close(self) -> None:
         self._own.close()
 
-    def _patience(self, error: psycopg.Error) -> float:
+    def _retry_limit(self, error: psycopg.Error) -> float:
         if self._answered or "the database system is" in str(error):
             return self._retry_seconds
         return min(self._retry_seconds, _FIRST_CONTACT_SECONDS)

@@ -1,4 +1,4 @@
-"""Looking at a database's files without disturbing those who use them."""
+"""Inspect a SQLite database's files without dropping locks or creating files."""
 
 from __future__ import annotations
 
