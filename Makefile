@@ -1,7 +1,8 @@
 # Each target sets up what it needs in .venv. To pick the interpreter: make test PYTHON=python3.13
 BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest -q --strict-config -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test lint bench screenshots
+.PHONY: demo test test-fast lint bench screenshots
 
 demo: .venv/installed-core
 	@$(BIN)/forkpoint demo $(ARGS)
@@ -9,7 +10,10 @@ demo: .venv/installed-core
 test: .venv/installed-dev
 	@sh scripts/install-postgres.sh
 	@sh scripts/install-browser.sh
-	@$(BIN)/python -m pytest -q --strict-config -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+	@$(PYTEST) $(ARGS)
+
+test-fast: .venv/installed-dev
+	@$(PYTEST) -m "not (slow or postgres or browser)" $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -46,3 +46,25 @@ def saver(open_saver):
 @pytest.fixture
 def config():
     return {"configurable": {"thread_id": f"thread-{uuid.uuid4()}"}}
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
+def pytest_collection_modifyitems(items):
+    for item in items:
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        names = {*item.fixturenames, *(value for value in parameters if isinstance(value, str))}
+        if names & {"postgres", "postgres_server", "own_server"}:
+            item.add_marker(pytest.mark.postgres)
+        if "browser" in item.fixturenames:
+            item.add_marker(pytest.mark.browser)
+
+
+@pytest.fixture(autouse=True)
+def _no_server_without_the_marker(request, monkeypatch):
+    """A server that is asked for while the test runs cannot be seen at collection."""
+    if not request.node.get_closest_marker("postgres"):
+        message = "This test uses PostgreSQL. Give it @pytest.mark.postgres."
+        for method in ("start", "new_database"):
+            monkeypatch.setattr(
+                f"support.servers.PostgresServer.{method}", lambda *_: pytest.fail(message)
+            )

@@ -1,12 +1,11 @@
 """The Python examples of each page run, in order, as one script. Links lead somewhere."""
 
-import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+
+from support.programs import doc_program, run_doc_program
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -20,19 +19,13 @@ def examples(page):
     return re.findall(r"^```python\n(.*?)^```$", text_of(page), re.DOTALL | re.MULTILINE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if examples(page)], ids=lambda page: page.name
+    "code",
+    [doc_program("\n\n".join(examples(page)), page.name) for page in PAGES if examples(page)],
 )
-def test_the_examples_run(page, tmp_path, request):
-    script, environment = tmp_path / "example.py", os.environ.copy()
-    code = "\n\n".join(examples(page))
-    script.write_text(code, encoding="utf-8")
-    if "PG_URL" in code:
-        environment["PG_URL"] = request.getfixturevalue("postgres_url")
-    ran = subprocess.run(
-        [sys.executable, script], cwd=tmp_path, env=environment, capture_output=True, check=False
-    )
-    assert ran.returncode == 0, ran.stderr.decode()
+def test_the_examples_run(code, tmp_path, request):
+    run_doc_program(code, tmp_path, request)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

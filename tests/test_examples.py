@@ -1,11 +1,11 @@
 import os
 import runpy
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
+
+from support.programs import output_of_example
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
@@ -45,10 +45,7 @@ OUTPUTS = {
 
 @pytest.mark.parametrize("name", OUTPUTS)
 def test_an_example_runs_as_a_script(name, tmp_path):
-    command = [sys.executable, EXAMPLES / f"{name}.py"]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, check=False)
-    assert (done.returncode, done.stderr) == (0, "")
-    assert done.stdout.splitlines() == OUTPUTS[name]
+    assert output_of_example(EXAMPLES / f"{name}.py", tmp_path) == OUTPUTS[name]
 
 
 class Listener(BaseCallbackHandler):

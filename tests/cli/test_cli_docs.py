@@ -10,6 +10,8 @@ import pytest
 
 from support.shell import Shell
 
+pytestmark = pytest.mark.slow
+
 DOCS = Path(__file__).parents[2] / "docs"
 
 

@@ -195,47 +195,42 @@ def python(folder, *arguments):
     return done.stdout.strip()
 
 
+PARCEL_SCRIPT = """
+import dataclasses, pathlib
+from forkpoint.codec import Classes, freeze, pack, thaw, unpack
+
+@dataclasses.dataclass
+class Parcel:
+    grams: int
+
+def read(**options):
+    return thaw(unpack(path.read_bytes()), Classes(), **options)
+
+path = pathlib.Path("image")
+is_stored = path.exists()
+if is_stored:
+    print({shown})
+if not is_stored or {rewrites}:
+    path.write_bytes(pack(freeze(Parcel(750), "value")))
+"""
+
+
 def test_a_script_and_the_same_file_imported_share_their_classes(tmp_path):
     (tmp_path / "shop").mkdir()
-    source = """
-        import dataclasses, pathlib
-        from forkpoint.codec import Classes, freeze, pack, thaw, unpack
-
-        @dataclasses.dataclass
-        class Parcel:
-            grams: int
-
-        path = pathlib.Path("image")
-        if path.exists():
-            print(thaw(unpack(path.read_bytes()), Classes(), strict=True) == Parcel(750))
-        path.write_bytes(pack(freeze(Parcel(750), "value")))
-    """
-    (tmp_path / "shop" / "orders.py").write_text(textwrap.dedent(source))
+    source = PARCEL_SCRIPT.format(shown="read(strict=True) == Parcel(750)", rewrites=True)
+    (tmp_path / "shop" / "orders.py").write_text(source)
     script, module = ["shop/orders.py"], ["-c", "import shop.orders"]
     runs = [python(tmp_path, *how) for how in (script, module, script, ["-m", "shop.orders"])]
     assert runs == ["", "True", "True", "True"]
 
 
 def test_a_class_is_found_by_its_file_and_not_by_its_name_alone(tmp_path):
-    source = """
-        import dataclasses, pathlib, sys
-        from forkpoint.codec import Classes, freeze, pack, thaw, unpack
-
-        @dataclasses.dataclass
-        class Parcel:
-            grams: int
-
-        path = pathlib.Path("image")
-        if path.exists():
-            print(type(thaw(unpack(path.read_bytes()), Classes())).__name__)
-        else:
-            path.write_bytes(pack(freeze(Parcel(750), "value")))
-    """
+    source = PARCEL_SCRIPT.format(shown="type(read()).__name__", rewrites=False)
     (tmp_path / "shop").mkdir()
     (tmp_path / "shop" / "__init__.py").touch()
     (tmp_path / "shop" / "sibling.py").write_text("import orders")
     for file in ("shop/orders.py", "orders.py", "other.py"):
-        (tmp_path / file).write_text(textwrap.dedent(source))
+        (tmp_path / file).write_text(source)
     runs = [python(tmp_path, file) for file in ("shop/orders.py", "shop/sibling.py", "other.py")]
     assert runs == ["", "Parcel", "Placeholder"]
     (tmp_path / "image").unlink()

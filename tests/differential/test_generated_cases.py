@@ -6,8 +6,10 @@ from differential import comparing, driving
 from differential.generation import generate
 from differential.shrinking import shrink
 
+SEEDS = [pytest.param(seed, marks=[pytest.mark.slow] if seed >= 15 else []) for seed in range(150)]
 
-@pytest.mark.parametrize("seed", range(150))
+
+@pytest.mark.parametrize("seed", SEEDS)
 def test_generated_case(seed):
     verdict = comparing.judge(generate(seed))
     assert verdict.compared

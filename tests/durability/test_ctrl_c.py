@@ -15,7 +15,10 @@ from forkpoint.func import task
 from forkpoint.graph import START, StateGraph
 from forkpoint.types import Command, interrupt
 
-pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning"),
+]
 PACKAGE = str(Path(forkpoint.__file__).parent)
 
 

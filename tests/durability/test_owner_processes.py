@@ -24,6 +24,7 @@ from support.durability import (
     status_of,
 )
 from support.graphs import PATIENCE, thread
+from support.programs import run_program
 
 T = thread("t")
 
@@ -201,3 +202,37 @@ def test_the_clocks_of_machines_need_not_agree(postgres_url, skew):
         graph = successor(saver)
         graph.invoke({"log": []}, T)
         assert [s.metadata["step"] for s in graph.get_state_history(T)] == list(range(8, -2, -1))
+
+
+FORKING = """
+import os, signal, sys
+from support.graphs import CONFIG, State
+from forkpoint.checkpoint.sqlite import SqliteSaver
+from forkpoint.errors import LeaseLostError
+from forkpoint.graph import START, StateGraph
+
+def node(state):
+    if state["value"] != "fork":
+        return {}
+    with saver._cache._lock:  # As if another thread were inside the cache.
+        child = os.fork()
+        if not child:
+            signal.alarm(60)
+            graph.invoke({"value": "own"}, {"configurable": {"thread_id": "child"}})
+            return {"log": ["child"]}
+    assert os.waitpid(child, 0)[1] == 0
+    return {"log": ["parent"]}
+
+saver, parent = SqliteSaver.from_conn_string(sys.argv[1]), os.getpid()
+graph = StateGraph(State).add_node(node).add_edge(START, "node").compile(checkpointer=saver)
+try:
+    graph.invoke({"value": "fork"}, CONFIG)
+except LeaseLostError:
+    sys.exit(os.getpid() == parent)
+assert os.getpid() == parent
+assert graph.get_state(CONFIG).values["log"] == ["parent"]
+"""
+
+
+def test_a_forked_child_runs_its_own_threads_but_not_its_parents_run(tmp_path):
+    run_program(FORKING, tmp_path / "threads.db")

@@ -203,6 +203,7 @@ def test_a_failed_commit_is_neither_retried_nor_handled_as_a_failure_of_the_node
     assert ran == ["a", "x", "y", "call"]
 
 
+@pytest.mark.postgres
 def test_a_run_rides_out_restarts_of_postgres():
     with PostgresServer() as server, open_at(server.url) as saver:
         for mode in ("fast", "immediate"):

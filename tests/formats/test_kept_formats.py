@@ -3,6 +3,8 @@
 import gzip
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -14,6 +16,7 @@ from forkpoint.timeline import Timeline
 from forkpoint.types import Command
 from formats import stored_app
 from formats.stored_app import build, one_of_each, outline, thread
+from support.durability import open_at
 from support.servers import sql
 
 
@@ -76,3 +79,27 @@ def test_the_named_branch_and_the_recorded_answers_are_there(kept):
     assert [call.name for call in timeline.show("failed@price").calls] == ["quote"] * 3
     timeline.checkout("failed@fix")
     assert graph.get_state(thread("failed")).values["total"] == 2.5
+
+
+@pytest.mark.parametrize("backend", ["sqlite", "postgres"])
+def test_reading_leaves_format_1_and_the_first_write_takes_it_to_2(backend, tmp_path, request):
+    folder, query = Path(__file__).with_name("1"), "SELECT max(version) FROM forkpoint_format"
+    if backend == "sqlite":
+        location = shutil.copy(folder / "threads.sqlite", tmp_path)
+    else:
+        location = request.getfixturevalue("postgres_url")
+        sql(location, gzip.decompress((folder / "postgres.sql.gz").read_bytes()).decode())
+
+    def version():
+        if backend == "postgres":
+            return sql(location, query)
+        with closing(sqlite3.connect(location)) as connection:
+            return connection.execute(query).fetchall()
+
+    with open_at(location) as saver:
+        graph = build(saver)
+        for info in saver.list_threads():
+            assert outline(graph, info.thread_id)
+        assert version() == [(1,)]
+        graph.update_state(thread("failed"), {"amount": "3"}, as_node="review")
+        assert version() == [(2,)]

@@ -15,6 +15,7 @@ from forkpoint.prebuilt import ToolNode, tools_condition
 from forkpoint.types import interrupt
 from support.calling_styles import ask, asked, failing, mark
 from support.graphs import PATIENCE
+from support.programs import run_program
 
 HELLO = {"messages": [("user", "hello")]}
 
@@ -192,3 +193,29 @@ def test_tool_calls_that_run_subgraphs_each_resume_their_own(rig):
         if questions := result.get("__interrupt__"):
             result = thread.answer({q.id: q.value * 2 for q in questions})
     assert [message.text for message in tool_results(result)] == ["x=xx", "y=yy"]
+
+
+WITHOUT_A_PRIVATE_METHOD = """
+import warnings
+import pytest
+from langchain_core.language_models import BaseChatModel, FakeListChatModel
+from forkpoint.errors import UnrecordedCallError
+from forkpoint.checkpoint.memory import MemorySaver
+from forkpoint.timeline import Timeline
+from support.graphs import CONFIG, State, in_sequence
+
+del BaseChatModel._agenerate_with_cache
+model, saver = FakeListChatModel(responses=["hi", "live", "last"]), MemorySaver()
+nodes = {"ask": lambda state: {"value": model.invoke("?").content}}
+with warnings.catch_warnings(record=True) as caught:
+    graph = in_sequence(State, nodes).compile(checkpointer=saver)
+    assert graph.invoke({}, CONFIG)["value"] == "hi"
+assert any("not recorded" in str(warning.message) for warning in caught)
+with pytest.raises(UnrecordedCallError):
+    Timeline(saver, graph).replay("t@0", offline=True)
+assert model.i == 1
+"""
+
+
+def test_models_still_answer_when_a_private_method_is_gone():
+    run_program(WITHOUT_A_PRIVATE_METHOD)

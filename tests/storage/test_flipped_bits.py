@@ -12,6 +12,8 @@ from forkpoint.errors import DamagedRecordError, StorageError
 from forkpoint.graph import START, StateGraph
 from forkpoint.storage.backends.sqlite.connections import PAGE_SIZE
 
+pytestmark = pytest.mark.slow
+
 FLIPS = int(os.environ.get("FLIPS", "600"))
 THREADS = ["ann", "bob"]
 BUILDER = StateGraph(dict).add_node("n", lambda state: {"n": state["n"] * 2}).add_edge(START, "n")

@@ -18,9 +18,12 @@ from forkpoint.storage.backends.sqlite.store import SqliteStore
 from forkpoint.storage.contract import Commit, Record, Span, Summary, ThreadQuery
 
 # An interrupt can drop a connection that is being opened, or land in a finalizer.
-pytestmark = pytest.mark.filterwarnings(
-    "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings(
+        "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
+    ),
+]
 
 OLD = [Record(0, 1, b"a"), Record(0, 5, b"b"), Record(1, 1, b"c")]
 NEW = [Record(0, 3, b"d"), Record(0, 9, b"e"), Record(2, 0, b"f")]
@@ -84,7 +87,13 @@ def open_async_pool(url, stack):
     return pool
 
 
-@pytest.fixture(params=["memory", "file", "sqlite3", "url", "psycopg", "pool", "async pool"])
+ON_POSTGRES = [
+    pytest.param(kind, marks=pytest.mark.postgres)
+    for kind in ("url", "psycopg", "pool", "async pool")
+]
+
+
+@pytest.fixture(params=["memory", "file", "sqlite3", *ON_POSTGRES])
 def opened(request, tmp_path):
     """A store with one connection, and a test that the user's connection or pool is free."""
     kind, is_free = request.param, lambda: True

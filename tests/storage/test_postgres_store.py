@@ -11,11 +11,12 @@ import psycopg
 import pytest
 from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
+from forkpoint.checkpoint.postgres import PostgresSaver
 from forkpoint.errors import FormatVersionError, StorageError
 from forkpoint.storage.backends.open_store import open_store
 from forkpoint.storage.backends.postgres import connections
 from forkpoint.storage.backends.postgres.store import PostgresStore
-from forkpoint.storage.contract import Commit, ThreadQuery
+from forkpoint.storage.contract import Commit, Record, ThreadQuery
 from support.servers import free_port, sql
 from support.stores import fork, got, put, race, remove
 
@@ -273,3 +274,16 @@ def test_blocking_the_connections_loop_is_an_error_and_no_deadlock(postgres_url,
             assert await asyncio.to_thread(store.thread, "t") is None
 
     asyncio.run(main())
+
+
+def test_postgres_gets_no_statement_past_its_size_limit(postgres_url, monkeypatch):
+    monkeypatch.setattr("forkpoint.storage.backends.postgres.protocol.MOST_REQUEST_BYTES", 1000)
+    monkeypatch.setattr("forkpoint.storage.backends.postgres.store._BYTES_PER_STATEMENT", 1000)
+    commits = [Commit(id, id, 1, b"root", [Record(0, 0, bytes(400))]) for id in "cab"]
+    with PostgresSaver.from_conn_string(postgres_url) as saver:
+        for id in "ac":
+            saver.store.acquire(id, id, 60)
+        assert saver.store.commit_many(commits) == [True, True, False]
+        with pytest.raises(StorageError, match="at most 1,000 bytes"):
+            saver.store.commit(Commit("a", "a", 2, b"new", [Record(0, 1, bytes(2000))]))
+        assert saver.store.thread("a").root == b"root"

@@ -1,11 +1,14 @@
 """The public savers: how they open, what they refuse, and what they import."""
 
 import asyncio
+import sqlite3
 import subprocess
 import sys
 from contextlib import closing
 
+import aiosqlite
 import pytest
+from psycopg_pool import AsyncConnectionPool
 
 from forkpoint.checkpoint.memory import InMemorySaver, MemorySaver
 from forkpoint.checkpoint.postgres import PostgresSaver
@@ -113,3 +116,23 @@ def test_the_local_savers_import_nothing_heavy():
 def test_postgres_without_psycopg_names_the_extra():
     done = python("import sys; sys.modules['psycopg'] = None; import forkpoint.checkpoint.postgres")
     assert "pip install 'forkpoint[postgres]'" in done.stderr
+
+
+def test_an_old_sqlite_is_named(monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 22, 0))
+    with pytest.raises(StorageError, match=r"needs 3\.24"):
+        SqliteSaver.from_conn_string(":memory:")
+
+
+def test_an_unopened_aiosqlite_connection_that_hides_its_file_is_refused():
+    connection = aiosqlite.connect(":memory:")
+    del connection._connector
+    with pytest.raises(StorageError, match="Await it first"):
+        SqliteSaver(connection)
+
+
+def test_a_pool_that_hides_its_loop_is_refused(postgres_url):
+    pool = AsyncConnectionPool(postgres_url, open=False)
+    del pool._workers
+    with pytest.raises(StorageError, match="which event loop"):
+        PostgresSaver(pool).setup()

@@ -8,6 +8,8 @@ import pytest
 from forkpoint.checkpoint.sqlite import SqliteSaver
 from forkpoint.timeline import Timeline
 
+pytestmark = pytest.mark.slow
+
 APP = """
 from pathlib import Path
 from typing import TypedDict

@@ -110,6 +110,7 @@ def check_thread(site, storm, thread_id, runs, notes):
 
 
 @pytest.mark.timeout(900 if FULL else 120)
+@pytest.mark.postgres
 def test_every_run_ends_right_and_no_committed_step_runs_again(tmp_path):
     seed = random.randrange(2**32)
     print(f"seed {seed}")

@@ -102,6 +102,7 @@ def test_sigterm_hands_the_run_on_and_the_logs_say_what_ran(site):
     assert site.wait(run).value == WHOLE
 
 
+@pytest.mark.postgres
 def test_a_worker_outlasts_a_database_restart_and_never_shows_its_password(tmp_path):
     with PostgresServer() as server:
         sql(server.url, "CREATE ROLE app LOGIN PASSWORD 'open-sesame'")
