@@ -112,6 +112,7 @@ def test_new_input_on_an_unfinished_thread_warns(shell):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.slow
 def test_ctrl_c_leaves_a_stuck_node_and_a_thread_that_continues(shell):
     with shell.start(*on("hanging"), *HI) as process:
         try:

@@ -44,6 +44,7 @@ if __name__ == "__main__":
 
 
 @pytest.mark.parametrize("file", ["agent.py", "plain/agent.py", "package/agent.py"])
+@pytest.mark.slow
 def test_a_scripts_objects_are_the_same_when_it_is_imported(tmp_path, file):
     script = tmp_path / file
     script.parent.mkdir(exist_ok=True)

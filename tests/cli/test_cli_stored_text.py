@@ -55,6 +55,7 @@ graph.add_edge(START, NASTY + "s").add_edge(NASTY + "s", NASTY + "f")
 
 
 @pytest.mark.parametrize("in_colour", [False, True])
+@pytest.mark.slow
 def test_no_command_obeys_stored_text(tmp_path, in_colour):
     shell = Shell(tmp_path)
     (tmp_path / "odd.py").write_text(ODD_APP)

@@ -100,6 +100,7 @@ def test_config_and_context_reach_the_nodes(shell):
     assert shell.json(*resume)["values"]["notes"] == ["c", {"user": 7}]
 
 
+@pytest.mark.slow
 def test_a_made_test_fails_until_the_bug_is_fixed(shell):
     def passes():
         command = [sys.executable, "-c", "import test_bug; test_bug.test_bug()"]

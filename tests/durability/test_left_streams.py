@@ -169,6 +169,7 @@ def cancellable(saver, point):
 
 @pytest.mark.parametrize("repeats", [1, 3])
 @pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+@pytest.mark.slow
 def test_cancellation_at_any_await_frees_the_thread(saver, durability, repeats):
     async def cancel_at(chosen):
         """Cancel at one store call or node, and with `repeats` at the next ones too."""

@@ -104,6 +104,7 @@ SCHEMAS = {"pydantic": Model, "200 keys": Wide}
 
 @pytest.mark.parametrize("turns", [1, STEPS])
 @pytest.mark.parametrize("name", CHANGES)
+@pytest.mark.slow
 def test_storage_is_proportional_to_the_change(name, turns):
     """The encoding is the same on every saver. With many turns, each step reloads the thread."""
     (given, change), store = CHANGES[name], MemorySaver().store
@@ -170,6 +171,7 @@ def test_a_subgraph_on_every_turn_shares_the_conversation(memory):
 
 
 @pytest.mark.parametrize("name", ["sliding window", "middle edit", "nested dict", "200 keys"])
+@pytest.mark.slow
 def test_reading_the_head_does_not_grow_with_history(name):
     (given, change), store, fetched = CHANGES[name], MemorySaver().store, []
 

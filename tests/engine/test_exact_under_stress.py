@@ -126,6 +126,7 @@ class Program:
 
 @pytest.mark.parametrize("is_async", [False, True])
 @pytest.mark.parametrize("seed", range(60))
+@pytest.mark.slow
 def test_every_checkpoint_is_what_the_next_node_saw(seed, is_async):
     program = Program(seed, is_async)
     graph = program.graph
