@@ -44,6 +44,7 @@ OUTPUTS = {
 
 
 @pytest.mark.parametrize("name", OUTPUTS)
+@pytest.mark.slow
 def test_an_example_runs_as_a_script(name, tmp_path):
     assert output_of_example(EXAMPLES / f"{name}.py", tmp_path) == OUTPUTS[name]
 

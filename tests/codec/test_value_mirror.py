@@ -152,6 +152,7 @@ def edit_at_random(rng, value, removed):
 
 
 @pytest.mark.parametrize(("seed", "length"), [*enumerate([5] * 15 + [30] * 5 + [140])])
+@pytest.mark.slow
 def test_random_edits_match_freezing_from_scratch(seed, length):
     rng, mirror, removed = random.Random(seed), Mirror("value"), []
     value = mirror.load(freeze([something(rng) for _ in range(length)], "value"), Classes())

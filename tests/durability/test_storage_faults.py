@@ -159,6 +159,7 @@ def busy_graph(saver, ran, **policies):
 
 @pytest.mark.parametrize("applied", [False, True])
 @pytest.mark.parametrize("durability", ["sync", "async"])
+@pytest.mark.slow
 def test_any_commit_may_fail_or_lose_its_answer(saver, durability, applied):
     for number in itertools.count(1):
 

@@ -228,6 +228,7 @@ def test_a_pruned_run_with_subgraphs_still_resumes(open_saver, status, memory):
 
 @pytest.mark.parametrize("memory", [None, True])
 @pytest.mark.parametrize("keep", [1, 2, 5])
+@pytest.mark.slow
 def test_kept_subgraph_checkpoints_still_replay(saver, keep, memory):
     graph = chain(saver, first=says("first"), inner=three(memory))
     for _ in range(3):

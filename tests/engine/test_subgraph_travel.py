@@ -108,6 +108,7 @@ def test_answers_carry_on_through_every_level(rig, saver):
     assert nest.take_ran() == ["two", "pay", "three", *nest.posts]
 
 
+@pytest.mark.slow
 def test_a_replay_runs_only_what_follows_the_checkpoint(later):
     old = later.histories()
     for name, config in later.stops.items():
@@ -119,6 +120,7 @@ def test_a_replay_runs_only_what_follows_the_checkpoint(later):
     later.assert_kept(old)
 
 
+@pytest.mark.slow
 def test_a_fork_runs_only_what_follows_the_checkpoint(later):
     for name, config in list(later.stops.items())[1:]:
         rest = INNERMOST[INNERMOST.index(name) :]
@@ -131,6 +133,7 @@ def test_a_fork_runs_only_what_follows_the_checkpoint(later):
         assert later.thread.state(config).values == before
 
 
+@pytest.mark.slow
 def test_a_different_answer_at_an_old_pause_in_a_subgraph_starts_a_branch(later):
     old = later.histories()
     result = later.thread.answer("small", later.stops["size"])
@@ -140,6 +143,7 @@ def test_a_different_answer_at_an_old_pause_in_a_subgraph_starts_a_branch(later)
     later.assert_kept(old)
 
 
+@pytest.mark.slow
 def test_an_answer_given_at_a_fork_in_a_subgraph_continues_that_fork(later):
     fork = later.thread.update({"trail": ["note"]}, at=later.stops["size"])
     result = later.finish(later.thread.answer("small", fork), None, "cash")
@@ -163,6 +167,7 @@ def test_an_update_can_stand_in_for_the_node_that_asks(nest):
     assert nest.thread.answer("card") == {"trail": nest.trail("by hand", "card")}
 
 
+@pytest.mark.slow
 def test_a_replay_at_any_level_above_starts_the_subgraph_again(nest):
     thread = nest.thread
     nest.finish(thread.answer("large"), None, "card")
@@ -175,6 +180,7 @@ def test_a_replay_at_any_level_above_starts_the_subgraph_again(nest):
         assert result == {"trail": nest.trail("small", "cash")}
 
 
+@pytest.mark.slow
 def test_a_replay_can_itself_be_replayed(nest):
     thread = nest.thread
     nest.finish(thread.answer("large"), None, "card")

@@ -117,6 +117,7 @@ def nested(depth):
     return graph.add_edge(START, "n")
 
 
+@pytest.mark.slow
 def test_subgraphs_nest_up_to_a_stated_limit(rig):
     assert rig.thread(nested(150)).start()["item"] == "deepest"
     with pytest.raises(GraphRecursionError, match=r"'n'.*150 levels"):

@@ -119,6 +119,7 @@ def outcome(reducer, sides, format):
 
 
 @pytest.mark.parametrize("format", [None, "langchain-openai"])
+@pytest.mark.slow
 def test_random_merges_match_langgraph(format):
     rng = random.Random(7)
     for _ in range(1500):

@@ -69,5 +69,6 @@ def refuse_bombs():
     assert "this" not in sys.modules
 
 
+@pytest.mark.slow
 def test_bombs_are_refused_under_a_memory_cap():
     run_capped(refuse_bombs)

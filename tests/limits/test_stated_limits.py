@@ -104,6 +104,7 @@ def refuse_everywhere():
     assert graph.invoke(None, CONFIG)["value"] == 1
 
 
+@pytest.mark.slow
 def test_excessive_values_are_refused_everywhere_under_a_memory_cap():
     run_capped(refuse_everywhere)
 

@@ -183,6 +183,7 @@ def random_history(dice, steps, with_ids):
 
 
 @pytest.mark.parametrize("seed", range(24))
+@pytest.mark.slow
 def test_blame_agrees_with_a_model(seed):
     dice = random.Random(seed)
     values, truths = random_history(dice, 60, with_ids=seed % 2)

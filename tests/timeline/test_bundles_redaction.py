@@ -114,6 +114,7 @@ def test_a_redacted_list_still_takes_its_reducer(tmp_path):
 
 
 @pytest.mark.parametrize("pruned", [False, True])
+@pytest.mark.slow
 def test_everything_else_stays_exact_and_as_small(tmp_path, pruned):
     saver, dice = MemorySaver(), random.Random(0)
 

@@ -114,6 +114,7 @@ def rebuilt(value, old, new, found):
 
 
 @pytest.mark.parametrize("seed", range(5))
+@pytest.mark.slow
 def test_the_changes_lead_from_one_value_to_the_other(seed):
     dice = random.Random(seed)
     for _ in range(100):

@@ -3,6 +3,7 @@
 import re
 from datetime import date
 
+import pytest
 from langchain_core.messages import AIMessage
 from pydantic import BaseModel
 
@@ -21,6 +22,7 @@ def open_question(site, place):
     return next(q["id"] for q in site.get("checkpoint", place=place).json["questions"] if q["open"])
 
 
+@pytest.mark.slow
 def test_a_fork_runs_on_every_database(serve, saver):
     site = serve(saver, invoices(saver))
     fork = {"place": "broken", "name": "fixed", "edits": {SERVER_PRICE: "1249.0"}}
@@ -103,6 +105,7 @@ def test_odd_values_are_shown_and_tell_whether_an_edit_keeps_their_type(serve):
     assert not site.get("editable", place="t", path="data.day").json["exact"]
 
 
+@pytest.mark.slow
 def test_a_large_step_makes_a_small_response(serve):
     saver = MemorySaver()
     rows = [{"number": number} for number in range(20_000)]

@@ -9,6 +9,8 @@ import sys
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
+import pytest
+
 from forkpoint.checkpoint.sqlite import SqliteSaver
 from forkpoint.cli import main
 from support.web import Site, invoices
@@ -33,6 +35,7 @@ def started(folder, *arguments, **environment):
         assert process.communicate()[1].strip() == ""
 
 
+@pytest.mark.slow
 def test_without_the_app_the_database_stays_as_it_is(tmp_path):
     file = tmp_path / "forkpoint.db"
     with SqliteSaver.from_conn_string(file) as saver:
@@ -47,6 +50,7 @@ def test_without_the_app_the_database_stays_as_it_is(tmp_path):
     assert file.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_the_demo_opens_a_browser_on_its_thread(tmp_path):
     os.mkfifo(tmp_path / "opened")
     with started(tmp_path, "demo", "--ui", BROWSER="sh -c 'echo \"$0\" >opened' %s") as link:
