@@ -108,3 +108,37 @@ def test_the_public_surface_only_grows():
         RECORD.write_text("".join(f"{line}\n" for line in sorted(now)))
     else:
         assert not sorted(now - recorded), "If these are meant to be public, set UPDATE_SURFACE=1."
+
+
+def is_defined_here(value):
+    return (getattr(value, "__module__", None) or "").startswith("forkpoint")
+
+
+def has_docstring(value):
+    # Dataclasses and named tuples make one up from their signature.
+    text = value.__doc__ or ""
+    return bool(text) and not text.startswith(f"{getattr(value, '__name__', '')}(")
+
+
+def undocumented(name, value):
+    if not is_defined_here(value):
+        return
+    if (inspect.isclass(value) or inspect.isfunction(value)) and not has_docstring(value):
+        yield name
+    for member in dir(value) if inspect.isclass(value) else ():
+        method = getattr(value, member, None)
+        is_ours = inspect.isroutine(method) and is_defined_here(method)
+        # The store contract's tests have sentences for names, and a field's default is no method.
+        is_method = is_ours and method.__name__ == member and not member.startswith(("_", "test_"))
+        if is_method and not inspect.getdoc(method):
+            yield f"{name}.{member}"
+
+
+def test_everything_public_has_a_docstring():
+    missing = [
+        found
+        for module in public_modules()
+        for name in module.__all__
+        for found in undocumented(f"{module.__name__}:{name}", getattr(module, name))
+    ]
+    assert not missing, "\n".join(missing)

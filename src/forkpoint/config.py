@@ -11,6 +11,7 @@ __all__ = ["get_config", "get_store", "get_stream_writer"]
 
 
 def get_config() -> dict[str, Any]:
+    """The running node's config. Outside a node, this raises RuntimeError."""
     config: dict[str, Any] = current_task("get_config()").config
     return config
 

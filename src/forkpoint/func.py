@@ -45,7 +45,16 @@ def task(
     timeout: _Timeout = None,
     **unsupported: Any,
 ) -> Any:
-    """Make calls of a function return a future. A finished call is not repeated on resume."""
+    """Make calls of a function return a future. A finished call is not repeated on resume.
+
+    Call it from a node or an `@entrypoint`, then use `.result()` or `await`.
+
+    Args:
+        function: A sync or async function whose result can be stored.
+        name: Shown in streams and the debugger. By default, the function's.
+        retry_policy: When a failed call runs again.
+        timeout: Limits one attempt of an async task: seconds, or a `TimeoutPolicy`.
+    """
     refuse_unsupported("@task", unsupported)
     if function is None:
         return partial(task, name=name, retry_policy=retry_policy, timeout=timeout)
@@ -67,7 +76,25 @@ def task(
 
 
 class entrypoint:  # noqa: N801
-    """Make a function of one input into a graph. `previous` is what its last run saved."""
+    """Make a function of one input into a graph.
+
+    A parameter named `previous` gets what the function's last run on the thread saved.
+
+    Args:
+        checkpointer: The saver that keeps its threads.
+        store: Any object, which the function gets as `store`.
+        context_schema: The type of `runtime.context`.
+        record_calls: Whether model and tool calls are stored, for recorded replay.
+        retry_policy: When the function runs again after a failure.
+        timeout: Limits one attempt of an async function: seconds, or a `TimeoutPolicy`.
+
+    Example:
+        @entrypoint(checkpointer=MemorySaver())
+        def order(item: str) -> float:
+            return look_up(item).result()  # look_up is an @task.
+
+        order.invoke("lamp", {"configurable": {"thread_id": "order-17"}})
+    """
 
     @dataclass(frozen=True, kw_only=True)
     class final(Generic[R, S]):  # noqa: N801

@@ -19,23 +19,44 @@ def _ignore(*_: object) -> None:
 
 
 class RunControl:
-    """Pass one to `invoke` or `stream`, and the run can be stopped between two steps."""
+    """Stops a run between two steps. Pass one to `invoke` or `stream` as `control`.
+
+    Attributes:
+        drain_reason: What was given to `request_drain`, or None.
+    """
 
     def __init__(self) -> None:
         self.drain_reason: str | None = None
 
     @property
     def drain_requested(self) -> bool:
+        """Whether `request_drain` has been called."""
         return self.drain_reason is not None
 
     def request_drain(self, reason: str = "shutdown") -> None:
-        """Safe from any thread and from a signal handler."""
+        """Make the run raise `GraphDrained` after its current step. The thread can be continued.
+
+        This is safe from any thread and from a signal handler.
+
+        Args:
+            reason: Passed on to nodes and to the exception.
+        """
         self.drain_reason = reason
 
 
 @dataclass(frozen=True)
 class ExecutionInfo:
-    """Which attempt of which task is running."""
+    """Which attempt of which task is running.
+
+    Attributes:
+        checkpoint_id: The checkpoint that the step started from.
+        checkpoint_ns: The task's namespace.
+        task_id: The task's id.
+        thread_id: The thread's id, as the caller gave it.
+        run_id: The config's `run_id`, if it has one.
+        node_attempt: The attempt's number, from 1.
+        node_first_attempt_time: When the first attempt began, as a Unix time.
+    """
 
     checkpoint_id: str
     checkpoint_ns: str
@@ -48,11 +69,28 @@ class ExecutionInfo:
     """The same across retries, resumes and crash recovery; different on a fork."""
 
     def patch(self, **overrides: Any) -> ExecutionInfo:
+        """Return a copy with the fields in `overrides` replaced."""
         return replace(self, **overrides)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Runtime(Generic[ContextT]):
+    """What a node gets through a parameter named `runtime`, or from `get_runtime()`.
+
+    Attributes:
+        context: What was given to `invoke(context=...)`.
+        store: What was given to `compile(store=...)`.
+        stream_writer: Sends its argument to the `custom` stream.
+        previous: In an `@entrypoint`, what its last run on this thread saved.
+        execution_info: The ids of the task and the number of its attempt.
+        server_info: Always None. It exists for compatibility.
+        control: The run's `RunControl`.
+
+    Example:
+        def charge(state: State, runtime: Runtime[Context]):
+            runtime.context.payments.charge(state["total"], key=runtime.idempotency_key)
+    """
+
     context: ContextT = None  # type: ignore[assignment]
     store: Any = None
     stream_writer: StreamWriter = _ignore
@@ -65,14 +103,17 @@ class Runtime(Generic[ContextT]):
 
     @property
     def idempotency_key(self) -> str | None:
+        """A key for side effects: the same on a retry, resume or recovery, and new on a fork."""
         return self.execution_info.idempotency_key if self.execution_info else None
 
     @property
     def drain_reason(self) -> str | None:
+        """Why the run was asked to stop after this step, or None."""
         return self.control.drain_reason if self.control else None
 
     @property
     def drain_requested(self) -> bool:
+        """Whether the run was asked to stop after this step."""
         return self.drain_reason is not None
 
     def merge(self, other: Runtime[ContextT]) -> Runtime[ContextT]:
@@ -83,6 +124,7 @@ class Runtime(Generic[ContextT]):
         )
 
     def override(self, **overrides: Any) -> Runtime[ContextT]:
+        """Return a copy with the fields in `overrides` replaced."""
         return replace(self, **overrides)
 
 

@@ -7,17 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
-from typing import (
-    Any,
-    ClassVar,
-    Generic,
-    Literal,
-    NamedTuple,
-    Protocol,
-    TypeAlias,
-    TypeVar,
-    cast,
-)
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, Protocol, TypeAlias, TypeVar, cast
 
 from forkpoint.active_task import current_task
 
@@ -77,6 +67,7 @@ _LASTING = (
 
 
 def default_retry_on(error: Exception) -> bool:
+    """Retry lost connections, HTTP 5xx and unknown errors, but not those that suggest a bug."""
     if isinstance(error, ConnectionError):
         return True
     for package, name in (("httpx", "HTTPStatusError"), ("requests", "HTTPError")):
@@ -87,7 +78,19 @@ def default_retry_on(error: Exception) -> bool:
 
 
 class RetryPolicy(NamedTuple):
-    """How often, and after what, a failed node runs again. Intervals are in seconds."""
+    """When a failed node or task runs again.
+
+    Attributes:
+        initial_interval: Seconds before the first retry.
+        backoff_factor: What the interval is multiplied by after each retry.
+        max_interval: The longest interval, in seconds.
+        max_attempts: The most attempts, including the first.
+        jitter: Whether to add a random delay of up to a second.
+        retry_on: The exception classes to retry, or a function that decides.
+
+    Example:
+        builder.add_node(fetch, retry_policy=RetryPolicy(max_attempts=5, retry_on=TimeoutError))
+    """
 
     initial_interval: float = 0.5
     backoff_factor: float = 2.0
@@ -101,7 +104,12 @@ class RetryPolicy(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class TimeoutPolicy:
-    """Limits on one attempt of an async node: in all, and without a sign of progress."""
+    """Time limits on one attempt of an async node, which raises `NodeTimeoutError` past them.
+
+    Attributes:
+        run_timeout: The longest that the attempt may take, in seconds or as a timedelta.
+        idle_timeout: The longest that it may go without a sign of progress.
+    """
 
     run_timeout: float | timedelta | None = None
     idle_timeout: float | timedelta | None = None
@@ -110,7 +118,7 @@ class TimeoutPolicy:
 
     @classmethod
     def coerce(cls, value: float | timedelta | TimeoutPolicy | None) -> TimeoutPolicy | None:
-        """A checked policy with its limits in seconds. A bare duration is a run timeout."""
+        """Return `value` as a checked policy in seconds. A bare duration is a run timeout."""
         if value is None:
             return None
         # Not by its class, since LangGraph's own TimeoutPolicy is understood too.
@@ -130,7 +138,17 @@ class TimeoutPolicy:
 
 @dataclass(init=False, repr=False, unsafe_hash=True)
 class Send:
-    """Runs `node` in the next step, with `arg` as its input instead of the state."""
+    """Runs a node in the next step with an input of its own, as in a map-reduce.
+
+    Args:
+        node: The node's name.
+        arg: What it gets instead of the state.
+        timeout: Replaces the node's timeout for this task.
+
+    Example:
+        def fan_out(state):
+            return [Send("price", item) for item in state["items"]]
+    """
 
     node: str
     arg: Any
@@ -149,7 +167,18 @@ class Send:
 
 @dataclass(frozen=True, init=False, repr=False)
 class Command(Generic[N]):
-    """Updates the state and chooses the next nodes or, as an input, answers an interrupt."""
+    """Updates the state and chooses the next nodes or, as an input, resumes an interrupt.
+
+    Args:
+        graph: `Command.PARENT` applies it to the parent graph instead of the node's own.
+        update: An update to the state, as a node would return it.
+        resume: What `interrupt()` returns, or a dict of such values by interrupt id.
+        goto: A node, a `Send` or a list of them, to run next beside the node's edges.
+
+    Example:
+        return Command(update={"approved": True}, goto="ship")  # In a node.
+        graph.invoke(Command(resume="yes"), config)  # At a pause.
+    """
 
     PARENT: ClassVar[Literal["__parent__"]] = "__parent__"
 
@@ -196,7 +225,12 @@ def _with_mixin(kind: type[Command[Any]], mixin: type) -> type[Command[Any]]:
 
 @dataclass
 class Overwrite:
-    """A write that replaces a key's value without going through its reducer."""
+    """A write that replaces a key's value without going through its reducer.
+
+    Attributes:
+        value: The key's new value, as in `return {"messages": Overwrite([])}`.
+        type: A constant tag, as in LangGraph.
+    """
 
     value: Any
     type: Literal["__overwrite__"] = "__overwrite__"
@@ -204,7 +238,13 @@ class Overwrite:
 
 @dataclass
 class Interrupt:
-    """A question that a paused run has for its caller."""
+    """A call of `interrupt()` that a paused run is waiting on.
+
+    Attributes:
+        value: What the node passed to `interrupt()`.
+        id: Addresses it, as in `Command(resume={id: answer})`.
+        response_schema: The JSON Schema of the resume value, if the node gave one.
+    """
 
     value: Any
     id: str = "placeholder-id"
@@ -212,7 +252,16 @@ class Interrupt:
 
 
 class PregelTask(NamedTuple):
-    """One task of a checkpoint, with what became of it."""
+    """One task of a checkpoint, with what became of it.
+
+    Attributes:
+        id: The same after a retry or a crash, and new on a fork.
+        name: Its node.
+        path: Where it comes from, in LangGraph's notation.
+        interrupts: The interrupts that it raised.
+        state: For a subgraph, its config or, with `subgraphs=True`, its snapshot.
+        result: The update that it returned, if it finished.
+    """
 
     id: str
     name: str
@@ -225,7 +274,18 @@ class PregelTask(NamedTuple):
 
 
 class StateSnapshot(NamedTuple):
-    """A thread at one checkpoint."""
+    """A thread at one checkpoint.
+
+    Attributes:
+        values: The state.
+        next: The nodes that run next. It is empty once the run has ended.
+        config: Names this checkpoint. Pass it to `invoke` to replay, or `update_state` to fork.
+        metadata: Its `source`, `step` and `parents`, and what the run's config added.
+        created_at: When it was written, in ISO 8601.
+        parent_config: Names the checkpoint before it.
+        tasks: The tasks of the next step, with their results and errors.
+        interrupts: The interrupts of those tasks.
+    """
 
     values: Any
     next: tuple[str, ...]
@@ -239,7 +299,12 @@ class StateSnapshot(NamedTuple):
 
 @dataclass(frozen=True)
 class GraphOutput(Generic[T]):
-    """The result of `invoke(..., version="v2")`."""
+    """The result of `invoke(..., version="v2")`.
+
+    Attributes:
+        value: The output, as an instance of the output schema if that is a class.
+        interrupts: The interrupts that the run paused at.
+    """
 
     value: T
     interrupts: tuple[Interrupt, ...] = ()
@@ -256,9 +321,12 @@ class GraphOutput(Generic[T]):
 
 
 def interrupt(value: Any, *, response_schema: Any = None) -> Any:
-    """Pause the run and show `value` to the caller; return the answer once there is one.
+    """Pause the run and show a value to the caller; return the resume value once there is one.
 
-    The node starts again from its first line when the run resumes. `response_schema` is a type
-    that validates the answer, or a JSON Schema that is only shown.
+    The node starts again from its first line when the run resumes with `Command(resume=...)`.
+
+    Args:
+        value: What the caller sees as `Interrupt.value`.
+        response_schema: A type that validates the resume value, or a JSON Schema to show.
     """
     return current_task("interrupt()").ask(value, response_schema)

@@ -1,6 +1,9 @@
 """Runnables, callbacks, chat models and ToolNode inside running graphs."""
 
+import subprocess
+import sys
 import threading
+from typing import Generic
 
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
@@ -9,10 +12,12 @@ from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
 
+from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.constants import TAG_NOSTREAM
-from forkpoint.graph import MessagesState
+from forkpoint.graph import START, MessagesState, StateGraph
 from forkpoint.prebuilt import ToolNode, tools_condition
-from forkpoint.types import interrupt
+from forkpoint.timeline import Timeline
+from forkpoint.types import Command, interrupt
 from support.calling_styles import ask, asked, failing, mark
 from support.graphs import PATIENCE
 from support.programs import run_program
@@ -219,3 +224,59 @@ assert model.i == 1
 
 def test_models_still_answer_when_a_private_method_is_gone():
     run_program(WITHOUT_A_PRIVATE_METHOD)
+
+
+@pytest.mark.parametrize("method", ["fork", "replay"])
+def test_an_agent_with_async_tools_and_sync_nodes_runs_again(method):
+    @tool
+    async def price(item: str) -> str:
+        """Look a price up."""
+        return f"{item}: 20"
+
+    def model(state):
+        calls = [{"name": "price", "args": {"item": "lamp"}, "id": "1"}]
+        return {"messages": [AIMessage("", tool_calls=calls)]}
+
+    builder = StateGraph(MessagesState).add_sequence([model, ToolNode([price])])
+    timeline = Timeline(MemorySaver(), builder.add_edge(START, "model"))
+    timeline.run("order", HELLO)
+    result = getattr(timeline, method)("order@model")
+    assert (result.status, result.nodes) == ("done", ("model", "tools"))
+    assert result.values["messages"][-1].text == "lamp: 20"
+
+
+PATCHES_ONLY_TO_RECORD = """
+from langchain_core.language_models import BaseChatModel, GenericFakeChatModel
+
+original = dict(vars(BaseChatModel))
+
+import forkpoint.prebuilt
+from forkpoint.checkpoint.memory import MemorySaver
+from forkpoint.graph import START, MessagesState, StateGraph
+
+def reply(state):
+    return {"messages": GenericFakeChatModel(messages=iter(["hi"])).invoke(state["messages"])}
+
+builder = StateGraph(MessagesState).add_node(reply).add_edge(START, "reply")
+for record_calls in (False, True):
+    graph = builder.compile(MemorySaver(), record_calls=record_calls)
+    graph.invoke({"messages": "hello"}, {"configurable": {"thread_id": "chat"}})
+    is_patched = any(vars(BaseChatModel)[name] is not old for name, old in original.items())
+    assert is_patched == record_calls
+"""
+
+
+def test_chat_models_are_not_patched_unless_calls_are_recorded():
+    run_program(PATCHES_ONLY_TO_RECORD)
+
+
+def test_a_tool_returns_a_command_whose_bases_never_change():
+    @tool
+    def hand_off() -> Command:
+        """Pass the conversation on."""
+        return Command(goto="billing")
+
+    result = hand_off.invoke({"type": "tool_call", "name": "hand_off", "args": {}, "id": "1"})
+    assert type(result) is Command
+    assert result == Command(goto="billing")
+    assert Command.__bases__ == (Generic,)

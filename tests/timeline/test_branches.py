@@ -4,6 +4,8 @@ import asyncio
 import dataclasses
 import itertools
 import operator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from typing import Annotated, Any, TypedDict
 
 import pytest
@@ -234,3 +236,24 @@ def test_an_unknown_keyword_is_refused_before_anything_is_written():
         with pytest.raises(TypeError, match="no argument 'ofline'"):
             call(ofline=True)
     assert len(timeline.branches("t")) == 1
+
+
+def test_run_starts_a_thread_and_then_gives_it_more_input():
+    builder = StateGraph(State).add_node("count", lambda state: {"done": [len(state["done"])]})
+    timeline = Timeline(MemorySaver(), builder.add_edge(START, "count"))
+    assert timeline.run("order", {"done": []}).values == {"done": [0]}
+    again = timeline.run("order", {"done": []})
+    assert (again.status, again.nodes, again.values) == ("done", ("count",), {"done": [0, 1]})
+
+
+def test_run_leaves_the_programs_event_loop_in_place():
+    builder = StateGraph(State).add_node("read", lambda state: None).add_edge(START, "read")
+
+    def program():
+        with closing(asyncio.new_event_loop()) as loop:
+            asyncio.set_event_loop(loop)
+            Timeline(MemorySaver(), builder).run("order", {})
+            assert asyncio.get_event_loop() is loop
+
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(program).result()

@@ -24,7 +24,22 @@ from forkpoint.types import All, Durability, Interrupt, StateSnapshot, StreamMod
 
 
 class RunArguments(TypedDict, total=False):
-    """The keyword arguments of invoke, stream and their async forms."""
+    """The keyword arguments of invoke, stream and their async forms.
+
+    Attributes:
+        context: What nodes get as `runtime.context`. It is not stored.
+        stream_mode: Which chunks to yield: one mode or a list.
+        print_mode: Modes whose chunks are also printed.
+        output_keys: The state keys to return. A single key gives its bare value.
+        interrupt_before: Nodes to pause before, or "*", instead of those given to `compile`.
+        interrupt_after: Nodes to pause after, likewise.
+        durability: Commit each step before the next ("sync"), beside it ("async"), or only
+            when the run stops ("exit").
+        control: Lets another thread stop the run between two steps.
+        subgraphs: Also yield the chunks of subgraphs, each with its namespace.
+        debug: Print the state and the updates of each step.
+        version: "v2" gives a `GraphOutput`, and chunks as dicts of `type`, `ns` and `data`.
+    """
 
     context: Any
     stream_mode: StreamMode | Sequence[StreamMode] | None

@@ -76,10 +76,7 @@ def apply_writes(
     result = values.copy()
     by_key: dict[str, list[Any]] = {}
     for key, value in writes:
-        if key in by_key:
-            by_key[key].append(value)
-        else:
-            by_key[key] = [value]
+        by_key.setdefault(key, []).append(value)
     for key, updates in by_key.items():
         channel = channels.get(key)
         try:
@@ -104,7 +101,7 @@ def editable_keys(channels: Mapping[str, Channel], writes: Iterable[Write]) -> l
 
 
 def try_writes(channels: Mapping[str, Channel], values: Values, writes: list[Write]) -> Values:
-    """As `apply_writes`, for writes that will be applied again: it leaves no trace."""
+    """As `apply_writes`, but on copies, for writes that will be applied again later."""
     if keys := set(editable_keys(channels, writes)):
         values = {key: _copied(value) if key in keys else value for key, value in values.items()}
         writes = [(key, _copied(value) if key in keys else value) for key, value in writes]

@@ -47,7 +47,6 @@ SCOPE_KEY = "__forkpoint_task"
 DEFAULT_RECURSION_LIMIT = 10_007
 MAX_SUBGRAPH_DEPTH = 150
 
-
 _strand: ContextVar[tuple[Scope | None, str, object]] = ContextVar("forkpoint_strand")
 _creating = threading.RLock()
 
@@ -59,7 +58,7 @@ class Observer(Protocol):
         """Return the observer of a run or, given its `scope`, of a call inside this one."""
 
     def activate(self) -> None:
-        """Called in the context where the user's code is about to run, which ends with it."""
+        """Set context variables for the user's code. The context is a copy, so none is reset."""
 
     def end(self, output: Any, error: BaseException | None) -> Program[None]: ...
 
@@ -323,11 +322,9 @@ class Scope:
 
     @property
     def triggers(self) -> tuple[str, ...]:
-        return (
-            ("__pregel_push",)
-            if self.outer
-            else triggers(self.node, self.frame.position.tasks[self.index])
-        )
+        if self.outer:
+            return ("__pregel_push",)
+        return triggers(self.node, self.frame.position.tasks[self.index])
 
     @property
     def task_path(self) -> tuple[Any, ...]:
@@ -342,7 +339,7 @@ class Scope:
         return bool(self.node.retry) or (above is not None and above.can_be_retried())
 
     def strand(self) -> tuple[str, object]:
-        """The prefix under which calls and questions are counted here, and whose thread that is."""
+        """The prefix under which calls and interrupts are numbered here, and its owning thread."""
         owner, prefix, thread = _strand.get((None, "", None))
         if self.is_routing:  # Routers count apart from their node, which may not run again.
             return "route-", self.thread
@@ -358,7 +355,7 @@ class Scope:
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        frame, base = self.frame, self.frame.options.config
+        frame, base, nesting = self.frame, self.frame.options.config, self.frame.nesting
         metadata = {
             **base.get("metadata", {}),
             **self.node.metadata,
@@ -370,10 +367,7 @@ class Scope:
         }
         configurable = {
             **base["configurable"],
-            "checkpoint_map": {
-                **frame.nesting.parents,
-                frame.nesting.namespace: frame.checkpoint_id,
-            },
+            "checkpoint_map": {**nesting.parents, nesting.namespace: frame.checkpoint_id},
             "checkpoint_id": None,
             "checkpoint_ns": self.namespace,
             SCOPE_KEY: self,
@@ -435,19 +429,17 @@ class Scope:
             above.show_activity()
 
     def remember(self, links: Mapping[str, int] | None) -> None:
-        """Note where subgraphs with a memory now stand, for the next checkpoint."""
+        """Note the latest checkpoints of `checkpointer=True` subgraphs, to link to them."""
         if links:
             self.links = {**(self.links or {}), **links}
 
     def ask(self, value: Any, response_schema: Any) -> Any:
+        """Implement `interrupt()`: return this call's resume value, or raise GraphInterrupt."""
         questions, root = self.frame.run.questions, self.root
         prefix = self.strand()[0]
         path = f"{self.path}?{prefix}{next(self._questions_asked.setdefault(prefix, count()))}"
-        if questions.imported.known:
-            path = (
-                questions.imported.question(self.place_in_root, prefix, self._claimed, value)
-                or path
-            )
+        if (imported := questions.imported).known:
+            path = imported.question(self.place_in_root, prefix, self._claimed, value) or path
         place = root.index, path
         if answer := questions.answer_for(place, value):
             return validated(answer.read(), response_schema, place)
@@ -465,7 +457,7 @@ class Scope:
 
 @contextmanager
 def strand(name: str) -> Iterator[None]:
-    """Count this part of a task's calls and questions apart from those of parts beside it."""
+    """Number the calls and interrupts in this block apart from those of concurrent blocks."""
     token = _strand.set((active_task.get(), f"{name}-", current_caller()))
     try:
         yield

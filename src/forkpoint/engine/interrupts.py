@@ -1,4 +1,4 @@
-"""The questions of the current root step, and the answers that are waiting for them."""
+"""The interrupts (questions) of the current root step, and their resume values (answers)."""
 
 from __future__ import annotations
 
@@ -13,15 +13,17 @@ from forkpoint.storage.records import Stored
 from forkpoint.storage.task_log import Answered, Asked, Entered, Log, Returned, StoredQuestion
 from forkpoint.types import Interrupt
 
-# LangGraph knows them only by their order within a task, so an import names them that way: "/#2"
-# is the third @task call, "/&0" the first subgraph and "?#1" the second question.
+Place = tuple[int, str]
+"""A task of the root graph, and a path inside it."""
 
+# LangGraph identifies calls and interrupts only by their order in a task, so imported paths do too:
+# "/#2" is the third @task call, "/&0" the first subgraph and "?#1" the second interrupt.
 _BY_ORDER = re.compile(r"[/?][#&]\d+(?=$|[/?])")
 _claiming = threading.Lock()
 
 
 class ImportedPlaces:
-    """Those of the current root step. It is empty unless that step was imported."""
+    """The paths of the calls and interrupts in a root step that was imported from LangGraph."""
 
     def __init__(self) -> None:
         self.known: set[tuple[int, str]] = set()
@@ -60,10 +62,6 @@ class ImportedPlaces:
                 free = same or [p for p in free if p not in self._asked or strand == "tool0-"]
             claimed.update(free[:1])
         return free[0][1] if free else None
-
-
-Place = tuple[int, str]
-"""A task of the root graph, and a path inside it."""
 
 
 class Answer(NamedTuple):

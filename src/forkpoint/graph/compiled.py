@@ -37,20 +37,34 @@ if TYPE_CHECKING:
 
 
 class CompiledStateGraph(GraphSettings):
-    """Made by `StateGraph.compile()` and by `@entrypoint`."""
+    """A graph that can run, made by `StateGraph.compile()` or by `@entrypoint`.
+
+    Example:
+        graph = builder.compile(checkpointer=MemorySaver())
+        config = {"configurable": {"thread_id": "order-17"}}
+        graph.invoke({"item": "lamp"}, config)
+        graph.get_state(config).values
+    """
 
     def __class_getitem__(cls, parameters: object) -> Any:
         return cls  # Programs write from one to four type parameters.
 
     @property
     def nodes(self) -> Mapping[str, Any]:
+        """The nodes by name, including START."""
         return self.blueprint.nodes
 
     def get_name(self) -> str:
+        """The name that traces and drawings show."""
         return self.name
 
     def with_config(self, config: Config | None = None, **settings: Any) -> Self:
-        """A copy that adds this config to every call."""
+        """Return a copy that adds a config to every call.
+
+        Args:
+            config: The config to add. A call's own config overrides it.
+            settings: More of its keys, such as `recursion_limit=50`.
+        """
         bound = copy(self)
         bound.config = config_dict.merge(self.config, config, settings)
         return bound
@@ -60,24 +74,40 @@ class CompiledStateGraph(GraphSettings):
     ) -> Any:
         """Run to the end or to a pause, and return the state.
 
-        `input` is an update to start with, None to continue or replay, or a Command.
+        Args:
+            input: An update to start with, None to continue or replay, or a `Command`.
+            config: With a checkpointer, `{"configurable": {"thread_id": ...}}`. Add a
+                `checkpoint_id` there to run from a past checkpoint.
+            arguments: `context`, `durability`, `interrupt_before` and the other `RunArguments`.
+
+        Returns:
+            The output keys of the state and, after `interrupt()`, the key "__interrupt__".
         """
         return complete(self._invoke(input, config, arguments))
 
     async def ainvoke(
         self, input: Any, config: Config | None = None, **arguments: Unpack[RunArguments]
     ) -> Any:
+        """The async form of `invoke`."""
         return await acomplete(self._invoke(input, config, arguments))
 
     def stream(
         self, input: Any, config: Config | None = None, **arguments: Unpack[RunArguments]
     ) -> Generator[Any, None, None]:
-        """Run like `invoke`, yielding chunks on the way. The run advances only while iterated."""
+        """Run like `invoke`, yielding chunks on the way. The run advances only while iterated.
+
+        Args:
+            input: As for `invoke`.
+            config: As for `invoke`.
+            arguments: `stream_mode` ("updates" by default), `subgraphs` and the other
+                `RunArguments`. With a list of modes, each chunk is a (mode, data) pair.
+        """
         return iterate(self._stream(input, config, arguments))
 
     def astream(
         self, input: Any, config: Config | None = None, **arguments: Unpack[RunArguments]
     ) -> AsyncGenerator[Any, None]:
+        """The async form of `stream`."""
         return aiterate(self._stream(input, config, arguments))
 
     def batch(
@@ -88,7 +118,14 @@ class CompiledStateGraph(GraphSettings):
         return_exceptions: bool = False,
         **arguments: Unpack[RunArguments],
     ) -> list[Any]:
-        """Invoke once for each input, in parallel, with one config for all or one for each."""
+        """Invoke once for each input, in parallel, and return the results in order.
+
+        Args:
+            inputs: The input of each run.
+            config: One config for all, or one for each. `max_concurrency` limits the runs.
+            return_exceptions: Put a failed run's exception in the list instead of raising it.
+            arguments: As for `invoke`.
+        """
         return complete(self._batch(inputs, config, return_exceptions, arguments))
 
     async def abatch(
@@ -99,13 +136,20 @@ class CompiledStateGraph(GraphSettings):
         return_exceptions: bool = False,
         **arguments: Unpack[RunArguments],
     ) -> list[Any]:
+        """The async form of `batch`."""
         return await acomplete(self._batch(inputs, config, return_exceptions, arguments))
 
     def get_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
-        """The thread's head, or the checkpoint that the config names."""
+        """Return a thread's head, or the checkpoint that the config names.
+
+        Args:
+            config: Holds the `thread_id`, and optionally a `checkpoint_id` and `checkpoint_ns`.
+            subgraphs: Give each subgraph task's snapshot as its `state`, instead of its config.
+        """
         return complete(self._state(config, subgraphs))
 
     async def aget_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
+        """The async form of `get_state`."""
         return await acomplete(self._state(config, subgraphs))
 
     def get_state_history(
@@ -116,7 +160,14 @@ class CompiledStateGraph(GraphSettings):
         before: Config | None = None,
         limit: int | None = None,
     ) -> Iterator[StateSnapshot]:
-        """Checkpoints, newest first. Pages are fetched as needed, and values decoded on use."""
+        """Yield checkpoints, newest first. Pages are fetched as needed, and values decoded on use.
+
+        Args:
+            config: Holds the `thread_id`.
+            filter: Keep only checkpoints whose metadata has these items.
+            before: Keep only checkpoints older than the one that this config names.
+            limit: The most to yield.
+        """
         return iterate(self._history(config, filter, before, limit))
 
     def aget_state_history(
@@ -127,32 +178,48 @@ class CompiledStateGraph(GraphSettings):
         before: Config | None = None,
         limit: int | None = None,
     ) -> AsyncGenerator[StateSnapshot, None]:
+        """The async form of `get_state_history`."""
         return aiterate(self._history(config, filter, before, limit))
 
     def update_state(
         self, config: Config, values: Any, as_node: str | None = None, task_id: str | None = None
     ) -> dict[str, Any]:
-        """Write a checkpoint as if `as_node` had returned `values`, and return its config."""
+        """Write a checkpoint as if a node had returned `values`, and return its config.
+
+        Args:
+            config: Names the thread or, to fork, a past checkpoint.
+            values: The update, which goes through the reducers.
+            as_node: The node whose edges give the next tasks. By default, the last that ran.
+            task_id: Which pending task the update stands for, if the node has several.
+        """
         return complete(self._update(config, values, as_node, task_id))
 
     async def aupdate_state(
         self, config: Config, values: Any, as_node: str | None = None, task_id: str | None = None
     ) -> dict[str, Any]:
+        """The async form of `update_state`."""
         return await acomplete(self._update(config, values, as_node, task_id))
 
     async def aget_subgraphs(
         self, **options: Any
     ) -> AsyncGenerator[tuple[str, CompiledStateGraph], None]:
+        """The async form of `get_subgraphs`."""
         for pair in self.get_subgraphs(**options):
             yield pair
 
     def get_graph(self, config: Config | None = None, *, xray: int | bool = False) -> Graph:
-        """The nodes and edges, for drawing. `xray` opens subgraphs: all, or so many levels."""
+        """Return the nodes and edges, for drawing.
+
+        Args:
+            config: Accepted for compatibility, and unused.
+            xray: Open subgraphs: all of them, or this many levels.
+        """
         from forkpoint.graph.drawing.from_graph import outline
 
         return outline(self, xray)
 
     async def aget_graph(self, config: Config | None = None, *, xray: int | bool = False) -> Graph:
+        """The async form of `get_graph`."""
         return self.get_graph(config, xray=xray)
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:

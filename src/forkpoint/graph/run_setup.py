@@ -145,13 +145,8 @@ def _new_run(
         raise RuntimeError("checkpointer=True is for subgraphs. Give a root graph a saver.")
     if not isinstance(saver, BaseCheckpointSaver):
         return RunContext(request, None, config["configurable"].get("thread_id"))
-    return RunContext(
-        request,
-        saver,
-        config_dict.thread_id_of(config),
-        durability,
-        config_dict.position_of(config),
-    )
+    thread_id, start = config_dict.thread_id_of(config), config_dict.position_of(config)
+    return RunContext(request, saver, thread_id, durability, start)
 
 
 def _options(
@@ -221,7 +216,7 @@ def _streams(graph: GraphSettings, frame: Frame, request: RunRequest) -> Streams
 
 
 def _streams_calls(graph: GraphSettings) -> bool:
-    """The result of an @task is a chunk. The search is spared to programs that define none."""
+    """Whether @task results may come as chunks. No task exists until forkpoint.func is imported."""
     blueprint = graph.blueprint
     return "forkpoint.func" in sys.modules and (blueprint.entry != START or calls_tasks(blueprint))
 

@@ -1,4 +1,4 @@
-"""The builder."""
+"""`StateGraph`: collects nodes and edges, checks them, and compiles them."""
 
 from __future__ import annotations
 
@@ -36,7 +36,24 @@ PathMap = Mapping[Any, str] | Sequence[str] | None
 
 
 class StateGraph(Generic[StateT]):
-    """Nodes that read a shared state and return updates to it, and the edges between them."""
+    """Nodes that read a shared state and return updates to it, and the edges between them.
+
+    Args:
+        state_schema: A TypedDict, dataclass or Pydantic model. A key annotated as in
+            `Annotated[list, operator.add]` combines its writes with that reducer.
+        context_schema: The type of `runtime.context`.
+        input_schema: The keys that an input may set. By default, the state's.
+        output_schema: The keys that `invoke` returns. By default, the state's.
+
+    Example:
+        class State(TypedDict):
+            count: int
+
+        builder = StateGraph(State)
+        builder.add_node("double", lambda state: {"count": 2 * state["count"]})
+        builder.add_edge(START, "double")
+        builder.compile().invoke({"count": 3})  # {"count": 6}
+    """
 
     def __init__(
         self,
@@ -95,7 +112,21 @@ class StateGraph(Generic[StateT]):
         timeout: Timeout = None,
         **unsupported: Any,
     ) -> Self:
-        """Add a node under a name, or under its function's name."""
+        """Add a node, and return the builder.
+
+        Args:
+            node: Its name, or else the action, which then gives its own name.
+            action: A function of the state that returns an update or a `Command`; a runnable;
+                or a compiled graph.
+            defer: Run it only once no other task is pending.
+            metadata: Added to the metadata of its config.
+            input_schema: The keys that it reads. By default, its first parameter's annotation
+                or else the state.
+            retry_policy: When to try again. Of several, the first that covers the error applies.
+            error_handler: Runs in its place once it has failed for good.
+            destinations: The nodes that its Commands go to, for drawings. A dict adds labels.
+            timeout: Limits one attempt of an async node: seconds, or a `TimeoutPolicy`.
+        """
         refuse_unsupported("add_node()", unsupported)
         if isinstance(node, str):
             name = _text(node)
@@ -127,7 +158,11 @@ class StateGraph(Generic[StateT]):
         return self
 
     def add_sequence(self, nodes: Sequence[Any]) -> Self:
-        """Add nodes, each an action or a (name, action) pair, joined by edges in that order."""
+        """Add nodes with an edge from each to the next, and return the builder.
+
+        Args:
+            nodes: Each is an action or a (name, action) pair.
+        """
         if not nodes:
             raise ValueError("add_sequence() needs at least one node.")
         for node in nodes:
@@ -137,7 +172,12 @@ class StateGraph(Generic[StateT]):
         return self
 
     def add_edge(self, start_key: str | Sequence[str], end_key: str) -> Self:
-        """Run `end_key` after `start_key`; given a list, once all of them have run."""
+        """Add an edge, and return the builder.
+
+        Args:
+            start_key: A node or START. Given a list, the edge waits for all of them.
+            end_key: The node to run next, or END.
+        """
         sources = [start_key] if isinstance(start_key, str) or callable(start_key) else start_key
         sources, target = [_text(source) for source in sources], _text(end_key)
         if END in sources or target == START or not sources:
@@ -153,7 +193,13 @@ class StateGraph(Generic[StateT]):
         return self
 
     def add_conditional_edges(self, source: str, path: Any, path_map: PathMap = None) -> Self:
-        """After `source`, run the nodes or Sends that `path(state)` returns."""
+        """Let a router choose what runs after a node, and return the builder.
+
+        Args:
+            source: A node or START.
+            path: A function of the state that returns a node, END, a `Send`, or a list of them.
+            path_map: Maps what `path` returns to nodes, or lists the nodes that it may return.
+        """
         source = _text(source)
         router = callables.make_action(callables.name_of(path) or "router", path)
         if any(start == source and known.source is path for start, known, _, _ in self._routers):
@@ -161,22 +207,21 @@ class StateGraph(Generic[StateT]):
         choices = callables.literal_routes(path) if path_map is None else path_map
         targets = None
         if choices is not None:
-            pairs = (
-                choices.items()
-                if isinstance(choices, Mapping)
-                else zip(choices, choices, strict=True)
-            )
-            targets = {choice: _text(target) for choice, target in pairs}
+            named = choices if isinstance(choices, Mapping) else {c: c for c in choices}
+            targets = {choice: _text(target) for choice, target in named.items()}
         self._routers.append((source, router, self._view_of(path), targets))
         return self
 
     def set_entry_point(self, key: str) -> Self:
+        """Start at the node `key`: the same as `add_edge(START, key)`."""
         return self.add_edge(START, key)
 
     def set_conditional_entry_point(self, path: Any, path_map: PathMap = None) -> Self:
+        """Let a router choose the first node: `add_conditional_edges(START, path, path_map)`."""
         return self.add_conditional_edges(START, path, path_map)
 
     def set_finish_point(self, key: str) -> Self:
+        """End after the node `key`: the same as `add_edge(key, END)`."""
         return self.add_edge(key, END)
 
     def set_node_defaults(
@@ -187,7 +232,13 @@ class StateGraph(Generic[StateT]):
         timeout: Timeout = None,
         **unsupported: Any,
     ) -> Self:
-        """Settings for every node that does not have its own."""
+        """Give settings to every node that does not have its own, and return the builder.
+
+        Args:
+            retry_policy: As for `add_node`.
+            error_handler: As for `add_node`.
+            timeout: As for `add_node`.
+        """
         refuse_unsupported("set_node_defaults()", unsupported)
         old = self._defaults
         old.retry = retry_policies(retry_policy) or old.retry
@@ -211,9 +262,17 @@ class StateGraph(Generic[StateT]):
     ) -> CompiledStateGraph:
         """Check the graph and make it runnable.
 
-        For threads that older code wrote, `renamed_nodes` maps old node names to today's, and
-        `upgrade_state` turns the stored values into today's whenever a run or an update loads them.
-        `record_calls=False` stops model and tool calls from being stored for recorded replay.
+        Args:
+            checkpointer: The saver that keeps its threads. For a subgraph, None uses the
+                parent's, True also keeps its state between calls, and False stores nothing.
+            store: Any object, which nodes get as `store`.
+            interrupt_before: Nodes to pause before, or "*" for all.
+            interrupt_after: Nodes to pause after, or "*" for all.
+            debug: Print the state and the updates of each step.
+            name: Shown in traces and drawings.
+            renamed_nodes: Maps node names in threads that older code wrote to today's.
+            upgrade_state: Turns stored values into today's when a run or an update loads them.
+            record_calls: Whether model and tool calls are stored, for recorded replay.
         """
         from forkpoint.codec import Classes
         from forkpoint.graph.compiled import CompiledStateGraph
@@ -305,7 +364,7 @@ class StateGraph(Generic[StateT]):
 
 
 def __getattr__(name: str) -> Any:
-    """The engine and storage load at the first compile(), so modules that only build stay light."""
+    """Import the run loop and the backends on first use, so that building a graph stays light."""
     if name != "CompiledStateGraph":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from forkpoint.graph.compiled import CompiledStateGraph

@@ -35,7 +35,20 @@ _NO_ANSWER: Any = object()
 
 
 class Timeline(Inspector):
-    """A database of threads, to look into and to travel in. Only running nodes needs `app`."""
+    """A database of threads, to inspect and to run again from any checkpoint.
+
+    A `place` is a thread's id, optionally followed by "@" and a step, a node, a branch or the
+    start of a checkpoint's id.
+
+    Args:
+        db: A saver, a SQLite file or a PostgreSQL URL.
+        app: The graph. Only the calls that run nodes need it.
+
+    Example:
+        timeline = Timeline("orders.db", app=graph)
+        timeline.show("order-17@bill")
+        timeline.fork("order-17@bill", "fix", set={"quantity": 2}).values
+    """
 
     def __init__(self, db: BaseCheckpointSaver | File, app: App | None = None) -> None:
         super().__init__(db)
@@ -44,6 +57,8 @@ class Timeline(Inspector):
     def run(self, thread: str, input: Any, **settings: Unpack[RunSettings]) -> RunResult:
         """Give a new or an existing thread input, and run it to its end or to a pause.
 
+        Nodes run as in `ainvoke`, and a node's failure is returned instead of raised.
+
         Args:
             thread: The thread's id.
             input: What `invoke` would take.
@@ -51,7 +66,7 @@ class Timeline(Inspector):
         """
         _check_settings("run", settings)
         replayer = Replayer(self.saver, self._application(), thread_key(thread), settings)
-        replayer.is_async = True  # That driver runs sync nodes too, wherever async code hides.
+        replayer.is_async = True  # It runs both kinds of node, so none has to be detected.
         return replayer.run(None, input)
 
     def fork(
@@ -67,9 +82,14 @@ class Timeline(Inspector):
     ) -> RunResult:
         """Start a named branch with edited state, and run it. The thread's head stays where it is.
 
-        `set` maps paths such as "items[0].price" to values, which bypass the reducers. With
-        `recorded`, unchanged calls and questions get their recorded results; with `offline`, a
-        changed call raises UnrecordedCallError instead of going live.
+        Args:
+            place: The checkpoint to start from.
+            name: The branch's name. By default, the first free "fork-N".
+            set: Maps paths such as "items[0].price" to values, which bypass the reducers.
+            run: If False, only write the branch.
+            recorded: Give unchanged calls and interrupts their recorded results.
+            offline: As `recorded`, but a changed call raises `UnrecordedCallError`.
+            settings: See `RunSettings`.
         """
         _check_settings("fork", settings)
         found = self._resolve(place)
@@ -92,10 +112,17 @@ class Timeline(Inspector):
         offline: bool = False,
         **settings: Unpack[RunSettings],
     ) -> RunResult:
-        """Run again from a place, on a new branch, and pause before the node `until`.
+        """Run again from a checkpoint, on a new branch.
 
-        With `pdb`, enter the debugger at `until` instead, or else at the place's next nodes unless
-        they failed there; and in any case at an exception.
+        Args:
+            place: The checkpoint to start from.
+            name: The branch's name. By default, the first free "replay-N".
+            until: A node to pause before.
+            pdb: Enter the debugger at `until`, or else at the place's next nodes unless they
+                failed there; and in any case at an exception.
+            recorded: As for `fork`.
+            offline: As for `fork`.
+            settings: See `RunSettings`.
         """
         _check_settings("replay", settings)
         found = self._resolve(place)
@@ -127,7 +154,16 @@ class Timeline(Inspector):
         offline: bool = False,
         **settings: Unpack[RunSettings],
     ) -> Repetition:
-        """Replay a place several times, and tell which steps give different results."""
+        """Replay a checkpoint several times, and tell which steps give different results.
+
+        Args:
+            place: The checkpoint to start from.
+            times: How many replays to compare: at least 2.
+            until: A node to pause before.
+            recorded: As for `fork`.
+            offline: As for `fork`.
+            settings: See `RunSettings`.
+        """
         _check_settings("repeat", settings)
         if times < 2:
             raise ValueError(f"Comparing takes at least 2 replays, not {times}.")
@@ -147,7 +183,11 @@ class Timeline(Inspector):
     ) -> RunResult:
         """Continue a paused, failed or stalled run, on the head or on a named branch.
 
-        `answer` goes to the open question, or to the one whose id starts with `question`.
+        Args:
+            place: THREAD or THREAD@BRANCH.
+            answer: The resume value of the open interrupt.
+            question: The start of that interrupt's id, if several are open.
+            settings: See `RunSettings`.
         """
         _check_settings("resume", settings)
         found = self._resolve(place)
@@ -164,7 +204,11 @@ class Timeline(Inspector):
         return self._replayer(found, False, False, settings).run(found.branch, given)
 
     def checkout(self, place: str) -> str:
-        """Make THREAD@BRANCH the thread's head, and return the name of the branch that was."""
+        """Make a branch the thread's head, and return the name of the branch that was.
+
+        Args:
+            place: THREAD@BRANCH.
+        """
         found = self._resolve(place)
         if not found.is_tip or not _is_named_line(found) or place == found.thread_id:
             names = ", ".join(found.reader.root.branches) or MAIN
@@ -178,10 +222,14 @@ class Timeline(Inspector):
     def make_test(
         self, place: str, file: File, app: str, *, bad: str | None = None
     ) -> tuple[Path, Path]:
-        """Write a pytest file that runs from a place, and its fixture. Return their paths.
+        """Write a pytest file that runs from a checkpoint, and its fixture. Return their paths.
 
-        `app` and `bad` are written as module:name or file.py:name. The test fails while a node
-        raises or, with `bad`, while that predicate is true of the final state.
+        Args:
+            place: The checkpoint to start from.
+            file: The test file, which must not exist yet.
+            app: The graph, as module:name or file.py:name.
+            bad: A predicate of the final state, written the same way. The test fails while it
+                is true, or while a node raises.
         """
         found, test = self._resolve(place), Path(file)
         fixture = test.with_suffix(".forkpoint")

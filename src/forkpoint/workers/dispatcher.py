@@ -86,7 +86,8 @@ class Dispatcher:
                 execution.drain("taken over")
             elif owned[delivery]:
                 execution.cancel()
-        # The answer to a fetch can be lost. Once may be one that is still on its way.
+        # A job is ours but unknown here if the reply to its fetch was lost. The reply may only be
+        # late, so the job is handed on when two heartbeats in a row see it.
         strays, earlier = owned.keys() - self.held.keys(), self._strays
         self._strays = strays
         for delivery in strays & earlier:
@@ -106,11 +107,11 @@ class Dispatcher:
 
     async def _claim(self, delivery: Delivery) -> bool:
         if self.is_stopping():
-            await self._insist(self.ledger.hand_on, delivery, None)
+            await self._retrying(self.ledger.hand_on, delivery, None)
             return False
         async with self._claiming if delivery.attempt >= _SUSPECT_FROM else nullcontext():
             most = None if self._suspect is None else _SUSPECT_FROM - 1
-            crashes = await self._insist(
+            crashes = await self._retrying(
                 self.ledger.claim, delivery, self._name, self.settings.max_tries, most
             )
             if crashes is None or crashes < _SUSPECT_FROM:
@@ -118,11 +119,11 @@ class Dispatcher:
             if most is None:
                 self._suspect = delivery
                 return True
-        await self._insist(self.ledger.hand_on, delivery, None, self.settings.heartbeat_seconds)
+        await self._retrying(self.ledger.hand_on, delivery, None, self.settings.heartbeat_seconds)
         return False
 
     async def _execute(self, delivery: Delivery, run_id: str) -> None:
-        run, submission = await self._insist(self.ledger.submission, run_id)
+        run, submission = await self._retrying(self.ledger.submission, run_id)
         if submission is None:
             return
         graph = self.graphs[run.graph]
@@ -135,18 +136,18 @@ class Dispatcher:
         performing = asyncio.run_coroutine_threadsafe(
             execution.perform(submission), self._graph_loop
         )
-        verdict = await asyncio.wrap_future(performing)
-        if isinstance(verdict, HandOn):
-            if status := await self._insist(self.ledger.hand_on, delivery, *verdict):
+        ending = await asyncio.wrap_future(performing)
+        if isinstance(ending, HandOn):
+            if status := await self._retrying(self.ledger.hand_on, delivery, *ending):
                 logs.event(logging.INFO, "run_handed_on", "Run handed on", status=status)
                 return
-        elif await self._insist(self.ledger.end, delivery, verdict, execution.last_tick):
-            _log_ending(verdict.storable(self.ledger.address.redact))
+        elif await self._retrying(self.ledger.end, delivery, ending, execution.last_tick):
+            _log_ending(ending.storable(self.ledger.address.redact))
             return
         logs.event(logging.WARNING, "run_lost", "The run is no longer this worker's")
 
-    async def _insist(self, call: Callable[..., T], *arguments: object) -> T:
-        """Outlast any outage. A worker that is stopping leaves the job to be reaped instead."""
+    async def _retrying(self, call: Callable[..., T], *arguments: object) -> T:
+        """Retry a database call until it works. A stopping worker raises, and its job is reaped."""
         while True:
             try:
                 return await asyncio.to_thread(call, *arguments)

@@ -26,7 +26,7 @@ _SECONDS_AFTER_A_FAULT = 1.0
 
 
 class HandOn(NamedTuple):
-    """The run is unfinished, and goes back to the front of its thread's line."""
+    """The run is unfinished, and goes back to the front of its thread's queue."""
 
     cause: str | None = None
     """Given if this counts as one of its tries."""
@@ -43,7 +43,7 @@ class Execution:
 
     def __init__(
         self,
-        ledger: RunTable,
+        run_table: RunTable,
         delivery: Delivery,
         run: Run,
         app: Application,
@@ -51,7 +51,7 @@ class Execution:
         loop: asyncio.AbstractEventLoop,
     ) -> None:
         self.run = run
-        self._ledger = ledger
+        self._run_table = run_table
         self._delivery = delivery
         self._app, self._saver = app, saver
         self._loop = loop
@@ -68,7 +68,7 @@ class Execution:
     def drain(self, reason: str) -> None:
         """Stop after the step in flight, or at once if no step could be committed."""
         self._control.request_drain(reason)
-        self._loop.call_soon_threadsafe(self._stop_if_useless)
+        self._loop.call_soon_threadsafe(self._cancel_unless_committing)
 
     def cancel(self) -> None:
         self._is_cancelled = True
@@ -84,27 +84,25 @@ class Execution:
         try:
             return await self._follow_plan(Submission.unpacked(packed, self._app.classes))
         except BaseException as error:  # A node's SystemExit fails its run, not its worker.
-            return self._verdict(error)
+            return self._ending_for(error)
         finally:
             self._task = None
 
-    def _verdict(self, error: BaseException) -> RunEnding | HandOn:
-        if (
-            isinstance(error, GraphDrained | asyncio.CancelledError)
-            and self._control.drain_requested
-        ):
+    def _ending_for(self, error: BaseException) -> RunEnding | HandOn:
+        is_stop = isinstance(error, GraphDrained | asyncio.CancelledError)
+        if is_stop and self._control.drain_requested:
             return RunEnding("cancelled") if self._is_cancelled else HandOn()
         # If a node raised one of the next two, the next delivery finds that in the thread.
         if isinstance(error, ThreadBusyError):
             logs.event(logging.WARNING, "thread_busy", str(error))
             return HandOn()
         if isinstance(error, StorageError) and not isinstance(error, DamagedRecordError):
-            cause = self._ledger.address.redact(str(error))
+            cause = self._run_table.address.redact(str(error))
             logs.event(logging.WARNING, "storage_failed", cause)
             return HandOn(cause, _SECONDS_AFTER_A_FAULT)
         return RunEnding.failure(error)
 
-    def _stop_if_useless(self) -> None:
+    def _cancel_unless_committing(self) -> None:
         can_commit = self._session and not self._session.lease.lost
         if self._task and not self._was_stopped and (self._is_cancelled or not can_commit):
             self._was_stopped = True
@@ -121,9 +119,8 @@ class Execution:
                 raise GraphDrained(self._control.drain_reason)
             self._session = None
             try:
-                outcome = (
-                    await acomplete(self._app.run(self._request(submission, plan)))
-                ).checked()
+                outcome = await acomplete(self._app.run(self._request(submission, plan)))
+                outcome.checked()
             except _Replan as replan:
                 plan = replan.plan
             else:
@@ -150,7 +147,7 @@ class Execution:
     def _guard(self, submission: Submission, assumed: RecoveryAction, session: Session) -> None:
         self._session = session
         # Whoever passes this check and then freezes is stopped by the lease, at its next commit.
-        base = self._ledger.begin(self._delivery, session.clock)
+        base = self._run_table.begin(self._delivery, session.clock)
         if base is None:
             raise _Replan(HandOn())
         if (plan := recovery.plan(session, self.run.id, base, submission)) is not assumed:

@@ -29,11 +29,19 @@ _SYNC_NODES_PER_RUN = 32  # What a run has in a sync invoke. Threads start only 
 
 
 class Worker:
-    """Runs what clients submit to these graphs, up to `concurrency` runs at a time.
+    """Runs what clients submit to these graphs. Call `run`, or use `with` to serve in a thread.
 
-    Threads are kept in the PostgreSQL database at `url`, whatever the graphs were compiled with.
-    A silent worker's runs move to another within `lease_seconds`, and a run fails once that has
-    happened to it `max_tries` times. Call `run`, or use `with` to serve in the background.
+    Args:
+        graphs: Compiled graphs, by the names that clients submit to.
+        url: The PostgreSQL database that keeps the threads, whatever the graphs were compiled with.
+        schema: The PostgreSQL schema of the tables.
+        concurrency: The most runs at a time.
+        max_tries: A run fails once it has lost its worker this many times.
+        lease_seconds: A silent worker's runs move to another within this time.
+        retention: What to prune and delete, and on which schedule.
+
+    Example:
+        Worker({"agent": graph}, "postgresql://localhost/app").run()
     """
 
     def __init__(

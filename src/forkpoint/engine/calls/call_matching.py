@@ -125,7 +125,7 @@ class Match:
                 group.waiting.append(self)
                 if not self._thread and self._is_in_order() and len(group.waiting) == 1:
                     self._settle_waiting()
-                elif not self._must_wait():
+                elif not self._has_unclaimed():
                     group.waiting.pop()
                     self._add(self._format_1_ordinal(task, inputs))
 
@@ -140,7 +140,7 @@ class Match:
                 if deadline is None:
                     latest = max((call.started for call in group.unclaimed.values()), default=0)
                     deadline = time.monotonic() + min(_SPARE_SECONDS + latest / 1000, _MOST_SECONDS)
-                if self._found is None and not self._must_wait():
+                if self._found is None and not self._has_unclaimed():
                     group.waiting.remove(self)
                     self._add()
                 elif self._found is None and (group.has_waited or time.monotonic() > deadline):
@@ -154,7 +154,7 @@ class Match:
             raise self._found
         return self._found
 
-    def _must_wait(self) -> bool:
+    def _has_unclaimed(self) -> bool:
         return self._group.first_unclaimed(self._graph) is not None
 
     def _is_in_order(self) -> bool:
@@ -231,7 +231,7 @@ def _digest(inputs: Any) -> bytes:
 
 
 def _comparable(value: Any, depth: int) -> Image:
-    """Its image. A client or the like, which has none, counts by its class and plain attributes."""
+    """A value's image. One that cannot be stored counts by its class and its scalar attributes."""
     with suppress(UnstorableValueError):
         return freeze(value, "")
     if depth and isinstance(value, Mapping | list | tuple):

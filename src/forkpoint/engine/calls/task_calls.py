@@ -60,16 +60,15 @@ class Calls:
             future = asyncio.run_coroutine_threadsafe(self._run_async(program, limit), scope.loop)
         else:
             with _creating:
-                self._pool = self._pool or ThreadPoolExecutor(
-                    limit or DEFAULT_THREADS, "forkpoint-call"
-                )
+                threads = limit or DEFAULT_THREADS
+                self._pool = self._pool or ThreadPoolExecutor(threads, "forkpoint-call")
             call = scope.frame.run.thread_calls.call
             future = self._pool.submit(call, copy_context().run, complete, program)
         self._futures.append(future)
         return future
 
     async def _run_into(self, future: Any, program: Program[Any], limit: int | None) -> None:
-        """Raised out of a task, KeyboardInterrupt would stop the loop before any clean-up."""
+        """Put any error in `future`: a KeyboardInterrupt raised by a task would stop the loop."""
         try:
             value = await self._run_async(program, limit)
         except BaseException as error:
@@ -87,7 +86,7 @@ class Calls:
             return await acomplete(program)
 
     def settle(self, error: BaseException | None) -> Program[None]:
-        """Wait for every call, so that none outlives its node, and gather all their questions."""
+        """Wait for every call, so that none outlives its node, and gather their interrupts."""
         abandon = error is not None and not isinstance(error, GraphBubbleUp)
         is_cancelled = abandon and not isinstance(error, Exception)
         yield Either(lambda: self._wait(abandon), lambda: self._await(abandon, is_cancelled))
@@ -121,9 +120,8 @@ def _call(
 ) -> Program[Any]:
     frame = outer.frame
     place, number = yield from match.wait()
-    scope = outer.within(
-        node, frame.run.questions.imported.name(outer.place_in_root, f"#{number}", place)
-    )
+    place = frame.run.questions.imported.name(outer.place_in_root, f"#{number}", place)
+    scope = outer.within(node, place)
     scope.call_number = number
     assert node.action is not None
     if chunks.wants_tasks(frame):
@@ -135,7 +133,7 @@ def _call(
     if match.is_new:  # After a crash, this call and no other must get its idempotency key.
         yield from frame.run.save()
     if frame.run.session is not None:
-        frame.run.session.check()  # Its result could not be recorded.
+        frame.run.session.check()  # Do not start a call whose result cannot be stored.
     source = node.action.source
     site = scope.call_site()
     call = Call.begin(site, "task", node.name, lambda: (code_digest(source), args, dict(kwargs)))

@@ -70,12 +70,12 @@ class Invoke:
                 return function(*self.arguments, **{**extras, **(self.keywords or {})})
             return function(*self.arguments)
         except BaseException as error:
-            if self._would_pass_for_a_cancel(error):
+            if self._looks_like_cancellation(error):
                 raise NodeCancelledError(self.scope.name) from error
             raise
 
-    def _would_pass_for_a_cancel(self, error: BaseException) -> bool:
-        """Nothing cancels sync code. On its way to a loop, a pool's error becomes asyncio's."""
+    def _looks_like_cancellation(self, error: BaseException) -> bool:
+        """Whether the node itself raised a CancelledError. asyncio converts a thread pool's too."""
         modules = ("asyncio", "concurrent.futures") if self.scope.loop else ("asyncio",)
         kinds = (getattr(sys.modules.get(name), "CancelledError", ()) for name in modules)
         return isinstance(error, tuple(kinds))
@@ -125,7 +125,7 @@ class Invoke:
                 await asyncio.wait([task], timeout=end - now)
         except BaseException:
             task.cancel()
-            # A subgraph must finish recording first, but a node that ignores us is left behind.
+            # A subgraph must finish recording first, but a node that ignores the cancel is left.
             await asyncio.wait([task], timeout=1)
             task.add_done_callback(lambda done: done.cancelled() or done.exception())
             raise

@@ -32,7 +32,7 @@ class ThreadCalls:
         self._then: Callable[[], None] | None = None
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
-        """Call this on the other thread."""
+        """Count a call while it runs. The thread that makes the call must call this."""
         with self._lock:
             if self._is_closed:
                 raise GraphDrained("its caller stopped")
@@ -66,7 +66,7 @@ class Job(NamedTuple, Generic[T]):
 
 
 class JobPool(Generic[T]):
-    """It waits on no Event or Condition, whose locks Ctrl-C can leave held."""
+    """Runs jobs concurrently. It uses no Event or Condition, whose locks Ctrl-C can leave held."""
 
     def __init__(
         self, jobs: Sequence[Job[T]], limit: int | None, calls: ThreadCalls | None = None
@@ -77,8 +77,8 @@ class JobPool(Generic[T]):
         self._results: deque[T] = deque()
         self._lock = threading.Lock()
         self._working = 0
-        self._has_news = False
-        self._news: SimpleQueue[None] = SimpleQueue()
+        self._is_woken = False
+        self._wakeups: SimpleQueue[None] = SimpleQueue()
         self._wake_task: Callable[[], None] | None = None
         self._threads: list[threading.Thread] = []
         self._tasks: dict[asyncio.Task[None], Job[T]] = {}
@@ -95,7 +95,7 @@ class JobPool(Generic[T]):
         return Either(self._start_threads, self._start_tasks)
 
     def wait(self, seconds: float | None = None) -> Effect:
-        """Wait for news or for `wake`."""
+        """Wait until a job ends or `wake` is called."""
         return Either(lambda: self._block(seconds), lambda: self._suspend(seconds))
 
     def finish(self) -> Program[None]:
@@ -111,20 +111,20 @@ class JobPool(Generic[T]):
         if self.escaped:
             raise self.escaped
 
-    def wind_down(self, patience: float | None = None) -> Program[BaseException | None]:
+    def wind_down(self, timeout: float | None = None) -> Program[BaseException | None]:
         """Stop everything and wait. A cancellation meanwhile is passed on, and then returned."""
         cancelled = None
         self.stop(everything=True)
         while not self.is_idle:
             try:
-                yield self.wait(patience)
+                yield self.wait(timeout)
             except BaseException as error:
                 asyncio = sys.modules.get("asyncio")
                 if not (asyncio and isinstance(error, asyncio.CancelledError)):
-                    raise  # A second Ctrl-C means now.
+                    raise  # A second Ctrl-C skips the wait.
                 cancelled = error
                 self.stop(everything=True)
-            if patience:
+            if timeout:
                 break
         return cancelled
 
@@ -132,9 +132,9 @@ class JobPool(Generic[T]):
         return [self._results.popleft() for _ in range(len(self._results))]
 
     def wake(self) -> None:
-        if not self._has_news:
-            self._has_news = True
-            self._news.put(None)
+        if not self._is_woken:
+            self._is_woken = True
+            self._wakeups.put(None)
             if wake_task := self._wake_task:
                 wake_task()
 
@@ -166,7 +166,7 @@ class JobPool(Generic[T]):
             self._threads.append(thread)
 
     def _work(self) -> None:
-        # A thread counts itself in, since Ctrl-C can hide from its starter whether it began.
+        # The thread counts itself: after Ctrl-C in Thread.start(), no one else knows that it began.
         with self._lock:
             self._working += 1
         try:
@@ -182,8 +182,8 @@ class JobPool(Generic[T]):
 
     def _block(self, seconds: float | None) -> None:
         with suppress(Empty):
-            self._news.get(not (self._has_news or self.is_idle), seconds)
-        self._has_news = False
+            self._wakeups.get(not (self._is_woken or self.is_idle), seconds)
+        self._is_woken = False
         if self.is_idle:
             for thread in self._threads:
                 thread.join()
@@ -220,9 +220,9 @@ class JobPool(Generic[T]):
         self._wake_task = wake = waker(woken)
         timer = None if seconds is None else loop.call_later(seconds, wake)
         try:
-            if self._working and not self._has_news:
+            if self._working and not self._is_woken:
                 await woken
         finally:
-            self._has_news, self._wake_task = False, None
+            self._is_woken, self._wake_task = False, None
             if timer:
                 timer.cancel()

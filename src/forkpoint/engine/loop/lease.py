@@ -1,4 +1,4 @@
-"""Taking a thread at the start of a run or an update, and giving it back."""
+"""Acquiring a thread's lease at the start of a run or an update, and releasing it."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 
 def hold_thread(run: RunContext, then: Callable[[Session], T]) -> Program[T]:
-    """Wait for the lease, and call `then`, which may use the store, on the same trip."""
+    """Wait for the lease, then call `then` in the same store effect, to save a thread hop."""
     saver = run.saver
     assert saver is not None
     lease = run.lease = Lease(saver._leases, thread_key(run.thread_id), current_caller())

@@ -1,4 +1,4 @@
-"""Putting a frame at a stored checkpoint."""
+"""Loading a stored checkpoint into a frame: its state, its tasks and what they have done."""
 
 from __future__ import annotations
 
@@ -26,38 +26,35 @@ from forkpoint.storage.task_log import Called, Invoked, Log, Returned
 
 
 def load_state(frame: Frame, reader: ThreadReader, point: Point, is_tip: bool) -> None:
-    """Take over a checkpoint's state, but not its tasks."""
-    checkpoint = point.checkpoint
-    blueprint = frame.blueprint
+    """Load a checkpoint's state, but not its tasks."""
+    checkpoint, blueprint = point.checkpoint, frame.blueprint
+    position, recorder = frame.position, frame.writer
     assert frame.run.saver is not None
     cache = frame.run.saver._cache
     state = cache.get(reader.thread_id, checkpoint) or reader.state(checkpoint)
-    frame.writer.line = checkpoint.line if is_tip else frame.writer.session.clock
-    frame.writer.stand_at(checkpoint, point.log)
-    frame.writer.loaded_values = reader.values
-    frame.position.values.update(frame.writer.state.load(checkpoint, state, frame.writer.line))
+    recorder.line = checkpoint.line if is_tip else recorder.session.clock
+    recorder.stand_at(checkpoint, point.log)
+    recorder.loaded_values = reader.values
+    position.values.update(recorder.state.load(checkpoint, state, recorder.line))
     if blueprint.upgrade_state is not None:
-        upgraded = blueprint.upgrade_state(frame.position.values)
+        upgraded = blueprint.upgrade_state(position.values)
         if not isinstance(upgraded, dict):
             raise TypeError("upgrade_state must return the state's values as a dict.")
-        frame.position.values = {**initial_values(blueprint.channels), **upgraded}
-    values = frame.position.values
+        position.values = {**initial_values(blueprint.channels), **upgraded}
+    values = position.values
     with suppress(WriteFailure):  # The next checkpoint reports it.
-        frame.writer.state.kept = frame.writer.state.capture(
+        recorder.state.kept = recorder.state.capture(
             {key: value for key, value in values.items() if key not in state.images}
         )
     _warn_undeclared(frame, values)
-    frame.position.step, frame.position.nonce, frame.position.source = (
-        checkpoint.step,
-        checkpoint.nonce,
-        checkpoint.source,
-    )
-    frame.position.links = checkpoint.links or {}
-    frame.position.last = [_renamed(frame, name) for name in checkpoint.last]
-    frame.position.deferred = [_renamed(frame, name) for name in checkpoint.deferred or ()]
-    frame.position.joins = dict(_join(frame, *item) for item in (checkpoint.joins or {}).items())
+    position.step, position.nonce = checkpoint.step, checkpoint.nonce
+    position.source = checkpoint.source
+    position.links = checkpoint.links or {}
+    position.last = [_renamed(frame, name) for name in checkpoint.last]
+    position.deferred = [_renamed(frame, name) for name in checkpoint.deferred or ()]
+    position.joins = dict(_join(frame, *item) for item in (checkpoint.joins or {}).items())
     if checkpoint.nesting:
-        frame.position.slot = checkpoint.nesting.slot
+        position.slot = checkpoint.nesting.slot
 
 
 def _warn_undeclared(frame: Frame, keys: Iterable[str]) -> None:
@@ -75,34 +72,33 @@ def _warn_undeclared(frame: Frame, keys: Iterable[str]) -> None:
 
 
 def load_tasks(frame: Frame, reader: ThreadReader, point: Point, with_results: bool = True) -> None:
-    """Take over a checkpoint's tasks, with all that they have done."""
-    (checkpoint, log) = point
+    """Load a checkpoint's tasks, with the results, calls and resume values in its log."""
+    (checkpoint, log), recorder, progress = point, frame.writer, frame.progress
     reader.values.fetch(point.task_values())
     tasks = [
         PendingTask(task) if isinstance(task, str) else PendingTask(*task)
         for task in checkpoint.tasks
     ]
-    frame.writer.arguments = reader.arguments(checkpoint, sum(map(has_stored_argument, tasks)))
-    arguments = iter(frame.writer.arguments)
+    recorder.arguments = reader.arguments(checkpoint, sum(map(has_stored_argument, tasks)))
+    arguments = iter(recorder.arguments)
     frame.position.tasks = []
     for task in tasks:
-        argument = frame.writer.thaw(next(arguments)) if has_stored_argument(task) else None
+        argument = recorder.thaw(next(arguments)) if has_stored_argument(task) else None
         if task.kind == TaskKind.HELD:
             argument = [list(route) for route in _routes(frame, argument)]
         elif task.node == START and not has_stored_argument(task):
-            argument = read_writes(checkpoint.input or (), frame.writer.read)
-            frame.writer.state.share_writes(checkpoint.input or (), reader.values)
+            argument = read_writes(checkpoint.input or (), recorder.read)
+            recorder.state.share_writes(checkpoint.input or (), reader.values)
         frame.position.tasks.append(
             task._replace(node=_renamed(frame, task.node), argument=argument)
         )
     if with_results:
         _load_results(frame, log)
-    progress = frame.progress
     progress.calls = {(call.task, call.path): call for call in log.calls()}
     for _, event in log.entries:
         if isinstance(event, Returned) and with_results:
             progress.returned[event.task, event.path] = (
-                partial(frame.writer.read, event.value),
+                partial(recorder.read, event.value),
                 event.links,
             )
         elif isinstance(event, Invoked):
@@ -114,7 +110,7 @@ def load_tasks(frame: Frame, reader: ThreadReader, point: Point, with_results: b
             progress.handled[index] = RuntimeError(failed.text)
             with suppress(StoredClassError):
                 if failed.exception is not None:
-                    progress.handled[index] = rebuilt_error(frame.writer.read(failed.exception))
+                    progress.handled[index] = rebuilt_error(recorder.read(failed.exception))
     root_task = frame.caller.root.index if frame.caller else None
     frame.run.questions.imported.load(log, root_task, reader.values.image)
     if not frame.nesting.namespace:
@@ -122,20 +118,18 @@ def load_tasks(frame: Frame, reader: ThreadReader, point: Point, with_results: b
 
 
 def _load_results(frame: Frame, log: Log) -> None:
-    assert frame.writer.loaded_values is not None
-    outcomes = frame.progress.outcomes
+    recorder, outcomes = frame.writer, frame.progress.outcomes
+    assert recorder.loaded_values is not None
     for index, finished in log.finished.items():
         if frame.position.tasks[index].node == START:
             continue  # Its writes are its argument.
         outcome = outcomes[index] = TaskOutcome(index)
-        outcome.writes = read_writes(finished.writes, frame.writer.read)
-        outcome.routes = _routes(
-            frame, frame.writer.read(finished.routes) if finished.routes else []
-        )
+        outcome.writes = read_writes(finished.writes, recorder.read)
+        outcome.routes = _routes(frame, recorder.read(finished.routes) if finished.routes else [])
         outcome.handler, outcome.links = finished.handler, finished.links
         outcome.routed = finished.routed
         outcome.logged = log.is_done(index)
-        frame.writer.state.share_writes(finished.writes, frame.writer.loaded_values)
+        recorder.state.share_writes(finished.writes, recorder.loaded_values)
     if frame.blueprint.upgrade_state is not None:
         _drop_outdated(frame)
     refused = [index for index in log.unsettled if log.failed[index].stage == "apply"]
@@ -148,10 +142,10 @@ def _load_results(frame: Frame, log: Log) -> None:
             for index in refused:
                 outcomes.pop(index, None)
     _warn_undeclared(frame, (key for key, _ in all_writes(outcomes.values())))
-    state, image = frame.writer.state, frame.writer.loaded_values.image
+    state, image = recorder.state, recorder.loaded_values.image
     edits = {key: image(stored) for key, stored in log.edits(outcomes).items()}
     state.kept |= edits
-    frame.position.values.update({key: frame.writer.thaw(edit) for key, edit in edits.items()})
+    frame.position.values.update({key: recorder.thaw(edit) for key, edit in edits.items()})
 
 
 def _routes(frame: Frame, stored: Any) -> list[PendingTask]:
@@ -161,7 +155,7 @@ def _routes(frame: Frame, stored: Any) -> list[PendingTask]:
 
 
 def _drop_outdated(frame: Frame) -> None:
-    """The upgrade sees the state, but not the results that are yet to be applied to it."""
+    """Drop finished results that write to a removed key, since `upgrade_state` never sees them."""
     outcomes = frame.progress.outcomes
     for index, outcome in list(outcomes.items()):
         if gone := [key for key, _ in outcome.writes or () if key not in frame.blueprint.channels]:
@@ -207,7 +201,7 @@ def require_nodes(frame: Frame, checkpoint: Checkpoint) -> None:
 
 
 def in_flight_links(reader: ThreadReader, log: Log) -> Mapping[str, int]:
-    """Where the subgraphs with a memory got to in a step that is being left behind."""
+    """The latest checkpoint of each `checkpointer=True` subgraph in a step that is abandoned."""
     links: dict[str, int] = {}
     for call in log.calls():
         if point := reader.position(call):

@@ -1,7 +1,7 @@
-"""Deciding which question an answer is for.
+"""Deciding which interrupt a resume value is for. Here they are called question and answer.
 
-An answer is used once, by the question that it was meant for. Repeating it runs nothing, and a
-different answer at an old pause starts a branch.
+A resume value is used once, by the interrupt that it was meant for. Repeating it runs nothing,
+and a different value at an old pause starts a branch.
 """
 
 from __future__ import annotations
@@ -65,7 +65,7 @@ class Resumption:
             self._narrow(path)
 
     def _narrow(self, path: Sequence[Point]) -> None:
-        """A subgraph's config is about that subgraph's questions only."""
+        """Keep only the interrupts of the subgraph whose config was given."""
         task = call_of(self._reader, path[0], path[1].checkpoint).task
         own = {(task, question.path) for _, question in path[-1].log.every_question()}
         if not own and self._is_tip:  # Asked before an update, which has none in its own log.
@@ -125,7 +125,7 @@ class Resumption:
         return self._answer(answers) if answers else self._repeat(latest)
 
     def _may_replace(self, place: Place) -> bool:
-        """Only a caller who names the old pause, or corrects the answer that a task failed on."""
+        """Whether a resume value may change: its checkpoint was named, or its task failed on it."""
         failed = self._session.summary.status == "failed" and place[0] in self._log.failed
         return not self._waited and (
             self._is_named or (failed and place == self._last_answers[place[0]])
@@ -164,7 +164,7 @@ class Resumption:
         return Decision(answers, None if at_head else self._log.last_tick + 1)
 
     def _repeat(self, origin: Point) -> Decision:
-        """The same answer again goes on only with a step that it began and that broke off."""
+        """A repeated resume value runs nothing, unless the step that it began was cut short."""
         status = self._session.summary.status
         broke_off = status == "running" or not (self._waited or self._log.open_questions())
         at_head = origin.checkpoint.tick == self._session.tip

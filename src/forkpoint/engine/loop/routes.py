@@ -53,7 +53,7 @@ def interpret(
         if is_pairs and ROOT not in blueprint.channels:
             writes += _declared(blueprint, who, update, is_input)
         elif type(update) is list and update and all(isinstance(u, Command) for u in update):
-            writes += interpret(blueprint, who, update, is_input)[0]  # Tools' joint hand-off.
+            writes += interpret(blueprint, who, update, is_input)[0]  # Merged by ToolNode.
         else:
             writes += _writes(blueprint, who, update, is_input)
         targets = part.goto if isinstance(part.goto, list | tuple | set) else [part.goto]
@@ -95,12 +95,8 @@ def _writes(blueprint: Blueprint, who: str, update: Any, is_input: bool) -> list
     kind = type(update)
     if (fields := getattr(kind, "model_fields", None)) is not None:
         # A None that is only the default is not a write.
-        given = update.model_fields_set
-        names = [
-            n
-            for n, f in fields.items()
-            if n in given or f.default is not None or getattr(update, n) is not None
-        ]
+        given = update.model_fields_set | {n for n, f in fields.items() if f.default is not None}
+        names = [name for name in fields if name in given or getattr(update, name) is not None]
     elif hasattr(kind, "__dataclass_fields__") or kind in blueprint.schemas:
         names = [key for key in blueprint.channels if hasattr(update, key)]
     else:
@@ -167,11 +163,8 @@ def _routes(
         if not isinstance(name, str) or name == START or name not in blueprint.nodes:
             if isinstance(target, str) and target == END:
                 continue
-            shown = (
-                repr(name)
-                if name is None or isinstance(name, str | int)
-                else f"a {type(name).__name__}"
-            )
+            is_plain = isinstance(name, str | int | None)
+            shown = repr(name) if is_plain else f"a {type(name).__name__}"
             raise UnknownNodeError(
                 f"{who} to {shown}, which is not a node. The nodes are: {blueprint.node_names()}."
             )
@@ -179,11 +172,8 @@ def _routes(
         if isinstance(target, Send):
             limit = target.timeout
             detail = limit and [limit.run_timeout, limit.idle_timeout, limit.refresh_on]
-            routes.append(
-                PendingTask(
-                    name, TaskKind.GOTO_SEND if by_goto else TaskKind.SEND, detail, target.arg
-                )
-            )
+            kind = TaskKind.GOTO_SEND if by_goto else TaskKind.SEND
+            routes.append(PendingTask(name, kind, detail, target.arg))
         else:
             routes.append(PendingTask(name, TaskKind.GOTO if by_goto else TaskKind.EDGE))
     return routes
@@ -242,7 +232,7 @@ class Plan:
         for join, arrived in self._arrivals.items():
             arrived.update(joins.pop(join.name, ()))
             is_full = arrived == join.sources
-            # A full join stays so, and counts nothing new, while its deferred target waits.
+            # A complete join stays complete, and starts no new round, while its target is deferred.
             if not is_full or (join.target != END and self._nodes[join.target].defer):
                 joins[join.name] = sorted(arrived)
             if is_full and join.target != END:

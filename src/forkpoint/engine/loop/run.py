@@ -15,10 +15,7 @@ from forkpoint.engine.loop.start import open_frame
 from forkpoint.engine.loop.step import run_steps
 from forkpoint.engine.loop.stop import Ending, end_without_running
 from forkpoint.engine.loop.task import observed
-from forkpoint.errors import (
-    ForkpointError,
-    GraphInterrupt,
-)
+from forkpoint.errors import ForkpointError, GraphInterrupt
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -40,7 +37,7 @@ def run_graph(frame: Frame, given: Any) -> Program[RunOutcome]:
 
 
 def _join_to(caller: Scope, frame: Frame) -> Future[None]:
-    """Subgraphs that a node ran side by side must not outlive its pause or its failure."""
+    """Make the calling task wait for this subgraph before it pauses or fails."""
     from concurrent.futures import Future
 
     ended: Future[None] = Future()
@@ -72,7 +69,7 @@ def _run(frame: Frame, given: Any) -> Program[RunOutcome]:
         try:
             yield from _stop(frame, ending, error, is_open)
         except KeyboardInterrupt:
-            if not isinstance(error, KeyboardInterrupt):  # A second Ctrl-C means now.
+            if not isinstance(error, KeyboardInterrupt):  # A second Ctrl-C skips the clean-up.
                 yield from _stop(frame, ending, error, is_open)
             raise
         finally:
@@ -80,7 +77,7 @@ def _run(frame: Frame, given: Any) -> Program[RunOutcome]:
                 frame.run.lease.end()
         raise
     if frame.caller and frame.recorder and ending.status == "done":
-        frame.caller.remember(_memory_links(frame, frame.caller))
+        frame.caller.remember(_persistent_links(frame, frame.caller))
     if frame.streams.own:
         yield from frame.streams.flush(None)
     raised, interrupts, position = ending.error, tuple(ending.interrupts), frame.position
@@ -91,8 +88,8 @@ def _run(frame: Frame, given: Any) -> Program[RunOutcome]:
     return RunOutcome(status, value, interrupts, frame.checkpoint_id, raised)
 
 
-def _memory_links(frame: Frame, caller: Scope) -> Mapping[str, int]:
-    """Where this subgraph, and those below it, now stand if they have a memory."""
+def _persistent_links(frame: Frame, caller: Scope) -> Mapping[str, int]:
+    """The latest checkpoints of this subgraph and those below it, if `checkpointer=True`."""
     above = caller.frame.position.links
     links = {ns: tick for ns, tick in frame.position.links.items() if above.get(ns) != tick}
     if frame.options.remembers:

@@ -1,4 +1,4 @@
-"""How a run begins: with new input, or by continuing, replaying or answering a checkpoint."""
+"""How a run begins: with new input, or by continuing, replaying or resuming a checkpoint."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def open_frame(frame: Frame, given: Any) -> Program[bool]:
     return True
 
 
-def _answers(given: Any) -> bool:
+def _has_resume(given: Any) -> bool:
     return isinstance(given, Command) and hasattr(given, "_answers")
 
 
@@ -48,8 +48,10 @@ def _open_thread(frame: Frame, given: Any, session: Session) -> bool:
     frame.start_recording(session)
     reader = session.reader()
     namespace, checkpoint_id = frame.run.start
-    if isinstance(given, Command) and not (
-        _answers(given) or given.update is not None or given.goto
+    if (
+        isinstance(given, Command)
+        and given.update is None
+        and not (_has_resume(given) or given.goto)
     ):
         raise EmptyInputError(
             "This Command has no resume, update or goto, so there is nothing to do."
@@ -69,10 +71,8 @@ def _open_thread(frame: Frame, given: Any, session: Session) -> bool:
             point, is_tip = path[0], path[0].checkpoint.tick == session.tip
             load_state(frame, reader, point, is_tip)
             if is_tip and point.checkpoint.tasks:
-                frame.position.links = {
-                    **frame.position.links,
-                    **in_flight_links(reader, point.log),
-                }
+                links = in_flight_links(reader, point.log)
+                frame.position.links = {**frame.position.links, **links}
             _begin(frame, given, new_nonce())
     if proceed and frame.position.tasks:
         session.report(summary(frame, "running"))
@@ -81,8 +81,9 @@ def _open_thread(frame: Frame, given: Any, session: Session) -> bool:
 
 def _begin(frame: Frame, given: Any, nonce: int) -> None:
     """Write an input checkpoint on top of whatever state the frame has."""
+    position = frame.position
     blueprint, thread_id = frame.blueprint, frame.run.thread_id
-    if _answers(given):
+    if _has_resume(given):
         if frame.run.saver is None or frame.caller:
             raise RuntimeError(
                 "Command(resume=...) needs the root graph, compiled with a checkpointer."
@@ -91,37 +92,30 @@ def _begin(frame: Frame, given: Any, nonce: int) -> None:
             f"There is no thread {thread_id!r} to resume. Check the thread_id and the database."
         )
     if given is None:
-        where = (
-            f"thread {thread_id!r} has no checkpoint"
-            if frame.recorder
-            else "there is no checkpoint"
+        owner = f"thread {thread_id!r} has" if frame.recorder else "there is"
+        raise EmptyInputError(
+            f"The input is None, and {owner} no checkpoint to continue from. Pass an input."
         )
-        raise EmptyInputError(f"The input is None, and {where} to continue from. Pass an input.")
     if blueprint.entry == START:
-        # A parent hands a subgraph all of its state, and the keys that it lacks are no mistake.
+        # A parent hands a subgraph all of its state, so unknown keys get no warning.
         who = "" if frame.caller and isinstance(given, dict) else "The input"
         writes, routes = interpret(blueprint, who, given, is_input=not isinstance(given, Command))
         if any(route.kind in TaskKind.SENT for route in routes):
             raise ValueError(
                 "The first input of a thread cannot Send. Send from a router on START."
             )
-        frame.position.tasks = [
+        position.tasks = [
             PendingTask(START, TaskKind.INPUT, [list(route) for route in routes] or None, writes)
         ]
     else:
-        frame.position.tasks = [PendingTask(blueprint.entry, TaskKind.INPUT, None, given)]
-    frame.position.deferred = [name for name in frame.position.deferred if name in blueprint.nodes]
-    frame.allow_steps_from(frame.position.step)
-    frame.position.step, frame.position.slot, frame.position.nonce, frame.position.source = (
-        frame.position.step + 1,
-        0,
-        nonce,
-        "input",
-    )
+        position.tasks = [PendingTask(blueprint.entry, TaskKind.INPUT, None, given)]
+    position.deferred = [name for name in position.deferred if name in blueprint.nodes]
+    frame.allow_steps_from(position.step)
+    position.step += 1
+    position.slot, position.nonce, position.source = 0, nonce, "input"
     frame.progress = StepProgress()
     frame.progress.input = given if type(given) is dict else None
     if recorder := frame.recorder:
-        position = frame.position
         recorder.checkpoint(position, recorder.draft(position.values, position.tasks))
         chunks.checkpoint(frame)
 
@@ -132,12 +126,12 @@ def _continue(
     session = frame.writer.session
     point, is_tip = path[0], path[0].checkpoint.tick == session.tip
     decision, is_named = Decision(), frame.run.start[1] is not None
-    if command is not None and _answers(command):
+    if command is not None and _has_resume(command):
         freeze(command.resume, "the answer")
         decision = Resumption(session, reader, path, is_named).decide(command.resume)
     # Naming a checkpoint asks for a replay, unless there is a command for the step at the head.
     stays = not is_named or (command is not None and is_live(session, reader, path))
-    # A manual checkpoint at the head is there to be run.
+    # A head that update_state or a fork has just written runs in place, with no further fork.
     is_fresh = point.checkpoint.source in ("update", "fork") and not point.log.answers
     stays = stays or (is_tip and is_fresh and len(path) == 1)
     if not decision.proceed:
@@ -146,23 +140,19 @@ def _continue(
         point = Forker(session, reader, frame.writer.metadata).reopen(point, decision.reopen_at)
     elif not (stays or decision.answers):
         point = Forker(session, reader, frame.writer.metadata).replay(path)
-    # A manual checkpoint that is named runs in place, and is a replay all the same.
+    # If the caller names such a head, it is still a replay: stored results are not reused.
     replays = is_named and command is None and point is path[0]
     from_step = path[0].checkpoint.step if decision.proceed else None
-    _stand_at(frame, reader, point, from_step, replays)
+    _load_checkpoint(frame, reader, point, from_step, replays)
     if command is not None and decision.proceed:
-        _obey(frame, command, decision)
+        _apply_command(frame, command, decision)
     chunks.state(frame)
     chunks.checkpoint(frame)
     return decision.proceed
 
 
-def _stand_at(
-    frame: Frame,
-    reader: ThreadReader,
-    point: Point,
-    from_step: int | None,
-    replays: bool = False,
+def _load_checkpoint(
+    frame: Frame, reader: ThreadReader, point: Point, from_step: int | None, replays: bool = False
 ) -> None:
     """Load a checkpoint and, unless `from_step` is None, get ready to run it."""
     load_state(frame, reader, point, is_tip=True)
@@ -184,16 +174,12 @@ def _stand_at(
         frame.writer.amend(frame.position.values, frame.position.tasks)
 
 
-def _obey(frame: Frame, command: Command[Any], decision: Decision) -> None:
+def _apply_command(frame: Frame, command: Command[Any], decision: Decision) -> None:
     if frame.blueprint.entry == START:
-        change: Command[Any] = Command(
-            update=command.update, goto=command.goto, graph=command.graph
-        )
+        change: Any = Command(update=command.update, goto=command.goto, graph=command.graph)
         writes, routes = interpret(frame.blueprint, "The input Command", change)
         named = {task.node for task in frame.position.tasks if task.kind not in TaskKind.SENT}
-        added = [
-            route for route in routes if route.kind in TaskKind.SENT or route.node not in named
-        ]
+        added = [task for task in routes if task.kind in TaskKind.SENT or task.node not in named]
         if writes or added:
             values = apply_writes(frame.blueprint.channels, frame.position.values, writes)
             frame.writer.amend(values, frame.position.tasks + added)
@@ -213,53 +199,43 @@ def _open_subgraph(frame: Frame, given: Any) -> Program[None]:
             f"Node {caller.name!r} called a subgraph more than {MAX_SUBGRAPH_DEPTH} levels deep, "
             "which is the limit. If a graph calls itself, make that a loop in one graph."
         )
-    above, label, number = caller.frame, "0", 0
+    above, nesting, label, number = caller.frame, frame.nesting, "0", 0
     if caller.is_routing or not (caller.node.action and caller.node.action.is_graph):
         label, number = yield from Match(caller, None, (given,), frame.blueprint).wait()
         if frame.options.is_stateless:  # Any other subgraph commits before its first node.
             yield from run.save()
     label = run.questions.imported.name(caller.place_in_root, f"&{number}", label)
-    frame.nesting.path = f"{caller.path}/{label}"
-    frame.nesting.namespace = f"{caller.namespace}|{number}" if number else caller.namespace
+    nesting.path = f"{caller.path}/{label}"
+    nesting.namespace = f"{caller.namespace}|{number}" if number else caller.namespace
     if frame.options.remembers:
-        frame.nesting.namespace = _memory_of(above, without_task_ids(frame.nesting.namespace))
-    frame.nesting.parents = {**above.nesting.parents, above.nesting.namespace: above.checkpoint_id}
+        nesting.namespace = _persistent_namespace(above, without_task_ids(nesting.namespace))
+    nesting.parents = {**above.nesting.parents, above.nesting.namespace: above.checkpoint_id}
     frame.position.links = above.position.links
     # Derived and not random, so that its tasks have the same ids after a crash.
-    nonce = int.from_bytes(digest(f"{caller.id} {frame.nesting.path}", 8))
-    if (
-        frame.options.is_stateless
-        or above.recorder is None
-        or run.saver is None
-        or run.session is None
-    ):
+    nonce = int.from_bytes(digest(f"{caller.id} {nesting.path}", 8))
+    if frame.options.is_stateless or not (above.recorder and run.saver and run.session):
         _begin(frame, given, nonce)
         return
     recorder = frame.start_recording(run.session)
-    call = above.progress.calls.get((caller.index, frame.nesting.path))
+    call = above.progress.calls.get((caller.index, nesting.path))
     if call is None:
         with run.session.lock:
             recorder.line = owner = run.session.tick()
-        call = Entered(
-            caller.index,
-            frame.nesting.path,
-            frame.nesting.namespace,
-            owner,
-            remembers=frame.options.remembers,
-        )
+        remembers = frame.options.remembers
+        call = Entered(caller.index, nesting.path, nesting.namespace, owner, remembers=remembers)
         above.recorder.log.note(call)
-        above.progress.calls[caller.index, frame.nesting.path] = call
-        if frame.nesting.namespace not in frame.position.links:
-            frame.nesting.owner = owner
+        above.progress.calls[caller.index, nesting.path] = call
+        if nesting.namespace not in frame.position.links:
+            nesting.owner = owner
             _begin(frame, given, nonce)
             return
-    frame.nesting.namespace, frame.nesting.owner = call.namespace, call.owner
-    yield CommitSession(run.saver, run.session)  # What it is about to read may only be staged.
+    nesting.namespace, nesting.owner = call.namespace, call.owner
+    yield CommitSession(run.saver, run.session)  # _reenter reads records that may be staged.
     yield UseStore(run.saver, partial(_reenter, frame, call, given, nonce))
 
 
-def _memory_of(above: Frame, namespace: str) -> str:
-    """A memory stays in the namespace that it began in, although its node is renamed."""
+def _persistent_namespace(above: Frame, namespace: str) -> str:
+    """The namespace of a `checkpointer=True` subgraph, which survives a rename of its node."""
     renamed: dict[str, str] = {}
     frame: Frame | None = above
     while frame is not None:
@@ -276,7 +252,7 @@ def _memory_of(above: Frame, namespace: str) -> str:
 def _reenter(frame: Frame, call: Entered, given: Any, nonce: int) -> None:
     reader = frame.writer.session.reader()
     if point := reader.position(call):
-        _stand_at(frame, reader, point, point.checkpoint.step)
+        _load_checkpoint(frame, reader, point, point.checkpoint.step)
         chunks.state(frame)
         chunks.checkpoint(frame)
         return

@@ -24,9 +24,7 @@ from forkpoint.engine.recorder.in_place_edits import (
     log_unfinished_step,
     warn_rerun,
 )
-from forkpoint.errors import (
-    ForkpointError,
-)
+from forkpoint.errors import ForkpointError
 from forkpoint.storage.records import TaskKind
 from forkpoint.storage.task_log import Stage
 
@@ -69,7 +67,7 @@ def _run_tasks(frame: Frame) -> Program[list[TaskOutcome]]:
         else:
             pending.append(outcome)
     if frame.streams.modes:
-        _announce(frame)
+        _emit_task_starts(frame)
         if frame.position.tasks[0].node != START:
             yield from _flush(frame)
     unreported = yield from _run_pending(frame, pending)
@@ -80,7 +78,8 @@ def _run_tasks(frame: Frame) -> Program[list[TaskOutcome]]:
         and frame.recorder
         and all(outcome.is_done for outcome in unreported)
     ):
-        # A retry has replaced the state. One at a time, so that each one's edits are its own.
+        # A retry has replaced the state, so finished tasks lost their in-place edits. Run them
+        # again one at a time, so that each edit has a known author.
         log_outcomes(frame, unreported)
         if not (old := next((o for o in progress.withheld if is_outdated(frame, o)), None)):
             break
@@ -110,7 +109,7 @@ def _is_bare_input(frame: Frame) -> bool:
     return frame.position.tasks[0].node == START and not frame.blueprint.nodes[START].routers
 
 
-def _announce(frame: Frame) -> None:
+def _emit_task_starts(frame: Frame) -> None:
     for index in frame.start_order() if chunks.wants_tasks(frame) else ():
         task = frame.position.tasks[index]
         if task.node != START and task.kind != TaskKind.HELD:
@@ -133,7 +132,7 @@ def _run_together(frame: Frame, pending: Sequence[TaskOutcome]) -> Program[list[
         yield pool.start()
         yield from _supervise(frame, pool, unreported)
     except BaseException as error:
-        # Sync code cannot be stopped. Wait for it and keep its result, unless time is the issue.
+        # Sync code cannot be stopped. Wait for it and keep its result, except on a timeout.
         frame.stopping = True
         cancelled = yield from pool.wind_down(0.1 if isinstance(error, TimeoutError) else None)
         if frame.recorder:
@@ -189,11 +188,8 @@ def _advance(frame: Frame, unreported: list[TaskOutcome]) -> bool:
     """
     outcomes = list(frame.progress.outcomes.values())
     alone = len(outcomes) == 1
-    if alone:
-        writes = outcomes[0].writes or []
-    else:
-        outcomes = in_write_order(frame, outcomes)
-        writes = all_writes(outcomes)
+    outcomes = outcomes if alone else in_write_order(frame, outcomes)
+    writes = (outcomes[0].writes or []) if alone else all_writes(outcomes)
     plan, links = Plan(frame), frame.position.links
     for outcome in outcomes:
         plan.follow(frame.position.tasks[outcome.index].node, outcome)
@@ -228,14 +224,14 @@ def _advance(frame: Frame, unreported: list[TaskOutcome]) -> bool:
     frame.position = Position(
         values,
         old.nonce,
-        old.step + 1,
-        "loop",
-        tasks,
-        last,
-        plan.joins,
-        plan.deferred,
-        links,
-        old.slot + 1,
+        step=old.step + 1,
+        source="loop",
+        tasks=tasks,
+        last=last,
+        joins=plan.joins,
+        deferred=plan.deferred,
+        links=links,
+        slot=old.slot + 1,
     )
     frame.progress = StepProgress()
     if frame.caller is None:

@@ -12,9 +12,7 @@ from forkpoint.engine.frame import Frame
 from forkpoint.engine.loop.routes import all_writes, in_write_order
 from forkpoint.engine.output import chunks
 from forkpoint.engine.progress import TaskOutcome
-from forkpoint.engine.recorder.in_place_edits import (
-    log_unfinished_step,
-)
+from forkpoint.engine.recorder.in_place_edits import log_unfinished_step
 from forkpoint.errors import (
     ForkpointWarning,
     GraphBubbleUp,
@@ -41,6 +39,7 @@ class Ending(NamedTuple):
 
 def halt(frame: Frame, unreported: list[TaskOutcome]) -> Ending:
     """End at a step that some task did not finish."""
+    position = frame.position
     if frame.recorder:
         log_unfinished_step(frame, unreported)
     partial = None
@@ -59,24 +58,21 @@ def halt(frame: Frame, unreported: list[TaskOutcome]) -> Ending:
     if first := min(failed, key=lambda o: isinstance(o.error, GraphBubbleUp), default=None):
         if isinstance(first.error, ParentCommand) and frame.caller:
             if len(failed) > 1:
-                _warn_lost_commands(
-                    [frame.position.tasks[outcome.index].node for outcome in failed]
-                )
-            frame.position.links = {**frame.position.links, **(first.links or {})}
+                _warn_lost_commands([position.tasks[outcome.index].node for outcome in failed])
+            position.links = {**position.links, **(first.links or {})}
             first.error.target = frame.caller.frame  # type: ignore[attr-defined]
             return Ending("done", first.error)
-        status = (
-            frame.run.request.drained_status if isinstance(first.error, GraphDrained) else "failed"
-        )
+        is_drained = isinstance(first.error, GraphDrained)
+        status = frame.run.request.drained_status if is_drained else "failed"
         if all(outcome.error and is_invalid_resume(outcome.error) for outcome in failed):
-            status = "paused"  # The question is still open.
-        return Ending(status, first.error, node=frame.position.tasks[first.index].node)
+            status = "paused"  # The interrupt is still open.
+        return Ending(status, first.error, node=position.tasks[first.index].node)
     _show(frame, partial)
     paused = [o for i in frame.start_order() if (o := frame.progress.outcomes[i]).pause]
     interrupts = [question for o in paused if o.pause for question in o.pause.args[0]]
     if not interrupts:  # However many subgraphs stopped at a breakpoint, it is one pause.
         chunks.pause(frame, ())
-    return Ending("paused", None, interrupts, frame.position.tasks[paused[0].index].node)
+    return Ending("paused", None, interrupts, position.tasks[paused[0].index].node)
 
 
 def _warn_lost_commands(nodes: list[str]) -> None:
@@ -89,10 +85,8 @@ def _warn_lost_commands(nodes: list[str]) -> None:
 
 
 def end_without_running(frame: Frame) -> Ending:
-    """For a repeated answer: nothing runs, and the caller sees where the thread is."""
-    assert frame.recorder is not None
-    interrupts = frame.recorder.open_interrupts()
-    if interrupts:
+    """End a run whose resume value is a repeat: nothing runs, and the caller sees the head."""
+    if interrupts := frame.writer.open_interrupts():
         chunks.pause(frame, interrupts)
     _show(frame, _with_finished_work(frame, None))
     return Ending(None, None, interrupts)
@@ -101,7 +95,7 @@ def end_without_running(frame: Frame) -> Ending:
 def _with_finished_work(frame: Frame, unreported: list[TaskOutcome] | None) -> Values | None:
     """The state with the writes of the tasks that did finish, if that changes the output.
 
-    Writes that conflict fail the step now, before anyone answers a question in vain.
+    Writes that conflict fail the step now, and not after someone has answered an interrupt.
     """
     done = in_write_order(frame, [o for o in frame.progress.outcomes.values() if o.is_done])
     writes = all_writes(done)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from forkpoint.engine import langgraph_values
 from forkpoint.engine.blueprint import NodeSpec, PendingTask, View
@@ -32,11 +32,7 @@ from forkpoint.errors import (
 )
 from forkpoint.storage.fork_writer import now
 from forkpoint.storage.records import TaskKind
-from forkpoint.types import TimeoutPolicy
-
-if TYPE_CHECKING:
-    from forkpoint.types import RetryPolicy
-
+from forkpoint.types import RetryPolicy, TimeoutPolicy
 
 T = TypeVar("T")
 
@@ -97,11 +93,10 @@ def _attempts(frame: Frame, node: NodeSpec, outcome: TaskOutcome) -> Program[Non
         scope.attempt, scope.started = outcome.attempts, outcome.started
         try:
             if outcome.writes is None:
-                yield from _produce(scope, outcome)
+                yield from _run_node(scope, outcome)
             if node.routers:
-                yield from route(
-                    scope, outcome, frame.position.values, len(frame.position.tasks) == 1
-                )
+                is_alone = len(frame.position.tasks) == 1
+                yield from route(scope, outcome, frame.position.values, is_alone)
             return
         except Exception as error:
             if not (yield from wait_to_retry(scope, error)):
@@ -113,24 +108,19 @@ def _attempts(frame: Frame, node: NodeSpec, outcome: TaskOutcome) -> Program[Non
 
 
 def task_input(frame: Frame, task: PendingTask, view: View) -> Any:
-    return (
-        task.argument
-        if task.kind in TaskKind.WITH_ARGUMENT
-        else frame.read(view, frame.position.values)
-    )
+    if task.kind in TaskKind.WITH_ARGUMENT:
+        return task.argument
+    return frame.read(view, frame.position.values)
 
 
-def _produce(scope: Scope, outcome: TaskOutcome) -> Program[None]:
+def _run_node(scope: Scope, outcome: TaskOutcome) -> Program[None]:
     frame, node = scope.frame, scope.node
     task = frame.position.tasks[scope.index]
     outcome.stage, outcome.generation = "node", frame.progress.generation
     outcome.frozen_writes = outcome.frozen_routes = outcome.applied = None
     if node.action is None:
-        outcome.writes, outcome.routes = (
-            task.argument,
-            [PendingTask(*route) for route in task.detail or ()],
-        )
-        outcome.returned = frame.progress.input
+        outcome.writes, outcome.returned = task.argument, frame.progress.input
+        outcome.routes = [PendingTask(*route) for route in task.detail or ()]
         return
     timeout = node.timeout
     if task.kind in TaskKind.SENT and task.detail:
@@ -151,7 +141,7 @@ def _produce(scope: Scope, outcome: TaskOutcome) -> Program[None]:
     if node.to_writes:
         outcome.writes = node.to_writes(output)
         return
-    # A subgraph returns all of its state, and its private keys are no mistake.
+    # A subgraph returns all of its state, so its private keys get no warning.
     who = "" if node.action.is_graph and isinstance(output, dict) else node.title
     outcome.writes, outcome.routes = interpret(frame.blueprint, who, output)
 
@@ -260,7 +250,7 @@ def _handle(
     handler = NodeSpec(node.handler.name, node.handler, node.view)
     scope = Scope(frame, outcome.index, node).within(handler, "handler")
     scope.failure, scope.started = NodeError(node.name, error), now()
-    yield from _produce(scope, outcome)
+    yield from _run_node(scope, outcome)
     outcome.handler = handler.name
 
 

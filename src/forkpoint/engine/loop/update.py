@@ -30,6 +30,8 @@ from forkpoint.storage.session import Session
 from forkpoint.storage.task_log import Asked, Entered, Event, Invoked, Log, Returned
 
 _COPY, _INPUT = "__copy__", "__input__"
+# An update as a node follows its edges and routers again, which plans only these kinds of task.
+_PLANNED_AGAIN = (TaskKind.EDGE, TaskKind.SEND, TaskKind.INPUT)
 
 
 def update_state(
@@ -39,16 +41,15 @@ def update_state(
         update = yield from hold_thread(frame.run, partial(_Update, frame, find_graph, as_node))
         with plain_errors:
             yield from update.write(values, as_node, task_id)
-        frame = update.frame
-        paused = frame.position.tasks
-        status = None if frame.nesting.namespace else summary(frame, "paused" if paused else "done")
-        yield from release_thread(frame, status)
+        frame, nesting = update.frame, update.frame.nesting
+        status = summary(frame, "paused" if frame.position.tasks else "done")
+        yield from release_thread(frame, None if nesting.namespace else status)
     except BaseException:
         yield from abandon(frame.run)
         raise
     thread_id = frame.run.thread_id
     return chunks.checkpoint_config(
-        thread_id, frame.nesting.namespace, frame.checkpoint_id, frame.nesting.parents
+        thread_id, nesting.namespace, frame.checkpoint_id, nesting.parents
     )
 
 
@@ -107,68 +108,55 @@ class _Update:
         frame.position.as_of = nesting.as_of or (0 if self._is_tip else checkpoint.tick)
 
     def write(self, values: Any, as_node: str | None, task_id: str | None) -> Program[None]:
-        frame, recorder = self.frame, self._recorder
-        waiting = [task.node for task in frame.position.tasks]
+        frame, recorder, position = self.frame, self._recorder, self.frame.position
+        waiting = [task.node for task in position.tasks]
         source: Source = "update"
         inherited: list[Event] = []
         if as_node == _COPY and values is None:
             source, recorder.saved = "fork", self._grandparent
         elif as_node == END and values is None:
             finished = all_writes(in_write_order(frame, frame.progress.outcomes.values()))
-            frame.position.values = apply_writes(
-                frame.blueprint.channels, frame.position.values, finished
-            )
-            frame.position.links = {**frame.position.links, **self._links}
+            position.values = apply_writes(frame.blueprint.channels, position.values, finished)
+            position.links = {**position.links, **self._links}
             plan = Plan(frame)  # With nothing else left, the deferred nodes are due.
-            frame.position.tasks, frame.position.joins, frame.position.deferred = (
-                plan.tasks(),
-                plan.joins,
-                plan.deferred,
-            )
+            position.tasks = plan.tasks()
+            position.joins, position.deferred = plan.joins, plan.deferred
         elif as_node == _INPUT:
             writes, _ = interpret(frame.blueprint, "The update", values, is_input=True)
-            source, frame.position.tasks = (
-                "input",
-                [PendingTask(START, TaskKind.INPUT, None, writes)],
-            )
+            source, position.tasks = ("input", [PendingTask(START, TaskKind.INPUT, None, writes)])
         else:
             has_begun = self._is_tip and bool(self._log.asked or self._log.failed)
-            acting = Acting(frame, as_node, task_id, has_begun)
-            frame.position.values = yield from acting.apply(values)
-            self._log_as_result(acting)
-            acting.plan()
-            as_node = acting.node
+            update = _NodeUpdate(frame, as_node, task_id, has_begun)
+            position.values = yield from update.apply(values)
+            self._log_as_result(update)
+            update.plan()
+            as_node = update.node
             if self._is_tip:
-                inherited = self._inherited(acting.carried)
-                self._warn_repeated_work(waiting, acting.carried)
-        same_step = [
-            task.node for task in frame.position.tasks
-        ] == waiting and as_node not in waiting
+                inherited = self._inherited(update.carried)
+                self._warn_repeated_work(waiting, update.carried)
+        same_step = [task.node for task in position.tasks] == waiting and as_node not in waiting
         if self._enclosing and not (self._is_tip and same_step):
             self._withdraw_questions(*self._enclosing)
         elif self._enclosing:
-            self._doubt_answers(*self._enclosing)
-        draft = recorder.draft(frame.position.values, frame.position.tasks)
-        frame.position.step, frame.position.nonce, frame.position.source = (
-            frame.position.step + 1,
-            new_nonce(),
-            source,
-        )
+            self._inherit_answers(*self._enclosing)
+        draft = recorder.draft(position.values, position.tasks)
+        position.step += 1
+        position.nonce, position.source = new_nonce(), source
         frame.progress = StepProgress()
-        recorder.checkpoint(frame.position, draft, author=as_node)
+        recorder.checkpoint(position, draft, author=as_node)
         recorder.log.note(*inherited)
 
-    def _log_as_result(self, acting: Acting) -> None:
+    def _log_as_result(self, update: _NodeUpdate) -> None:
         """An update in place of a task that has no result shows as that task's result."""
-        log, index = self._log, acting.replaced
-        if index is None or index in log.finished or not self._is_tip or not acting.outcome.writes:
+        log, index = self._log, update.replaced
+        if index is None or index in log.finished or not self._is_tip or not update.outcome.writes:
             return
-        journal, outcome = self._recorder.log, acting.outcome
+        writer, outcome = self._recorder.log, update.outcome
         outcome.started = now()
-        journal.freeze([outcome])
+        writer.freeze([outcome])
         if outcome.error:
             raise outcome.error
-        journal.add([partial(journal.result, outcome)])
+        writer.add([partial(writer.result, outcome)])
 
     def _warn_repeated_work(self, nodes: list[str], carried: Mapping[int, int]) -> None:
         again = [(nodes[task], name) for task, name in self._finished_work if task in carried]
@@ -185,7 +173,7 @@ class _Update:
             )
 
     def _inherited(self, carried: Mapping[int, int]) -> list[Event]:
-        """What the tasks that go on take with them: open questions, and subgraphs' memories."""
+        """The log entries that unfinished tasks keep: open interrupts, and persistent subgraphs."""
         log, events = self._log, list[Event]()
         asking = {task for task, _ in log.open_questions() if task in carried}
         for _, event in log.entries:
@@ -196,8 +184,8 @@ class _Update:
         answers = [answered for answered in log.answers.values() if answered.task in asking]
         return events + [a._replace(task=carried[a.task], inherited=True) for a in answers]
 
-    def _doubt_answers(self, root: Point, task: int, path: str) -> None:
-        """From now on, an answer in the subgraph holds only while its question reads the same."""
+    def _inherit_answers(self, root: Point, task: int, path: str) -> None:
+        """Keep the subgraph's resume values, each only while its interrupt has the same value."""
         session, inside = self._recorder.session, f"{path}/{self.frame.position.slot}."
         answers = [
             a for a in root.log.answers.values() if a.task == task and a.path.startswith(inside)
@@ -206,7 +194,7 @@ class _Update:
             session.stage_log(root.checkpoint, [a._replace(inherited=True) for a in answers])
 
     def _withdraw_questions(self, root: Point, task: int, path: str) -> None:
-        """The subgraph has moved, so earlier questions and answers are not for its next step."""
+        """Close the subgraph's interrupts, since the update has moved it to another step."""
         session = self._recorder.session
         self.frame.position.slot = session.tick() << 24
         asked = root.log.asked.get(task)
@@ -235,11 +223,12 @@ def _finished_work(reader: ThreadReader, log: Log) -> Iterator[tuple[int, str]]:
             yield from ((event.task, name) for name in names if name != START)
 
 
-# Acting as a node follows its edges and routers again. Other tasks have no such way back.
-_PLANNED_AGAIN = (TaskKind.EDGE, TaskKind.SEND, TaskKind.INPUT)
+class _NodeUpdate:
+    """Computes the state and the next tasks after `update_state(as_node=...)`.
 
+    The step may be half done, and the results of its finished tasks are kept.
+    """
 
-class Acting:
     def __init__(
         self, frame: Frame, as_node: str | None, task_id: str | None, has_begun: bool
     ) -> None:
@@ -281,15 +270,13 @@ class Acting:
         else:
             own.writes, own.routes = interpret(frame.blueprint, "The update", update)
         # As in a step, a router does not see the work of parallel tasks.
-        tasks, frame.position.tasks = (
-            frame.position.tasks,
-            [*frame.position.tasks, PendingTask(self.node)],
-        )
+        tasks = frame.position.tasks
+        frame.position.tasks = [*tasks, PendingTask(self.node)]
         if node.routers:
             yield from route(Scope(frame, own.index, node), own, frame.position.values)
         frame.position.tasks = tasks
         for outcome in self._finished:
-            if not outcome.routed:  # Its router failed, and the update may be the cure.
+            if not outcome.routed:  # Its router failed, and may succeed on the updated state.
                 scope = Scope(
                     frame, outcome.index, frame.blueprint.nodes[tasks[outcome.index].node]
                 )
@@ -370,9 +357,8 @@ class Acting:
         tasks = _without_held(plan.tasks())
         # A join whose target is pending is full, so the update does not begin its next round.
         full = {task.detail for task in old if task.kind == TaskKind.JOIN}
-        if not (
-            full and self.node in frame.position.last
-        ):  # It has counted towards its joins already.
+        # A node that ran last has already counted towards its joins.
+        if not (full and self.node in frame.position.last):
             frame.position.joins = {
                 name: came for name, came in plan.joins.items() if name not in full
             }

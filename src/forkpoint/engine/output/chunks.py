@@ -1,4 +1,4 @@
-"""What each stream mode says, in LangGraph's shapes."""
+"""The chunks of each stream mode, in LangGraph's shapes."""
 
 from __future__ import annotations
 
@@ -47,22 +47,18 @@ def state(frame: Frame, hold: bool = False) -> None:
 
 def writes_output(frame: Frame, writes: Sequence[Write]) -> bool:
     keys = frame.options.output_keys
-    if isinstance(keys, str):
-        return any(key == keys for key, _ in writes)
-    return any(key in keys for key, _ in writes)
+    shown = (keys,) if isinstance(keys, str) else keys
+    return any(key in shown for key, _ in writes)
 
 
 def checkpoint(frame: Frame) -> None:
     if frame.streams.modes.isdisjoint(_CHECKPOINT_MODES) or (recorder := frame.recorder) is None:
         return
-    thread_id, namespace, parent_id = (
-        frame.run.thread_id,
-        frame.nesting.namespace,
-        recorder.parent_id,
-    )
+    thread_id, parent_id = frame.run.thread_id, recorder.parent_id
+    position, namespace, parents = frame.position, frame.nesting.namespace, frame.nesting.parents
     tasks = []
     for index in frame.start_order():
-        if (task := frame.position.tasks[index]).kind == TaskKind.HELD:
+        if (task := position.tasks[index]).kind == TaskKind.HELD:
             continue
         id, asked = frame.task_id(index), recorder.interrupts(index)
         inside = None
@@ -73,7 +69,7 @@ def checkpoint(frame: Frame) -> None:
         if failed := recorder.log.stored.failed.get(index):  # As in history, it outlives a retry.
             known = {"error": failed.text}
         elif (done := frame.progress.outcomes.get(index)) and done.is_done and done.writes:
-            known = {"result": task_result(done.writes or (), frame.blueprint.state_keys), **known}
+            known = {"result": task_result(done.writes, frame.blueprint.state_keys), **known}
         tasks.append({"id": id, "name": task.node, **known, "state": inside})
     given = frame.options.config["configurable"]
     settings = {
@@ -81,23 +77,19 @@ def checkpoint(frame: Frame) -> None:
     }
 
     def config(id: str) -> dict[str, Any]:
-        where = checkpoint_config(thread_id, namespace, id, frame.nesting.parents)["configurable"]
+        where = checkpoint_config(thread_id, namespace, id, parents)["configurable"]
         return {"configurable": {**settings, **where}}
 
-    own = {
-        "source": frame.position.source,
-        "step": frame.position.step,
-        "parents": dict(frame.nesting.parents),
-    }
+    own = {"source": position.source, "step": position.step, "parents": dict(parents)}
     payload = {
         "config": config(frame.checkpoint_id),
         "parent_config": parent_id and config(parent_id),
-        "values": select(frame.position.values, frame.blueprint.state_keys),
+        "values": select(position.values, frame.blueprint.state_keys),
         "metadata": {**frame.options.metadata, **own} if frame.progress.is_resumed else own,
         "next": [task["name"] for task in tasks],
         "tasks": tasks,
     }
-    _report(frame, "checkpoints", "checkpoint", frame.position.step, payload)
+    _report(frame, "checkpoints", "checkpoint", position.step, payload)
 
 
 def wants_tasks(frame: Frame) -> bool:
@@ -150,14 +142,8 @@ def outcome(frame: Frame, ended: TaskOutcome, cached: bool = False) -> None:
         keys = frame.blueprint.state_keys
         result = task_result([w for w in writes if not isinstance(keys, str) or w[0] == keys], None)
         id = frame.task_id(ended.index)
-        task_ended(
-            frame,
-            as_uuid(f"{id} handler") if ended.handler else id,
-            name,
-            result,
-            ended.error,
-            asked,
-        )
+        id = as_uuid(f"{id} handler") if ended.handler else id
+        task_ended(frame, id, name, result, ended.error, asked)
 
 
 def pause(frame: Frame, interrupts: tuple[Interrupt, ...]) -> None:
@@ -167,9 +153,7 @@ def pause(frame: Frame, interrupts: tuple[Interrupt, ...]) -> None:
     streams.emit(frame.nesting.namespace, "updates", {INTERRUPT: interrupts}, hold=True)
     if interrupts and "values" in streams.modes:
         shown = select(frame.position.values, frame.options.output_keys)
-        data = (
-            {**shown, INTERRUPT: interrupts} if isinstance(shown, dict) else {INTERRUPT: interrupts}
-        )
+        data = {**(shown if isinstance(shown, dict) else {}), INTERRUPT: interrupts}
         streams.emit(frame.nesting.namespace, "values", data, hold=True)
 
 

@@ -34,6 +34,7 @@ from forkpoint.types import Interrupt, PregelTask, StateSnapshot
 FindGraph = Callable[[ThreadReader, Checkpoint], Blueprint | None]
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_BLANK = (None,) * len(StateSnapshot._fields)
 
 
 class TaskError(str):
@@ -59,7 +60,7 @@ def empty_snapshot(config: dict[str, Any]) -> StateSnapshot:
 
 
 def stored_namespace(reader: ThreadReader, given: str) -> str:
-    """A subgraph with a memory is stored without task ids, but a task's config has them."""
+    """A `checkpointer=True` subgraph is stored without task ids, but a task's config has them."""
     if ":" in given and next(reader.pages(given, size=1), None) is None:
         return without_task_ids(given)
     return given
@@ -243,17 +244,14 @@ class _Fields:
 
     def _task(self, index: int) -> PregelTask:
         checkpoint, log = self._checkpoint, self._log
-        name, id = (
-            task_node(checkpoint.tasks[index]),
-            task_id(checkpoint.nonce, checkpoint.step, index),
-        )
+        name = task_node(checkpoint.tasks[index])
+        id = task_id(checkpoint.nonce, checkpoint.step, index)
         finished, failed, result = log.finished.get(index), log.failed.get(index), None
         if failed is None and not log.is_done(index):
             failed = log.failed.get(WHOLE_STEP)
         if finished and finished.handler is None:
-            result = chunks.task_result(
-                self._writes(index), self._graph.state_keys if self._graph else None
-            )
+            keys = self._graph.state_keys if self._graph else None
+            result = chunks.task_result(self._writes(index), keys)
         path = task_path(name, task_kind(checkpoint.tasks[index]), index)
         error = TaskError.of(failed) if failed else None
         return PregelTask(
@@ -278,9 +276,7 @@ class _Fields:
             if tick := (self._checkpoint.links or {}).get(memory):
                 points = [viewer.reader.linked(memory, tick)]
         # Of several calls in one node, the one to show is the one that is under way.
-        point = next(
-            (point for point in points if point.checkpoint.tasks), points[0] if points else None
-        )
+        point = min(points, key=lambda point: not point.checkpoint.tasks, default=None)
         return viewer.snapshot(point, True, True) if point else empty_snapshot(config)
 
 
@@ -323,7 +319,6 @@ def _field(name: str) -> property:
     return property(lambda snapshot: getattr(snapshot._lazy, name))
 
 
-_BLANK = (None,) * len(StateSnapshot._fields)
 for _name in StateSnapshot._fields:
     setattr(_LazySnapshot, _name, _field(_name))
 for _name in ("__eq__", "__ne__", "__repr__", "__contains__", "__add__", "count", "index"):

@@ -45,7 +45,7 @@ class Sink:
 
 
 class Streams:
-    """The consumers that hear one frame."""
+    """The consumers of one frame's chunks."""
 
     def __init__(
         self,
@@ -62,7 +62,7 @@ class Streams:
         self._present = present
 
     def emit(self, namespace: str, mode: str, data: Any, hold: bool = False) -> None:
-        """A held chunk waits for the step to end: a consumer may answer it from its loop."""
+        """Send a chunk. With `hold` it waits for the step's end, since a consumer may resume."""
         if mode in self.modes:
             chunk = Chunk(tuple(namespace.split("|")) if namespace else (), mode, data)
             for sink in self.sinks:

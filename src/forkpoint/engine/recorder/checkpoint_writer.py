@@ -1,4 +1,4 @@
-"""Turns a graph's progress into checkpoints and their logs."""
+"""Staging a graph's checkpoints (`Recorder`) and the log of each one's tasks (`LogWriter`)."""
 
 from __future__ import annotations
 
@@ -13,10 +13,7 @@ from forkpoint.codec import Image, freeze, freeze_together, thaw
 from forkpoint.constants import START
 from forkpoint.engine.blueprint import Blueprint, PendingTask, has_stored_argument
 from forkpoint.engine.calls.recorded_calls import FrozenCall
-from forkpoint.engine.channels import (
-    Values,
-    WriteFailure,
-)
+from forkpoint.engine.channels import Values, WriteFailure
 from forkpoint.engine.interrupts import Answer, Place, Questions, read_questions
 from forkpoint.engine.progress import CallNesting, FrozenWrite, Position, TaskOutcome
 from forkpoint.engine.recorder.state_tracker import Images, TrackedState
@@ -58,7 +55,7 @@ class Recorder:
     session: Session
     blueprint: Blueprint
     position: Position
-    """That of the current checkpoint, which the graph has left when a step is cut short."""
+    """The position of the current checkpoint. It lags the frame's if a step is cut short."""
     nesting: CallNesting
     run_metadata: Mapping[str, Any]
     questions: Questions
@@ -79,7 +76,7 @@ class Recorder:
         self._author: str | None = None
         self._argument_chain = Chain()
         self._constants: tuple[int, Stored | None] | None = None
-        self._takers: dict[int, int] | None = None
+        self._argument_indexes: dict[int, int] | None = None
 
     def stand_at(self, checkpoint: Checkpoint, log: Log) -> None:
         self.saved, self.log.stored = checkpoint, log
@@ -98,10 +95,7 @@ class Recorder:
         return self._constants
 
     def draft(
-        self,
-        values: Values,
-        tasks: Sequence[PendingTask],
-        outcomes: Sequence[TaskOutcome] = (),
+        self, values: Values, tasks: Sequence[PendingTask], outcomes: Sequence[TaskOutcome] = ()
     ) -> Draft:
         """Freeze the next checkpoint, or raise WriteFailure."""
         images = self.state.capture(values)
@@ -130,7 +124,7 @@ class Recorder:
         ended: Sequence[TaskOutcome] = (),
         author: str | None = None,
     ) -> None:
-        """Make a position the current checkpoint. `ended` go in the log of the last."""
+        """Make a position the current checkpoint, and log `ended` under the previous one."""
         self.atomically(self._move, position, draft, ended, author)
 
     def save(self) -> None:
@@ -160,19 +154,19 @@ class Recorder:
     def _move(
         self, position: Position, draft: Draft, ended: Sequence[TaskOutcome], author: str | None
     ) -> None:
-        journal, results = self.log, list[Event]()
+        log, results = self.log, list[Event]()
         self.state.images, self.arguments, self._input = draft
-        self.state.kept, self._takers = {}, None
+        self.state.kept, self._argument_indexes = {}, None
         if not self.is_deferred:
             for outcome in ended:
                 if not outcome.logged:
-                    results += journal.result(outcome)
+                    results += log.result(outcome)
         elif self.saved is not None and self.saved.tick == self.tick:
-            journal.write()
+            log.write()
         self.tick, self.created_at = self.session.tick(), now()
         self.position, self._author = position, author
-        if journal.stored.entries or journal.postponed:
-            journal.stored, journal.postponed = Log(), []
+        if log.stored.entries or log.postponed:
+            log.stored, log.postponed = Log(), []
         if not self.is_deferred:
             self._stage(results)
 
@@ -216,16 +210,15 @@ class Recorder:
 
     def argument_of(self, index: int) -> Image:
         """The stored input of a task that has one."""
-        if self._takers is None:
-            takers = (i for i, task in enumerate(self.position.tasks) if has_stored_argument(task))
-            self._takers = {task: at for at, task in enumerate(takers)}
+        if self._argument_indexes is None:
+            indexes = (i for i, task in enumerate(self.position.tasks) if has_stored_argument(task))
+            self._argument_indexes = {task: at for at, task in enumerate(indexes)}
         assert self.arguments is not None
-        return self.arguments[self._takers[index]]
+        return self.arguments[self._argument_indexes[index]]
 
     @property
     def parent_id(self) -> str | None:
-        saved = self.saved
-        if saved is None:
+        if (saved := self.saved) is None:
             return None
         return saved.parent_id if saved.tick == self.tick else saved.id
 
@@ -240,11 +233,8 @@ class Recorder:
                 for _, event in self.log.stored.entries
                 if not isinstance(event, Called)
             ]
-            self.position.values, self.position.tasks, self.position.source = (
-                values,
-                tasks,
-                "update",
-            )
+            self.position.values, self.position.tasks = values, tasks
+            self.position.source = "update"
             self.checkpoint(self.position, draft)
             self.log.note(*events)
             if self.session.answered and self.saved and self.session.answered == self.saved.parent:
@@ -256,7 +246,7 @@ class Recorder:
             cache.put(self.session.thread_id, self.saved, state)
 
     def forget_state(self) -> None:
-        """A recorder is in a reference cycle, and a large state must not wait for the collector."""
+        """Drop the state now: a recorder is in a reference cycle, which is collected only later."""
         self.state, self.loaded_values = TrackedState(self.session, self.blueprint.classes), None
 
     def interrupts(self, index: int) -> tuple[Interrupt, ...]:
@@ -359,9 +349,7 @@ class LogWriter:
 
     def finished(self, outcome: TaskOutcome) -> Finished:
         recorder, routes, edits = self._recorder, None, None
-        writes = []
-        for key, image, overwrite in outcome.frozen_writes or ():
-            writes.append(recorder.state.store_write(key, image, overwrite))
+        writes = list(starmap(recorder.state.store_write, outcome.frozen_writes or ()))
         if outcome.frozen_routes is not None:
             routes = store_alone(outcome.frozen_routes, self._session)
         if outcome.frozen_edits:

@@ -35,12 +35,14 @@ def log_outcomes(frame: Frame, ended: Sequence[TaskOutcome]) -> None:
 
 
 def _attach_edits(frame: Frame, results: list[TaskOutcome]) -> list[TaskOutcome]:
-    """Give the edits to one of the results if they must be theirs. Return those that must wait."""
-    state = frame.writer.state
-    progress, outdated = frame.progress, [o for o in results if is_outdated(frame, o)]
-    if not (current := [outcome for outcome in results if not is_outdated(frame, outcome)]):
-        return outdated
-    if not (edited := _edits(frame)):
+    """Attach the in-place edits to a finished result, unless an unfinished task may own them.
+
+    Return the results that cannot be logged yet.
+    """
+    state, progress = frame.writer.state, frame.progress
+    outdated = [outcome for outcome in results if is_outdated(frame, outcome)]
+    current = [outcome for outcome in results if not is_outdated(frame, outcome)]
+    if not (current and (edited := _edits(frame))):
         return outdated
     finished = set(results)
     unfinished = (o for o in list(progress.outcomes.values()) if o.started and o not in finished)
@@ -61,14 +63,14 @@ def _edits(frame: Frame) -> dict[str, object]:
 
 
 def clear_if_unedited(frame: Frame, outcome: TaskOutcome) -> None:
-    """For a parallel task that has just ended with no result: later edits are not its own."""
+    """Mark a parallel task that ended with no result as having made no in-place edit, if so."""
     if frame.position.tasks[outcome.index].kind not in TaskKind.SENT:
         with frame.writer.state.lock:
             outcome.is_cleared = not frame.writer.state.edits(frame.position.values)
 
 
 def before_reducers(frame: Frame, outcomes: Sequence[TaskOutcome], writes: Iterable[Write]) -> None:
-    """Note what the nodes left, if a reducer is about to run that may edit it in place."""
+    """Capture the nodes' in-place edits before a reducer can add edits of its own."""
     recorder, values = frame.recorder, frame.position.values
     if recorder and any(
         type(values.get(key, ())) not in ATOMS
@@ -86,9 +88,8 @@ def undo_attempt(frame: Frame, outcome: TaskOutcome) -> None:
         if edited and _may_have_edited(frame, outcome, edited):
             _undo(frame, edited)
     if has_stored_argument(tasks[index]):
-        tasks[index] = tasks[index]._replace(
-            argument=frame.writer.thaw(frame.writer.argument_of(index))
-        )
+        argument = frame.writer.thaw(frame.writer.argument_of(index))
+        tasks[index] = tasks[index]._replace(argument=argument)
 
 
 def log_unfinished_step(frame: Frame, ended: Sequence[TaskOutcome]) -> None:

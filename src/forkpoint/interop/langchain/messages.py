@@ -12,13 +12,7 @@ from langchain_core.messages import BaseMessage, BaseMessageChunk, RemoveMessage
 if TYPE_CHECKING:
     from langchain_core.messages import AnyMessage as AnyMessage
 
-__all__ = [
-    "after_removal_of",
-    "identified",
-    "in_openai_format",
-    "merged",
-    "normalized",
-]
+__all__ = ["after_removal_of", "identified", "in_openai_format", "merged", "normalized"]
 
 
 def normalized(value: Any) -> list[BaseMessage]:

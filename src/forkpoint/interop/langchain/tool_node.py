@@ -1,4 +1,4 @@
-"""The node that runs a model's tool calls, and the router that leads to it."""
+"""`ToolNode` and `tools_condition`: running tool calls, checking results, handling errors."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -28,6 +28,8 @@ from forkpoint.errors import GraphBubbleUp, UnrecordedCallError
 from forkpoint.interop.langchain.tool_arguments import ToolArguments
 from forkpoint.interop.langchain.tool_recording import recording_of
 from forkpoint.types import Command, Send
+
+ErrorSetting = bool | str | Callable[..., str] | type[Exception] | tuple[type[Exception], ...]
 
 
 def checked(output: Any, call: ToolCall, key: str | None) -> list[Any]:
@@ -113,9 +115,6 @@ def _together(commands: list[Command[Any]]) -> Command[Any]:
     return Command(graph=Command.PARENT, goto=goto, update=update)
 
 
-ErrorSetting = bool | str | Callable[..., str] | type[Exception] | tuple[type[Exception], ...]
-
-
 class ToolArgumentsError(ToolException):
     """A model called a tool with arguments that do not fit its schema."""
 
@@ -137,10 +136,9 @@ def policy_for(setting: ErrorSetting) -> ErrorPolicy:
         return ErrorPolicy((Exception,), _describe)
     if isinstance(setting, str):
         return ErrorPolicy((Exception,), lambda _: setting)
-    if isinstance(setting, tuple):
-        return ErrorPolicy(_exception_classes(setting), _describe)
-    if isinstance(setting, type):
-        return ErrorPolicy(_exception_classes((setting,)), _describe)
+    if isinstance(setting, tuple | type):
+        kinds = setting if isinstance(setting, tuple) else (setting,)
+        return ErrorPolicy(_exception_classes(kinds), _describe)
     if callable(setting):
         return ErrorPolicy(_accepted_by(setting), setting)
     raise ValueError(
@@ -181,7 +179,8 @@ class _Job(NamedTuple):
     call: ToolCall
     tool: Runnable[Any, Any]
     config: RunnableConfig
-    number: int = 0
+    number: int
+    """Its position among the calls, which keeps each call's interrupts apart."""
 
     def run(self) -> Any:
         try:
@@ -219,6 +218,17 @@ class ToolNode(Runnable[Any, Any]):
     - a function writes the answer, for the exceptions that its parameter is annotated with.
 
     An interrupt is never treated as a failure.
+
+    Args:
+        tools: LangChain tools, or functions to make into tools.
+        name: The node's name.
+        tags: Added to the config of each tool call.
+        handle_tool_errors: See above.
+        messages_key: The state key that holds the conversation.
+
+    Example:
+        builder.add_node("tools", ToolNode([search]))
+        builder.add_conditional_edges("model", tools_condition).add_edge("tools", "model")
     """
 
     def __init__(
@@ -239,8 +249,15 @@ class ToolNode(Runnable[Any, Any]):
         self._messages_key = messages_key
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        """Run the tool calls in `input`, and return an update with their ToolMessages.
+
+        Args:
+            input: A state, a list of messages or a list of tool calls.
+            config: Passed on to each tool. Its `max_concurrency` limits the calls.
+            kwargs: Accepted for compatibility, and unused.
+        """
         config = ensure_config(config)
-        jobs, key = self._numbered_jobs(input, config)
+        jobs, key = self._plan(input, config)
         if len(jobs) == 1:
             return self._answer(jobs, [jobs[0].run()], key)
         # This executor gives each call a copy of the context, where the run is found.
@@ -248,32 +265,28 @@ class ToolNode(Runnable[Any, Any]):
             return self._answer(jobs, list(threads.map(_Job.run, jobs)), key)
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        """The async form of `invoke`."""
         config = ensure_config(config)
-        jobs, key = self._numbered_jobs(input, config)
+        jobs, key = self._plan(input, config)
         limit = config.get("max_concurrency")
         return self._answer(jobs, await gather_with_concurrency(limit, *map(_Job.arun, jobs)), key)
-
-    def _numbered_jobs(self, input: Any, config: RunnableConfig) -> tuple[list[_Job], str | None]:
-        """Calls run in any order, and each must get the answers to its own questions."""
-        jobs, key = self._plan(input, config)
-        return [job._replace(number=number) for number, job in enumerate(jobs)], key
 
     def _plan(self, input: Any, config: RunnableConfig) -> tuple[list[_Job], str | None]:
         """The jobs, and the key that their messages go under: None for a bare list."""
         key = self._messages_key
         if isinstance(input, list) and input and _is_tool_call(input[-1]):
-            return [self._job(call, None, config) for call in input], key
+            return [self._job(n, call, None, config) for n, call in enumerate(input)], key
         for message in reversed(_messages_of(input, key, f"ToolNode {self.name!r}")):
             if isinstance(message, AIMessage):
                 state = {key: input} if isinstance(input, list) else input
-                jobs = [self._job(call, state, config) for call in message.tool_calls]
+                jobs = [self._job(n, c, state, config) for n, c in enumerate(message.tool_calls)]
                 return jobs, None if isinstance(input, list) else key
         raise ValueError(
             f"ToolNode {self.name!r} found no AI message to take tool calls from. "
             "Route to it only after a model has answered, as tools_condition does."
         )
 
-    def _job(self, call: ToolCall, state: Any, config: RunnableConfig) -> _Job:
+    def _job(self, number: int, call: ToolCall, state: Any, config: RunnableConfig) -> _Job:
         config = config.copy()
         config["tags"] = [*config.get("tags", []), *(self.tags or [])]
         # These identify one run, and each call is a run of its own.
@@ -281,11 +294,11 @@ class ToolNode(Runnable[Any, Any]):
         config.pop("run_name", None)
         tool = self.tools_by_name.get(call["name"])
         if tool is None:
-            return _Job(call, RunnableLambda(self._refuse, name=call["name"]), config)
+            return _Job(call, RunnableLambda(self._refuse, name=call["name"]), config, number)
         if call["name"] not in self._arguments:  # It was added to tools_by_name later.
             self._arguments[call["name"]] = ToolArguments(tool)
         call = self._arguments[call["name"]].completed(call, state)
-        return _Job(call, tool, config)
+        return _Job(call, tool, config, number)
 
     def _refuse(self, call: ToolCall) -> ToolMessage:
         known = ", ".join(self.tools_by_name) or "none"
@@ -301,7 +314,7 @@ class ToolNode(Runnable[Any, Any]):
             except (GraphBubbleUp, UnrecordedCallError):
                 raise
             except self._policy.handled as error:
-                if needs_langgraph(error):  # Told to the model, a question would reach nobody.
+                if needs_langgraph(error):  # An interrupt must not become a tool message.
                     raise
                 items.append(_failure(job.call, self._policy.describe(error)))
         return node_output(items, key)
@@ -322,7 +335,12 @@ class ToolNode(Runnable[Any, Any]):
 
 
 def tools_condition(state: Any, messages_key: str = "messages") -> Literal["tools", "__end__"]:
-    """Route to the node named "tools" if the last message calls any, and otherwise to END."""
+    """Route to the node named "tools" if the last message calls any, and otherwise to END.
+
+    Args:
+        state: A state or a list of messages.
+        messages_key: The state key that holds the conversation.
+    """
     last = _messages_of(state, messages_key, "tools_condition")[-1]
     return "tools" if getattr(last, "tool_calls", None) else "__end__"
 

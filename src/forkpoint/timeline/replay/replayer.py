@@ -35,7 +35,12 @@ Progress = Callable[[tuple[str, ...], dict[str, Any]], None]
 
 
 class RunSettings(TypedDict, total=False):
-    """What every way of running the application accepts."""
+    """The keyword arguments of every `Timeline` call that runs nodes.
+
+    Attributes:
+        context: What nodes get as `runtime.context`.
+        control: Lets another thread stop the run between two steps.
+    """
 
     config: Mapping[str, Any] | None
     """Added to the scalars that the original run stored from its config."""
@@ -47,7 +52,22 @@ class RunSettings(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class RunResult:
-    """How a fork, a replay or a resume ended. A node's failure is a result, and is not raised."""
+    """How a run, a fork, a replay or a resume ended. A node's failure is a result, not raised.
+
+    Attributes:
+        thread_id: The thread that it ran on.
+        branch: The branch that it ran on.
+        status: "done", "paused" or "failed".
+        values: The state at its last checkpoint.
+        error: The stored failure, with `type`, `message` and `traceback` attributes.
+        questions: The interrupts that are still open.
+        calls: Each model, tool and @task call, and whether it was reused.
+        calls_reused: How many calls got their recorded result.
+        calls_made: How many calls ran.
+        tokens_saved: The tokens that the reused model calls had cost.
+        answers_reused: How many interrupts got their recorded resume value.
+        exception: The exception behind `error`.
+    """
 
     thread_id: str
     branch: str
@@ -150,9 +170,8 @@ class Replayer:
     def _recorded_answers(self, questions: tuple[Interrupt, ...]) -> dict[str, Any]:
         answers = {}
         for question in questions if self._answers else ():
-            if left := self._answers.get(
-                recording.question_key(freeze(question.value, "question"))
-            ):
+            key = recording.question_key(freeze(question.value, "question"))
+            if left := self._answers.get(key):
                 answers[question.id] = thaw(left.pop(0), self.app.classes, strict=True)
         return answers
 
@@ -170,9 +189,8 @@ class Replayer:
         root = reader.root
         if exception is not None and not root.head:
             raise exception
-        steps = recording.root_steps(
-            reader, first, root.branches[branch].tip if branch else root.head
-        )
+        tip = root.branches[branch].tip if branch else root.head
+        steps = recording.root_steps(reader, first, tip)
         last, log = steps[-1].point
         failures = [e for tick, e in log.entries if tick > since and isinstance(e, Failed)]
         if exception is not None and (not failures or is_invalid_resume(exception)):
@@ -185,25 +203,22 @@ class Replayer:
         ]
         calls = tuple(self.tape.reports)
         reused = [call for call in calls if call.reused]
+        open_ids = {question.id for question in log.open_questions().values()}
         return RunResult(
-            thread_id,
-            branch or root.checked_out or MAIN,
-            address(thread_id, last),
-            "failed" if exception else "paused" if last.tasks else "done",
-            tuple(name for name in ran if name != START),
-            snapshot.values,
-            TaskError.of(failures[0]) if exception else None,
-            tuple(
-                q
-                for q in snapshot.interrupts
-                if q.id in {o.id for o in log.open_questions().values()}
-            ),
-            calls,
-            len(reused),
-            len(calls) - len(reused),
-            sum(call.tokens for call in reused),
-            answers_reused,
-            exception,
+            thread_id=thread_id,
+            branch=branch or root.checked_out or MAIN,
+            place=address(thread_id, last),
+            status="failed" if exception else "paused" if last.tasks else "done",
+            nodes=tuple(name for name in ran if name != START),
+            values=snapshot.values,
+            error=TaskError.of(failures[0]) if exception else None,
+            questions=tuple(q for q in snapshot.interrupts if q.id in open_ids),
+            calls=calls,
+            calls_reused=len(reused),
+            calls_made=len(calls) - len(reused),
+            tokens_saved=sum(call.tokens for call in reused),
+            answers_reused=answers_reused,
+            exception=exception,
         )
 
 
@@ -218,7 +233,8 @@ def _on_a_loop(program: Program[RunOutcome]) -> RunOutcome:
     if asyncio._get_running_loop() is not None:  # As in a notebook.
         with ThreadPoolExecutor(1) as thread:
             return thread.submit(_on_a_loop, program).result()
-    runner = asyncio.Runner()
+    # Without a factory, a Runner replaces and then unsets the program's own event loop.
+    runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
     try:
         keep_waking()
         return runner.run(acomplete(program))
