@@ -1,7 +1,5 @@
 """Runnables, callbacks, chat models and ToolNode inside running graphs."""
 
-import subprocess
-import sys
 import threading
 from typing import Generic
 

@@ -4,6 +4,8 @@ import asyncio
 import dataclasses
 import itertools
 import operator
+import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import Annotated, Any, TypedDict
@@ -16,6 +18,7 @@ from forkpoint.graph import START, StateGraph
 from forkpoint.timeline import Timeline
 from forkpoint.timeline.timeline import replay_fixture
 from forkpoint.types import Command, interrupt
+from support.graphs import PATIENCE
 
 ORDER = {"configurable": {"thread_id": "order"}}
 
@@ -257,3 +260,29 @@ def test_run_leaves_the_programs_event_loop_in_place():
 
     with ThreadPoolExecutor(1) as thread:
         thread.submit(program).result()
+
+
+def test_ctrl_c_stops_a_run_that_was_started_inside_an_event_loop():
+    was_cancelled = threading.Event()
+
+    async def wait(state):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        try:
+            await asyncio.sleep(PATIENCE)
+        except asyncio.CancelledError:
+            was_cancelled.set()
+            raise
+
+    timeline = Timeline(MemorySaver(), StateGraph(State).add_node(wait).add_edge(START, "wait"))
+
+    async def notebook_cell():
+        with pytest.raises(KeyboardInterrupt):
+            timeline.run("order", {})
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with closing(asyncio.new_event_loop()) as loop:
+            loop.run_until_complete(notebook_cell())
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert was_cancelled.wait(PATIENCE)

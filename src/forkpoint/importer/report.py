@@ -28,6 +28,15 @@ class ThreadImport(NamedTuple):
 
 
 class ImportProgress(NamedTuple):
+    """How far an import has got.
+
+    Attributes:
+        threads_done: How many threads are finished.
+        threads: How many there are in all.
+        thread_id: The thread in progress.
+        checkpoints_done: How many of its checkpoints are finished.
+    """
+
     threads_done: int
     threads: int
     thread_id: str
@@ -53,6 +62,7 @@ class ImportReport:
     """For each note, the threads that it applies to."""
 
     def add(self, result: ThreadImport) -> None:
+        """Count the `result` of one thread's import."""
         if result.outcome == "refused":
             self.refused[result.thread_id] = result.reason or ""
         else:

@@ -11,6 +11,7 @@ class ForkAware:
     """Receives the three calls below once `watch_forks` was called."""
 
     def watch_forks(self) -> None:
+        """Have the methods below called around each `os.fork()`."""
         with _lock:
             _watching.add(self)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Collection, Mapping
+from contextvars import Context
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
@@ -228,13 +229,19 @@ def _on_a_loop(program: Program[RunOutcome]) -> RunOutcome:
 
     def keep_waking() -> None:
         # A Ctrl-C that comes just as the loop goes to sleep is noticed only when it next wakes.
-        runner.get_loop().call_later(_SECONDS_BETWEEN_WAKES, keep_waking)
+        loop.call_later(_SECONDS_BETWEEN_WAKES, keep_waking)
 
-    if asyncio._get_running_loop() is not None:  # As in a notebook.
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(_on_a_loop, program).result()
     # Without a factory, a Runner replaces and then unsets the program's own event loop.
     runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+    loop = runner.get_loop()
+    if asyncio._get_running_loop() is not None:  # As in a notebook.
+        task = loop.create_task(acomplete(program), context=Context())
+        with ThreadPoolExecutor(1) as thread:
+            try:
+                return thread.submit(loop.run_until_complete, task).result()
+            finally:
+                loop.call_soon_threadsafe(task.cancel)  # Ctrl-C reaches only this thread.
+                thread.submit(runner.close)
     try:
         keep_waking()
         return runner.run(acomplete(program))
