@@ -107,3 +107,31 @@ def test_a_run_resumes_once_the_record_is_restored(open_saver):
     plant(saver.store, "u", row, row.root, [lost])
     assert graph.invoke(Command(resume="yes"), thread("u"))["log"][-2] == "yes"
     assert ran == []
+
+
+@pytest.mark.parametrize("pruned", [False, True])
+@pytest.mark.parametrize("limit", [None, 1])
+def test_a_history_whose_head_is_lost_is_refused(open_saver, pruned, limit):
+    saver = open_saver()
+    graph = build(saver, [])
+    graph.invoke({"log": []}, thread("t"))
+    if pruned:
+        saver.prune(["t"])
+    row, records = saver.store.thread("t"), records_of(saver.store)
+    head = max(record for record in records if record.lane == 0)
+    plant(saver.store, "u", row, row.root, [record for record in records if record != head])
+    with pytest.raises(DamagedRecordError, match=f"'u'.*{head.position} is missing"):
+        list(graph.get_state_history(thread("u"), limit=limit))
+
+
+def test_a_paused_subgraphs_history_whose_head_is_lost_is_refused(open_saver):
+    saver = open_saver()
+    graph = build(saver, [])
+    graph.invoke({"log": []}, thread("t"))
+    (inner,) = (task.state for task in graph.get_state(thread("t")).tasks if task.state)
+    row, records = saver.store.thread("t"), records_of(saver.store)
+    head = max(r for r in records if r.lane < 0 and kind_of(r) == "checkpoint")
+    plant(saver.store, "u", row, row.root, [record for record in records if record != head])
+    config = {"configurable": {**inner["configurable"], "thread_id": "u"}}
+    with pytest.raises(DamagedRecordError, match=f"'u'.*{head.position} is missing"):
+        list(graph.get_state_history(config))

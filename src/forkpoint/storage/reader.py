@@ -51,6 +51,12 @@ def _depth(namespace: str) -> int:
     return namespace.count("|") + 1 if namespace else 0
 
 
+def _tips(root: Root) -> dict[int, set[int]]:
+    """The newest checkpoints that the root knows of, by subgraph call. The root graph is 0."""
+    tips = {log.owner: {log.tick} for log in root.open_logs}
+    return tips | {0: {root.head, *(branch.tip for branch in root.branches.values())}}
+
+
 class StateImages(NamedTuple):
     manifest: Manifest
     images: dict[str, Image]
@@ -96,8 +102,7 @@ class ThreadReader:
     @property
     def root(self) -> Root:
         if self._root is None:
-            row = self.store.thread(self.thread_id)
-            self.root = Root.unpack(row.root if row else None, self.thread_id)
+            self.root = self._stored_root()
         return cast(Root, self._root)
 
     @root.setter
@@ -105,6 +110,10 @@ class ThreadReader:
         self._root = root
         for tick, owner, records in root.open_logs:
             self._log_records[tick], self._positions[owner] = records, tick
+
+    def _stored_root(self) -> Root:
+        row = self.store.thread(self.thread_id)
+        return Root.unpack(row.root if row else None, self.thread_id)
 
     def at(self, namespace: str, tick: int) -> Point | None:
         if not 0 <= tick <= LAST_TICK:
@@ -187,6 +196,9 @@ class ThreadReader:
     ) -> Iterator[list[Checkpoint]]:
         """Checkpoints, newest first, in pages that grow as the caller keeps reading."""
         lane, parents = checkpoint_lane(namespace), set[int]()
+        # No child names the newest checkpoint of a line, so only the root shows that it is lost.
+        tips = {owner: {t for t in ticks if t <= last} for owner, ticks in _tips(self.root).items()}
+        expected = set() if namespace else tips[0]
         while last >= first:
             (records,) = self.store.read(self.thread_id, [Span(lane, first, last, size)])
             page = [Checkpoint.read(record, self.thread_id) for record in reversed(records)]
@@ -195,6 +207,12 @@ class ThreadReader:
             if missing := [tick for tick in parents if tick >= lowest]:
                 self._require_pruned(max(missing))
                 parents.difference_update(missing)
+            expected.update(*(tips.pop(c.nesting.owner, ()) for c in page if c.nesting))
+            for tick in {tick for tick in expected if tick >= lowest} - {c.tick for c in page}:
+                # A session's root names staged checkpoints, and a prune may have overtaken it.
+                if any(tick in ticks for ticks in _tips(self._stored_root()).values()):
+                    self.linked(namespace, tick)
+            expected = {tick for tick in expected if tick < lowest}
             if page:
                 self._log_records |= {c.parent: c.parent_records for c in page if c.parent_records}
                 yield page
@@ -203,8 +221,7 @@ class ThreadReader:
             last, size = records[0].position - 1, min(4 * size, 1024)
 
     def _require_pruned(self, tick: int) -> None:
-        row = self.store.thread(self.thread_id)  # Not `root`, which a prune may have overtaken.
-        pruned_at = Root.unpack(row.root if row else None, self.thread_id).pruned_at
+        pruned_at = self._stored_root().pruned_at  # Not `root`, which a prune may have overtaken.
         if pruned_at is not None and tick > pruned_at:
             raise damaged(self.thread_id, f"checkpoint record {tick} is missing")
 
