@@ -5,6 +5,8 @@ import itertools
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
+from functools import partial
+from operator import methodcaller
 from threading import Lock
 
 import pytest
@@ -186,6 +188,53 @@ def test_varying_arguments_from_several_tasks_are_refused(async_rig, kind):
 class Client:
     def __init__(self, name):
         self.name, self.lock = name, Lock()
+
+    def own_name(self):
+        return self.name
+
+
+def self_referring(name):
+    def get(again=True):
+        return get(False) if again else name
+
+    return get
+
+
+CALLABLES = {
+    "closure": lambda name: lambda: name,
+    "closure-over-a-client": lambda name: (lambda client: lambda: client.name)(Client(name)),
+    "closure-over-itself": self_referring,
+    "default": lambda name: lambda given=name: given,
+    "keyword-default": lambda name: lambda *, given=name: given,
+    "code": {"alice": lambda: "alice", "bob": lambda: "bob"}.get,
+    "partial": lambda name: partial(str, name),
+    "partial-keyword": lambda name: partial(str, object=name),
+    "method": lambda name: Client(name).own_name,
+    "builtin-method": lambda name: name.lower,
+    "methodcaller": lambda name: partial(methodcaller("format", name), "{}"),
+    "set": lambda name: partial(lambda clients: next(iter(clients)).name, {Client(name)}),
+}
+
+
+@pytest.mark.parametrize("make", CALLABLES.values(), ids=CALLABLES)
+def test_concurrent_calls_are_told_apart_by_what_a_callable_holds(async_rig, make):
+    ran = []
+
+    @task
+    async def price(get_name):
+        ran.append(get_name())
+        return get_name()
+
+    gather = in_turns(lambda name: price(make(name)))
+
+    async def quote(state):
+        quotes = await gather()
+        interrupt("ok?")
+        return {"item": quotes}
+
+    thread = async_rig.thread(async_rig.build("START>a", a=quote))
+    thread.start()
+    assert thread.answer(True)["item"] == ran == NAMES
 
 
 def test_calls_from_a_thread_pool_are_told_apart_by_arguments_that_cannot_be_stored():

@@ -6,25 +6,46 @@ from pathlib import Path
 import pytest
 
 from forkpoint.checkpoint.sqlite import SqliteSaver
+from forkpoint.errors import AmbiguousCallError
 from forkpoint.types import Command
 from released import paused_app
 
 KEPT = Path(__file__).with_name("c8d102f") / "paused.sqlite"
-SWAPPED = pytest.mark.xfail(
-    reason="Format 1's subgraph calls are matched by order, so the two results are swapped.",
-    raises=AssertionError,
-    strict=True,
-)
-CASES = [
-    pytest.param(case, marks=[SWAPPED] if case == "subgraphs-out-of-order" else [])
-    for case in paused_app.CASES
-]
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", paused_app.CASES)
 def test_the_resumed_run_returns_what_was_approved_and_repeats_no_call(case, tmp_path):
     paused_app.ran.clear()
     with SqliteSaver.from_conn_string(shutil.copy(KEPT, tmp_path)) as saver:
         quotes = paused_app.run(saver, case, Command(resume=True))
     assert quotes == {"alice": "quote for alice", "bob": "quote for bob"}
     assert paused_app.ran == []
+
+
+@pytest.mark.parametrize("case", ["tasks-out-of-order", "subgraphs-together"])
+def test_a_new_call_that_takes_a_stored_calls_place_stops_the_run(case, tmp_path, monkeypatch):
+    _, call = paused_app.CASES[case]
+
+    async def newcomer_first(call):
+        await call("carol")
+        return await paused_app.in_turn(call)
+
+    monkeypatch.setitem(paused_app.CASES, case, (newcomer_first, call))
+    with SqliteSaver.from_conn_string(shutil.copy(KEPT, tmp_path)) as saver:
+        for given in (Command(resume=True), None):
+            with pytest.raises(AmbiguousCallError, match="another order"):
+                paused_app.run(saver, case, given)
+
+
+def test_a_further_call_with_a_stored_calls_input_is_new(tmp_path, monkeypatch):
+    async def alice_again(call):
+        quotes = await paused_app.in_turn(call)
+        await call("alice", undeclared=1)
+        return quotes
+
+    case = "subgraphs-together"
+    paused_app.ran.clear()
+    monkeypatch.setitem(paused_app.CASES, case, (alice_again, paused_app.by_subgraph))
+    with SqliteSaver.from_conn_string(shutil.copy(KEPT, tmp_path)) as saver:
+        assert paused_app.run(saver, case, Command(resume=True))["bob"] == "quote for bob"
+    assert paused_app.ran == ["alice"]

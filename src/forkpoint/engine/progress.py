@@ -73,7 +73,7 @@ class StepProgress:
         self.invoked: dict[tuple[int, str], list[Invoked]] = {}
         """The @task and subgraph calls that have begun, by the task and path of their caller."""
         self.format_1_keys: dict[tuple[int, bytes], list[str]] = {}
-        """The paths of recorded @task calls by their key, in a step that has no `invoked`."""
+        """The paths of @task and subgraph calls by their key, in a step that has no `invoked`."""
         self.returned: dict[
             tuple[int, str], tuple[Callable[[], Any], Mapping[str, int] | None]
         ] = {}

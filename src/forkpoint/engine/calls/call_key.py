@@ -25,6 +25,11 @@ def call_key(inputs: Any) -> bytes:
     return blake2b(pack(without_generated(freeze(inputs, "the call"))), digest_size=16).digest()
 
 
+def subgraph_key(fingerprint: int, given: Any) -> bytes:
+    """`given` is what a subgraph's input checkpoint holds: writes, or an entrypoint's argument."""
+    return call_key((fingerprint, given))
+
+
 def without_generated(image: Any) -> Image:
     """An image without what LangChain or a provider makes up anew for each message."""
     if type(image) is dict:
@@ -48,6 +53,11 @@ def code_digest(function: Any) -> bytes:
     for part in _Walk().parts(function):
         digest.update(pack(list(part) if type(part) is tuple else part))
     return digest.digest()
+
+
+def body_digest(function: FunctionType) -> bytes:
+    """Changes only with the function's own code."""
+    return _analysis(function.__code__)[0]
 
 
 class _Walk:

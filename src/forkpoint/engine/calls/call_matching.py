@@ -10,18 +10,23 @@ from __future__ import annotations
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Mapping
 from contextlib import suppress
-from hashlib import blake2b
-from itertools import count
+from itertools import chain, count
 from typing import Any
 
-from forkpoint.codec import ATOMS, Image, freeze, pack
+from forkpoint.constants import START
 from forkpoint.engine.blueprint import Blueprint, NodeSpec
-from forkpoint.engine.calls.call_key import call_key, code_digest
+from forkpoint.engine.calls.call_key import call_key, code_digest, subgraph_key
+from forkpoint.engine.calls.input_digest import input_digest
 from forkpoint.engine.driver.effects import Program, Sleep
 from forkpoint.engine.frame import Scope
-from forkpoint.errors import AmbiguousCallError, GraphDrained, UnstorableValueError
+from forkpoint.engine.loop.routes import interpret
+from forkpoint.errors import (
+    AmbiguousCallError,
+    GraphDrained,
+    InvalidUpdateError,
+    UnstorableValueError,
+)
 from forkpoint.storage.fork_writer import now
 from forkpoint.storage.leases import current_caller
 from forkpoint.storage.task_log import Invoked
@@ -63,6 +68,8 @@ class _CallGroup:
         self.waiting: list[Match] = []
         self.by_order: dict[bytes, Match] = {}
         """The calls that were matched by order, under the key of the call that they claimed."""
+        self.found_in_format_1: set[int] = set()
+        """The ordinals of format 1's calls that a call with equal inputs has claimed."""
         self.has_waited = False
 
     def add(self, call: Invoked) -> None:
@@ -99,7 +106,8 @@ class Match:
         self._stem = f"{task.name}@{prefix}" if task else prefix
         self._graph = graph.fingerprint if graph else 0
         can_repeat = self._matcher.owner.frame.recorder or scope.can_be_retried()
-        self._key = _digest(inputs) if can_repeat else b""
+        self._key = input_digest(inputs) if can_repeat else b""
+        self._format_1_ordinals = self._find_in_format_1(task, inputs, graph)
         self._started = (now() - scope.attempt_started) // 1000
         self._found: tuple[str, int] | AmbiguousCallError | None = None
         self.is_new = False
@@ -127,7 +135,7 @@ class Match:
                     self._settle_waiting()
                 elif not self._has_unclaimed():
                     group.waiting.pop()
-                    self._add(self._format_1_ordinal(task, inputs))
+                    self._add()
 
     def wait(self) -> Program[tuple[str, int]]:
         """The last part of the call's path, and its number among the caller's calls.
@@ -183,25 +191,39 @@ class Match:
                     "afresh, use update_state"
                 )
 
-    def _format_1_ordinal(self, task: NodeSpec | None, inputs: Any) -> int | None:
-        """Format 1 has no `Invoked`, but the recording of a call has a digest of its inputs."""
-        owner = self._matcher.owner
-        if task and task.action and (known := owner.frame.progress.format_1_keys):
-            with suppress(UnstorableValueError):
+    def _find_in_format_1(
+        self, task: NodeSpec | None, inputs: Any, graph: Blueprint | None
+    ) -> list[int]:
+        """The ordinals of the calls with these inputs that format 1 stored, with no `Invoked`."""
+        owner, key = self._matcher.owner, b""
+        if not (known := owner.frame.progress.format_1_keys):
+            return []
+        with suppress(UnstorableValueError, InvalidUpdateError):
+            if task and task.action:
                 key = call_key((code_digest(task.action.source), *inputs))
-                for path in known.get((owner.index, key), ()):
-                    ordinal = path.removeprefix(f"{self._scope.path}/{self._stem}")
-                    if ordinal.isdecimal() and int(ordinal) not in self._group.used:
-                        return int(ordinal)
-        return None
+            elif graph:
+                (given,) = inputs
+                if graph.entry == START:
+                    given = interpret(graph, "", given, is_input=True)[0]
+                key = subgraph_key(graph.fingerprint, given)
+        prefix = f"{self._scope.path}/{self._stem}"
+        ends = (path.removeprefix(prefix) for path in known.get((owner.index, key), ()))
+        return [int(end) for end in ends if end.isdecimal()]
 
     def _claim(self, call: Invoked) -> None:
         self._found = f"{self._stem}{call.ordinal}", call.number
+        if call.ordinal in self._format_1_ordinals:
+            self._group.found_in_format_1.add(call.ordinal)
 
-    def _add(self, ordinal: int | None = None) -> None:
-        group, matcher = self._group, self._matcher
-        if ordinal is None:
-            ordinal = next(free for free in group.ordinals if free not in group.used)
+    def _add(self) -> None:
+        group, matcher, own = self._group, self._matcher, self._format_1_ordinals
+        if group.used.issuperset(own) and not group.found_in_format_1.issuperset(own):
+            self._found = self._ambiguous(
+                "came in another order than before, and one got the result of another. "
+                "To start the node afresh, use update_state"
+            )
+            return
+        ordinal = next(free for free in chain(own, group.ordinals) if free not in group.used)
         group.used.add(ordinal)
         call = Invoked(
             task=matcher.owner.index,
@@ -224,22 +246,3 @@ class Match:
         return AmbiguousCallError(
             f"Node {self._scope.name!r} is running again, and its calls of {self._name} {problem}."
         )
-
-
-def _digest(inputs: Any) -> bytes:
-    return blake2b(pack(_comparable(inputs, 8)), digest_size=10).digest()
-
-
-def _comparable(value: Any, depth: int) -> Image:
-    """A value's image. One that cannot be stored counts by its class and its scalar attributes."""
-    with suppress(UnstorableValueError):
-        return freeze(value, "")
-    if depth and isinstance(value, Mapping | list | tuple):
-        parts = value.items() if isinstance(value, Mapping) else value
-        return [_comparable(part, depth - 1) for part in parts]
-    fields = {name: getattr(value, name, None) for name in getattr(type(value), "__slots__", ())}
-    fields |= getattr(value, "__dict__", {})
-    if hasattr(value, "__dataclass_fields__") or hasattr(type(value), "model_fields"):
-        return _comparable(fields, max(depth - 1, 0))
-    plain = [[k, v] for k, v in fields.items() if type(v) in ATOMS and not k.startswith("_")]
-    return [getattr(value, "__qualname__", type(value).__name__), plain]

@@ -11,6 +11,7 @@ from typing import Any
 from forkpoint.codec import pack
 from forkpoint.constants import END, START
 from forkpoint.engine.blueprint import PendingTask, has_stored_argument
+from forkpoint.engine.calls.call_key import subgraph_key
 from forkpoint.engine.channels import WriteFailure, initial_values, try_writes
 from forkpoint.engine.frame import Frame
 from forkpoint.engine.interrupts import Answer
@@ -22,7 +23,7 @@ from forkpoint.errors import ForkpointWarning, StoredClassError, UnknownNodeErro
 from forkpoint.storage.framing import damaged
 from forkpoint.storage.reader import Point, ThreadReader
 from forkpoint.storage.records import Checkpoint, TaskKind, are_routes
-from forkpoint.storage.task_log import Called, Invoked, Log, Returned
+from forkpoint.storage.task_log import Called, Entered, Invoked, Log, Returned
 
 
 def load_state(frame: Frame, reader: ThreadReader, point: Point, is_tip: bool) -> None:
@@ -105,6 +106,8 @@ def load_tasks(frame: Frame, reader: ThreadReader, point: Point, with_results: b
             progress.invoked.setdefault((event.task, event.path), []).append(event)
         elif isinstance(event, Called) and event.kind == "task" and not progress.invoked:
             progress.format_1_keys.setdefault((event.task, event.key), []).append(event.path)
+        elif isinstance(event, Entered) and not progress.invoked:
+            _load_format_1_call(frame, reader, event)
     for index, failed in log.failed.items():
         if failed.stage == "handled":
             progress.handled[index] = RuntimeError(failed.text)
@@ -115,6 +118,27 @@ def load_tasks(frame: Frame, reader: ThreadReader, point: Point, with_results: b
     frame.run.questions.imported.load(log, root_task, reader.values.image)
     if not frame.nesting.namespace:
         _load_answers(frame, log)
+
+
+def _load_format_1_call(frame: Frame, reader: ThreadReader, call: Entered) -> None:
+    """Format 1 logged no digest of a subgraph's input, but the subgraph stored that input."""
+    node = frame.blueprint.nodes.get(frame.position.tasks[call.task].node)
+    if node is None or (node.action and node.action.is_graph):
+        return  # A subgraph that is the node itself needs no matching.
+    point = reader.position(call)
+    while point and point.checkpoint.source != "input":
+        point = reader.at(call.namespace, point.checkpoint.parent)
+    if point is None:
+        return
+    checkpoint, thaw = point.checkpoint, frame.writer.thaw
+    reader.values.fetch(point.task_values())
+    with suppress(StoredClassError):
+        if checkpoint.arguments is None:
+            given = read_writes(checkpoint.input or (), lambda v: thaw(reader.values.image(v)))
+        else:
+            given = thaw(reader.arguments(checkpoint, 1)[0])
+        key = subgraph_key(reader.fingerprint(checkpoint), given)
+        frame.progress.format_1_keys.setdefault((call.task, key), []).append(call.path)
 
 
 def _load_results(frame: Frame, log: Log) -> None:
