@@ -106,10 +106,10 @@ def test_an_import_that_breaks_off_leaves_the_thread_as_it_was(
 
 KILLED = """
 import os, sys
-from forkpoint.importer import draft
+from forkpoint.importer import pending_checkpoint
 from forkpoint.migrate import import_threads
 
-draft.BATCH_BYTES = 1
+pending_checkpoint.BATCH_BYTES = 1
 import_threads(*sys.argv[1:], progress=lambda now: now.checkpoints_done > 4 and os._exit(9))
 """
 
