@@ -54,7 +54,7 @@ def test_runs_and_tasks_are_spans_in_a_worker_and_in_plain_invoke(site):
     done = subprocess.run(
         [sys.executable, "-c", SPANS, site.url],
         env={**os.environ, "WORKER_FOLDER": str(site.folder)},
-        cwd=APP.parent,
+        cwd=APP.parents[1],
         capture_output=True,
         check=True,
     )
