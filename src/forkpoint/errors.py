@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 __all__ = [
     "AmbiguousCallError",
+    "AppLoadError",
     "DamagedRecordError",
     "EmptyInputError",
     "ForkpointError",
@@ -129,6 +130,10 @@ class AmbiguousCallError(ForkpointError, RuntimeError):
 
 class UnknownPlaceError(ForkpointError, ValueError):
     """A thread has no such step, branch, node, checkpoint or key."""
+
+
+class AppLoadError(ForkpointError, ValueError):
+    """The graph, factory or langgraph.json that was named as the app cannot be loaded."""
 
 
 class EmptyInputError(Exception):

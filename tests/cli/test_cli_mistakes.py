@@ -76,7 +76,7 @@ def test_a_script_that_runs_its_graph_is_not_imported(shell, target, code):
     [
         ("app.py", "as in app.py:graph, not"),
         ("app", "as in app:graph, not"),
-        ("app:chain", "graph = chain()"),
+        ("app:chain", "does not compile"),
         ("sibling:graph", "made in a function"),
         ("elsewhere.py:graph", "The current folder is"),
     ],

@@ -153,7 +153,7 @@ def test_input_from_a_pipe(shell):
         ((*on("graph", ""), *HI), "is empty"),
         (on("graph"), "give --input"),
         ((*on("grahp"), *HI), "Did you mean 'graph'"),
-        ((*on("first"), *HI), "of type function"),
+        ((*on("first"), *HI), "needs 'state'"),
         ((*on("malformed"), *HI), "nowhere"),
         (("run", "app", "--thread", "t", *HI), "module:name"),
         (("run", "apps:graph", "--thread", "t", *HI), "Did you mean 'app'"),

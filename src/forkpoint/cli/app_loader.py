@@ -1,48 +1,30 @@
-"""Finding the user's graph from `module:name` or `file.py:name`."""
+"""Loading the user's graph and predicates, with each failure as one line."""
 
 from __future__ import annotations
 
-import ast
-import importlib
-import importlib.util
 import os
-import pkgutil
-import sys
 from collections.abc import Callable, Iterator
-from inspect import isfunction
-from pathlib import Path
-from types import ModuleType
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
+from forkpoint.cli import terminal
 from forkpoint.cli.error_text import brief
 from forkpoint.cli.errors import UserError
-from forkpoint.graph.compiled import CompiledStateGraph
-from forkpoint.graph.state import StateGraph
-from forkpoint.timeline.places import suggestion
+from forkpoint.timeline.loading.imports import AppCodeError, load_object
 
 
-def load_graph(target: str) -> CompiledStateGraph:
-    found = load_object(target)
-    if isinstance(found, CompiledStateGraph):
-        return found
-    if isinstance(found, StateGraph):
-        try:
-            return found.compile()
-        except Exception as error:
-            raise UserError(f"{target} does not compile: {error}") from error
-    if type(found).__module__.startswith("langgraph."):
-        raise UserError(
-            f"{target} was built with LangGraph. In its imports, replace langgraph with forkpoint."
-        )
-    call = f" If it builds one, add a line such as: graph = {target.rpartition(':')[2]}()"
-    raise UserError(
-        f"{target} is of type {type(found).__name__}. "
-        f"Name a StateGraph, a compiled graph or an @entrypoint.{call if isfunction(found) else ''}"
-    )
+@contextmanager
+def loaded(target: str, app: AbstractContextManager[Any]) -> Iterator[Any]:
+    """Enter what `open_app` returned for `target`, and yield its graph."""
+    with ExitStack() as stack:
+        with _locating_errors(), terminal.working(f"Importing {target}"):
+            graph = stack.enter_context(app)
+        yield graph
 
 
 def load_predicate(target: str) -> Callable[[Any], object]:
-    found: Callable[[Any], object] = load_object(target)
+    with _locating_errors():
+        found: Callable[[Any], object] = load_object(target, os.getcwd())
     if not callable(found):
         raise UserError(
             f"{target} is of type {type(found).__name__}. Name a function that takes a state."
@@ -50,138 +32,9 @@ def load_predicate(target: str) -> Callable[[Any], object]:
     return found
 
 
-def load_object(target: str) -> Any:
-    source, _, path = target.rpartition(":")
-    if not source or not all(name.isidentifier() for name in path.split(".")):
-        example = f"{target}:{names[0]}" if (names := _graphs_in(target)) else "agent.py:graph"
-        raise UserError(f"Write module:name or file.py:name, as in {example}, not {target!r}.")
-    if line := line_that_runs(_file_of(source), path):
-        raise UserError(
-            f"Importing {source} would run {path}, at line {line}, with its calls and its writes. "
-            'Put that under: if __name__ == "__main__":'
-        )
-    found: Any = _import(source)
-    owner = source
-    for name in path.split("."):
-        try:
-            found = getattr(found, name)
-        except AttributeError as error:
-            raise UserError(f"{owner} has no {name!r}.{_instead(found, name)}") from error
-        except Exception as error:
-            raise UserError(f"Reading {target} raised {brief(error)}") from error
-        owner = repr(name)
-    return found
-
-
-def _file_of(source: str) -> Path:
-    """Where a file, or a module of the current folder, would be."""
-    is_file = source.endswith(".py")
-    return Path(os.path.expanduser(source) if is_file else f"{source.replace('.', os.sep)}.py")
-
-
-def _graphs_in(source: str) -> list[str]:
-    return compiled_names(_file_of(source))
-
-
-def _instead(owner: Any, name: str) -> str:
-    members = getattr(owner, "__dict__", {})
-    graphs = [key for key, v in members.items() if isinstance(v, StateGraph | CompiledStateGraph)]
-    listing = f" Its graphs are: {', '.join(graphs)}." if graphs else ""
-    if not graphs and isinstance(owner, ModuleType):
-        listing = (
-            ' What is made in a function, or under `if __name__ == "__main__":`, cannot be named.'
-        )
-    return suggestion(name, graphs) or suggestion(name, members) or listing
-
-
-def _import(source: str) -> ModuleType:
-    _search_first(os.getcwd())  # As `python -m` does, and an installed command does not.
+@contextmanager
+def _locating_errors() -> Iterator[None]:
     try:
-        if source.endswith(".py") or "/" in source or os.sep in source:
-            return _import_file(source)
-        return importlib.import_module(source)
-    except UserError:
-        raise
-    except (Exception, SystemExit) as error:
-        missing = error.name if isinstance(error, ModuleNotFoundError) else None
-        if missing and f"{source}.".startswith(f"{missing}."):
-            raise UserError(f"There is no module {missing!r}.{_near_modules(missing)}") from error
-        raise UserError(f"Importing {source} raised {brief(error)}") from error
-
-
-def _near_modules(missing: str) -> str:
-    package, dot, _ = missing.rpartition(".")
-    folders = getattr(sys.modules.get(package), "__path__", [os.getcwd()])
-    names = [module.name for module in pkgutil.iter_modules(folders, package + dot)]
-    return suggestion(missing, names) or " Run from its folder, or name its file: dir/file.py:name"
-
-
-def _import_file(source: str) -> ModuleType:
-    given = Path(os.path.expanduser(source))
-    if not given.is_file() or given.suffix != ".py":
-        hint = suggestion(str(given), map(str, given.parent.glob("*.py")))
-        where = "" if given.is_absolute() else f" The current folder is {os.getcwd()}."
-        raise UserError(f"There is no Python file {source}.{hint or where}")
-    file = given.resolve()
-    _search_first(str(file.parent))
-    # It gets the name that an import would give it, since stored objects name their module.
-    root, parts = file.parent, [] if file.stem == "__init__" else [file.stem]
-    while (root / "__init__.py").is_file() and root.name.isidentifier():
-        root, parts = root.parent, [root.name, *parts]
-    _search_first(str(root))
-    name = ".".join(parts)
-    if name and "." not in file.stem and _origin(name) == file:
-        return importlib.import_module(name)
-    # Another module has that name, as with a file called email.py or types.py.
-    spec = importlib.util.spec_from_file_location(f"_app_{file.stem.replace('.', '_')}", file)
-    assert spec is not None
-    assert spec.loader is not None
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
-
-
-def _origin(name: str) -> Path | None:
-    spec = None if name == "__main__" else importlib.util.find_spec(name)
-    return Path(spec.origin).resolve() if spec and spec.origin else None
-
-
-def _search_first(folder: str) -> None:
-    if sys.path[:1] != [folder]:
-        sys.path.insert(0, folder)
-
-
-_RUNS = frozenset({"invoke", "ainvoke", "stream", "astream", "batch", "abatch"})
-_NOT_SURE_TO_RUN = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.If, ast.IfExp, ast.Match)
-
-
-def line_that_runs(file: Path, name: str) -> int | None:
-    """The line at which importing the file runs the graph called `name`, under no condition."""
-    for node in _run_on_import(file):
-        match node:
-            case ast.Call(ast.Attribute(ast.Name(owner), method)):
-                if owner == name and method in _RUNS:
-                    return node.lineno
-    return None
-
-
-def compiled_names(file: Path) -> list[str]:
-    """The names that are given the result of a `.compile()`, other than that of `re`."""
-    names = []
-    for node in _run_on_import(file):
-        match node:
-            case ast.Assign([ast.Name(name)], ast.Call(ast.Attribute(owner, "compile"))):
-                if ast.unparse(owner) != "re":
-                    names.append(name)
-    return names
-
-
-def _run_on_import(file: Path) -> Iterator[ast.AST]:
-    try:
-        pending: list[ast.AST] = [ast.parse(file.read_bytes())]
-    except (OSError, SyntaxError, ValueError, RecursionError):
-        return  # Importing it says what is wrong.
-    while pending:
-        if not isinstance(node := pending.pop(), _NOT_SURE_TO_RUN):
-            yield node
-            pending += reversed(list(ast.iter_child_nodes(node)))
+        yield
+    except AppCodeError as error:
+        raise UserError(f"{error.action} raised {brief(error.raised)}") from error

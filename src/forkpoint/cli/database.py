@@ -71,9 +71,9 @@ class Database(NamedTuple):
         from forkpoint.errors import UnknownThreadError
         from forkpoint.timeline import Timeline
 
-        with self.open(access) as saver:
+        with self.open(access) as saver, Timeline(saver) as timeline:
             try:
-                yield Timeline(saver)
+                yield timeline
             except UnknownThreadError as error:
                 cause = str(error).replace(" in this database.", f" in {self.name}.")
                 listing = (

@@ -15,6 +15,7 @@ import typer
 from forkpoint.cli.errors import UserError
 
 APP_VARIABLE = "FORKPOINT_APP"
+APP_HELP = "A graph or its factory, as module:name or file.py:name; or langgraph.json[:NAME]"
 PLACE_HELP = (
     "THREAD, or THREAD@REF. REF is a step number, a branch, a node (just before it last ran), "
     "the start of a checkpoint id, or BRANCH:REF."
@@ -47,12 +48,7 @@ Place = Annotated[str, argument("PLACE", PLACE_HELP)]
 Thread = Annotated[str, argument("THREAD", "Its id.")]
 Full = Annotated[bool, typer.Option("--full", help="Fold nothing, however long.")]
 
-App = Annotated[
-    str | None,
-    option(
-        "--app", "GRAPH", f"Your graph, as module:name or file.py:name. Default: ${APP_VARIABLE}."
-    ),
-]
+App = Annotated[str | None, option("--app", "GRAPH", f"{APP_HELP}. Default: ${APP_VARIABLE}.")]
 Config = Annotated[str | None, option("--config", "JSON|@FILE", "Added to the run's config.")]
 Context = Annotated[
     str | None, option("--context", "JSON|@FILE", "The run's context, which is not stored.")

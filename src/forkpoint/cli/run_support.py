@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, Literal, NamedTuple, TypeVar
+from contextlib import contextmanager, nullcontext
+from typing import Any, NamedTuple, TypeVar
 
 from forkpoint.cli import error_text, terminal, text
-from forkpoint.cli.app_loader import load_graph
+from forkpoint.cli.app_loader import loaded
 from forkpoint.cli.database import Database
 from forkpoint.cli.errors import FAILED, UserError
 from forkpoint.cli.options import APP_VARIABLE, read_json
 from forkpoint.cli.progress import Ended, ProgressDisplay
 from forkpoint.errors import ForkpointError, is_invalid_resume
+from forkpoint.graph import config_dict
 from forkpoint.timeline import CheckpointView, Failure, RunResult, RunSettings, Timeline, to_json
 
 T = TypeVar("T")
@@ -26,6 +27,8 @@ class Setup(NamedTuple):
     app: str | None
     config: str | None = None
     context: str | None = None
+    may_create: bool = False
+    """Whether the database may be a file that does not exist yet."""
 
     @property
     def target(self) -> str | None:
@@ -34,8 +37,8 @@ class Setup(NamedTuple):
     def require_target(self) -> str:
         if self.target is None:
             raise UserError(
-                f"This needs your graph. Give --app module:name or file.py:name, or set "
-                f"{APP_VARIABLE}."
+                f"This needs your graph. Give --app module:name, file.py:name or langgraph.json, "
+                f"or set {APP_VARIABLE}."
             )
         return self.target
 
@@ -58,13 +61,18 @@ class Setup(NamedTuple):
 
     @contextmanager
     def open(
-        self, as_json: bool, access: Literal["change", "create"] = "change", needs_app: bool = True
+        self, as_json: bool, start: str, *, is_new_input: bool = False, needs_app: bool = True
     ) -> Iterator[Launcher]:
+        """`start` is the place to run from or, with `is_new_input`, the id of a thread."""
         settings, target = self.settings(), self.require_target() if needs_app else self.target
-        with terminal.reserving_stdout(as_json), self.database.timeline(access) as timeline:
-            if target is not None:
-                with terminal.working(f"Importing {target}"):
-                    timeline.app = load_graph(target)
+        place, config = (None if is_new_input else start), settings["config"]
+        if is_new_input:
+            config = config_dict.merge(config, {"configurable": {"thread_id": start}})
+        with (
+            terminal.reserving_stdout(as_json),
+            self.database.timeline("create" if self.may_create else "change") as timeline,
+            loaded(target, timeline.open_app(target, place, config)) if target else nullcontext(),
+        ):
             yield Launcher(timeline, ProgressDisplay(terminal.console(stderr=True)), settings)
 
 

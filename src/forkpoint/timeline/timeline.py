@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from inspect import signature
 from pathlib import Path
 from typing import Any, Unpack
@@ -12,8 +13,10 @@ from forkpoint.applications import application_of
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.codec import Classes
 from forkpoint.engine.application import Application
+from forkpoint.engine.driver.shared_loop import SharedLoop
 from forkpoint.engine.langgraph_values import native
 from forkpoint.errors import UnknownPlaceError, UnrecordedCallError
+from forkpoint.graph import config_dict
 from forkpoint.graph.compiled import CompiledStateGraph
 from forkpoint.graph.state import StateGraph
 from forkpoint.runtime import RunControl
@@ -21,10 +24,17 @@ from forkpoint.storage.reader import ThreadReader
 from forkpoint.storage.records import task_node
 from forkpoint.storage.saver import BaseCheckpointSaver, thread_key
 from forkpoint.timeline.inspector import Inspector
+from forkpoint.timeline.loading.factories import open_app
 from forkpoint.timeline.places import MAIN, Place, address
 from forkpoint.timeline.replay import branches, make_test
 from forkpoint.timeline.replay.determinism import Repetition, compare_runs
-from forkpoint.timeline.replay.replayer import Replayer, RunResult, RunSettings, check_app
+from forkpoint.timeline.replay.replayer import (
+    Replayer,
+    RunResult,
+    RunSettings,
+    check_app,
+    run_config,
+)
 from forkpoint.types import Command
 
 App = CompiledStateGraph | StateGraph[Any]
@@ -53,6 +63,37 @@ class Timeline(Inspector):
     def __init__(self, db: BaseCheckpointSaver | File, app: App | None = None) -> None:
         super().__init__(db)
         self.app = app.compile() if isinstance(app, StateGraph) else app
+        self._loop = SharedLoop()  # Async clients stay bound to the loop that first used them.
+
+    def close(self) -> None:
+        """Close what this opened, with the event loop of its runs. A given saver stays open."""
+        self._loop.close()
+        super().close()
+
+    @contextmanager
+    def open_app(
+        self, target: str, place: str | None = None, config: Mapping[str, Any] | None = None
+    ) -> Iterator[Any]:
+        """Load an app as `--app` does, and use it until the block ends. Yields the graph.
+
+        Args:
+            target: A graph or a factory as module:name or file.py:name, or langgraph.json[:NAME].
+            place: A factory that takes a config gets the one that a run from here would have.
+            config: Added to that config.
+        """
+
+        def factory_config() -> dict[str, Any]:
+            if place is None:
+                return config_dict.merge({"configurable": {}}, config)
+            return run_config(self._resolve(place), config)
+
+        before = self.app
+        with open_app(target, self._loop, factory_config) as graph:
+            self.app = graph
+            try:
+                yield graph
+            finally:
+                self.app = before
 
     def run(self, thread: str, input: Any, **settings: Unpack[RunSettings]) -> RunResult:
         """Give a new or an existing thread input, and run it to its end or to a pause.
@@ -65,7 +106,9 @@ class Timeline(Inspector):
             settings: See `RunSettings`.
         """
         _check_settings("run", settings)
-        replayer = Replayer(self.saver, self._application(), thread_key(thread), settings)
+        replayer = Replayer(
+            self.saver, self._application(), thread_key(thread), settings, self._loop
+        )
         replayer.is_async = True  # It runs both kinds of node, so none has to be detected.
         return replayer.run(None, input)
 
@@ -227,9 +270,9 @@ class Timeline(Inspector):
         Args:
             place: The checkpoint to start from.
             file: The test file, which must not exist yet.
-            app: The graph, as module:name or file.py:name.
-            bad: A predicate of the final state, written the same way. The test fails while it
-                is true, or while a node raises.
+            app: The app, written as for `open_app`.
+            bad: A predicate of the final state, as module:name or file.py:name. The test fails
+                while it is true, or while a node raises.
         """
         found, test = self._resolve(place), Path(file)
         fixture = test.with_suffix(".forkpoint")
@@ -268,24 +311,32 @@ class Timeline(Inspector):
         until: str | None = None,
     ) -> Replayer:
         check_app(app := self._application(), place, until)
-        replayer = Replayer(self.saver, app, place, settings)
+        replayer = Replayer(self.saver, app, place, settings, self._loop)
         if recorded or offline:
             replayer.use_recording(place, _EVERY_KIND if offline else ())
         return replayer
 
 
 def replay_fixture(
-    file: File, reference: str, app: App, **settings: Unpack[RunSettings]
+    file: File, reference: str, app: App | str, **settings: Unpack[RunSettings]
 ) -> RunResult:
     """Run `app` in memory from a place in an exported thread, as the tests of make_test do.
 
     Models answer from the recording only. Tools and tasks do too, unless they failed or their
     code or inputs changed. If the thread failed, the run stops once that step has succeeded.
+    `app` is a graph, or is written as for `Timeline.open_app`.
     """
     _check_settings("replay_fixture", settings)
-    timeline, control = Timeline(MemorySaver(), app), RunControl()
-    timeline.import_file(file, "fixture")
-    place = timeline._resolve(f"fixture@{reference}")
+    place = f"fixture@{reference}"
+    with Timeline(MemorySaver(), None if isinstance(app, str) else app) as timeline:
+        timeline.import_file(file, "fixture")
+        config = settings.get("config")
+        with timeline.open_app(app, place, config) if isinstance(app, str) else nullcontext():
+            return _replay_as_test(timeline, timeline._resolve(place), settings)
+
+
+def _replay_as_test(timeline: Timeline, place: Place, settings: RunSettings) -> RunResult:
+    control = RunControl()
     progress = make_test.stop_after_failure(place, control.request_drain)
     settings = {"control": control, "progress": progress, **settings}
     replayer = timeline._replayer(place, False, False, settings)

@@ -21,6 +21,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from forkpoint.checkpoint.base import BaseCheckpointSaver
+from forkpoint.engine.driver.shared_loop import SharedLoop
 from forkpoint.errors import ForkpointError, UnknownInterruptError
 from forkpoint.graph.compiled import CompiledStateGraph
 from forkpoint.web import api_read, api_write, pages
@@ -36,7 +37,8 @@ _EXPECTED = (RequestError, ForkpointError, UnknownInterruptError, ValueError, HT
 class Server:
     """It listens from the start, so its link works before `run` is called.
 
-    `name` is how the page calls the database. `url` lets it list the workers' queue.
+    `name` is how the page calls the database. `url` lets it list the workers' queue. `loop` is
+    where async runs go, if the app has opened resources on one.
     """
 
     def __init__(
@@ -48,9 +50,10 @@ class Server:
         *,
         name: str = "",
         url: str | None = None,
+        loop: SharedLoop | None = None,
     ) -> None:
         self._access = access or Access()
-        application = create_application(saver, app, self._access, name, url)
+        application = create_application(saver, app, self._access, name, url, loop)
         # No access log: the first visit has the token in its URL.
         config = uvicorn.Config(
             application, log_level="warning", access_log=False, ws="none", proxy_headers=False
@@ -106,8 +109,11 @@ def create_application(
     access: Access,
     name: str,
     url: str | None,
+    loop: SharedLoop | None,
 ) -> ASGIApp:
     site = ServerContext(Reader(saver, app), Runs(), QueueStatus(url), name)
+    if loop is not None:
+        site.reader._loop = loop
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:

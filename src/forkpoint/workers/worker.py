@@ -6,13 +6,13 @@ import asyncio
 import logging
 import signal
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from forkpoint.applications import application_of, is_graph
 from forkpoint.errors import MissingExtraError
@@ -75,13 +75,16 @@ class Worker:
 
     def run(self) -> None:
         """Serve until `stop` is called or, on the main thread, until SIGTERM or SIGINT."""
+        self._run_with(asyncio.run)
+
+    def _run_with(self, run_coroutine: Callable[[Coroutine[Any, Any, None]], None]) -> None:
         with suppress(ImportError):
             import_module("opentelemetry.trace")  # The engine makes spans once this is loaded.
         store, ledger = open_database(self._url, self._schema, read_only=False)
         lease = self._settings.lease_seconds
         saver = BaseCheckpointSaver(store, lease_seconds=lease, wait_seconds=1.5 * lease)
         with saver, closing(ledger), _stopping_on_signals(self.stop):
-            asyncio.run(self._serve(saver, ledger))
+            run_coroutine(self._serve(saver, ledger))
 
     def stop(self) -> None:
         """Take no more runs, and hand each one on after its current step. Safe from any thread."""

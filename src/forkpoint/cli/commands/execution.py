@@ -8,6 +8,7 @@ from forkpoint.cli import terminal, text
 from forkpoint.cli.database import Database, find_thread
 from forkpoint.cli.errors import UserError
 from forkpoint.cli.options import (
+    APP_HELP,
     Answer,
     App,
     Config,
@@ -28,7 +29,7 @@ from forkpoint.cli.options import (
     read_input,
 )
 
-Target = Annotated[str, argument("GRAPH", "module:name or file.py:name.")]
+Target = Annotated[str, argument("GRAPH", f"{APP_HELP}.")]
 
 
 def run(
@@ -44,12 +45,14 @@ def run(
 ) -> None:
     """Run a graph on a thread, or continue the thread.
 
-    GRAPH is a StateGraph, a compiled graph or an @entrypoint. Its checkpoints go to the database
-    of this command, whichever checkpointer it was compiled with.
+    GRAPH is a StateGraph, a compiled graph or an @entrypoint, or a function that makes one: sync,
+    async or a context manager, with no argument or with a config. Its checkpoints go to the
+    database of this command, whichever checkpointer it was compiled with.
 
     Examples:
       forkpoint run agent.py:graph --thread t1 --input '{"topic": "tides"}'
       forkpoint run my_app.agent:graph --thread t2 --input @input.json
+      forkpoint run langgraph.json:agent --thread t3 --input @input.json
       forkpoint run agent.py:graph --thread t1
       forkpoint run agent.py:graph --thread t1 --answer '"yes"'
     """
@@ -57,11 +60,11 @@ def run(
     from forkpoint.cli.views import run_result
 
     given = read_input(input, answer, question)
-    setup = Setup(Database.choose(db), target, config, context)
+    setup = Setup(Database.choose(db), target, config, context, may_create=True)
     with (
         run_result.interruptible("To continue:", setup.command("resume", thread), as_json),
         # The file appears with the first checkpoint, so a refused run creates nothing.
-        setup.open(as_json, "create") as launcher,
+        setup.open(as_json, thread, is_new_input=input is not None) as launcher,
     ):
         saver = launcher.timeline.saver
         if input is None:
@@ -99,7 +102,7 @@ def resume(
     answers, setup = read_answer(answer, question), Setup(Database.choose(db), app, config, context)
     with (
         run_result.interruptible("To continue:", setup.command("resume", place), as_json),
-        setup.open(as_json) as launcher,
+        setup.open(as_json, place) as launcher,
     ):
         outcome = launcher.resume(place, answers, question)
     run_result.report(outcome, setup, as_json)
@@ -144,7 +147,7 @@ def fork(
     log = setup.database.command("log", place)
     with (
         run_result.interruptible("To find the new branch:", log, as_json),
-        setup.open(as_json, needs_app=not no_run) as launcher,
+        setup.open(as_json, place, needs_app=not no_run) as launcher,
     ):
         launcher.announce("Forking", place)
         how = {"set": values, "run": not no_run, "recorded": recorded, "offline": offline}
@@ -211,7 +214,7 @@ def replay(
     log = setup.database.command("log", place)
     with (
         run_result.interruptible("To find the new branch:", log, as_json),
-        setup.open(as_json) as launcher,
+        setup.open(as_json, place) as launcher,
     ):
         timeline = launcher.timeline
         launcher.progress = ProgressDisplay(terminal.console(stderr=True), debugging=pdb)
@@ -252,14 +255,17 @@ def make_test(
       forkpoint make-test order-17 --app agent:graph -o tests/test_order.py
       forkpoint make-test order-17@plan --bad checks:bad --app agent:graph -o test_plan.py
     """
-    from forkpoint.cli.app_loader import load_graph, load_predicate
+    from forkpoint.cli.app_loader import load_predicate, loaded
     from forkpoint.cli.run_support import Setup
 
     database = Database.choose(db)
     target = Setup(database, app).require_target()
-    with terminal.reserving_stdout(as_json), database.timeline("read") as timeline:
+    with (
+        terminal.reserving_stdout(as_json),
+        database.timeline("read") as timeline,
         # Loaded now, so that a misspelt name is not left for the test to trip over.
-        timeline.app = load_graph(target)
+        loaded(target, timeline.open_app(target, place)),
+    ):
         if bad is not None:
             load_predicate(bad)
         with terminal.working("Writing the test"):

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from typing import TYPE_CHECKING, Annotated, Any
 
 from forkpoint.cli import terminal, text
@@ -271,7 +271,7 @@ def bisect(
       forkpoint bisect order-17@fix --bad checks.py:bad
     """
     from forkpoint.cli import error_text
-    from forkpoint.cli.app_loader import load_graph, load_predicate
+    from forkpoint.cli.app_loader import load_predicate, loaded
     from forkpoint.cli.run_support import Setup
     from forkpoint.cli.value_text import Printer
     from forkpoint.cli.views.diff import bisection
@@ -285,9 +285,13 @@ def bisect(
             raise UserError(f"{bad} raised {error_text.brief(error)}.") from error
 
     database = Database.choose(db)
-    with terminal.reserving_stdout(as_json), database.timeline("read") as timeline:
-        predicate, target = load_predicate(bad), Setup(database, app).target
-        timeline.app = load_graph(target) if target else None
+    target = Setup(database, app).target
+    with (
+        terminal.reserving_stdout(as_json),
+        database.timeline("read") as timeline,
+        loaded(target, timeline.open_app(target, place)) if target else nullcontext(),
+    ):
+        predicate = load_predicate(bad)
         with terminal.working("Judging states"):
             found = timeline.bisect(place, judge)
     if as_json:

@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
@@ -88,7 +88,7 @@ Source = Annotated[
     str, argument("SOURCE", "A LangGraph SQLite file or PostgreSQL URL, or an exported thread.")
 ]
 ImportApp = Annotated[
-    str | None, option("--app", "MODULE:GRAPH", "Your graph, for its reducers and classes.")
+    str | None, option("--app", "GRAPH", "Your graph, as for run, for its reducers and classes.")
 ]
 ImportedThread = Annotated[
     str | None, option("--thread", "ID", "Only this thread; for an export, its new id.")
@@ -113,19 +113,23 @@ def import_(
       forkpoint import checkpoints.sqlite --app agent:graph --thread order-17
       forkpoint import order-17.forkpoint --thread order-17-copy
     """
-    from forkpoint.cli.app_loader import load_graph
+    from forkpoint.cli.app_loader import loaded
+    from forkpoint.engine.driver.shared_loop import SharedLoop
     from forkpoint.migrate import import_threads
+    from forkpoint.timeline.loading.factories import open_app
 
     if "://" in source:
         require_modules("Importing from LangGraph", "langgraph", "xxhash", "psycopg")
-    with terminal.reserving_stdout(as_json):
-        graph = load_graph(app) if app else None
-        with (
-            Database.choose(db).open("create") as saver,
-            _import_progress() as show,
-            as_user_error(),
-        ):
-            report = import_threads(source, saver, app=graph, thread=thread, progress=show)
+    database = Database.choose(db)
+    with (
+        terminal.reserving_stdout(as_json),
+        SharedLoop() as loop,
+        loaded(app, open_app(app, loop)) if app else nullcontext() as graph,
+        database.open("create") as saver,
+        _import_progress() as show,
+        as_user_error(),
+    ):
+        report = import_threads(source, saver, app=graph, thread=thread, progress=show)
     if as_json:
         terminal.print_json(asdict(report))
     else:

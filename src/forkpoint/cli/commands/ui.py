@@ -1,6 +1,7 @@
 """The web viewer and the demo that can end in it: ui and demo."""
 
 import gc
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -8,18 +9,19 @@ import typer
 from forkpoint.cli import terminal
 from forkpoint.cli.database import Database
 from forkpoint.cli.errors import as_user_error, require_modules
-from forkpoint.cli.options import Db, Json, option
+from forkpoint.cli.options import APP_HELP, Db, Json, option
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
+    from forkpoint.engine.driver.shared_loop import SharedLoop
     from forkpoint.graph.compiled import CompiledStateGraph
 
 _LOCAL = "127.0.0.1"
 
 
 App = Annotated[
-    str | None, option("--app", "MODULE:NAME", "The graph. Without it, nothing can change.")
+    str | None, option("--app", "GRAPH", f"{APP_HELP}. Without it, nothing can change.")
 ]
 Port = Annotated[
     int | None, option("--port", "N", "Default: 8470, else a free one.", min=0, max=65535)
@@ -50,11 +52,25 @@ def ui(
       forkpoint ui --app agent.py:graph --open
       forkpoint ui --db runs.db --port 9000
     """
-    from forkpoint.cli.app_loader import load_graph
+    from forkpoint.cli.app_loader import loaded
+    from forkpoint.engine.driver.shared_loop import SharedLoop
+    from forkpoint.timeline.loading.factories import open_app
 
-    graph = None if app is None else load_graph(app)
     database = Database.choose(db)
-    serve(database, graph, host=host, port=port, token=token, names=names or (), browse=browse)
+    with SharedLoop() as loop, ExitStack() as stack:
+        graph = None if app is None else stack.enter_context(loaded(app, open_app(app, loop)))
+        if loop.has_resources:
+            stack.enter_context(loop.kept_running())
+        serve(
+            database,
+            graph,
+            host=host,
+            port=port,
+            token=token,
+            names=names or (),
+            browse=browse,
+            loop=loop,
+        )
 
 
 def require_extra() -> None:
@@ -72,6 +88,7 @@ def serve(
     token: str | None = None,
     names: "Sequence[str]" = (),
     browse: bool = False,
+    loop: "SharedLoop | None" = None,
 ) -> None:
     """Serve the page until Ctrl-C. With `open_thread`, show that thread in a browser."""
     require_extra()
@@ -82,7 +99,9 @@ def serve(
     with database.open("read" if app is None else "change") as saver:
         with as_user_error():
             access = Access(host, token, tuple(names))
-            server = Server(saver, app, access, port, name=database.name, url=database.location)
+            server = Server(
+                saver, app, access, port, name=database.name, url=database.location, loop=loop
+            )
         ability = "read-only; add --app to fork and replay" if app is None else "forks can run"
         terminal.say(("forkpoint ui", "bold"), f" on {database.name} ({ability})")
         terminal.say((server.link(open_thread), "cyan"))

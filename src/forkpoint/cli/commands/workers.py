@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -10,6 +11,7 @@ from forkpoint.cli import terminal, text
 from forkpoint.cli.database import Database
 from forkpoint.cli.errors import FAILED, UserError, as_user_error, require_modules
 from forkpoint.cli.options import (
+    APP_HELP,
     Answer,
     Config,
     Db,
@@ -26,13 +28,12 @@ from forkpoint.cli.options import (
 from forkpoint.errors import UnknownInterruptError
 
 if TYPE_CHECKING:
-    from forkpoint.graph.compiled import CompiledStateGraph
     from forkpoint.workers import Client, Result, Run
 
 _LEVELS = ("debug", "info", "warning", "error")
 
 
-Targets = Annotated[list[str], argument("[NAME=]GRAPH...", "module:name or file.py:name.")]
+Targets = Annotated[list[str], argument("[NAME=]GRAPH...", f"{APP_HELP}.")]
 Concurrency = Annotated[int, option("--concurrency", "N", "How many runs at a time.", min=1)]
 MaxTries = Annotated[int, option("--max-tries", "N", "Fail a run that has lost N workers.", min=1)]
 Lease = Annotated[
@@ -67,14 +68,18 @@ def worker(
 ) -> None:
     """Run what is submitted to these graphs, and take over from workers that die.
 
-    Clients name a graph by NAME, or else by what follows its colon. Start more workers, anywhere,
-    to run more at once. SIGTERM or Ctrl-C finishes the current steps and hands the runs on.
+    Clients name a graph by NAME, or else by what follows its colon. A langgraph.json alone
+    stands for all its graphs. Start more workers, anywhere, to run more at once. SIGTERM or Ctrl-C
+    finishes the current steps and hands the runs on.
 
     Examples:
       forkpoint worker agent.py:graph --db postgresql://app@localhost/agents
       forkpoint worker support=app.support:graph billing=app.billing:graph --concurrency 50
       forkpoint worker agent.py:graph --prune-older-than 30d --prune-runs 7d
     """
+    from forkpoint.cli.app_loader import loaded
+    from forkpoint.engine.driver.shared_loop import SharedLoop
+    from forkpoint.timeline.loading.factories import open_app
     from forkpoint.workers import Retention, Worker
     from forkpoint.workers.database import require_postgres
 
@@ -91,30 +96,39 @@ def worker(
     }
     policy = {name: value for name, value in options.items() if value is not None}
     _log_as_json(log_level)  # First, so that a basicConfig() in the application adds no handler.
-    graphs = _load_graphs(targets)
-    with as_user_error():
-        made = Worker(
-            graphs,
-            url,
-            concurrency=concurrency,
-            max_tries=max_tries,
-            lease_seconds=lease,
-            retention=Retention(**policy) if policy else None,
-        )
-    made.run()
+    with SharedLoop() as loop, ExitStack() as apps:
+        graphs = {
+            name: apps.enter_context(loaded(target, open_app(target, loop)))
+            for name, target in _targets_by_name(targets).items()
+        }
+        with as_user_error():
+            made = Worker(
+                graphs,
+                url,
+                concurrency=concurrency,
+                max_tries=max_tries,
+                lease_seconds=lease,
+                retention=Retention(**policy) if policy else None,
+            )
+        made._run_with(loop.run)
 
 
-def _load_graphs(targets: Sequence[str]) -> dict[str, "CompiledStateGraph"]:
-    from forkpoint.cli.app_loader import load_graph
+def _targets_by_name(arguments: Sequence[str]) -> dict[str, str]:
+    from forkpoint.timeline.loading.project_file import ProjectFile, ProjectTarget
 
-    graphs: dict[str, CompiledStateGraph] = {}
-    for given in targets:
-        name, _, target = given.rpartition("=")
-        name = name or target.rpartition(":")[2]
-        if name in graphs:
-            raise UserError(f"Two graphs are called {name!r}. Name one yourself: NAME={target}")
-        graphs[name] = load_graph(target)
-    return graphs
+    targets: dict[str, str] = {}
+    for argument_text in arguments:
+        alias, _, given = argument_text.rpartition("=")
+        if alias or (project := ProjectTarget.parse(given)) is None:
+            named = {alias or given.rpartition(":")[2]: given}
+        else:
+            names = [project.name] if project.name else ProjectFile(project.file).names
+            named = {name: f"{project.file}:{name}" for name in names}
+        for name, target in named.items():
+            if name in targets:
+                raise UserError(f"Two graphs are called {name!r}. Name one yourself: NAME={target}")
+            targets[name] = target
+    return targets
 
 
 def _log_as_json(level: str) -> None:

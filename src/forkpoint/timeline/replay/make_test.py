@@ -11,6 +11,7 @@ from typing import Any
 
 from forkpoint.storage.records import task_node
 from forkpoint.storage.task_log import WHOLE_STEP
+from forkpoint.timeline.loading.project_file import ProjectTarget
 from forkpoint.timeline.places import Place
 from forkpoint.timeline.replay import recording
 from forkpoint.timeline.replay.replayer import Progress
@@ -19,8 +20,7 @@ _TEMPLATE = '''\
 """Made by `forkpoint make-test`. It runs the app from a stored state, with no model going live."""
 
 import sys
-from importlib import import_module
-from pathlib import Path
+{imports}from pathlib import Path
 
 from forkpoint.timeline import replay_fixture
 
@@ -40,31 +40,46 @@ _NO_FAILURE = "    assert result.error is None, result.error.traceback"
 
 
 def source_code(file: Path, fixture: Path, reference: str, app: str, bad: str | None) -> str:
+    def from_here(path: Path, suffix: str = "") -> str:
+        relative = Path(os.path.relpath(path, file.resolve().parent)).as_posix()
+        return f"str(HERE / {relative + suffix!r})"
+
     folders: dict[Path, None] = {}
-    graph = _expression(app, folders)
+    if project := ProjectTarget.parse(app):
+        target = from_here(project.file.absolute(), f":{project.name}" if project.name else "")
+    else:
+        source, name = _split(app)
+        folders[Path.cwd()] = None
+        is_file = source.endswith(".py")
+        target = (
+            from_here(Path(source).expanduser().resolve(), f":{name}") if is_file else repr(app)
+        )
     check = _NO_FAILURE
     if bad is not None:
         check += f"\n    assert not {_expression(bad, folders)}(result.values)"
-    relative = (
-        Path(os.path.relpath(folder, file.resolve().parent)).as_posix() for folder in folders
-    )
     return _TEMPLATE.format(
-        folders=", ".join(f"str(HERE / {folder!r})" for folder in relative),
+        imports="" if bad is None else "from importlib import import_module\n",
+        folders=", ".join(map(from_here, folders)),
         name=re.sub(r"[^A-Za-z0-9]+", "_", file.stem.removeprefix("test_")),
         fixture=fixture.name,
         reference=reference,
-        app=graph,
+        app=target,
         check=check,
     )
 
 
-def _expression(target: str, folders: dict[Path, None]) -> str:
-    """Python code for `module:name` or `file.py:name`. Add the folder that it is imported from."""
+def _split(target: str) -> tuple[str, str]:
     module, _, name = target.rpartition(":")
     if not module or not all(part.isidentifier() for part in name.split(".")):
         raise ValueError(
             f"Write module:name or file.py:name, as in agent.py:graph, not {target!r}."
         )
+    return module, name
+
+
+def _expression(target: str, folders: dict[Path, None]) -> str:
+    """Python code for `module:name` or `file.py:name`. Add the folder that it is imported from."""
+    module, name = _split(target)
     folder = Path.cwd()
     if module.endswith(".py"):
         path = Path(module).expanduser().resolve()

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Collection, Mapping
-from contextvars import Context
 from dataclasses import dataclass, field
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from forkpoint.codec import Image, freeze, thaw
 from forkpoint.constants import START
-from forkpoint.engine.application import Application, RunArguments, RunOutcome, RunRequest
+from forkpoint.engine.application import Application, RunArguments, RunRequest
 from forkpoint.engine.blueprint import node_names
 from forkpoint.engine.calls.recorded_calls import CallReport, Tape
-from forkpoint.engine.driver.effects import Program, acomplete, complete
+from forkpoint.engine.driver.effects import acomplete, complete
 from forkpoint.engine.output.snapshots import TaskError
 from forkpoint.engine.output.streams import Sink
 from forkpoint.errors import GraphDrained, UnknownNodeError, is_invalid_resume
@@ -30,7 +28,8 @@ from forkpoint.timeline.replay import recording
 from forkpoint.timeline.replay.branches import run_metadata
 from forkpoint.types import Command, Interrupt
 
-_SECONDS_BETWEEN_WAKES = 0.2
+if TYPE_CHECKING:
+    from forkpoint.engine.driver.shared_loop import SharedLoop
 
 Progress = Callable[[tuple[str, ...], dict[str, Any]], None]
 
@@ -103,6 +102,20 @@ def check_app(app: Application, place: Place, until: str | None = None) -> None:
             )
 
 
+def run_config(start: Place | str, given: Mapping[str, Any] | None) -> dict[str, Any]:
+    """The config of a run from a place, or with new input: what was stored, and then `given`."""
+    original: dict[str, Any] = {}
+    if isinstance(start, Place):
+        reader = start.reader
+        stored = run_metadata(reader, ancestry(reader, start.point)[0].checkpoint)
+        reader.values.fetch([stored])
+        original = thaw(reader.values.image(stored), None) if stored else {}
+    config = config_dict.merge({"configurable": original}, given)
+    thread_id = start if isinstance(start, str) else start.thread_id
+    config["configurable"].update(thread_id=thread_id, checkpoint_id=None)
+    return config
+
+
 class Replayer:
     """Runs the application on one thread, and reports what came of it."""
 
@@ -112,6 +125,7 @@ class Replayer:
         app: Application,
         start: Place | str,
         settings: RunSettings,
+        loop: SharedLoop,
     ) -> None:
         """`start` is the place to run from, or the id of a thread that gets new input."""
         self._saver = saver
@@ -120,15 +134,9 @@ class Replayer:
         self.tape = Tape(())  # With nothing on it, it only counts the calls.
         self._answers: dict[bytes, list[Image]] = {}
         self._thread_id = start if isinstance(start, str) else start.thread_id
-        original: dict[str, Any] = {}
-        if isinstance(start, Place):
-            reader = start.reader
-            stored = run_metadata(reader, ancestry(reader, start.point)[0].checkpoint)
-            reader.values.fetch([stored])
-            original = thaw(reader.values.image(stored), None) if stored else {}
-        self._config = config_dict.merge({"configurable": original}, settings.get("config"))
-        self._config["configurable"].update(thread_id=self._thread_id, checkpoint_id=None)
-        self.is_async = app.is_async()
+        self._config = run_config(start, settings.get("config"))
+        self._loop = loop
+        self.is_async = loop.has_resources or app.is_async()
 
     def use_recording(self, place: Place, offline: Collection[str]) -> None:
         steps = recording.steps_after(place)
@@ -166,7 +174,8 @@ class Replayer:
                 given, self._config, arguments, listener=listener, branch=branch, tape=self.tape
             )
         )
-        return (_on_a_loop(program) if self.is_async else complete(program)).checked().interrupts
+        outcome = self._loop.run(acomplete(program)) if self.is_async else complete(program)
+        return outcome.checked().interrupts
 
     def _recorded_answers(self, questions: tuple[Interrupt, ...]) -> dict[str, Any]:
         answers = {}
@@ -221,30 +230,3 @@ class Replayer:
             answers_reused=answers_reused,
             exception=exception,
         )
-
-
-def _on_a_loop(program: Program[RunOutcome]) -> RunOutcome:
-    import asyncio
-    from concurrent.futures import ThreadPoolExecutor
-
-    def keep_waking() -> None:
-        # A Ctrl-C that comes just as the loop goes to sleep is noticed only when it next wakes.
-        loop.call_later(_SECONDS_BETWEEN_WAKES, keep_waking)
-
-    # Without a factory, a Runner replaces and then unsets the program's own event loop.
-    runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
-    loop = runner.get_loop()
-    if asyncio._get_running_loop() is not None:  # As in a notebook.
-        task = loop.create_task(acomplete(program), context=Context())
-        with ThreadPoolExecutor(1) as thread:
-            try:
-                return thread.submit(loop.run_until_complete, task).result()
-            finally:
-                loop.call_soon_threadsafe(task.cancel)  # Ctrl-C reaches only this thread.
-                thread.submit(runner.close)
-    try:
-        keep_waking()
-        return runner.run(acomplete(program))
-    finally:
-        if not isinstance(sys.exception(), KeyboardInterrupt):  # Closing waits for sync nodes.
-            runner.close()
