@@ -15,7 +15,7 @@ from forkpoint.checkpoint.base import BaseCheckpointSaver
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.checkpoint.sqlite import SqliteSaver
 from forkpoint.errors import StorageError, UnimportedThreadError, UnknownThreadError
-from forkpoint.importer import pending_checkpoint
+from forkpoint.importer import history as importing
 from forkpoint.migrate import import_threads
 from forkpoint.storage.backends.open_store import open_store
 from forkpoint.storage.retention import all_records
@@ -88,7 +88,7 @@ def test_an_import_that_breaks_off_leaves_the_thread_as_it_was(
     theirs, ours = graphs
     before = history(ours) if was_imported and move.bring() else None
     theirs.invoke({"log": [os.urandom(400).hex()]}, CONFIG)
-    monkeypatch.setattr(pending_checkpoint, "BATCH_BYTES", 1)
+    monkeypatch.setattr(importing, "BATCH_BYTES", 1)
 
     def stop(progress):
         if progress.checkpoints_done == progress.checkpoints:
@@ -106,10 +106,10 @@ def test_an_import_that_breaks_off_leaves_the_thread_as_it_was(
 
 KILLED = """
 import os, sys
-from forkpoint.importer import pending_checkpoint
+from forkpoint.importer import history
 from forkpoint.migrate import import_threads
 
-pending_checkpoint.BATCH_BYTES = 1
+history.BATCH_BYTES = 1
 import_threads(*sys.argv[1:], progress=lambda now: now.checkpoints_done > 4 and os._exit(9))
 """
 

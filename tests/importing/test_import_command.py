@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from forkpoint.checkpoint.sqlite import SqliteSaver
 
 from forkpoint.cli import main
 from forkpoint.migrate import import_threads
@@ -55,9 +56,10 @@ def test_it_ends_with_counts_and_sizes(move, theirs, run):
 
 @only_sqlite
 def test_a_refusal_is_a_line_and_an_exit_code(move, theirs, run, tmp_path):
-    theirs.invoke(move.theirs.Command(resume="A", update={"log": ["edit"]}), CONFIG)
-    refused = run("import", move.location, code=1)
-    assert "Thread 't' was not imported. A Command's update" in refused.err
+    with SqliteSaver.from_conn_string("taken.db") as saver:
+        move.ours.chain(a=None).compile(saver).invoke({"log": []}, CONFIG)
+    refused = run("import", move.location, "--db", "taken.db", code=1)
+    assert "Thread 't' was not imported. A different thread has this id" in refused.err
     assert refused.out == "0 threads imported, 1 refused.\n"
     (tmp_path / "imported_app.py").write_text(APP)
     done = run("import", move.location, "--app", "imported_app:graph", "--json")

@@ -4,6 +4,7 @@ import time
 from contextlib import suppress
 
 import pytest
+from forkpoint.errors import ForkpointError
 from langchain_core.messages import AIMessage
 
 from forkpoint.timeline.inspector import Inspector
@@ -358,8 +359,10 @@ def test_with_the_app_an_update_keeps_a_pending_goto(move):
 def test_a_commands_waiting_update_needs_the_app(move):
     theirs, ours = begin(move, questions_in_a_row, [START])
     theirs.invoke(move.theirs.Command(resume="A", update={"log": ["edit"]}), CONFIG)
-    assert "Pass --app" in move.run().refused["t"]
-    move.bring(app=ours)
+    assert "shows one checkpoint later" in "".join(move.run().notes)
+    with pytest.raises(ForkpointError, match=r"'t'.*Command whose update.*--app"):
+        ours.invoke(move.ours.Command(resume="B"), CONFIG)
+    assert move.run(app=ours).updated == 1
     assert history(ours) == history(theirs)
     assert_same_ending(move, theirs, ours, ["B", "C"])
 

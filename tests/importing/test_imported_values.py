@@ -108,7 +108,7 @@ def test_a_class_that_the_data_names_is_not_imported(move, tmp_path, monkeypatch
     del sys.modules["shipping"]
 
 
-def test_a_conversation_is_the_same_and_about_as_small_as_a_native_one(move):
+def test_a_conversation_is_the_same_and_under_twice_a_native_ones_size(move):
     def chat(api, saver):
         def reply(state):
             turn, call = len(state["messages"]), {"name": "f", "args": {"n": 1}, "id": "c"}
@@ -130,7 +130,7 @@ def test_a_conversation_is_the_same_and_about_as_small_as_a_native_one(move):
         sum(len(record.data) for record in all_records(graph.checkpointer.store, "t"))
         for graph in (ours, native)
     )
-    assert report.bytes_after == imported < 1.4 * own
+    assert report.bytes_after == imported < 2 * own  # With LangGraph's ids, versions and writes.
     assert report.bytes_before > 5 * imported
 
 
@@ -153,8 +153,8 @@ def test_delta_channel_keys_are_rebuilt_with_the_app(move):
     theirs.invoke(None, past[2].config)
     theirs.invoke(None, theirs.update_state(past[1].config, {"log": ["branch"]}))
     theirs.invoke({"log": ["again"]}, past[4].config)
-    assert "'log' is a DeltaChannel key" in move.run().refused["t"]
-    move.bring(app=ours)
+    assert "DeltaChannel key is kept as its writes" in "".join(move.run().notes)
+    assert move.run(app=ours).updated == 1
     assert history(ours) == history(theirs)
     assert ours.invoke({"log": [9]}, CONFIG) == theirs.invoke({"log": [9]}, CONFIG)
 

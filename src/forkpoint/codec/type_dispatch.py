@@ -21,6 +21,12 @@ from forkpoint.codec.types_pydantic import ModelShape, model_kind
 Shape = EnumShape | InstanceShape | ModelShape
 Splitter = Callable[[Any], Cell]
 
+_LANGGRAPH_RECORDS = (
+    "langgraph.types:Send",
+    "langgraph.store.base:Item",
+    "langgraph.store.base:SearchItem",
+)
+"""Plain data in all but name: classes with slots, which LangGraph's own savers store."""
 _CLASSES_KEPT = 1024  # Programs that make classes as they go must not fill memory.
 
 
@@ -31,7 +37,11 @@ def _shape(cls: type) -> Shape | None:
     if (kind := model_kind(cls)) is not None:
         return ModelShape(cls, kind)
     base = native_base(cls)
-    return None if base is None else InstanceShape(cls, base)
+    shape = None if base is None else InstanceShape(cls, base)
+    if shape and f"{cls.__module__}:{cls.__name__}" in _LANGGRAPH_RECORDS:
+        shape.kind = TypeTag.DATACLASS
+        shape.declared = dict.fromkeys(n for c in cls.__mro__ for n in getattr(c, "__slots__", ()))
+    return shape
 
 
 def shape_of(cls: type) -> Shape | None:

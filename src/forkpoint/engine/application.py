@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self, TypedDict
 
-from forkpoint.codec import Classes
+from forkpoint.codec import Classes, Image
 from forkpoint.engine.calls.recorded_calls import Tape
 from forkpoint.engine.driver.effects import Program
 from forkpoint.engine.output.streams import Sink
@@ -109,6 +109,14 @@ class Application(ABC):
     @abstractmethod
     def is_async(self) -> bool:
         """Whether some of its code can only be awaited."""
+
+    def ran_async(self, reader: ThreadReader, checkpoint: Checkpoint) -> bool:
+        """Whether the run that wrote a checkpoint was async, where the code cannot tell."""
+        return False
+
+    def computed_state(self, reader: ThreadReader, checkpoint: Checkpoint) -> dict[str, Image]:
+        """The keys that a checkpoint's state lacks, because it takes reducers to make them."""
+        return {}
 
     @abstractmethod
     def inner_nodes(self) -> Collection[str]:

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from forkpoint.codec import Classes, Image, freeze, thaw
 from forkpoint.engine.blueprint import Blueprint
 from forkpoint.engine.channels import WriteFailure, apply_writes, initial_values
 from forkpoint.importer.report import NotImportable
-from forkpoint.importer.tables import OutlineEntry, Saved
-
-DELTA_KEYS = "counters_since_delta_snapshot"
-"""In the metadata: the DeltaChannel keys for which a checkpoint holds no value."""
-
-Writes = Sequence[tuple[str, Image]]
+from forkpoint.importer.tables import OutlineEntry
+from forkpoint.interop.langgraph.saved import Saved, Writes
 
 
 def reduced(
@@ -60,15 +56,9 @@ class DeltaKeys:
 
     def values(self, entry: OutlineEntry, saved: Saved, app: Blueprint | None) -> dict[str, Image]:
         found: dict[str, Image] = {}
-        for key in saved.metadata.get(DELTA_KEYS) or ():
-            if key in saved.channels or key not in saved.versions:
-                continue
-            if app is None or key not in app.channels or app.channels[key].reducer is None:
-                raise NotImportable(
-                    f"{key!r} is a DeltaChannel key, whose values only its reducer can rebuild. "
-                    "Pass --app, with an ordinary reducer on that key"
-                )
-            found |= self._rebuild(key, entry, saved, app)
+        for key in saved.delta_keys:
+            if app and key in app.channels and app.channels[key].reducer is not None:
+                found |= self._rebuild(key, entry, saved, app)
         return found
 
     def _rebuild(

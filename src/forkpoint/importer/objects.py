@@ -19,23 +19,13 @@ from forkpoint.engine.blueprint import Blueprint
 from forkpoint.engine.subgraph_discovery import subgraphs_of
 from forkpoint.errors import MissingExtraError, StoredClassError
 from forkpoint.importer.report import NotImportable
+from forkpoint.interop.langgraph.saved import CONTROLS, control_image
 
-_CONTROLS = ("Command", "Interrupt", "Overwrite", "Send", "TimeoutPolicy")
 _DOCUMENTS = "langchain_core.documents.base"
 _NAME_IT = (
     "Pass --app, with the class in the graph's own package, in its state's annotations "
     "or given to register_type"
 )
-
-
-def control_fields(image: Image, name: str) -> dict[str, Image] | None:
-    """The fields of a Send, say, or None if the image is anything else."""
-    is_one = type(image) is list and len(image) == 2 and image[0] == _control_tag(name)
-    return image[1] if is_one else None
-
-
-def _control_tag(name: str) -> Any:
-    return tag_of(TypeTag.DATACLASS, f"forkpoint.types:{name}")
 
 
 class Objects:
@@ -53,11 +43,11 @@ class Objects:
         self._found: dict[tuple[str, str], type | None] = {}
 
     def control(self, name: str, given: Image) -> Image:
-        if name not in _CONTROLS:
+        if name not in CONTROLS:
             raise NotImportable(f"it holds LangGraph's {name}, which has no counterpart here")
         if name == "Send":
             given = dict(zip(("node", "arg", "timeout"), [*given, None], strict=False))
-        return [_control_tag(name), given]
+        return control_image(name, given)
 
     def record(self, module: str, name: str, fields: Image) -> Image:
         """A dataclass or a named tuple. They are stored alike, and either reads this image."""

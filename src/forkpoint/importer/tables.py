@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
-from forkpoint.codec import Image
 from forkpoint.importer.decoder import Decoder
 from forkpoint.importer.report import NotImportable
+from forkpoint.interop.langgraph.channels import version_number
+from forkpoint.interop.langgraph.saved import FORMAT, Saved
 
-FORMAT = 4
 OF_CHECKPOINT = "WHERE thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?"
 
 
@@ -23,17 +23,6 @@ class OutlineEntry(NamedTuple):
     id: str
     namespace: str
     parent: str | None
-
-
-class Saved(NamedTuple):
-    """A checkpoint. Its channels hold the state, and also all that decides what runs next."""
-
-    time: str
-    channels: dict[str, Image]
-    versions: Mapping[str, Any]
-    seen: Mapping[str, Mapping[str, Any]]
-    """For each node, the versions of its triggers that it has run on."""
-    metadata: dict[str, Any]
 
 
 class SavedWrite(NamedTuple):
@@ -136,11 +125,13 @@ class Tables(ABC):
                 "which LangGraph 1.x writes, can be imported"
             )
         return Saved(
+            *entry,
             fields["ts"],
             fields["channel_values"],
-            fields["channel_versions"],
-            fields["versions_seen"],
+            _numbered(fields["channel_versions"]),
+            {node: _numbered(seen) for node, seen in fields["versions_seen"].items()},
             json.loads(metadata),
+            {key: fields.get(key) for key in ("v", "updated_channels")},
         )
 
     def writes(self, thread_id: str, entry: OutlineEntry) -> list[SavedWrite]:
@@ -149,3 +140,8 @@ class Tables(ABC):
         query = f"SELECT {columns} FROM {self.writes_table} {OF_CHECKPOINT}"
         found = map(SavedWrite._make, self.rows(query, thread_id, entry.namespace, entry.id))
         return sorted(found, key=lambda write: write[:3])
+
+
+def _numbered(versions: dict[str, Any]) -> dict[str, int]:
+    """The random part of a version only kept the values of two branches apart."""
+    return {channel: version_number(version) for channel, version in versions.items()}

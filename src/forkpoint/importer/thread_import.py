@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from forkpoint.constants import START
 from forkpoint.engine.blueprint import Blueprint
 from forkpoint.errors import (
     DamagedRecordError,
@@ -17,16 +16,16 @@ from forkpoint.errors import (
     ThreadBusyError,
     UnstorableValueError,
 )
-from forkpoint.importer.converter import History
+from forkpoint.importer.history import Draft, History
 from forkpoint.importer.objects import Objects
-from forkpoint.importer.pending_checkpoint import Draft, Visit
 from forkpoint.importer.report import NotImportable, Outcome, ThreadImport
 from forkpoint.importer.tables import Tables, ThreadOutline
+from forkpoint.interop.langgraph.task_logs import summary
 from forkpoint.storage.backends.langgraph_check import note_imported, was_imported
-from forkpoint.storage.contract import Span, Summary, ThreadStore
+from forkpoint.storage.contract import Span, ThreadStore
 from forkpoint.storage.framing import seal, unseal
-from forkpoint.storage.records import IMPORT_LANE, SHAPES_LANE, task_node
-from forkpoint.storage.saver import BaseCheckpointSaver, storable_text, thread_key
+from forkpoint.storage.records import IMPORT_LANE, SHAPES_LANE
+from forkpoint.storage.saver import BaseCheckpointSaver, thread_key
 from forkpoint.storage.session import Session
 
 _REFUSALS = (
@@ -39,7 +38,6 @@ _REFUSALS = (
 # What reading data of an unexpected form raises.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 _TO_REPLACE = "To take the source's, delete the thread here and import it with --thread"
-_LONGEST_SUMMARY = 300
 
 
 class Receipt(NamedTuple):
@@ -50,6 +48,8 @@ class Receipt(NamedTuple):
     fingerprint: bytes
     newest_id: str
     checkpoints: int
+    needs_app: bool = False
+    """Part of its state takes reducers to make, so an import with the app does it again."""
 
     @classmethod
     def read(cls, store: ThreadStore, thread_id: str) -> Receipt | None:
@@ -87,7 +87,7 @@ class ThreadImporter:
         receipt, is_known = Receipt.read(store, key), was_imported(store, key)
         if receipt is None and is_known and not is_named:
             return ThreadImport(key, "deleted")
-        if receipt and receipt.fingerprint == outline.fingerprint:
+        if receipt and receipt.fingerprint == outline.fingerprint and not (receipt.needs_app and self._app):
             result = ThreadImport(key, "unchanged")
         else:
             with self._saver._session(key) as session:
@@ -110,19 +110,21 @@ class ThreadImporter:
             history.add(entry)
             progress(done, len(entries))
         head, before = history.finish(), self._tables.size(key)
-        shapes = [graph.shape() for graph in history.graphs.values()]
+        shapes = history.shapes()
         for fingerprint, shape in dict(shapes).items():
-            draft.hold(seal(SHAPES_LANE, fingerprint, [shape]))
+            draft.stage(seal(SHAPES_LANE, fingerprint, [shape]))
         tick = head.checkpoint.tick
         receipt = Receipt(session.clock, tick, outline.fingerprint, entries[-1].id, len(entries))
-        draft.hold(seal(IMPORT_LANE, 0, receipt))
+        receipt = receipt._replace(needs_app=history.needs_app and self._app is None)
+        draft.stage(seal(IMPORT_LANE, 0, receipt))
         # New values are in new lanes. All else is erased and written in one commit.
         session.erase([Span(lane) for lane in lanes])
         for record in draft.held:
             session.stage(record)
         session.head, session.answered = tick, draft.answered
+        session.nonce = head.checkpoint.nonce or 1
         session.shapes = [fingerprint for fingerprint, _ in shapes]
-        session.report(_summary(head))
+        session.report(summary(head, "paused"))
         outcome: Outcome = "updated" if is_update else "imported"
         return ThreadImport(
             key, outcome, len(entries), before, draft.size, notes=tuple(draft.notes)
@@ -142,15 +144,3 @@ def _require_untouched(session: Session, outline: ThreadOutline, lanes: Sequence
         raise NotImportable(f"it has moved on both here and in the source. {_TO_REPLACE}")
     if sum(entry.id <= receipt.newest_id for entry in outline.entries) < receipt.checkpoints:
         raise NotImportable(f"the source has lost checkpoints that were imported. {_TO_REPLACE}")
-
-
-def _summary(head: Visit) -> Summary:
-    nodes = [task_node(task) for task in head.checkpoint.tasks]
-    if head.questions:
-        return Summary("paused", storable_text(nodes[min(head.questions)]))
-    if failed := head.failure:
-        first_line = failed.message.strip().partition("\n")[0]
-        text = f"{failed.type}: {first_line}".rstrip(": ")[:_LONGEST_SUMMARY]
-        return Summary("failed", storable_text(nodes[failed.task]), storable_text(text))
-    node = next((name for name in nodes or head.checkpoint.last if name != START), None)
-    return Summary("paused" if nodes else "done", node and storable_text(node))

@@ -13,7 +13,17 @@ from forkpoint.storage.framing import damaged
 from forkpoint.storage.reader import Point, ThreadReader
 from forkpoint.storage.records import Checkpoint, Nesting, Stored
 from forkpoint.storage.session import Session
-from forkpoint.storage.task_log import Answered, Asked, Called, Entered, Event, Failed, Log, Started
+from forkpoint.storage.task_log import (
+    Answered,
+    Asked,
+    Called,
+    Entered,
+    Event,
+    Failed,
+    Log,
+    Started,
+    Written,
+)
 
 
 def new_nonce() -> int:
@@ -92,6 +102,9 @@ class Forker:
             if event is target:
                 assert isinstance(event, Entered)
                 events.append(self._reenter(event, below[0], below[1:], as_of, parents, True))
+            elif isinstance(event, Written):
+                # LangGraph's task ids change with the checkpoint's. A Command's update has none.
+                events += [event] if event.is_update else []
             elif isinstance(event, Failed | Started | Called):
                 continue
             elif tick >= as_of and not (tick == as_of and isinstance(event, Answered)):

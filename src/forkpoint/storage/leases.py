@@ -44,15 +44,19 @@ def has_ended(holder: str) -> bool:
     return owner_has_died(holder)
 
 
-def _has_head(row: ThreadRow) -> bool:
+def _has_checkpoints(row: ThreadRow) -> bool:
     try:
-        return bool(Root.unpack(row.root, row.thread_id).head)
+        return Root.unpack(row.root, row.thread_id).has_checkpoints
     except DamagedRecordError:
         return True
 
 
 class Lease:
-    def __init__(self, keeper: LeaseKeeper, thread_id: str, caller: Any) -> None:
+    def __init__(
+        self, keeper: LeaseKeeper, thread_id: str, caller: Any, is_brief: bool = False
+    ) -> None:
+        """A lease that `is_brief` is for one commit, and is not renewed."""
+        self.is_brief = is_brief
         self.id = new_lease_id()
         self.thread_id = thread_id
         self.lost = False
@@ -86,7 +90,8 @@ class Lease:
             raise
         if row.lease == self.id:
             self.row = row
-            self._keeper.keep(self)
+            if not self.is_brief:
+                self._keeper.keep(self)
             return None
         self.first_refusal, self.may_be_held = self.first_refusal or row, False
         if row.lease in self._enclosing:
@@ -137,7 +142,7 @@ class Lease:
         with suppress(StorageError):  # The lease then runs out.
             is_ours = self.may_be_held and not self.inherited
             if is_ours and (row := store.thread(self.thread_id)) and row.lease == self.id:
-                if row.root is None or not _has_head(row):
+                if row.root is None or not _has_checkpoints(row):
                     store.delete(self.thread_id, self.id)
                 else:
                     self.commits += 1

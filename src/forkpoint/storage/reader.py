@@ -26,7 +26,15 @@ from forkpoint.storage.records import (
     tick_of,
 )
 from forkpoint.storage.revisions import ValueReader
-from forkpoint.storage.task_log import WHOLE_STEP, Entered, Failed, Log, Started, stored_values
+from forkpoint.storage.task_log import (
+    WHOLE_STEP,
+    Entered,
+    Failed,
+    Log,
+    Started,
+    Written,
+    stored_values,
+)
 
 T = TypeVar("T")
 
@@ -40,8 +48,9 @@ class Point(NamedTuple):
     log: Log
 
     def task_values(self) -> Iterator[Stored | None]:
-        """The stored inputs and results of its tasks."""
+        """The stored inputs and results of its tasks, and what else it takes to run them."""
         yield self.checkpoint.arguments
+        yield self.checkpoint.remainder
         yield from (write[1] for write in self.checkpoint.input or ())
         for _, event in self.log.entries:
             yield from stored_values(event)
@@ -132,7 +141,7 @@ class ThreadReader:
         if log.records < self._log_records.get(checkpoint.tick, 0):
             raise damaged(self.thread_id, f"the log of record {checkpoint.tick} lacks a record")
         for _, event in log.entries:
-            lowest = WHOLE_STEP if type(event) is Failed or type(event) is Started else 0
+            lowest = WHOLE_STEP if type(event) in (Failed, Started, Written) else 0
             if not lowest <= event.task < len(checkpoint.tasks) or (
                 type(event) is Entered
                 and (
@@ -157,16 +166,35 @@ class ThreadReader:
                 newest = next(self.visible(namespace), None)
                 return self.at(namespace, newest.tick) if newest else None
             return self.linked("", self.root.head) if self.root.head else None
-        tick = self.tick_of(checkpoint_id)
-        point = None if tick is None else self.at(namespace, tick)
-        return point if point and point.checkpoint.id == checkpoint_id else None
+        tick = tick_of(checkpoint_id)
+        for candidate in self.aliases(checkpoint_id) if tick is None else [tick]:
+            if (point := self.at(namespace, candidate)) and point.checkpoint.id == checkpoint_id:
+                return point
+        return None
 
     def tick_of(self, checkpoint_id: str) -> int | None:
-        if (tick := tick_of(checkpoint_id)) is not None:
-            return tick
-        position = alias_position(checkpoint_id)
+        tick = tick_of(checkpoint_id)
+        return next(iter(self.aliases(checkpoint_id)), None) if tick is None else tick
+
+    def aliases(self, imported_id: str) -> list[int]:
+        """The ticks of the checkpoints to which LangGraph gave this id."""
+        position = alias_position(imported_id)
         (found,) = self.store.read(self.thread_id, [Span(ALIASES_LANE, position, position)])
-        return cast(int, self._only_field(found[0], int)) if found else None
+        ticks: list[int] = unseal(found[0], self.thread_id) if found else []
+        if found and not (ticks and all(type(tick) is int for tick in ticks)):
+            raise senseless(found[0], self.thread_id)
+        return ticks
+
+    def namespaces(self) -> list[Checkpoint]:
+        """The newest checkpoint of each namespace."""
+        lanes = [lane for lane in self.store.lanes(self.thread_id) if lane <= 0 and lane % 2 == 0]
+        spans = [Span(lane, limit=1) for lane in lanes]
+        pages = (
+            self.store.read(self.thread_id, spans[i : i + 500]) for i in range(0, len(spans), 500)
+        )
+        return [
+            Checkpoint.read(r, self.thread_id) for page in pages for found in page for r in found
+        ]
 
     def _only_field(self, record: Record, hint: Any) -> Any:
         fields = unseal(record, self.thread_id)

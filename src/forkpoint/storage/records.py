@@ -157,8 +157,12 @@ class Checkpoint(NamedTuple):
     nesting: Nesting | None = None
     """None in the root graph."""
     imported_id: str | None = None
-    """Its id in the database that it came from. ALIASES_LANE leads from that id to its tick."""
+    """The id that LangGraph gave it. ALIASES_LANE leads from that id to its tick."""
     imported_parent_id: str | None = None
+    remainder: Stored | None = None
+    """What only LangGraph's engine needs; see `interop.langgraph.remainder`."""
+    delta_keys: Sequence[str] | None = None
+    """LangGraph's DeltaChannel keys that `state` lacks. Its ancestors' writes make them up."""
     parent_records: int = 0
     """How many records its parent's log has at least, so that a missing one is noticed."""
 
@@ -280,6 +284,13 @@ class Root(NamedTuple):
     open_logs: Sequence[OpenLog] = ()
     pruned_at: int | None = None
     """No checkpoint after this tick has been pruned. Format 1 does not say."""
+    nonce: int = 0
+    """Set once LangGraph has written a checkpoint. It tells the thread from a deleted namesake."""
+
+    @property
+    def has_checkpoints(self) -> bool:
+        """LangGraph can store a subgraph's checkpoint before any of the root graph."""
+        return bool(self.head or self.nonce)
 
     @classmethod
     def unpack(cls, data: bytes | None, thread_id: str) -> Root:
@@ -332,7 +343,7 @@ def tick_of(checkpoint_id: str) -> int | None:
 
 
 def alias_position(imported_id: str) -> int:
-    """Where ALIASES_LANE holds the record [tick] for this id."""
+    """Where ALIASES_LANE holds the ticks of this id: one for each namespace that uses it."""
     return int.from_bytes(digest(imported_id, 8)) >> 1
 
 

@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
 from forkpoint.storage.contract import Record, Span, ThreadQuery, ThreadRow, ThreadStore
+from forkpoint.storage.framing import unseal
 from forkpoint.storage.leases import has_ended
 from forkpoint.storage.reader import Point, ThreadReader
-from forkpoint.storage.records import FIRST_TICK, SHAPES_LANE, Checkpoint, checkpoint_lane
+from forkpoint.storage.records import (
+    ALIASES_LANE,
+    FIRST_TICK,
+    SHAPES_LANE,
+    Checkpoint,
+    checkpoint_lane,
+)
 from forkpoint.storage.task_log import Entered
 
 ThreadStatus = Literal["running", "stalled", "paused", "failed", "done"]
@@ -19,6 +26,11 @@ FailureReason = Literal["cancelled", "error"]
 
 CANCELLATION = re.compile(r"(KeyboardInterrupt|(asyncio\.exceptions\.)?CancelledError)(: |$)")
 """How the summary of a cancelled run starts. The engine words no other failure like this."""
+
+NO_OWNER = (
+    "ForkpointSaver alone cannot tell a run in progress from a crash or a breakpoint. attach() can."
+)
+"""The `error` of an unfinished thread whose run holds no lease. It is listed as stalled."""
 
 _PAGE = 500
 
@@ -115,6 +127,22 @@ class Pruning:
                     chosen.append(checkpoint)
                 newest -= reader.is_visible(checkpoint)
             self._mark(reader.with_logs(chosen))
+        for latest in reader.namespaces() if root.nonce else ():
+            # LangGraph finds a subgraph by its namespace, and need not store the calling step.
+            caller = latest.nesting.parents.get("") if latest.nesting else None
+            is_called = (0, reader.tick_of(caller)) in self._kept if caller else True
+            if latest.nesting and (is_called or ":" not in latest.namespace):
+                self._mark(reader.with_logs([latest]))
+
+    def keep_where(self, is_kept: Callable[[Checkpoint], bool]) -> list[Checkpoint]:
+        """Keep these checkpoints of every namespace, and return them."""
+        reader, kept = self._reader, []
+        for latest in reader.namespaces():
+            for page in reader.pages(latest.namespace, size=64):
+                reader.values.fetch([v for c in page for v in (c.metadata, c.remainder)])
+                kept += (chosen := list(filter(is_kept, page)))
+                self._mark(reader.with_logs(chosen))
+        return kept
 
     def _mark(self, points: list[Point]) -> None:
         reader = self._reader
@@ -124,6 +152,8 @@ class Pruning:
             called: list[Point] = []
             addresses: set[tuple[str, int | None]] = set()
             for checkpoint, log in points:
+                if checkpoint.delta_keys:
+                    addresses.add((checkpoint.namespace, checkpoint.parent))
                 for call in log.calls():
                     called += self._written_by(call)
                 for links in (checkpoint.links, *(done.links for done in log.finished.values())):
@@ -159,7 +189,10 @@ class Pruning:
         self._kept.add(address)
         return new
 
-    def _is_needed(self, lane: int, position: int) -> bool:
+    def _is_needed(self, record: Record, kept_ticks: set[int]) -> bool:
+        lane, position, _ = record
+        if lane == ALIASES_LANE:
+            return any(tick in kept_ticks for tick in unseal(record, self._reader.thread_id))
         if lane >= FIRST_TICK:
             return position in self._reader.values.revisions
         if lane >= SHAPES_LANE:
@@ -169,9 +202,10 @@ class Pruning:
     def sweep(self) -> tuple[list[Span], PruneReport]:
         spans: list[Span] = []
         checkpoints = size = 0
-        extending = False
-        for lane, position, data in all_records(self._reader.store, self._reader.thread_id):
-            if self._is_needed(lane, position):
+        extending, kept_ticks = False, {tick for _, tick in self._kept}
+        for record in all_records(self._reader.store, self._reader.thread_id):
+            lane, position, data = record
+            if self._is_needed(record, kept_ticks):
                 extending = False
                 continue
             if extending and spans[-1].lane == lane:

@@ -143,7 +143,7 @@ class BaseCheckpointSaver:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await _in_thread(self.close)
+        await in_thread(self.close)
 
     def list_threads(
         self,
@@ -208,9 +208,9 @@ class BaseCheckpointSaver:
         first_key, second_key = sorted((source_key, target_key))
         with self._session(first_key) as first, self._session(second_key) as second:
             source, target = (first, second) if first_key == source_key else (second, first)
-            if not source.head:
+            if not source.root().has_checkpoints:
                 raise UnknownThreadError(f"There is no thread {source_key!r} to copy.")
-            if target.head:
+            if target.root().has_checkpoints:
                 raise taken
             assert source.lease.row is not None
             target.adopt(source.root(), all_records(self.store, source_key))
@@ -289,30 +289,30 @@ class BaseCheckpointSaver:
             spans, report = plan(session.reader()).sweep()
             session.erase(spans)
             if strategy == "delete":
-                session.head = 0  # Closing a session with no head removes the thread.
+                session.head = session.nonce = 0  # Closing it now removes the thread.
                 self._cache.forget(key)
         return report
 
     async def alist_threads(self, **filters: Any) -> AsyncIterator[ThreadInfo]:
         """The async form of `list_threads`, with the same arguments."""
         threads = self.list_threads(**filters)
-        while page := await _in_thread(lambda: list(islice(threads, 100))):
+        while page := await in_thread(lambda: list(islice(threads, 100))):
             for info in page:
                 yield info
 
     async def adelete_thread(self, thread_id: ThreadId) -> None:
         """The async form of `delete_thread`, with the same arguments."""
-        await _in_thread(lambda: self.delete_thread(thread_id))
+        await in_thread(lambda: self.delete_thread(thread_id))
 
     async def acopy_thread(self, source_thread_id: ThreadId, target_thread_id: ThreadId) -> None:
         """The async form of `copy_thread`, with the same arguments."""
-        await _in_thread(lambda: self.copy_thread(source_thread_id, target_thread_id))
+        await in_thread(lambda: self.copy_thread(source_thread_id, target_thread_id))
 
     async def aprune(
         self, thread_ids: Iterable[ThreadId] | None = None, **options: Any
     ) -> PruneReport:
         """The async form of `prune`, with the same arguments."""
-        return await _in_thread(lambda: self.prune(thread_ids, **options))
+        return await in_thread(lambda: self.prune(thread_ids, **options))
 
     def _background(self) -> Background:
         if self._workers is None or self._workers.pid != os.getpid():
@@ -355,7 +355,7 @@ def _seconds(age: timedelta | None) -> float | None:
     return None if age is None else age.total_seconds()
 
 
-async def _in_thread(function: Callable[[], T]) -> T:
+async def in_thread(function: Callable[[], T]) -> T:
     """If cancelled, this takes no further lease, and returns once it has stopped writing."""
     import asyncio
     from concurrent.futures import ThreadPoolExecutor

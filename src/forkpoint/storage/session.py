@@ -49,7 +49,7 @@ class Session:
         """Replace the root and all that is staged."""
         self.clock, self.head, self.answered = root.clock, root.head, root.answered
         self.shapes, self.branches = list(root.shapes), dict(root.branches)
-        self.checked_out = root.checked_out
+        self.checked_out, self.nonce = root.checked_out, root.nonce
         self.pruned_at = root.clock if root.pruned_at is None else root.pruned_at
         self._open_logs = {log.tick: log for log in root.open_logs}
         self._records, self._erased, self._summary = list(records), (), None
@@ -66,6 +66,7 @@ class Session:
             self.checked_out,
             logs,
             self.pruned_at,
+            self.nonce,
         )
 
     def reader(self) -> ThreadReader:
@@ -145,11 +146,13 @@ class Session:
 
     def savepoint(self) -> Callable[[], None]:
         """A function that takes back whatever is staged from now on. Hold `lock` meanwhile."""
-        count, head, shapes = len(self._records), self.head, len(self.shapes)
+        records, erased, head, shapes = self._records, self._erased, self.head, len(self.shapes)
+        count = len(records)
         branches, logs, answered = self.branches.copy(), self._open_logs.copy(), self.answered
 
         def roll_back() -> None:
-            del self._records[count:], self.shapes[shapes:]
+            del records[count:], self.shapes[shapes:]
+            self._records, self._erased = records, erased
             self.head, self.branches, self._open_logs = head, branches, logs
             self.answered = answered
 
@@ -161,10 +164,16 @@ class Session:
             self.stage(seal(SHAPES_LANE, fingerprint, [shape]))
         return self.shapes.index(fingerprint)
 
+    def replace(self, record: Record) -> None:
+        """Stage a record whose address may be in use."""
+        self._records = [staged for staged in self._records if staged[:2] != record[:2]]
+        self._erased = [*self._erased, Span(record.lane, record.position, record.position)]
+        self.stage(record)
+
     def erase(self, spans: Sequence[Span]) -> None:
         self._erased = [*self._erased, *spans]
         if spans:
-            self.pruned_at = self.clock
+            self.pruned_at = self.tick()
 
     def release_with_next_commit(self) -> None:
         self._releasing = True
@@ -189,6 +198,10 @@ class Session:
     def close(self) -> None:
         self._releasing = True
         self.commit()
+
+    @property
+    def has_failed(self) -> bool:
+        return self._failure is not None
 
     def check(self) -> None:
         """Raise if a commit has failed or the thread was taken over."""
@@ -237,7 +250,7 @@ class Session:
 
     def _is_void(self, commit: Commit) -> bool:
         """Whether it ends a session that has left the thread without a checkpoint."""
-        return commit.release and not self.head
+        return commit.release and not (self.head or self.nonce)
 
     def _send(self, commit: Commit) -> bool:
         if self._is_void(commit):

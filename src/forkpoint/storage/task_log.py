@@ -123,6 +123,8 @@ class Called(NamedTuple):
     nested: bool = False
     """Made inside another recorded call, which counts its tokens too."""
     reused: bool = False
+    reenters: bool = False
+    """The tool ran a graph or handed over to one, so a replay runs it and judges its calls."""
 
 
 class Started(NamedTuple):
@@ -154,8 +156,24 @@ class Invoked(NamedTuple):
     """Made before the state was updated, so its inputs are expected to differ."""
 
 
+class Written(NamedTuple):
+    """One `put_writes` of LangGraph, kept for its engine. The other events say what it means."""
+
+    task: int
+    """WHOLE_STEP if the writes belong to none of the checkpoint's tasks."""
+    task_id: bytes | str
+    """A UUID's 16 bytes, or any other id as it is."""
+    path: str | None
+    """None for the path that follows from `task`."""
+    writes: Sequence[StoredWrite]
+    numbers: Sequence[int] | None = None
+    """LangGraph's index of each write, unless they count up from 0."""
+    is_update: bool = False
+    """They hold a Command's update or goto, which the checkpoint does not show yet."""
+
+
 Event: TypeAlias = (
-    Called | Started | Finished | Failed | Asked | Answered | Entered | Returned | Invoked
+    Called | Started | Finished | Failed | Asked | Answered | Entered | Returned | Invoked | Written
 )
 
 _TYPES: tuple[type[Event], ...] = (
@@ -168,6 +186,7 @@ _TYPES: tuple[type[Event], ...] = (
     Started,
     Called,
     Invoked,
+    Written,
 )
 _CODES = {kind: code for code, kind in enumerate(_TYPES)}
 
@@ -184,6 +203,8 @@ def stored_values(event: Event) -> Iterator[Stored | None]:
         yield from (write[1] for write in event.writes)
         yield from (event.edits or {}).values()
         yield event.routes
+    elif isinstance(event, Written):
+        yield from (write[1] for write in event.writes)
     elif isinstance(event, Failed):
         yield event.exception
     elif isinstance(event, Asked):
@@ -275,6 +296,9 @@ class Log:
             e for t, e in self.entries if t > tick and isinstance(e, Finished | Failed | Asked)
         )
         return sorted({event.task for event in ended} - {WHOLE_STEP})
+
+    def written(self) -> list[Written]:
+        return [event for _, event in self.entries if isinstance(event, Written)]
 
     def calls(self) -> list[Entered]:
         return [event for _, event in self.entries if isinstance(event, Entered)]

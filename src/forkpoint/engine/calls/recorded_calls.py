@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, cast
 from forkpoint.active_task import active_task
 from forkpoint.codec import Classes, Image, freeze, thaw
 from forkpoint.engine.calls.call_key import call_key
+from forkpoint.engine.langgraph_values import needs_langgraph
 from forkpoint.errors import GraphBubbleUp, UnrecordedCallError, UnstorableValueError
 from forkpoint.storage.records import Stored
 from forkpoint.storage.revisions import Known, Staging, store_alone
@@ -63,7 +64,7 @@ class Tape:
             own = (c for c in same if (c.node, c.called.task, c.called.path) == here)
             if found := next(own, None) or next(iter(same), None):
                 same.pop(next(index for index, call in enumerate(same) if call is found))
-                if found.called.value is not None:
+                if found.called.value is not None or found.called.reenters:
                     return found
         if kind not in self._offline:
             return None
@@ -113,6 +114,8 @@ class CallSite(NamedTuple):
     log_task: int = 0
     """The task whose log takes it: a subgraph that stores nothing uses its caller's."""
     execution: int = 0
+    graph: str = ""
+    """Differs for a call that is made in a subgraph of this task."""
 
 
 def current_site() -> CallSite | None:
@@ -131,6 +134,11 @@ class Call:
         self._outer = outer if outer and outer._site.run is site.run else None
         self._token: Token[Call | None] | None = None
         self._recorded = site.tape.take(site, kind, name, key) if site.tape else None
+        self._reenters = bool(self._recorded and self._recorded.called.reenters)
+        if self._reenters:
+            self._recorded = None
+        if (outer := self._outer) and outer._what[0] == "tool" and site.graph != outer._site.graph:
+            outer._reenters = True
         self.tokens = self._recorded.called.tokens if self._recorded else 0
 
     @classmethod
@@ -160,7 +168,8 @@ class Call:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         assert self._token is not None
         _enclosing.reset(self._token)
-        if isinstance(error, Exception) and not isinstance(error, GraphBubbleUp):
+        is_pause = isinstance(error, GraphBubbleUp) or (error and needs_langgraph(error))
+        if isinstance(error, Exception) and (self._reenters or not is_pause):
             self.end(_NO_RESULT)
 
     def end(self, value: Any) -> None:
@@ -177,7 +186,7 @@ class Call:
         site, (kind, name) = self._site, self._what
         if self._outer is not None:
             self._outer.tokens += self.tokens
-        if site.tape is not None:
+        if site.tape is not None and not self._reenters:
             tokens = self.tokens if self.is_reused or kind == "model" else 0
             site.tape.reports.append(CallReport(kind, name, site.node, self.is_reused, tokens))
         if site.log is None or self._key is None:
@@ -185,7 +194,10 @@ class Call:
         called = Called(
             site.log_task, site.path, kind, name, self._key, None, self.tokens, site.execution
         )
-        called = called._replace(nested=self._outer is not None, reused=self.is_reused)
+        called = called._replace(
+            nested=self._outer is not None, reused=self.is_reused, reenters=self._reenters
+        )
+        image = _NO_RESULT if self._reenters else image
         is_stored = self._recorded and site.tape and site.tape.in_thread
         return FrozenCall(
             called, image, self._recorded.called.value if self._recorded and is_stored else None

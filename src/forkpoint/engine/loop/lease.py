@@ -15,7 +15,7 @@ from forkpoint.errors import ForkpointError
 from forkpoint.storage.contract import Status, Summary
 from forkpoint.storage.leases import Lease, current_caller
 from forkpoint.storage.records import TaskKind
-from forkpoint.storage.saver import storable_text, thread_key
+from forkpoint.storage.saver import BaseCheckpointSaver, storable_text, thread_key
 from forkpoint.storage.session import Session
 
 T = TypeVar("T")
@@ -28,14 +28,23 @@ def hold_thread(run: RunContext, then: Callable[[Session], T]) -> Program[T]:
     lease = run.lease = Lease(saver._leases, thread_key(run.thread_id), current_caller())
     run.leases = (*run.leases, lease.id)
 
+    def begin(session: Session) -> T:
+        run.session = session
+        session.work_on(run.request.branch)
+        if run.request.guard is not None:
+            run.request.guard(session)
+        return then(session)
+
+    return (yield from open_session(saver, lease, begin))
+
+
+def open_session(
+    saver: BaseCheckpointSaver, lease: Lease, then: Callable[[Session], T]
+) -> Program[T]:
     def attempt() -> tuple[float | None, T | None]:
         if (delay := lease.attempt()) is not None:
             return delay, None
-        run.session = Session(saver.store, lease)
-        run.session.work_on(run.request.branch)
-        if run.request.guard is not None:
-            run.request.guard(run.session)
-        return None, then(run.session)
+        return None, then(Session(saver.store, lease))
 
     while True:
         delay, result = yield UseStore(saver, attempt)

@@ -19,7 +19,7 @@ from forkpoint.engine.loop.routes import all_writes, in_write_order
 from forkpoint.engine.progress import TaskOutcome
 from forkpoint.engine.recorder.state_tracker import read_writes
 from forkpoint.engine.recorder.stored_errors import rebuilt_error
-from forkpoint.errors import ForkpointWarning, StoredClassError, UnknownNodeError
+from forkpoint.errors import ForkpointError, ForkpointWarning, StoredClassError, UnknownNodeError
 from forkpoint.storage.framing import damaged
 from forkpoint.storage.reader import Point, ThreadReader
 from forkpoint.storage.records import Checkpoint, TaskKind, are_routes
@@ -31,6 +31,8 @@ def load_state(frame: Frame, reader: ThreadReader, point: Point, is_tip: bool) -
     checkpoint, blueprint = point.checkpoint, frame.blueprint
     position, recorder = frame.position, frame.writer
     assert frame.run.saver is not None
+    if checkpoint.remainder is not None:
+        _require_whole_state(reader.thread_id, point)
     cache = frame.run.saver._cache
     state = cache.get(reader.thread_id, checkpoint) or reader.state(checkpoint)
     recorder.line = checkpoint.line if is_tip else recorder.session.clock
@@ -56,6 +58,20 @@ def load_state(frame: Frame, reader: ThreadReader, point: Point, is_tip: bool) -
     position.joins = dict(_join(frame, *item) for item in (checkpoint.joins or {}).items())
     if checkpoint.nesting:
         position.slot = checkpoint.nesting.slot
+
+
+def _require_whole_state(thread_id: str, point: Point) -> None:
+    """Refuse a checkpoint of LangGraph's whose state only that engine can complete."""
+    if keys := point.checkpoint.delta_keys:
+        problem = f"keeps {keys[0]!r} in a DeltaChannel, whose value is not in its checkpoints"
+    elif any(event.is_update for event in point.log.written()):
+        problem = "has a Command whose update or goto is not in its checkpoint yet"
+    else:
+        return
+    raise ForkpointError(
+        f"Thread {thread_id!r} comes from LangGraph, and {problem}. Go on with it on LangGraph's "
+        "engine, with forkpoint.langgraph.attach, or import it with a forkpoint graph as --app."
+    )
 
 
 def _warn_undeclared(frame: Frame, keys: Iterable[str]) -> None:

@@ -28,7 +28,9 @@ def before_call(scope: Scope) -> None:
 
 @cache
 def install() -> None:
-    """Wrap the chat models' methods, for good. Outside a run the wrappers only pass a call on."""
+    """Wrap the methods of models and tools, for good. Outside a run they only pass a call on."""
     from forkpoint.interop.langchain.model_recording import wrap_models
+    from forkpoint.interop.langchain.tool_recording import wrap_tools
 
     wrap_models()
+    wrap_tools()

@@ -21,8 +21,9 @@ from langchain_core.messages import AIMessageChunk, BaseMessage, message_chunk_t
 from langchain_core.messages.ai import add_ai_message_chunks
 from langchain_core.outputs import ChatGeneration, ChatResult
 
-from forkpoint.engine.calls.recorded_calls import Call, current_site
+from forkpoint.engine.calls.recorded_calls import Call
 from forkpoint.errors import ForkpointWarning, UnstorableValueError
+from forkpoint.interop.langchain.call_sites import find_site
 
 # A model need not list these among its identifying parameters, but they change its answers.
 _SETTINGS = (
@@ -52,7 +53,7 @@ def _begin(
         }
         return type(model).__name__, chosen, messages()
 
-    return Call.begin(current_site(), "model", model.get_name(), inputs)
+    return Call.begin(find_site(), "model", model.get_name(), inputs)
 
 
 def _plain(setting: Any) -> Any:
@@ -90,7 +91,7 @@ def _begin_stream(model: Any, given: Any, options: dict[str, Any], is_async: boo
     options = options.copy()
     stop = options.pop("stop", None)
     # A model that cannot stream goes through invoke(), which is recorded there.
-    if current_site() is None or not model._should_stream(
+    if find_site() is None or not model._should_stream(
         async_api=is_async, **{**options, "stream": True}
     ):
         return None
@@ -113,7 +114,7 @@ def _keep_out_of_offline_replays(name: str) -> None:
 
     @wraps(original)
     def guarded(model: Any, *arguments: Any, **options: Any) -> Any:
-        Call.begin(current_site(), "model", model.get_name(), _unknown_inputs)
+        Call.begin(find_site(), "model", model.get_name(), _unknown_inputs)
         return original(model, *arguments, **options)
 
     setattr(BaseChatModel, name, guarded)

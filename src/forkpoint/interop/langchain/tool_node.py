@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from types import SimpleNamespace, UnionType
 from typing import Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
 
@@ -22,11 +23,12 @@ from pydantic import ValidationError
 from forkpoint.active_task import active_task
 from forkpoint.compat import annotations_of, signature_of
 from forkpoint.constants import REMOVE_ALL_MESSAGES
+from forkpoint.engine.calls.recorded_calls import current_site
 from forkpoint.engine.frame import strand
 from forkpoint.engine.langgraph_values import native, needs_langgraph
 from forkpoint.errors import GraphBubbleUp, UnrecordedCallError
 from forkpoint.interop.langchain.tool_arguments import ToolArguments
-from forkpoint.interop.langchain.tool_recording import recording_of
+from forkpoint.interop.langchain.tool_recording import ToolRecording, recording_of
 from forkpoint.types import Command, Send
 
 ErrorSetting = bool | str | Callable[..., str] | type[Exception] | tuple[type[Exception], ...]
@@ -182,9 +184,12 @@ class _Job(NamedTuple):
     number: int
     """Its position among the calls, which keeps each call's interrupts apart."""
 
+    def _recording(self) -> AbstractContextManager[ToolRecording]:
+        return recording_of(current_site(), self.tool, self.call["args"], self.call["id"] or "")
+
     def run(self) -> Any:
         try:
-            with strand(f"tool{self.number}"), recording_of(self.tool, self.call) as recording:
+            with strand(f"tool{self.number}"), self._recording() as recording:
                 if not recording.is_reused:
                     recording.result = native(self.tool.invoke(self.call, self.config))
             return recording.result
@@ -196,7 +201,7 @@ class _Job(NamedTuple):
             # A sync tool cannot be cancelled, so the run keeps its lease until the tool ends.
             return await run_in_executor(self.config, scope.frame.run.thread_calls.call, self.run)
         try:
-            with strand(f"tool{self.number}"), recording_of(self.tool, self.call) as recording:
+            with strand(f"tool{self.number}"), self._recording() as recording:
                 if not recording.is_reused:
                     recording.result = native(await self.tool.ainvoke(self.call, self.config))
             return recording.result

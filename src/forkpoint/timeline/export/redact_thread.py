@@ -17,7 +17,7 @@ from forkpoint.errors import UnknownPlaceError
 from forkpoint.storage.contract import Record
 from forkpoint.storage.framing import compress, seal
 from forkpoint.storage.reader import Manifest, Point
-from forkpoint.storage.records import SHAPES_LANE, Checkpoint, Stored
+from forkpoint.storage.records import ALIASES_LANE, SHAPES_LANE, Checkpoint, Stored
 from forkpoint.storage.task_log import (
     Answered,
     Asked,
@@ -26,6 +26,7 @@ from forkpoint.storage.task_log import (
     Failed,
     Finished,
     Returned,
+    Written,
     log_record,
 )
 from forkpoint.timeline.export.redact_values import Scrubber, Secrets, blank
@@ -137,7 +138,7 @@ class _Redaction:
 
     def result(self) -> ThreadCopy:
         copy, scrubber = self._copy, self._scrubber
-        records = [record for record in copy.records if record.lane == SHAPES_LANE]
+        records = [record for record in copy.records if record.lane in (SHAPES_LANE, ALIASES_LANE)]
         records += self._revisions()
         for point in copy.points:
             checkpoint, entries = _converted(point, self._clean, scrubber.text)
@@ -211,6 +212,7 @@ def _converted(
     checkpoint = checkpoint._replace(
         metadata=checkpoint.metadata and convert(checkpoint.metadata, None),
         arguments=checkpoint.arguments and convert(checkpoint.arguments, None),
+        remainder=checkpoint.remainder and convert(checkpoint.remainder, None),
         input=checkpoint.input and _writes(checkpoint.input, convert),
     )
     entries = defaultdict(list)
@@ -231,6 +233,8 @@ def _event(event: Event, convert: _Convert, reword: Callable[[str], str]) -> Eve
         edits = event.edits and {key: convert(stored, key) for key, stored in event.edits.items()}
         writes = _writes(event.writes, convert)
         return event._replace(writes=writes, routes=loose(event.routes), edits=edits)
+    if isinstance(event, Written):
+        return event._replace(writes=_writes(event.writes, convert))
     if isinstance(event, Failed):
         return event._replace(
             message=reword(event.message),

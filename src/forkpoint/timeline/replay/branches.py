@@ -78,6 +78,7 @@ def _edited_state(
 ) -> Stored:
     classes = app.classes if app else Classes()
     manifest, images = reader.state(checkpoint)
+    images = {**(app.computed_state(reader, checkpoint) if app else {}), **images}
     declared = reader.shape(checkpoint)["keys"]
     values: dict[str, Any] = {}
     for text, value in edits.items():
@@ -90,6 +91,11 @@ def _edited_state(
             raise UnknownPlaceError(
                 f"The state has no key {key!r}.{suggestion(str(key), known)} "
                 f"Its keys are: {', '.join(dict.fromkeys(known))}."
+            )
+        if key in (checkpoint.delta_keys or ()) and key not in images and len(path) > 1:
+            raise ValueError(
+                f"{key!r} is a DeltaChannel key, whose value only the graph's reducer can make. "
+                f"Give the app, or set all of {key}."
             )
         current = values[key] if key in values else thaw(images.get(key), classes)
         values[key] = _replaced(current, path, 1, value)

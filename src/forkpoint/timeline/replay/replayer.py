@@ -136,7 +136,8 @@ class Replayer:
         self._thread_id = start if isinstance(start, str) else start.thread_id
         self._config = run_config(start, settings.get("config"))
         self._loop = loop
-        self.is_async = loop.has_resources or app.is_async()
+        was_async = isinstance(start, Place) and app.ran_async(start.reader, start.point.checkpoint)
+        self.is_async = loop.has_resources or app.is_async() or was_async
 
     def use_recording(self, place: Place, offline: Collection[str]) -> None:
         steps = recording.steps_after(place)

@@ -11,9 +11,7 @@ from typing import Any, NamedTuple
 from forkpoint.codec import Image, thaw
 from forkpoint.constants import START
 from forkpoint.engine.blueprint import Blueprint, PendingTask
-from forkpoint.importer.objects import control_fields
-from forkpoint.importer.report import NotImportable
-from forkpoint.importer.tables import Saved
+from forkpoint.interop.langgraph.saved import Saved, control_fields
 from forkpoint.storage.records import TaskKind
 
 SENDS = "__pregel_tasks"
@@ -37,22 +35,25 @@ def join_target(channel: str) -> str:
     return channel.rpartition(":")[2]
 
 
-def send_task(image: Image) -> PendingTask:
-    send = control_fields(image, "Send")
-    if send is None:
-        raise NotImportable("a pending Send is not one that LangGraph 1.x writes")
-    limit = control_fields(send["timeout"], "TimeoutPolicy")
-    detail = limit and [limit["run_timeout"], limit["idle_timeout"], limit["refresh_on"]]
-    return PendingTask(send["node"], TaskKind.SEND, detail, send["arg"])
+def send_tasks(images: Iterable[Image]) -> list[PendingTask]:
+    """LangGraph skips whatever is not a Send."""
+    tasks = []
+    for send in filter(None, (control_fields(image, "Send") for image in images)):
+        limit = control_fields(send.get("timeout"), "TimeoutPolicy")
+        detail = limit and [limit["run_timeout"], limit["idle_timeout"], limit["refresh_on"]]
+        tasks.append(PendingTask(send["node"], TaskKind.SEND, detail, send["arg"]))
+    return tasks
 
 
 def routes_of(writes: Iterable[tuple[str, Image]]) -> list[PendingTask]:
     """Where a task's writes lead. Arrivals at joins are left to the graph's own edges."""
-    return [
-        send_task(image) if channel == SENDS else PendingTask(channel.removeprefix(EDGE))
-        for channel, image in writes
-        if channel == SENDS or channel.startswith(EDGE)
-    ]
+    routes = []
+    for channel, image in writes:
+        if channel == SENDS:
+            routes += send_tasks([image])
+        elif channel.startswith(EDGE):
+            routes.append(PendingTask(channel.removeprefix(EDGE)))
+    return routes
 
 
 def pending(saved: Saved, entry: str, gotos: list[PendingTask], app: Blueprint | None) -> Pending:
@@ -81,7 +82,7 @@ def pending(saved: Saved, entry: str, gotos: list[PendingTask], app: Blueprint |
         else:
             named.setdefault(node, PendingTask(node))
     sends = [task for task in gotos if task.kind in TaskKind.SENT]
-    tasks = sends or list(map(send_task, saved.channels.get(SENDS, ())))
+    tasks = sends or send_tasks(saved.channels.get(SENDS) or ())
     if START in saved.channels and _is_unseen(saved, entry, START):
         tasks.append(PendingTask(entry, TaskKind.INPUT, None, saved.channels[START]))
     order = {name: node.order for name, node in app.nodes.items()} if app else {}
@@ -124,10 +125,16 @@ def with_gotos(
     ]
 
 
+def version_number(version: Any) -> int:
+    """LangGraph's own savers write a number, a dot and a random part."""
+    whole = str(version).partition(".")[0]
+    return int(whole) if whole.isdecimal() else 0
+
+
 def ran_last(seen: Mapping[str, Mapping[str, Any]]) -> list[str]:
     """The nodes that saw the newest version, for a checkpoint whose last step was not stored."""
     newest = {
-        node: max(int(str(version).partition(".")[0]) for version in versions.values())
+        node: max(map(version_number, versions.values()))
         for node, versions in seen.items()
         if versions and node not in NO_NODES
     }

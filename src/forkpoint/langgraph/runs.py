@@ -1,0 +1,275 @@
+"""A run on LangGraph's engine that holds its thread, and records its timings and calls."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+from uuid import UUID
+
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
+from langgraph import errors as langgraph_errors
+from langgraph.types import Command
+
+from forkpoint.engine.application import RunRequest
+from forkpoint.engine.calls.recorded_calls import CallSite, FrozenCall
+from forkpoint.engine.driver.effects import Program, StreamClosed, UseStore
+from forkpoint.engine.loop.lease import open_session
+from forkpoint.engine.recorder.stored_errors import failed_event
+from forkpoint.engine.subgraph_discovery import without_task_ids
+from forkpoint.errors import ForkpointError, ThreadBusyError, UnknownInterruptError
+from forkpoint.interop.langchain import hooks
+from forkpoint.interop.langchain.call_sites import SiteHandler, innermost_handler
+from forkpoint.interop.langgraph.converter import Converter
+from forkpoint.interop.langgraph.remainder import pending_writes, read_task_writes
+from forkpoint.interop.langgraph.saved import Saved, TaskWrites, Timing, depth, enclosing
+from forkpoint.interop.langgraph.task_logs import standing_failure, summary
+from forkpoint.interop.langgraph.visits import Visit
+from forkpoint.langgraph.graphs import AnyGraph, Definition, DeltaValue
+from forkpoint.langgraph.reading import delta_histories
+from forkpoint.langgraph.saver import ForkpointSaver
+from forkpoint.storage.contract import Summary
+from forkpoint.storage.fork_writer import now
+from forkpoint.storage.leases import Lease, current_caller
+from forkpoint.storage.reader import Point
+from forkpoint.storage.records import Root
+from forkpoint.storage.session import Session
+from forkpoint.storage.task_log import WHOLE_STEP
+
+T = TypeVar("T")
+
+DRAINED = getattr(langgraph_errors, "GraphDrained", ())
+"""Older releases have no such error."""
+
+
+class OwnedRun(SiteHandler):
+    """As a callback handler it only observes: one that waited would starve the executor."""
+
+    run_inline = True
+    ignore_llm = ignore_chat_model = ignore_agent = ignore_retriever = ignore_custom_event = True
+    session: Session
+
+    def __init__(
+        self,
+        saver: ForkpointSaver,
+        definition: Definition,
+        thread_id: str,
+        request: RunRequest,
+        records_calls: bool,
+    ) -> None:
+        self.definition, self.request = definition, request
+        self.writer = saver._writers.get(thread_id)
+        self.lease = Lease(saver.storage._leases, thread_id, current_caller())
+        self.has_written = False
+        self.ending: Summary | None = None
+        self.tip: Visit | None = None
+        """Where it ended."""
+        self._storage = saver.storage
+        self._codec = replace(saver._codec, classes=definition.classes)
+        self._saver = saver._with(self._codec, self)
+        self._records_calls = records_calls
+        self._running: dict[UUID, str] = {}
+        """The id of each task in progress, by its callback run."""
+        self._timings: dict[str, Timing] = {}
+        self._calls: dict[str, list[FrozenCall]] = {}
+        """By the namespace of the task that made them."""
+        self._deltas: dict[tuple[str, str], tuple[str, DeltaValue]] = {}
+        """By namespace and key: a checkpoint's id, and the value there."""
+
+    def holding(self, graph: AnyGraph, body: Callable[[AnyGraph], Program[T]]) -> Program[T]:
+        """Run `body` with a copy of the graph that writes as this run."""
+        self._refuse_own_thread()
+        if self._records_calls or self.request.tape:
+            hooks.install()
+        bound, config = copy(graph), graph.config or {}
+        callbacks: Any = config.get("callbacks") or []
+        callbacks = callbacks.copy()
+        (callbacks.append if isinstance(callbacks, list) else callbacks.add_handler)(self)
+        bound.config, bound.checkpointer = {**config, "callbacks": callbacks}, self._saver
+        try:
+            before = yield from open_session(self._storage, self.lease, self._begin)
+            try:
+                result = yield from body(bound)
+            except BaseException as error:
+                with suppress(ForkpointError):  # It must not hide the error that ends the run.
+                    yield from self._end(before, error)
+                raise
+            yield from self._end(before, None)
+            return result
+        finally:
+            if hasattr(self, "session"):
+                self.session.closed = True
+            if self.lease.may_be_held:
+                yield UseStore(self._storage, self.lease.release)
+            self.lease.end()
+
+    def _refuse_own_thread(self) -> None:
+        outer = innermost_handler(var_child_runnable_config.get())
+        if isinstance(outer, OwnedRun) and outer.writer is self.writer and outer.lease.may_be_held:
+            raise ThreadBusyError(
+                f"Thread {self.writer.thread_id!r} is held by the run that this node belongs to. "
+                "Return an update from the node, or use another thread_id."
+            )
+
+    def _begin(self, session: Session) -> Summary:
+        """Return how the thread stood."""
+        self.session, request = session, self.request
+        session.work_on(request.branch)
+        if request.guard is not None:
+            request.guard(session)
+        before, given = session.summary, request.input
+        if isinstance(given, Command) and given.resume is not None:
+            self._refuse_stale(given.resume)
+        if (
+            session.tip
+            and before.status != "done"
+            and (given is None or isinstance(given, Command))
+        ):
+            session.summary = Summary("running")  # A node may run long before its first write.
+            session.report(session.summary)
+            session.commit()
+        return before
+
+    def _refuse_stale(self, resume: Any) -> None:
+        """An answer that waited for the lease is for a question that was open when it came."""
+        refusal, session = self.lease.first_refusal, self.session
+        if refusal is None or not session.tip:
+            return
+        checkpoint, log = session.reader().linked("", session.tip)
+        clock = Root.unpack(refusal.root, session.thread_id).clock
+        pending = {question.id: question.tick for question in log.open_questions().values()}
+        names_one = isinstance(resume, dict) and not pending.keys().isdisjoint(resume)
+        if checkpoint.tasks and not names_one and all(tick > clock for tick in pending.values()):
+            raise UnknownInterruptError(
+                f"Thread {session.thread_id!r} did not take this resume value, because its "
+                "question was answered while this call waited. Read the thread again.",
+                reason="stale",
+                pending_ids=list(pending),
+            )
+
+    def _end(self, before: Summary, error: BaseException | None) -> Program[None]:
+        yield from self.writer.write(partial(self._report, before, error), self)
+
+    def _report(self, before: Summary, error: BaseException | None, converter: Converter) -> bool:
+        session = self.session
+        is_refused = isinstance(error, Exception) and not self.has_written
+        self.tip = tip = self._tip(converter)
+        if tip is not None and (not is_refused or isinstance(error, DRAINED)):
+            is_drained = isinstance(error, DRAINED)
+            is_failure = (
+                error is not None and not is_drained and not isinstance(error, StreamClosed)
+            )
+            failure = standing_failure(tip)
+            if (
+                error is not None
+                and is_failure
+                and not (failure and failure.task in self._ran(tip))
+            ):
+                tip.append(session, [failed_event(WHOLE_STEP, error, 0, 0, 1, "node")])
+            unfinished = self.request.drained_status if is_drained else "paused"
+            self.ending = summary(tip, unfinished, with_failure=is_failure)
+        if self.ending or session.summary != before:
+            session.report(self.ending or before)
+            session.summary = self.ending or before
+        session.release_with_next_commit()
+        return False
+
+    def _ran(self, tip: Visit) -> list[int]:
+        assert self.lease.row is not None
+        return tip.log.ran_since(Root.unpack(self.lease.row.root, self.writer.thread_id).clock)
+
+    def _tip(self, converter: Converter) -> Visit | None:
+        tick = self.session.tip
+        for visit in converter.visits.values():
+            if visit.checkpoint.tick == tick:
+                return visit
+        reader = self.session.reader()
+        return converter.restore(reader, reader.linked("", tick)) if tick else None
+
+    # What the saver asks for.
+
+    def completed(self, saved: Saved, converter: Converter) -> Saved:
+        """The checkpoint with the whole values of its DeltaChannel keys."""
+        self.has_written = True
+        if self.request.on_step and not saved.namespace:
+            self.request.on_step(saved.metadata.get("step", -1) + 1)
+        keys = saved.delta_keys
+        known = keys and self.definition.at(without_task_ids(saved.namespace))
+        if not known or (parent := converter.visit(saved.namespace, saved.parent)) is None:
+            return saved
+        assert converter.reader is not None
+        reader, point, whole = converter.reader(), Point(parent.checkpoint, parent.log), {}
+        for key in keys:
+            at, value = self._deltas.pop((saved.namespace, key), (None, None))
+            if value is not None and at == saved.parent:
+                value.advance(pending_writes(read_task_writes(reader, point, key)))
+            else:
+                history = delta_histories(reader, point, [key], with_own_writes=True)[key]
+                value = known.delta_value(key, history, self._codec)
+            if value is not None:
+                self._deltas[saved.namespace, key], whole[key] = (saved.id, value), value.image()
+        return saved._replace(channels={**saved.channels, **whole})
+
+    def observed(self, batch: TaskWrites) -> TaskWrites:
+        """The writes with their task's timing and calls. A subgraph may leave its calls to it."""
+        self.has_written = True
+        own = [namespace for namespace in list(self._calls) if batch.task_id in namespace]
+        calls = [call for namespace in own for call in self._calls.pop(namespace, ())]
+        return batch._replace(timing=self._timings.pop(batch.task_id, None), calls=calls)
+
+    # What LangChain reports, and asks for.
+
+    def on_chain_start(
+        self,
+        serialized: Any,
+        inputs: Any,
+        *,
+        run_id: UUID,
+        tags: list[str] | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        **_: Any,
+    ) -> None:
+        if tags and metadata and any(tag.startswith("graph:step:") for tag in tags):
+            task_id = str(metadata.get("langgraph_checkpoint_ns")).rpartition(":")[2]
+            self._running[run_id] = task_id
+            started, _duration, attempts = self._timings.get(task_id) or Timing(now(), 0, 0)
+            self._timings[task_id] = Timing(started, 0, attempts + 1)
+
+    def on_chain_end(self, outputs: Any, *, run_id: UUID, **_: Any) -> None:
+        if (task_id := self._running.pop(run_id, None)) and (timing := self._timings.get(task_id)):
+            self._timings[task_id] = timing._replace(duration=max(0, now() - timing.started))
+
+    def on_chain_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
+        self.on_chain_end(None, run_id=run_id)
+
+    def site(self, config: RunnableConfig) -> CallSite | None:
+        metadata, tape = config.get("metadata") or {}, self.request.tape
+        namespace = metadata.get("langgraph_checkpoint_ns")
+        if namespace is None or not (self._records_calls or tape):
+            return None
+        task, path = 0, ""
+        parents = enclosing(config.get("configurable", {}).get("checkpoint_map"), namespace)
+        if tape and parents and (visit := self.writer.cached_visit(*list(parents.items())[-1])):
+            parts = namespace.split("|")[depth(visit.checkpoint.namespace) :]
+            if found := visit.roster.caller(parts):
+                task, path = found.task, visit.path(found)
+        timing = self._timings.get(namespace.rpartition(":")[2])
+        return CallSite(
+            run=self,
+            tape=tape,
+            classes=self.definition.classes,
+            node=metadata.get("langgraph_node", ""),
+            task=task,
+            path=path,
+            step=metadata.get("langgraph_step", 0),
+            log=partial(self._log_call, namespace) if self._records_calls else None,
+            execution=timing.started + timing.attempts if timing else 0,
+            graph=namespace,
+        )
+
+    def _log_call(self, namespace: str, call: FrozenCall) -> None:
+        self._calls.setdefault(namespace, []).append(call)

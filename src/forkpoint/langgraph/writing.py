@@ -1,0 +1,354 @@
+"""Writes what LangGraph hands to a saver, under the thread's lease.
+
+A run under `attach` holds the lease throughout. Otherwise each commit takes and frees it.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import cache, partial
+from typing import NamedTuple, Protocol
+
+from forkpoint.engine.driver.effects import CommitSession, Program, Sleep, UseStore, waker
+from forkpoint.errors import ForkpointError, LeaseLostError
+from forkpoint.interop.langgraph.channels import JOIN, is_state_key
+from forkpoint.interop.langgraph.converter import Address, Converter
+from forkpoint.interop.langgraph.saved import DELTA_COUNTERS, Saved, TaskWrites
+from forkpoint.interop.langgraph.task_logs import summary
+from forkpoint.interop.langgraph.visits import GraphInfo, Visit
+from forkpoint.langgraph.graphs import Definition
+from forkpoint.langgraph.values import Mirrors
+from forkpoint.storage.at_fork import ForkAware
+from forkpoint.storage.contract import Summary
+from forkpoint.storage.framing import seal
+from forkpoint.storage.leases import Lease, current_caller
+from forkpoint.storage.reader import StateImages, ThreadReader
+from forkpoint.storage.records import ALIASES_LANE, SHAPES_LANE, alias_position, digest
+from forkpoint.storage.retention import NO_OWNER
+from forkpoint.storage.saver import BaseCheckpointSaver
+from forkpoint.storage.session import Session
+
+_SHARING_SECONDS = 0.002
+"""How long a step's last writes wait for its checkpoint, so that one commit takes both."""
+_MOST_THREADS, _MOST_NAMESPACES, _MOST_BYTES = 512, 64, 32 << 20
+_SMALL_SHAPE = 64
+
+Operation = Callable[[Converter], bool]
+"""Stages records. It returns True if a checkpoint is about to follow."""
+
+
+class Owner(Protocol):
+    """A run that holds the thread."""
+
+    session: Session
+    definition: Definition
+
+    def completed(self, saved: Saved, converter: Converter) -> Saved: ...
+
+
+class _WaitBriefly(NamedTuple):
+    future: Future[None]
+
+    def run(self) -> None:
+        with suppress(TimeoutError):
+            self.future.result(_SHARING_SECONDS)
+
+    async def arun(self) -> None:
+        import asyncio
+
+        loop = asyncio.get_running_loop()
+        wake = waker(woken := loop.create_future())
+        self.future.add_done_callback(wake)
+        timer = loop.call_later(_SHARING_SECONDS, wake)
+        await woken
+        timer.cancel()
+
+
+class ThreadWriter:
+    """Holds the latest values of one thread, so that a step costs only what it changed."""
+
+    def __init__(self, storage: BaseCheckpointSaver, thread_id: str) -> None:
+        self._storage, self.thread_id = storage, thread_id
+        self.size = 0
+        self._lock = threading.Lock()
+        self._callers: list[Lease] = []
+        """The calls that have not returned."""
+        self._arriving: list[Lease] = []
+        """Those of them that wait for `_lock`."""
+        self._mirrors: dict[str, Mirrors] = {}
+        self._early: dict[Address, list[TaskWrites]] = {}
+        """Writes that came before their checkpoint."""
+        self._session: Session | None = None
+        self._flushed: Future[None] | None = None
+        """Set while `_session` has records that wait for others."""
+        self._converter: Converter | None = None
+        self._version: object = None
+        self._definition: Definition | None = None
+        self._graphs: dict[str, GraphInfo] = {}
+        self._stored_shapes: dict[GraphInfo, int] = {}
+        """For each graph that is known only by its history, the size of its stored shape."""
+        self._delta_keys: set[str] = set()
+        self._has_repeated_ids = False
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._callers and not self._early
+
+    def mirrors(self, namespace: str) -> Mirrors:
+        found = self._mirrors[namespace] = self._mirrors.pop(namespace, {})
+        for name in [name for name in list(self._mirrors) if name][:-_MOST_NAMESPACES]:
+            self._mirrors.pop(name, None)
+        return found
+
+    def cached_visit(self, namespace: str, id: str | None) -> Visit | None:
+        converter = self._converter
+        return converter.visits.get((namespace, id)) if converter else None
+
+    def put(self, saved: Saved, owner: Owner | None) -> Program[None]:
+        return self.write(partial(self._add_checkpoint, saved, owner), owner)
+
+    def put_writes(self, address: Address, batch: TaskWrites, owner: Owner | None) -> Program[None]:
+        return self.write(partial(self._add_writes, address, batch, owner), owner)
+
+    def write(self, operation: Operation, owner: Owner | None) -> Program[None]:
+        """It returns once the operation's records are committed."""
+        storage, staged = self._storage, list[tuple[Session, Future[None] | None]]()
+        lease = Lease(storage._leases, self.thread_id, current_caller(), is_brief=True)
+        self._callers.append(lease)
+        try:
+            attempt = partial(self._attempt, operation, owner, lease, staged)
+            while (delay := (yield UseStore(storage, attempt))) is not None:
+                yield Sleep(delay)
+            if flushed := staged[0][1]:
+                yield _WaitBriefly(flushed)
+        finally:
+            try:
+                for session, flushed in staged:
+                    if flushed and not flushed.done():
+                        yield UseStore(storage, partial(self._flush_unless_done, flushed, owner))
+                    yield CommitSession(storage, session)
+                if not staged and lease.may_be_held:
+                    yield UseStore(storage, lease.release)
+            finally:
+                self._callers.remove(lease)
+
+    def _attempt(
+        self,
+        operation: Operation,
+        owner: Owner | None,
+        lease: Lease,
+        staged: list[tuple[Session, Future[None] | None]],
+    ) -> float | None:
+        """Stage the operation, or return how long to wait for the lease."""
+        self._arriving.append(lease)
+        with self._lock:
+            self._arriving.remove(lease)
+            session = self._session
+            if owner is not None:
+                if (session := owner.session).closed or session.lease.lost:
+                    session.check()
+                    raise LeaseLostError(
+                        f"This run of thread {self.thread_id!r} has ended or was taken over, so it "
+                        "writes nothing more. Read the thread again to see where it stands."
+                    )
+            elif session is None or self._flushed is None or not session.lease.is_brief:
+                if session is not None and session.lease.is_brief:
+                    with suppress(ForkpointError):  # Its own callers hear of that.
+                        session.commit()  # It is about to be, and that frees the lease.
+                if (delay := lease.attempt()) is not None:
+                    return delay
+                session = Session(self._storage.store, lease)
+            converter, is_followed = self._converter_for(session, owner), False
+            try:
+                is_followed = self._stage(operation, converter, session) or bool(self._arriving)
+            finally:
+                if is_followed:
+                    self._flushed = self._flushed or Future()
+                else:
+                    self._flush(owner)
+                staged.append((session, self._flushed))
+        return None
+
+    def _stage(self, operation: Operation, converter: Converter, session: Session) -> bool:
+        with session.lock:
+            roll_back, nonce = session.savepoint(), session.nonce
+            try:
+                is_followed = operation(converter)
+                self._stage_shapes(session, is_final=session.summary.status != "running")
+            except BaseException:
+                roll_back()
+                self._converter, session.nonce = None, nonce
+                raise
+        self._version = session.nonce, session.clock, self._definition
+        return is_followed
+
+    def _flush_unless_done(self, flushed: Future[None], owner: Owner | None) -> None:
+        with self._lock:
+            if not flushed.done():
+                self._flush(owner)
+
+    def _flush(self, owner: Owner | None) -> None:
+        assert self._session is not None
+        if owner is None:
+            self._session.release_with_next_commit()
+        flushed, self._flushed = self._flushed, None
+        if flushed:
+            flushed.set_result(None)
+
+    def _converter_for(self, session: Session, owner: Owner | None) -> Converter:
+        """What it holds is good only if nobody else has written since."""
+        before, self._session = self._session, session
+        self._definition = owner.definition if owner else None
+        if before is not session and self._flushed:
+            self._flushed.set_result(None)
+            self._flushed = None
+        is_current = self._version == (session.nonce, session.clock, self._definition)
+        if self._converter is None or not is_current or (before and before.has_failed):
+            session.commit()  # A new converter reads what is stored.
+            self._converter = Converter(session, self._graph)
+            self._graphs, self._stored_shapes = {}, {}
+        converter = self._converter
+        converter.to, converter.branch = session, session.branch_id
+        converter.reader = cache(session.reader) if session.root().has_checkpoints else None
+        return converter
+
+    def _graph(self, name: str) -> GraphInfo:
+        if name in self._graphs:
+            return self._graphs[name]
+        session = self._session
+        assert session is not None
+        if known := self._definition and self._definition.at(name):
+            graph = GraphInfo(session.stage_shape(known.fingerprint, known.shape))
+            graph.entry = known.entry
+            graph.joins = {channel for channel in known.graph.channels if channel.startswith(JOIN)}
+        else:
+            position = int.from_bytes(digest(f"{session.nonce} {name}", 5))
+            graph, is_stored = GraphInfo(0), position in session.shapes
+            graph.number = session.stage_shape(position, graph.shape())
+            if is_stored:
+                graph.saw_shape(ThreadReader(session.store, self.thread_id).shape_at(position))
+            self._stored_shapes[graph] = graph.size
+        return self._graphs.setdefault(name, graph)
+
+    def _stage_shapes(self, session: Session, is_final: bool) -> None:
+        """A large shape is written again only as it grows by a share, and when the run stops."""
+        for graph, size in self._stored_shapes.items():
+            if graph.size != size and (
+                is_final or size < _SMALL_SHAPE or 4 * graph.size > 5 * size
+            ):
+                session.replace(seal(SHAPES_LANE, session.shapes[graph.number], [graph.shape()]))
+                self._stored_shapes[graph] = graph.size
+
+    def _add_checkpoint(self, saved: Saved, owner: Owner | None, converter: Converter) -> bool:
+        session, address = self._session, (saved.namespace, saved.id)
+        assert session is not None
+        session.nonce = session.nonce or int.from_bytes(os.urandom(6)) + 1
+        if type(counters := saved.metadata.get(DELTA_COUNTERS)) is dict:
+            self._delta_keys.update(counters)
+        saved = owner.completed(saved, converter) if owner else saved
+        parent, reader = converter.visit(saved.namespace, saved.parent), converter.reader
+        is_next = bool(parent and not parent.has_child and saved.id > (saved.parent or ""))
+        is_new = is_next and not self._has_repeated_ids
+        taken = [] if is_new or reader is None else reader().aliases(saved.id)
+        if visit := converter.visit(*address) if taken else converter.visits.get(address):
+            converter.overwrite(visit, saved)
+        else:
+            tip, early = session.tip, self._early.pop(address, [])
+            stays = not saved.namespace and self._is_older_than_tip(saved, parent, converter)
+            visit = converter.add_checkpoint(saved, early)
+            if stays:
+                session.move_tip(tip)
+            if taken:  # Another namespace has a checkpoint with this id.
+                self._has_repeated_ids = True
+                ticks = [*taken, visit.checkpoint.tick]
+                session.replace(seal(ALIASES_LANE, alias_position(saved.id), ticks))
+            if early:
+                converter.add_writes(visit, early)
+            converter.forget_before(visit)
+        if not saved.namespace:
+            self._cache_state(visit, saved, converter)
+        self._report(visit, owner)
+        return False
+
+    def _is_older_than_tip(self, saved: Saved, parent: Visit | None, converter: Converter) -> bool:
+        """LangGraph takes the checkpoint with the highest id as the latest."""
+        assert self._session is not None
+        tip = self._session.tip
+        if not tip or converter.reader is None or (parent and parent.checkpoint.tick == tip):
+            return False
+        known = (v.checkpoint for v in converter.visits.values() if v.checkpoint.tick == tip)
+        checkpoint = next(known, None) or converter.reader().linked("", tip).checkpoint
+        return saved.id < (checkpoint.imported_id or "")
+
+    def _cache_state(self, visit: Visit, saved: Saved, converter: Converter) -> None:
+        manifest = converter.chains(visit).manifests.image
+        images = {key: image for key, image in saved.channels.items() if is_state_key(key)}
+        self._storage._cache.forget(self.thread_id)
+        self._storage._cache.put(self.thread_id, visit.checkpoint, StateImages(manifest, images))
+        self.size = sum(v[2] if type(v) is list else len(v) for v in manifest.values())
+
+    def _add_writes(
+        self, address: Address, batch: TaskWrites, owner: Owner | None, converter: Converter
+    ) -> bool:
+        if address in self._early or (visit := converter.visit(*address)) is None:
+            self._early.setdefault(address, []).append(batch)
+            return False
+        was_done = len(visit.log.finished)
+        converter.add_writes(visit, [batch])
+        self._report(visit, owner)
+        is_last = was_done < len(visit.log.finished) == len(visit.checkpoint.tasks)
+        # LangGraph holds a checkpoint back until the writes to a DeltaChannel are stored.
+        is_awaited = not self._delta_keys.isdisjoint(channel for channel, _ in batch.writes)
+        return is_last and not visit.has_child and not is_awaited
+
+    def _report(self, visit: Visit, owner: Owner | None) -> None:
+        session = self._session
+        assert session is not None
+        if owner is not None:
+            now = Summary("running")
+        elif visit.checkpoint.tick == session.tip or not session.tip:
+            now = summary(visit, "running") if session.tip else Summary("running")
+            now = Summary("running", None, NO_OWNER) if now.status == "running" else now
+        else:
+            return
+        if now != session.summary or now.status == "done":
+            session.report(now)
+            session.summary = now
+
+
+class ThreadWriters(ForkAware):
+    """The writers of the threads that were used last."""
+
+    def __init__(self, storage: BaseCheckpointSaver) -> None:
+        self._storage = storage
+        self.after_fork_in_child()
+        self.watch_forks()
+
+    def after_fork_in_child(self) -> None:
+        self._lock = threading.Lock()
+        self._writers: dict[str, ThreadWriter] = {}
+
+    def get(self, thread_id: str) -> ThreadWriter:
+        with self._lock:
+            if (writer := self._writers.pop(thread_id, None)) is None:
+                writer = ThreadWriter(self._storage, thread_id)
+                self._make_room()
+            self._writers[thread_id] = writer
+            return writer
+
+    def forget(self, thread_ids: Sequence[str]) -> None:
+        with self._lock:
+            for thread_id in thread_ids:
+                self._writers.pop(thread_id, None)
+
+    def _make_room(self) -> None:
+        size = sum(writer.size for writer in self._writers.values())
+        for writer in list(self._writers.values()):
+            if size <= _MOST_BYTES and len(self._writers) < _MOST_THREADS:
+                return
+            if writer.is_idle:
+                size -= self._writers.pop(writer.thread_id).size
