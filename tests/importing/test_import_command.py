@@ -3,8 +3,8 @@
 import json
 
 import pytest
-from forkpoint.checkpoint.sqlite import SqliteSaver
 
+from forkpoint.checkpoint.sqlite import SqliteSaver
 from forkpoint.cli import main
 from forkpoint.migrate import import_threads
 from support.graphs import CONFIG

@@ -4,9 +4,9 @@ import time
 from contextlib import suppress
 
 import pytest
-from forkpoint.errors import ForkpointError
 from langchain_core.messages import AIMessage
 
+from forkpoint.errors import ForkpointError
 from forkpoint.timeline.inspector import Inspector
 from support.graphs import CONFIG, State
 from support.importing import history, outcome, questions

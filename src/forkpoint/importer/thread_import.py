@@ -87,7 +87,11 @@ class ThreadImporter:
         receipt, is_known = Receipt.read(store, key), was_imported(store, key)
         if receipt is None and is_known and not is_named:
             return ThreadImport(key, "deleted")
-        if receipt and receipt.fingerprint == outline.fingerprint and not (receipt.needs_app and self._app):
+        if (
+            receipt
+            and receipt.fingerprint == outline.fingerprint
+            and not (receipt.needs_app and self._app)
+        ):
             result = ThreadImport(key, "unchanged")
         else:
             with self._saver._session(key) as session:

@@ -232,7 +232,10 @@ class LogWriter:
             asked_as = self._number(site, state, own[-1]["id"])
             is_answered = bool(count) and (is_over or state.has_failed) and asked_as != count
             if asked_as is None and not (is_answered or is_over or site.place):
-                self._unexplained(visit, "who asks its question, which comes from a subgraph that has no checkpoints")
+                self._unexplained(
+                    visit,
+                    "who asks its question, which comes from a subgraph that has no checkpoints",
+                )
             question = self._stored(site, state, own[-1], f"{path}?#{count - is_answered}")
             if is_answered or is_over:
                 for holder, task in {visit: site.task, root: root_task}.items():
