@@ -50,7 +50,7 @@ _OWN_METADATA = ("source", "step", "parents")
 _SCALARS = (str, int, float, bool)
 
 
-class Run(Owner, Protocol):
+class ObservingOwner(Owner, Protocol):
     """A run under `attach`, as the saver sees it."""
 
     writer: ThreadWriter
@@ -102,7 +102,7 @@ class ForkpointSaver(base.BaseCheckpointSaver[Any]):
         self.storage = database
         self._writers = ThreadWriters(database)
         self._codec = ValueCodec(self.serde, serde is not None, LangGraphClasses())
-        self._run: Run | None = None
+        self._run: ObservingOwner | None = None
 
     def close(self) -> None:
         """Close the connections, unless they belong to a saver that was passed in."""
@@ -125,13 +125,13 @@ class ForkpointSaver(base.BaseCheckpointSaver[Any]):
     async def __aexit__(self, *_: object) -> None:
         await in_thread(self.close)
 
-    def _with(self, codec: ValueCodec, run: Run | None = None) -> Self:
+    def _with(self, codec: ValueCodec, run: ObservingOwner | None = None) -> Self:
         """A view for one graph, or for one run that holds its thread."""
         view = copy(self)
         view._codec, view._run, view._is_own = codec, run, False
         return view
 
-    def _thread(self, config: RunnableConfig) -> tuple[ThreadWriter, Run | None]:
+    def _thread(self, config: RunnableConfig) -> tuple[ThreadWriter, ObservingOwner | None]:
         key, run = thread_key(config["configurable"]["thread_id"]), self._run
         if run is not None and run.writer.thread_id == key:
             return run.writer, run
@@ -157,7 +157,9 @@ class ForkpointSaver(base.BaseCheckpointSaver[Any]):
         stored = yield UseStore(self.storage, partial(despite_pruning, read))
         return stored and self._tuple(stored, None if id else writer.mirrors(namespace))
 
-    def _find(self, reader: ThreadReader, config: RunnableConfig, run: Run | None) -> Point | None:
+    def _find(
+        self, reader: ThreadReader, config: RunnableConfig, run: ObservingOwner | None
+    ) -> Point | None:
         given = config["configurable"]
         namespace = given.get("checkpoint_ns") or ""
         if id := given.get("checkpoint_id"):

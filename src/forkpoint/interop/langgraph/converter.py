@@ -139,7 +139,7 @@ class Converter:
         """`is_in_checkpoint` if the checkpoint already shows what a Command wrote here."""
         if visit.unnamed and (node := named_node(batch.path for batch in batches)):
             self._name_entry(visit, visit.unnamed, node)
-        writer = task_logs.LogWriter(visit, self.chains(visit), self.to, self._unexplained)
+        writer = task_logs.WritesConverter(visit, self.chains(visit), self.to, self._unexplained)
         writer.write(batches, is_in_checkpoint)
 
     def overwrite(self, visit: Visit, saved: Saved) -> None:

@@ -102,7 +102,7 @@ def _has_result(batch: TaskWrites) -> bool:
     return batch.failure is None and any(c not in _NO_RESULT for c, _ in batch.writes)
 
 
-class LogWriter:
+class WritesConverter:
     def __init__(
         self, visit: Visit, chains: Chains, to: Destination, unexplained: Unexplained
     ) -> None:
