@@ -1,6 +1,8 @@
 """Writes what LangGraph hands to a saver, under the thread's lease.
 
-A run under `attach` holds the lease throughout. Otherwise each commit takes and frees it.
+A run under `attach` holds the lease throughout. The saver alone is never told that a run has
+ended, so it takes a brief lease and lets it run out. Its commits still pass until another writer
+takes the thread; it then takes the lease again and repeats what was refused.
 """
 
 from __future__ import annotations
@@ -8,13 +10,14 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from functools import cache, partial
+from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, Protocol
 
 from forkpoint.engine.driver.effects import CommitSession, Program, Sleep, UseStore, waker
-from forkpoint.errors import ForkpointError, LeaseLostError
+from forkpoint.errors import DamagedRecordError, ForkpointError, LeaseLostError
 from forkpoint.interop.langgraph.channels import JOIN, is_state_key
 from forkpoint.interop.langgraph.converter import Address, Converter
 from forkpoint.interop.langgraph.saved import DELTA_COUNTERS, Saved, TaskWrites
@@ -25,7 +28,7 @@ from forkpoint.langgraph.values import Mirrors
 from forkpoint.storage.at_fork import ForkAware
 from forkpoint.storage.contract import Summary
 from forkpoint.storage.framing import seal
-from forkpoint.storage.leases import Lease, current_caller
+from forkpoint.storage.leases import Lease
 from forkpoint.storage.reader import StateImages, ThreadReader
 from forkpoint.storage.records import ALIASES_LANE, SHAPES_LANE, alias_position, digest
 from forkpoint.storage.retention import NO_OWNER
@@ -48,6 +51,17 @@ class Owner(Protocol):
     definition: Definition
 
     def completed(self, saved: Saved, converter: Converter) -> Saved: ...
+
+
+@dataclass(eq=False, slots=True)
+class _Call:
+    operation: Operation
+    owner: Owner | None
+    is_brief: bool
+    lease: Lease | None = None
+    session: Session | None = None
+    """Set once it has staged its records."""
+    flushed: Future[None] | None = None
 
 
 class _WaitBriefly(NamedTuple):
@@ -75,17 +89,20 @@ class ThreadWriter:
         self._storage, self.thread_id = storage, thread_id
         self.size = 0
         self._lock = threading.Lock()
-        self._callers: list[Lease] = []
+        self._callers: list[Operation] = []
         """The calls that have not returned."""
-        self._arriving: list[Lease] = []
+        self._arriving: list[_Call] = []
         """Those of them that wait for `_lock`."""
         self._mirrors: dict[str, Mirrors] = {}
         self._early: dict[Address, list[TaskWrites]] = {}
         """Writes that came before their checkpoint."""
         self._session: Session | None = None
+        self._is_open = False
+        """Whether the next call that has no owner may go on with `_session`."""
         self._flushed: Future[None] | None = None
         """Set while `_session` has records that wait for others."""
         self._converter: Converter | None = None
+        self._reader: ThreadReader | None = None
         self._version: object = None
         self._definition: Definition | None = None
         self._graphs: dict[str, GraphInfo] = {}
@@ -109,69 +126,90 @@ class ThreadWriter:
         return converter.visits.get((namespace, id)) if converter else None
 
     def put(self, saved: Saved, owner: Owner | None) -> Program[None]:
-        return self.write(partial(self._add_checkpoint, saved, owner), owner)
+        return self.write(partial(self._add_checkpoint, saved, [], owner), owner)
 
     def put_writes(self, address: Address, batch: TaskWrites, owner: Owner | None) -> Program[None]:
         return self.write(partial(self._add_writes, address, batch, owner), owner)
 
     def write(self, operation: Operation, owner: Owner | None) -> Program[None]:
         """It returns once the operation's records are committed."""
-        storage, staged = self._storage, list[tuple[Session, Future[None] | None]]()
-        lease = Lease(storage._leases, self.thread_id, current_caller(), is_brief=True)
-        self._callers.append(lease)
+        self._callers.append(operation)
         try:
-            attempt = partial(self._attempt, operation, owner, lease, staged)
-            while (delay := (yield UseStore(storage, attempt))) is not None:
-                yield Sleep(delay)
-            if flushed := staged[0][1]:
-                yield _WaitBriefly(flushed)
+            if owner is None:
+                with suppress(LeaseLostError, DamagedRecordError):  # Another writer has been here.
+                    return (yield from self._write(_Call(operation, None, is_brief=True)))
+            return (yield from self._write(_Call(operation, owner, is_brief=False)))
         finally:
-            try:
-                for session, flushed in staged:
-                    if flushed and not flushed.done():
-                        yield UseStore(storage, partial(self._flush_unless_done, flushed, owner))
-                    yield CommitSession(storage, session)
-                if not staged and lease.may_be_held:
-                    yield UseStore(storage, lease.release)
-            finally:
-                self._callers.remove(lease)
+            self._callers.remove(operation)
 
-    def _attempt(
-        self,
-        operation: Operation,
-        owner: Owner | None,
-        lease: Lease,
-        staged: list[tuple[Session, Future[None] | None]],
-    ) -> float | None:
+    def _write(self, call: _Call) -> Program[None]:
+        storage = self._storage
+        try:
+            while (delay := (yield UseStore(storage, partial(self._attempt, call)))) is not None:
+                yield Sleep(delay)
+            if call.flushed:
+                yield _WaitBriefly(call.flushed)
+        finally:
+            if call.session is not None:
+                self._flush(call.flushed)
+                yield CommitSession(storage, call.session)
+            elif call.lease and call.lease.may_be_held:
+                yield UseStore(storage, call.lease.release)
+
+    def _attempt(self, call: _Call) -> float | None:
         """Stage the operation, or return how long to wait for the lease."""
-        self._arriving.append(lease)
+        self._arriving.append(call)
         with self._lock:
-            self._arriving.remove(lease)
-            session = self._session
-            if owner is not None:
-                if (session := owner.session).closed or session.lease.lost:
-                    session.check()
-                    raise LeaseLostError(
-                        f"This run of thread {self.thread_id!r} has ended or was taken over, so it "
-                        "writes nothing more. Read the thread again to see where it stands."
-                    )
-            elif session is None or self._flushed is None or not session.lease.is_brief:
-                if session is not None and session.lease.is_brief:
-                    with suppress(ForkpointError):  # Its own callers hear of that.
-                        session.commit()  # It is about to be, and that frees the lease.
-                if (delay := lease.attempt()) is not None:
-                    return delay
-                session = Session(self._storage.store, lease)
-            converter, is_followed = self._converter_for(session, owner), False
+            self._arriving.remove(call)
+            session = self._session_for(call)
+            if not isinstance(session, Session):
+                return session
+            converter, is_followed = self._converter_for(session, call.owner), False
             try:
-                is_followed = self._stage(operation, converter, session) or bool(self._arriving)
+                is_followed = self._stage(call.operation, converter, session) or bool(
+                    self._arriving
+                )
             finally:
+                call.session = session
+                if call.owner is None and not (session.lease.is_brief and session.nonce):
+                    session.release_with_next_commit()
+                    self._is_open = is_followed = False
                 if is_followed:
-                    self._flushed = self._flushed or Future()
+                    call.flushed = self._flushed = self._flushed or Future()
                 else:
-                    self._flush(owner)
-                staged.append((session, self._flushed))
+                    self._flush(self._flushed)
         return None
+
+    def _session_for(self, call: _Call) -> Session | float:
+        last = self._session
+        if call.owner is not None:
+            if (session := call.owner.session).closed or session.lease.lost:
+                session.check()
+                raise LeaseLostError(
+                    f"This run of thread {self.thread_id!r} has ended or was taken over, so it "
+                    "writes nothing more. Read the thread again to see where it stands."
+                )
+            self._is_open = False
+            return session
+        if last and self._is_open and call.is_brief and not last.closed:
+            return last
+        if last and self._is_open:
+            with suppress(ForkpointError):  # Its own callers hear of that.
+                last.commit()
+        keeper = self._storage._leases
+        call.lease = call.lease or Lease(keeper, self.thread_id, call, call.is_brief)
+        if (delay := call.lease.attempt()) is not None:
+            return delay
+        self._is_open = True
+        return Session(self._storage.store, call.lease)
+
+    def _flush(self, flushed: Future[None] | None) -> None:
+        """Let those who wait for company commit now."""
+        if flushed is self._flushed:
+            self._flushed = None
+        if flushed is not None:
+            with suppress(InvalidStateError):
+                flushed.set_result(None)
 
     def _stage(self, operation: Operation, converter: Converter, session: Session) -> bool:
         with session.lock:
@@ -186,35 +224,25 @@ class ThreadWriter:
         self._version = session.nonce, session.clock, self._definition
         return is_followed
 
-    def _flush_unless_done(self, flushed: Future[None], owner: Owner | None) -> None:
-        with self._lock:
-            if not flushed.done():
-                self._flush(owner)
-
-    def _flush(self, owner: Owner | None) -> None:
-        assert self._session is not None
-        if owner is None:
-            self._session.release_with_next_commit()
-        flushed, self._flushed = self._flushed, None
-        if flushed:
-            flushed.set_result(None)
-
     def _converter_for(self, session: Session, owner: Owner | None) -> Converter:
         """What it holds is good only if nobody else has written since."""
         before, self._session = self._session, session
         self._definition = owner.definition if owner else None
-        if before is not session and self._flushed:
-            self._flushed.set_result(None)
-            self._flushed = None
         is_current = self._version == (session.nonce, session.clock, self._definition)
         if self._converter is None or not is_current or (before and before.has_failed):
             session.commit()  # A new converter reads what is stored.
             self._converter = Converter(session, self._graph)
             self._graphs, self._stored_shapes = {}, {}
-        converter = self._converter
+        converter, self._reader = self._converter, None
         converter.to, converter.branch = session, session.branch_id
-        converter.reader = cache(session.reader) if session.root().has_checkpoints else None
+        converter.reader = self._current_reader if session.head or session.nonce else None
         return converter
+
+    def _current_reader(self) -> ThreadReader:
+        """One for each operation, since a reader keeps all that it has fetched."""
+        assert self._session is not None
+        self._reader = self._reader or self._session.reader()
+        return self._reader
 
     def _graph(self, name: str) -> GraphInfo:
         if name in self._graphs:
@@ -243,7 +271,10 @@ class ThreadWriter:
                 session.replace(seal(SHAPES_LANE, session.shapes[graph.number], [graph.shape()]))
                 self._stored_shapes[graph] = graph.size
 
-    def _add_checkpoint(self, saved: Saved, owner: Owner | None, converter: Converter) -> bool:
+    def _add_checkpoint(
+        self, saved: Saved, early: list[TaskWrites], owner: Owner | None, converter: Converter
+    ) -> bool:
+        """`early` keeps the writes that came before it, in case its commit has to be repeated."""
         session, address = self._session, (saved.namespace, saved.id)
         assert session is not None
         session.nonce = session.nonce or int.from_bytes(os.urandom(6)) + 1
@@ -257,7 +288,8 @@ class ThreadWriter:
         if visit := converter.visit(*address) if taken else converter.visits.get(address):
             converter.overwrite(visit, saved)
         else:
-            tip, early = session.tip, self._early.pop(address, [])
+            tip = session.tip
+            early += self._early.pop(address, [])
             stays = not saved.namespace and self._is_older_than_tip(saved, parent, converter)
             visit = converter.add_checkpoint(saved, early)
             if stays:

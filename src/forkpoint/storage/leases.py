@@ -19,6 +19,7 @@ from forkpoint.storage.records import Root, digest
 
 # A wrapper such as asyncio.wait_for advances a live stream from a new task each time.
 _ABANDONED_AFTER = 0.5
+_BRIEF_SECONDS = 0.05
 
 _live: dict[str, Lease] = {}
 """This process's leases. One that a store still shows, but that is not here, has ended."""
@@ -55,7 +56,7 @@ class Lease:
     def __init__(
         self, keeper: LeaseKeeper, thread_id: str, caller: Any, is_brief: bool = False
     ) -> None:
-        """A lease that `is_brief` is for one commit, and is not renewed."""
+        """A lease that `is_brief` is never renewed, and it soon keeps nobody out."""
         self.is_brief = is_brief
         self.id = new_lease_id()
         self.thread_id = thread_id
@@ -80,6 +81,7 @@ class Lease:
     def attempt(self) -> float | None:
         """Try once. Return None when the lease is held, or else how long to wait."""
         store, seconds = self._keeper.store, self._keeper.lease_seconds
+        seconds = _BRIEF_SECONDS if self.is_brief else seconds
         _live[self.id], self.may_be_held = self, True
         try:
             row = store.acquire(self.thread_id, self.id, seconds)
@@ -90,7 +92,9 @@ class Lease:
             raise
         if row.lease == self.id:
             self.row = row
-            if not self.is_brief:
+            if self.is_brief:
+                del _live[self.id]
+            else:
                 self._keeper.keep(self)
             return None
         self.first_refusal, self.may_be_held = self.first_refusal or row, False
