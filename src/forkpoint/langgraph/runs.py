@@ -10,20 +10,19 @@ from functools import partial
 from typing import Any, TypeVar
 from uuid import UUID
 
-from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph import errors as langgraph_errors
 from langgraph.types import Command
 
 from forkpoint.engine.application import RunRequest
-from forkpoint.engine.calls.recorded_calls import CallSite, FrozenCall
+from forkpoint.engine.calls.recorded_calls import CallSite, FrozenCall, Tape
 from forkpoint.engine.driver.effects import Program, StreamClosed, UseStore
 from forkpoint.engine.loop.lease import open_session
 from forkpoint.engine.recorder.stored_errors import failed_event
 from forkpoint.engine.subgraph_discovery import without_task_ids
 from forkpoint.errors import ForkpointError, ThreadBusyError, UnknownInterruptError
 from forkpoint.interop.langchain import hooks
-from forkpoint.interop.langchain.call_sites import SiteHandler, innermost_handler
+from forkpoint.interop.langchain.call_sites import AttachedTask, SiteHandler, attached_task
 from forkpoint.interop.langgraph.converter import Converter
 from forkpoint.interop.langgraph.remainder import pending_writes, read_task_writes
 from forkpoint.interop.langgraph.saved import Saved, TaskWrites, Timing, depth, enclosing
@@ -72,8 +71,13 @@ class OwnedRun(SiteHandler):
         self._codec = replace(saver._codec, classes=definition.classes)
         self._saver = saver._with(self._codec, self)
         self._records_calls = records_calls
-        self._running: dict[UUID, str] = {}
-        """The id of each task in progress, by its callback run."""
+        self._running: dict[UUID, AttachedTask] = {}
+        """The tasks in progress, by their callback run."""
+        self.tasks = {}
+        caller = attached_task()
+        self._outer = caller.run if caller and isinstance(caller.run, OwnedRun) else None
+        """The run whose node started this one."""
+        self._tape: Tape | None = request.tape or (self._outer._tape if self._outer else None)
         self._timings: dict[str, Timing] = {}
         self._calls: dict[str, list[FrozenCall]] = {}
         """By the namespace of the task that made them."""
@@ -83,7 +87,7 @@ class OwnedRun(SiteHandler):
     def holding(self, graph: AnyGraph, body: Callable[[AnyGraph], Program[T]]) -> Program[T]:
         """Run `body` with a copy of the graph that writes as this run."""
         self._refuse_own_thread()
-        if self._records_calls or self.request.tape:
+        if self._records_calls or self._tape:
             hooks.install()
         bound, config = copy(graph), graph.config or {}
         callbacks: Any = config.get("callbacks") or []
@@ -108,8 +112,10 @@ class OwnedRun(SiteHandler):
             self.lease.end()
 
     def _refuse_own_thread(self) -> None:
-        outer = innermost_handler(var_child_runnable_config.get())
-        if isinstance(outer, OwnedRun) and outer.writer is self.writer and outer.lease.may_be_held:
+        outer = self._outer
+        while outer and outer.writer is not self.writer:
+            outer = outer._outer
+        if outer and outer.lease.may_be_held:
             raise ThreadBusyError(
                 f"Thread {self.writer.thread_id!r} is held by the run that this node belongs to. "
                 "Return an update from the node, or use another thread_id."
@@ -234,38 +240,39 @@ class OwnedRun(SiteHandler):
         **_: Any,
     ) -> None:
         if tags and metadata and any(tag.startswith("graph:step:") for tag in tags):
-            task_id = str(metadata.get("langgraph_checkpoint_ns")).rpartition(":")[2]
-            self._running[run_id] = task_id
-            started, _duration, attempts = self._timings.get(task_id) or Timing(now(), 0, 0)
-            self._timings[task_id] = Timing(started, 0, attempts + 1)
+            task = self._running[run_id] = AttachedTask(self, metadata)
+            started, _duration, attempts = self._timings.get(task.id) or Timing(now(), 0, 0)
+            self._timings[task.id] = Timing(started, 0, attempts + 1)
 
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **_: Any) -> None:
-        if (task_id := self._running.pop(run_id, None)) and (timing := self._timings.get(task_id)):
-            self._timings[task_id] = timing._replace(duration=max(0, now() - timing.started))
+        if task := self._running.pop(run_id, None):
+            task.end()
+            if timing := self._timings.get(task.id):
+                self._timings[task.id] = timing._replace(duration=max(0, now() - timing.started))
 
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
         self.on_chain_end(None, run_id=run_id)
 
-    def site(self, config: RunnableConfig) -> CallSite | None:
-        metadata, tape = config.get("metadata") or {}, self.request.tape
-        namespace = metadata.get("langgraph_checkpoint_ns")
-        if namespace is None or not (self._records_calls or tape):
+    def site(self, caller: AttachedTask) -> CallSite | None:
+        namespace, tape = caller.namespace, self._tape
+        if not (self._records_calls or tape):
             return None
         task, path = 0, ""
-        parents = enclosing(config.get("configurable", {}).get("checkpoint_map"), namespace)
+        given = (var_child_runnable_config.get() or {}).get("configurable", {})
+        parents = enclosing(given.get("checkpoint_map"), namespace)
         if tape and parents and (visit := self.writer.cached_visit(*list(parents.items())[-1])):
             parts = namespace.split("|")[depth(visit.checkpoint.namespace) :]
             if found := visit.roster.caller(parts):
                 task, path = found.task, visit.path(found)
-        timing = self._timings.get(namespace.rpartition(":")[2])
+        timing = self._timings.get(caller.id)
         return CallSite(
             run=self,
             tape=tape,
             classes=self.definition.classes,
-            node=metadata.get("langgraph_node", ""),
+            node=caller.node,
             task=task,
             path=path,
-            step=metadata.get("langgraph_step", 0),
+            step=caller.step,
             log=partial(self._log_call, namespace) if self._records_calls else None,
             execution=timing.started + timing.attempts if timing else 0,
             graph=namespace,
