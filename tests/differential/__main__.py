@@ -2,6 +2,8 @@
 
 PYTHONPATH=tests python -m differential --cases 5000        a tally by outcome
 PYTHONPATH=tests python -m differential --show 17 --shrink  one seed, cut down and explained
+
+With --plugged, both sides run on LangGraph's engine, and it is the savers that are compared.
 """
 
 import argparse
@@ -9,16 +11,17 @@ import ast
 import sys
 from collections import Counter, defaultdict
 
+from differential import plugged
 from differential.comparing import judge
 from differential.generation import generate
 from differential.shrinking import shrink
 
 
-def tally(seeds):
+def tally(seeds, is_plugged):
     outcomes, excused, compared = defaultdict(list), Counter(), 0
     for seed in seeds:
         try:
-            verdict = judge(generate(seed))
+            verdict = _judge(seed, is_plugged)
         except Exception as error:
             outcomes[f"THE TEST ITSELF FAILED: {error!r}"].append(seed)
             continue
@@ -37,8 +40,18 @@ def tally(seeds):
     return all(outcome.startswith("same") for outcome in outcomes)
 
 
-def show(case, shrinking, width):
-    verdict = judge(case)
+def _case(given):
+    return generate(given) if isinstance(given, int) else given
+
+
+def _judge(given, is_plugged):
+    if is_plugged:
+        return plugged.judge(_case(given), *plugged.variant(given if isinstance(given, int) else 0))
+    return judge(_case(given))
+
+
+def show(given, is_plugged, shrinking, width):
+    case, verdict = _case(given), _judge(given, is_plugged)
     if shrinking and verdict.found:
         case = shrink(case, verdict.outcome)
         verdict = judge(case)
@@ -70,13 +83,14 @@ def main():
     parser.add_argument("--cases", type=int, default=200, help="how many seeds to run")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--show", nargs="+", type=ast.literal_eval, help="seeds, or printed cases")
-    parser.add_argument("--shrink", action="store_true", help="cut down what --show shows")
+    ways = parser.add_mutually_exclusive_group()
+    ways.add_argument("--plugged", action="store_true", help="ForkpointSaver against InMemorySaver")
+    ways.add_argument("--shrink", action="store_true", help="cut down what --show shows")
     parser.add_argument("--width", type=int, default=500, help="characters to show of a value")
     options = parser.parse_args()
     if not options.show:
-        return tally(range(options.first, options.first + options.cases))
-    cases = [generate(given) if isinstance(given, int) else given for given in options.show]
-    agreed = [show(case, options.shrink, options.width) for case in cases]
+        return tally(range(options.first, options.first + options.cases), options.plugged)
+    agreed = [show(given, options.plugged, options.shrink, options.width) for given in options.show]
     return all(agreed)
 
 

@@ -8,6 +8,7 @@ _ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\b[0-9a-f]{32}\b"
 # A stored failure that the engine raised itself. Only its type has to match.
 _OWN_WORDS = re.compile(r"(GraphRecursionError|InvalidUpdateError)\(")
 _CLOCKS = ("created_at", "timestamp")
+_SAVER = "__pregel_checkpointer"
 
 
 def type_name(error):
@@ -54,6 +55,7 @@ class Labels:
             return {
                 self.plain(key): type(item).__name__ if key in _CLOCKS else self.plain(item)
                 for key, item in value.items()
+                if key != _SAVER
             }
         if isinstance(value, BaseException):
             return f"raised {type_name(value)}"

@@ -1,0 +1,15 @@
+"""Generated cases on LangGraph's engine. `python -m differential --plugged` runs more."""
+
+import pytest
+
+from differential import plugged
+from differential.generation import generate
+
+SEEDS = [pytest.param(seed, marks=[pytest.mark.slow] if seed >= 12 else []) for seed in range(48)]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_generated_case(seed):
+    verdict = plugged.judge(generate(seed), *plugged.variant(seed))
+    assert verdict.compared
+    assert not verdict.found, f"PYTHONPATH=tests python -m differential --plugged --show {seed}"
