@@ -64,5 +64,7 @@ def compare(case, patience, way, durability):
             if found := list(differences(*pair)):
                 verdict.found = found
                 break
+            if isinstance(views[0].state, str):  # LangGraph cannot read its own thread any more.
+                break
             before, inner = views[0], sorted(filter(None, views[0].histories))
     return verdict

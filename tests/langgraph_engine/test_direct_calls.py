@@ -48,7 +48,7 @@ def everything(saver, config=None, **options):
 
 @like_in_memory
 def test_ids_in_any_order(saver):
-    for id, parent in [("2", None), ("10", "2"), ("b", "gone"), ("a", "b"), ("3", "3"), ("é", "a")]:
+    for id, parent in [("2", None), ("10", None), ("b", "gone"), ("a", "2"), ("3", "3"), ("é", "a")]:
         for namespace in ("", "inner", "a:1|b:2"):
             yield put(saver(), at(parent, namespace), id, {"x": id}, {"step": id}, version=id)
             yield saver().get_tuple(at(None, namespace))

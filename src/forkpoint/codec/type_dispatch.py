@@ -27,6 +27,8 @@ _LANGGRAPH_RECORDS = (
     "langgraph.store.base:SearchItem",
 )
 """Plain data in all but name: classes with slots, which LangGraph's own savers store."""
+_DATA_METHODS = ("_asdict", "model_dump", "dict", "get_secret_value")
+"""A class with one of these says that it is data, and LangGraph's own savers store it."""
 _CLASSES_KEPT = 1024  # Programs that make classes as they go must not fill memory.
 
 
@@ -51,7 +53,9 @@ def shape_of(cls: type) -> Shape | None:
         return None
     # Any class has attributes, but a client's or a lock's are not data, so the user must ask.
     if shape.kind == TypeTag.OBJECT and not (
-        cls in registrations or issubclass(cls, SimpleNamespace)
+        cls in registrations
+        or issubclass(cls, SimpleNamespace)
+        or any(callable(getattr(cls, name, None)) for name in _DATA_METHODS)
     ):
         return None
     return shape

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from heapq import merge
-from itertools import islice
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from forkpoint.codec import Image
@@ -18,7 +18,9 @@ from forkpoint.interop.langgraph.remainder import (
 from forkpoint.interop.langgraph.saved import Saved
 from forkpoint.storage.contract import LAST_POSITION
 from forkpoint.storage.reader import Point, StateImages, ThreadReader
-from forkpoint.storage.records import Checkpoint
+from forkpoint.storage.records import Checkpoint, tick_of
+
+_RECENT = 8
 
 PendingWrites = list[tuple[str, str, Image]]
 
@@ -43,11 +45,13 @@ def latest(
     tip = root.branches[branch].tip if branch else root.head
     if not namespace:
         return reader.linked("", tip) if tip else None
-    if ":" in namespace:  # It holds a task's id, so it belongs to one branch.
-        page = next(reader.pages(namespace, size=1), None)
-        return reader.with_logs(page)[0] if page else None
-    if branch is None and root.checked_out is None:
-        return reader.find(namespace, None)
+    # A namespace that holds a task's id belongs to one branch.
+    if ":" in namespace or (branch is None and root.checked_out is None):
+        newest = _newest(reader, namespace)
+        found = [c for c in newest if ":" in namespace or reader.is_visible(c)][:1]
+        if newest and not found:
+            return reader.find(namespace, None)
+        return reader.with_logs(found)[0] if found else None
     caller = reader.find(*list(parents.items())[-1]) if parents else reader.at("", tip)
     if caller is None:
         return None
@@ -55,6 +59,18 @@ def latest(
         if call.namespace == namespace and (position := reader.position(call)):
             return position
     return reader.at(namespace, (caller.checkpoint.links or {}).get(namespace, 0))
+
+
+def _newest(reader: ThreadReader, namespace: str) -> list[Checkpoint]:
+    """The last few checkpoints, or if they were not put in the order of their ids, all of them.
+
+    LangGraph's savers go by id. Its engine puts in that order, and a direct caller need not.
+    """
+    page = next(reader.pages(namespace, size=_RECENT), [])
+    if all(c.imported_id for c in page) and any(a.id < b.id for a, b in pairwise(page)):
+        page = [checkpoint for page in reader.pages(namespace) for checkpoint in page]
+        page.sort(key=lambda checkpoint: checkpoint.id, reverse=True)
+    return page
 
 
 def stored_tuple(reader: ThreadReader, point: Point, state: StateImages | None) -> StoredTuple:
@@ -82,9 +98,11 @@ def matching(
     names = [c.namespace for c in reader.namespaces()] if namespace is None else [namespace]
 
     def within(name: str) -> Iterator[Checkpoint]:
-        is_here = before is not None and limit is not None and reader.find(name, before)
+        newest = _newest(reader, name)
+        is_whole = len(newest) != _RECENT or any(a.tick < b.tick for a, b in pairwise(newest))
+        is_here = not is_whole and before and limit is not None and reader.find(name, before)
         last = limit - 1 if limit and is_here else LAST_POSITION
-        for page in reader.pages(name, last=last):
+        for page in [newest] if is_whole else reader.pages(name, last=last):
             if is_wanted:
                 reader.values.fetch([v for c in page for v in (c.metadata, c.remainder)])
             for checkpoint in filter(reader.is_visible, page):
@@ -100,7 +118,7 @@ def _is_before(checkpoint: Checkpoint, before: str | None, tick: int | None) -> 
     """LangGraph's ids sort by time. The debugger's forks have ids of another kind."""
     if before is None:
         return True
-    if tick is not None and (checkpoint.imported_id is None or before >= "c"):
+    if tick is not None and (checkpoint.imported_id is None or tick_of(before) is not None):
         return checkpoint.tick < tick
     return checkpoint.id < before
 

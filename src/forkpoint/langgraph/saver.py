@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import os
+import re
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
@@ -32,8 +33,8 @@ from forkpoint.errors import UnknownThreadError
 from forkpoint.graph.config_dict import stored_metadata
 from forkpoint.interop.langgraph.channels import version_number
 from forkpoint.interop.langgraph.converter import Converter
-from forkpoint.interop.langgraph.saved import ERROR, Saved, TaskWrites, enclosing
-from forkpoint.langgraph import reading
+from forkpoint.interop.langgraph.saved import DELTA_COUNTERS, ERROR, Saved, TaskWrites, enclosing
+from forkpoint.langgraph import reading, transcripts
 from forkpoint.langgraph.retention import delete_runs
 from forkpoint.langgraph.values import LangGraphClasses, Mirrors, ValueCodec
 from forkpoint.langgraph.writing import Owner, ThreadWriter, ThreadWriters
@@ -45,8 +46,9 @@ from forkpoint.storage.task_log import WHOLE_STEP
 
 Database = BaseCheckpointSaver | str | os.PathLike[str]
 
-_CONVERTED = ("id", "ts", "channel_values", "channel_versions", "versions_seen")
 _OWN_METADATA = ("source", "step", "parents")
+_OPAQUE = re.compile(r"[A-Za-z0-9+/]{16}|^(sk|pk|rk)[-_]")
+"""Part of a value that looks like a credential."""
 _SCALARS = (str, int, float, bool)
 
 
@@ -101,7 +103,8 @@ class ForkpointSaver(base.BaseCheckpointSaver[Any]):
             database = BaseCheckpointSaver(open_store(database), **settings)
         self.storage = database
         self._writers = ThreadWriters(database)
-        self._codec = ValueCodec(self.serde, serde is not None, LangGraphClasses())
+        classes = LangGraphClasses(is_trusting=bool(serde and serde.pickle_fallback))
+        self._codec = ValueCodec(self.serde, serde is not None, classes)
         self._run: ObservingOwner | None = None
 
     def close(self) -> None:
@@ -138,6 +141,22 @@ class ForkpointSaver(base.BaseCheckpointSaver[Any]):
         return self._writers.get(key), None
 
     def _get_tuple(self, config: RunnableConfig) -> Program[CheckpointTuple | None]:
+        stored, given = (yield from self._stored(config)), config["configurable"]
+        if stored is None or given.get("checkpoint_id"):
+            return stored and self._tuple(stored, None)
+        return self._tuple(stored, self._thread(config)[0].mirrors(stored.saved.namespace))
+
+    def _transcript(self, config: RunnableConfig, ref: Any) -> Program[Any]:
+        given = config["configurable"]
+        place = {**given, "checkpoint_id": transcripts.source(ref, given.get("checkpoint_id"))}
+        stored = yield from self._stored({"configurable": place})
+        for key, id in stored.saved.transcripts.items() if stored else ():
+            if stored and id == ref.transcript_id:
+                messages = stored.saved.channels[key][: ref.head]
+                return transcripts.transcript(id, self._codec.thaw(messages))
+        raise ValueError(f"The checkpoint of this config has no transcript {ref.transcript_id!r}.")
+
+    def _stored(self, config: RunnableConfig) -> Program[reading.StoredTuple | None]:
         (writer, run), given = self._thread(config), config["configurable"]
         namespace, id = given.get("checkpoint_ns") or "", given.get("checkpoint_id") or None
         parents = enclosing(given.get("checkpoint_map"), namespace)
@@ -154,8 +173,9 @@ class ForkpointSaver(base.BaseCheckpointSaver[Any]):
             state = self.storage._cache.get(writer.thread_id, point.checkpoint)
             return reading.stored_tuple(reader, point, state)
 
+        stored: reading.StoredTuple | None
         stored = yield UseStore(self.storage, partial(despite_pruning, read))
-        return stored and self._tuple(stored, None if id else writer.mirrors(namespace))
+        return stored
 
     def _find(
         self, reader: ThreadReader, config: RunnableConfig, run: ObservingOwner | None
@@ -221,27 +241,31 @@ class ForkpointSaver(base.BaseCheckpointSaver[Any]):
     ) -> Program[RunnableConfig]:
         (writer, run), given, codec = self._thread(config), config["configurable"], self._codec
         namespace = given.get("checkpoint_ns") or ""
-        values, snapshots = codec.freeze_channels(
-            checkpoint["channel_values"], writer.mirrors(namespace)
-        )
+        channels = checkpoint.get("channel_values") or {}
+        if pointers := transcripts.pointers(channels):
+            channels = {key: value for key, value in channels.items() if key not in pointers}
+        values, snapshots = codec.freeze_channels(channels, writer.mirrors(namespace))
+        for key, pointer in pointers.items():
+            new = codec.freeze(transcripts.added(pointer), f"state[{key!r}]")
+            id = transcripts.source(pointer, given.get("checkpoint_id"))
+            held = id and (yield from self._stored(_config(given["thread_id"], namespace, id)))
+            before = held.saved.channels.get(key) if held else None
+            values[key] = transcripts.extended(key, pointer, before, new)
         kept, shown = _metadata(config, metadata)
         saved = Saved(
-            checkpoint["id"],
+            str(checkpoint["id"]),
             namespace,
             given.get("checkpoint_id") or None,
-            checkpoint["ts"],
+            codec.freeze(checkpoint.get("ts"), "A checkpoint's time"),
             values,
-            dict(checkpoint["channel_versions"]),
-            {node: dict(seen) for node, seen in checkpoint["versions_seen"].items()},
+            dict(checkpoint.get("channel_versions", {})),
+            {node: dict(seen) for node, seen in checkpoint.get("versions_seen", {}).items()},
             {key: codec.freeze(value, "A checkpoint's metadata") for key, value in kept.items()},
-            {
-                k: codec.freeze(v, "A checkpoint")
-                for k, v in checkpoint.items()
-                if k not in _CONVERTED
-            },
+            codec.freeze_fields(checkpoint),
             shown,
             snapshots,
             is_async,
+            {key: str(pointer.transcript_id) for key, pointer in pointers.items()},
         )
         yield from writer.put(saved, run)
         return _config(given["thread_id"], namespace, saved.id)
@@ -356,6 +380,12 @@ class ForkpointSaver(base.BaseCheckpointSaver[Any]):
     ) -> Mapping[str, Any]:
         return await acomplete(self._delta_history(config, channels))
 
+    def get_transcript(self, *, config: RunnableConfig, ref: Any) -> Any:
+        return complete(self._transcript(config, ref))
+
+    async def aget_transcript(self, *, config: RunnableConfig, ref: Any) -> Any:
+        return await acomplete(self._transcript(config, ref))
+
     def get_next_version(self, current: Any, channel: None) -> Any:
         if isinstance(current, str):  # Versions are compared, so a thread keeps to one type.
             return f"{version_number(current) + 1:032}.0"
@@ -404,13 +434,25 @@ def _metadata(
     config: RunnableConfig, metadata: CheckpointMetadata
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """All that is stored, and `Saved.shown`. A config's secrets are left out, as on our engine."""
-    merged: Mapping[str, Any] = base.get_checkpoint_metadata(config, metadata)
+    merged: dict[str, Any] = dict(base.get_checkpoint_metadata(config, metadata))
+    if type(counters := merged.get(DELTA_COUNTERS)) is dict:  # LangGraph documents them as lists.
+        merged[DELTA_COUNTERS] = {k: list(v) if type(v) is tuple else v for k, v in counters.items()}
     shown = {
         key: value
         for key, value in merged.items()
         if key not in _OWN_METADATA and type(value) in _SCALARS and _is_shown(key, value)
     }
-    return {k: v for k, v in merged.items() if k in shown or k in metadata or k == "run_id"}, shown
+    return {k: v for k, v in merged.items() if k in shown or k in metadata or _is_harmless(k, v)}, shown
+
+
+def _is_harmless(key: str, value: Any) -> bool:
+    """What our engine leaves out to be safe, but programs on LangGraph find checkpoints by."""
+    if type(value) is bool or re.fullmatch("run_id|langgraph_.*_id", key):
+        return _is_shown("id", value)
+    name = key.removeprefix("langgraph_")
+    if name.lower().endswith("key") and not _OPAQUE.search(str(value)):
+        return _is_shown(f"{name}_name", value)  # `user_key`, and not `api_key`.
+    return _is_shown(name, value)
 
 
 def _is_shown(key: str, value: Any) -> bool:

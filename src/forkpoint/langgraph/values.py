@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 from langgraph import types
@@ -12,6 +14,7 @@ from langgraph.checkpoint.base import Checkpoint
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from forkpoint.codec import ATOMS, Classes, Image, Mirror, freeze, thaw
+from forkpoint.codec.class_names import loaded_classes
 from forkpoint.codec.format import TypeTag
 from forkpoint.codec.image import tag_of
 from forkpoint.codec.registry import stored_name
@@ -19,19 +22,37 @@ from forkpoint.engine.recorder.stored_errors import describe
 from forkpoint.errors import StoredClassError, UnstorableValueError
 from forkpoint.interop.langgraph.channels import EDGE, SENDS
 from forkpoint.interop.langgraph.saved import CONTROLS, ERROR, INTERRUPT, Saved
+from forkpoint.langgraph import transcripts
+
+_LIBRARIES = ("langchain_core.", "langgraph.")
+_CONVERTED = ("id", "ts", "channel_values", "channel_versions", "versions_seen")
+_LACKING = "__lacking__"
+"""In `Saved.fields`: those of `_CONVERTED` that a hand-made checkpoint did not have."""
 
 Mirrors = dict[str, Mirror]
 """For each channel of one namespace, its latest value."""
 
 
 class LangGraphClasses(Classes):
-    """Reads a Send or a Command as LangGraph's, whichever engine stored it."""
+    """Reads a Send or a Command as LangGraph's, whichever engine stored it.
+
+    Stored data can have a module imported only if it is LangGraph's or langchain-core's, or if
+    the application `is_trusting` enough to unpickle.
+    """
+
+    def __init__(self, annotations: Iterable[Any] = (), is_trusting: bool = False) -> None:
+        super().__init__(annotations)
+        self._is_trusting = is_trusting
 
     def candidates(self, name: str) -> Iterator[type]:
         module, _, bare = name.partition(":")
         if module == "forkpoint.types" and bare in CONTROLS and hasattr(types, bare):
             yield getattr(types, bare)
         yield from super().candidates(name)
+        if (self._is_trusting or module.startswith(_LIBRARIES)) and "__main__" not in module:
+            with suppress(ImportError):
+                import_module(module)
+            yield from loaded_classes(name)
 
 
 @dataclass
@@ -76,11 +97,18 @@ class ValueCodec:
             if type(value).__name__ == "_DeltaSnapshot":
                 snapshots[key], value = stored_name(type(value)), value.value
             if value is None or key.startswith(EDGE):
-                images[key] = freeze(value, key)
+                images[key] = value if value is None else self.freeze(value, key)
             else:
                 mirror = mirrors.get(key) or mirrors.setdefault(key, Mirror(f"state[{key!r}]"))
                 images[key] = self._freeze(value, mirror.label, mirror.capture)
         return images, snapshots
+
+    def freeze_fields(self, checkpoint: Mapping[str, Any]) -> dict[str, Image]:
+        """`Saved.fields`."""
+        fields = {key: value for key, value in checkpoint.items() if key not in _CONVERTED}
+        if lacking := [key for key in _CONVERTED if key not in checkpoint]:
+            fields[_LACKING] = lacking
+        return {key: self.freeze(value, "A checkpoint") for key, value in fields.items()}
 
     def freeze_write(self, channel: str, value: Any, mirrors: Mirrors) -> Image:
         if channel == ERROR and isinstance(value, BaseException):
@@ -108,6 +136,8 @@ class ValueCodec:
 
     def thaw_channel(self, saved: Saved, key: str, mirrors: Mirrors | None = None) -> Any:
         image, mirror = saved.channels[key], None
+        if key in saved.transcripts and type(image) is list:
+            return transcripts.pointer(saved.transcripts[key], saved.id, image)
         if mirrors is not None and type(image) not in ATOMS:  # The next `put` finds it unchanged.
             mirror = mirrors.get(key) or mirrors.setdefault(key, Mirror(f"state[{key!r}]"))
         value = self.thaw(image, mirror)
@@ -121,9 +151,11 @@ class ValueCodec:
         checkpoint: Any = {
             **{key: self.thaw(image) for key, image in saved.fields.items()},
             "id": saved.id,
-            "ts": saved.time,
+            "ts": self.thaw(saved.time),
             "channel_values": {k: self.thaw_channel(saved, k, mirrors) for k in saved.channels},
             "channel_versions": dict(saved.versions),
             "versions_seen": {node: dict(seen) for node, seen in saved.seen.items()},
         }
+        for key in checkpoint.pop(_LACKING, ()):
+            checkpoint.pop(key, None)
         return checkpoint  # type: ignore[no-any-return]

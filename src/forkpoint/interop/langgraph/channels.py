@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from forkpoint.codec import Image, thaw
+from forkpoint.codec import Image
 from forkpoint.constants import START
 from forkpoint.engine.blueprint import Blueprint, PendingTask
 from forkpoint.interop.langgraph.saved import Saved, control_fields
@@ -35,10 +35,12 @@ def join_target(channel: str) -> str:
     return channel.rpartition(":")[2]
 
 
-def send_tasks(images: Iterable[Image]) -> list[PendingTask]:
+def send_tasks(images: Image) -> list[PendingTask]:
     """LangGraph skips whatever is not a Send."""
     tasks = []
-    for send in filter(None, (control_fields(image, "Send") for image in images)):
+    for image in images if type(images) is list else ():
+        if not (send := control_fields(image, "Send")) or type(send.get("node")) is not str:
+            continue
         limit = control_fields(send.get("timeout"), "TimeoutPolicy")
         detail = limit and [limit["run_timeout"], limit["idle_timeout"], limit["refresh_on"]]
         tasks.append(PendingTask(send["node"], TaskKind.SEND, detail, send["arg"]))
@@ -68,7 +70,7 @@ def pending(saved: Saved, entry: str, gotos: list[PendingTask], app: Blueprint |
         node = join_target(channel) if is_join else channel.removeprefix(EDGE)
         # A deferred node's channel also says whether the rest of the graph has finished.
         is_deferred = type(value) is list and len(value) == 2 and type(value[1]) is bool
-        arrived = sorted(thaw(value[0] if is_deferred else value, None)) if is_join else []
+        arrived = _arrivals(value[0] if is_deferred else value) if is_join else []
         if is_join and not _is_complete(channel, arrived):
             joins.update({channel: arrived} if arrived else {})
         elif is_deferred and not value[1]:
@@ -82,12 +84,17 @@ def pending(saved: Saved, entry: str, gotos: list[PendingTask], app: Blueprint |
         else:
             named.setdefault(node, PendingTask(node))
     sends = [task for task in gotos if task.kind in TaskKind.SENT]
-    tasks = sends or send_tasks(saved.channels.get(SENDS) or ())
+    tasks = sends or send_tasks(saved.channels.get(SENDS))
     if START in saved.channels and _is_unseen(saved, entry, START):
         tasks.append(PendingTask(entry, TaskKind.INPUT, None, saved.channels[START]))
     order = {name: node.order for name, node in app.nodes.items()} if app else {}
     tasks += sorted(named.values(), key=lambda task: (order.get(task.node, 0), task.node))
     return Pending(tasks, joins, [node for node in deferred if node not in named])
+
+
+def _arrivals(image: Image) -> list[str]:
+    """The names in a join's set. A hand-made channel of such a name may hold anything."""
+    return sorted(name for name in image if type(name) is str) if type(image) is list else []
 
 
 def _is_complete(join: str, arrived: Collection[str]) -> bool:
@@ -98,7 +105,10 @@ def _is_complete(join: str, arrived: Collection[str]) -> bool:
 
 def _is_unseen(saved: Saved, node: str, channel: str) -> bool:
     seen = saved.seen.get(node, {}).get(channel)
-    return channel in saved.versions and (seen is None or saved.versions[channel] > seen)
+    try:
+        return channel in saved.versions and (seen is None or saved.versions[channel] > seen)
+    except TypeError:  # Versions of two types, on which LangGraph runs nothing.
+        return False
 
 
 def with_gotos(

@@ -145,12 +145,25 @@ class Converter:
     def overwrite(self, visit: Visit, saved: Saved) -> None:
         """Store a checkpoint again, under the id that it has."""
         before = visit.checkpoint
+        if before.imported_id and saved.parent != before.imported_parent_id:
+            parent = self.visit(saved.namespace, saved.parent)
+            tick = parent.checkpoint.tick if parent else 0
+            visit.checkpoint = before._replace(
+                imported_parent_id=saved.parent,
+                parent=tick if tick < before.tick else 0,
+                parent_records=0,
+                line=before.tick,
+            )
         self._fill(visit, saved, (), None)
         is_used = any(event.task != WHOLE_STEP for _, event in visit.log.entries)
         if is_used and list(before.tasks) != list(visit.checkpoint.tasks):
-            raise ValueError(
-                f"Checkpoint {saved.id!r} is already stored with other tasks, and those have run. "
-                "Give the new checkpoint an id of its own."
+            # The log counts on the old tasks, so the remainder alone tells of the new ones.
+            rest = remainder_of(saved, visit.checkpoint, (), None)
+            visit.checkpoint = visit.checkpoint._replace(
+                tasks=before.tasks,
+                arguments=before.arguments,
+                input=before.input,
+                remainder=self.chains(visit).remainders.advance(rest, self.to),
             )
         self.to.replace(visit.checkpoint.record())
 

@@ -1,8 +1,8 @@
 """The part of a checkpoint that only LangGraph needs, and the way back to what it stored.
 
 A remainder is a dict: "versions", "seen" and "channels" (those that are no state), and where they
-have something to say "fields", "metadata", "absent", "time", "snapshots", "derived" and "async".
-It leaves out whatever the checkpoint's record already tells.
+have something to say "fields", "metadata", "absent", "time", "snapshots", "transcripts", "derived"
+and "async". It leaves out whatever the checkpoint's record already tells.
 """
 
 from __future__ import annotations
@@ -74,14 +74,15 @@ def remainder_of(
         channels[SENDS] = [
             control_image("Send", fields) if fields else send for send, fields in pairs
         ]
-    derived = [k for k, image in _derived(tasks, given).items() if equal(channels.get(k), image)]
+    derived = [k for k, image in _derived(tasks, given).items() if k in channels and equal(channels[k], image)]
     told = {**saved.shown, **_own_metadata(checkpoint)}
     rare = {
         "fields": dict(saved.fields),
-        "metadata": {k: v for k, v in saved.metadata.items() if k not in told or told[k] != v},
+        "metadata": {k: v for k, v in saved.metadata.items() if k not in told or not equal(told[k], v)},
         "absent": [key for key in _OWN_METADATA if key not in saved.metadata],
         "time": [] if saved.time == _time(checkpoint) else [saved.time],
         "snapshots": dict(saved.snapshots),
+        "transcripts": dict(saved.transcripts),
         "derived": derived,
         "async": saved.is_async,
     }
@@ -122,6 +123,7 @@ def read_saved(reader: ThreadReader, checkpoint: Checkpoint, state: Mapping[str,
         read_metadata(reader, checkpoint),
         rest.get("fields", {}),
         snapshots=rest.get("snapshots", {}),
+        transcripts=rest.get("transcripts", {}),
     )
 
 

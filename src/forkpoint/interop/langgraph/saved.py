@@ -44,6 +44,8 @@ class Saved(NamedTuple):
     snapshots: Mapping[str, str] = {}
     """For a DeltaChannel's snapshot, the name of the class that wrapped its value."""
     is_async: bool = False
+    transcripts: Mapping[str, str] = {}
+    """For a TranscriptChannel, its id. The channel holds the whole list of messages."""
 
     @property
     def delta_keys(self) -> list[str]:
