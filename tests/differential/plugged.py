@@ -56,6 +56,8 @@ def compare(case, patience, way, durability):
         for number, action in enumerate(case["actions"]):
             step = _concrete(case, action, f"{action['do']}{number}", before, inner)
             views = reference.perform(step), ours.perform(step)
+            for view in views:  # Namespaces whose tasks were not stored cannot be told apart.
+                view.histories = {k: v for k, v in view.histories.items() if "<id>" not in k}
             verdict.story.append((step, *views))
             verdict.compared += 1
             pair = [_copy(vars(view)) for view in views]

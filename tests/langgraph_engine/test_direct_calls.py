@@ -48,7 +48,14 @@ def everything(saver, config=None, **options):
 
 @like_in_memory
 def test_ids_in_any_order(saver):
-    for id, parent in [("2", None), ("10", None), ("b", "gone"), ("a", "2"), ("3", "3"), ("é", "a")]:
+    for id, parent in [
+        ("2", None),
+        ("10", None),
+        ("b", "gone"),
+        ("a", "2"),
+        ("3", "3"),
+        ("é", "a"),
+    ]:
         for namespace in ("", "inner", "a:1|b:2"):
             yield put(saver(), at(parent, namespace), id, {"x": id}, {"step": id}, version=id)
             yield saver().get_tuple(at(None, namespace))
@@ -63,7 +70,14 @@ def test_ids_in_any_order(saver):
 @like_in_memory
 def test_odd_checkpoints(saver):
     odd = [
-        {"values": {"__start__": 1, "__pregel_tasks": 5, "join:a+b:c": 3, "branch:to:x": [1, True]}},
+        {
+            "values": {
+                "__start__": 1,
+                "__pregel_tasks": 5,
+                "join:a+b:c": 3,
+                "branch:to:x": [1, True],
+            }
+        },
         {"values": {"__start__": {}, "__pregel_tasks": [1, Send("a", 1)], "join:": [1, "a"]}},
         {"values": {"branch:to:a": None}, "versions_seen": {"a": {"branch:to:a": "x"}}},
         {"values": {"": 1}, "ts": "yesterday", "v": 1, "extra": {"a": [1]}},
@@ -167,7 +181,7 @@ VALUES = [
     *(None, b"a", bytearray(b"a"), 2**63, float("inf"), "\ud800", {1: 2, None: 3}, (1, [2])),
     *({1}, frozenset({1}), deque([1]), Pair(1, 2), Color.RED, Box(Box(1)), Model(item=Box(1))),
     *(NOW, NOW.date(), NOW.timetz(), NOW.tzinfo, datetime.UTC, datetime.timedelta(1)),
-    *(uuid.UUID(int=1), decimal.Decimal("1.10"), pathlib.Path("a/b"), re.compile("a", re.I)),
+    *(uuid.UUID(int=1), decimal.Decimal("1.10"), pathlib.Path("a/b"), re.compile("(?i)a")),
     *(ipaddress.ip_interface("10.0.0.1/8"), ipaddress.ip_network("::/64"), numpy.float64(1)),
     *(Document("a"), AIMessage("a"), AIMessageChunk("a"), Dumps(1), Box(Dumps(1))),
     *(Send("a", Dumps(1)), Command(goto=Send("a", 1), update={"a": 1}), Interrupt(1, "id")),

@@ -105,7 +105,9 @@ def test_transcript_channel(saver, durability):
     graph = builder.compile(saver())
     old = history(graph)[1].config
     graph.update_state(THREAD, {"messages": [RemoveMessage("a"), HumanMessage("new", id="b")]})
-    graph.update_state(graph.update_state(old, None, "__copy__"), {"messages": [AIMessage("", id="z")]}, START)
+    graph.update_state(
+        graph.update_state(old, None, "__copy__"), {"messages": [AIMessage("", id="z")]}, START
+    )
     yield asyncio.run(graph.ainvoke(None, old, durability=durability))
     yield history(builder.compile(saver()))
 
@@ -185,14 +187,20 @@ def test_cached_nodes_and_sends(saver):
 
 @like_in_memory
 def test_bulk_updates_and_special_nodes(saver):
-    builder = in_a_row(Log, ("a", lambda s: {"log": ["a"]}), ("b", lambda s: {"log": [interrupt(1)]}))
+    builder = in_a_row(
+        Log, ("a", lambda s: {"log": ["a"]}), ("b", lambda s: {"log": [interrupt(1)]})
+    )
     steps = [
         [StateUpdate({"log": ["in"]}, "__input__")],
         [StateUpdate({"log": ["start"]}, START)],
         [StateUpdate({"log": ["x"]}, "a"), StateUpdate({"log": ["y"]}, "b")],
     ]
     builder.compile(saver()).bulk_update_state(THREAD, steps)
-    for values, node in [(None, "__copy__"), ([({"log": ["z"]}, "a")], "__copy__"), (None, "__end__")]:
+    for values, node in [
+        (None, "__copy__"),
+        ([({"log": ["z"]}, "a")], "__copy__"),
+        (None, "__end__"),
+    ]:
         yield builder.compile(saver()).invoke({"log": ["go"]}, THREAD)
         builder.compile(saver()).update_state(THREAD, values, node)
     yield history(builder.compile(saver()))

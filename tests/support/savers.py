@@ -35,7 +35,9 @@ def like_in_memory(program):
             for name in ("reference", way)
         )
         assert reference, "the program observed nothing"
-        found = [f"at {at}: {theirs} != {mine}" for at, theirs, mine in differences(reference, ours)]
+        found = [
+            f"at {at}: {theirs} != {mine}" for at, theirs, mine in differences(reference, ours)
+        ]
         assert not found, "\n".join(found[:4])
 
     signature = inspect.signature(program)

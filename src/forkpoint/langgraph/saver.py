@@ -173,9 +173,8 @@ class ForkpointSaver(base.BaseCheckpointSaver[Any]):
             state = self.storage._cache.get(writer.thread_id, point.checkpoint)
             return reading.stored_tuple(reader, point, state)
 
-        stored: reading.StoredTuple | None
         stored = yield UseStore(self.storage, partial(despite_pruning, read))
-        return stored
+        return cast(reading.StoredTuple | None, stored)
 
     def _find(
         self, reader: ThreadReader, config: RunnableConfig, run: ObservingOwner | None
@@ -436,13 +435,17 @@ def _metadata(
     """All that is stored, and `Saved.shown`. A config's secrets are left out, as on our engine."""
     merged: dict[str, Any] = dict(base.get_checkpoint_metadata(config, metadata))
     if type(counters := merged.get(DELTA_COUNTERS)) is dict:  # LangGraph documents them as lists.
-        merged[DELTA_COUNTERS] = {k: list(v) if type(v) is tuple else v for k, v in counters.items()}
+        merged[DELTA_COUNTERS] = {
+            k: list(v) if type(v) is tuple else v for k, v in counters.items()
+        }
     shown = {
         key: value
         for key, value in merged.items()
         if key not in _OWN_METADATA and type(value) in _SCALARS and _is_shown(key, value)
     }
-    return {k: v for k, v in merged.items() if k in shown or k in metadata or _is_harmless(k, v)}, shown
+    return {
+        k: v for k, v in merged.items() if k in shown or k in metadata or _is_harmless(k, v)
+    }, shown
 
 
 def _is_harmless(key: str, value: Any) -> bool:

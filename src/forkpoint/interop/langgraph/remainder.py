@@ -74,11 +74,17 @@ def remainder_of(
         channels[SENDS] = [
             control_image("Send", fields) if fields else send for send, fields in pairs
         ]
-    derived = [k for k, image in _derived(tasks, given).items() if k in channels and equal(channels[k], image)]
+    derived = [
+        k
+        for k, image in _derived(tasks, given).items()
+        if k in channels and equal(channels[k], image)
+    ]
     told = {**saved.shown, **_own_metadata(checkpoint)}
     rare = {
         "fields": dict(saved.fields),
-        "metadata": {k: v for k, v in saved.metadata.items() if k not in told or not equal(told[k], v)},
+        "metadata": {
+            k: v for k, v in saved.metadata.items() if k not in told or not equal(told[k], v)
+        },
         "absent": [key for key in _OWN_METADATA if key not in saved.metadata],
         "time": [] if saved.time == _time(checkpoint) else [saved.time],
         "snapshots": dict(saved.snapshots),
