@@ -43,6 +43,14 @@ def saver(open_saver):
     return open_saver()
 
 
+@pytest.fixture(params=["sqlite", "postgres"])
+def location(request, tmp_path):
+    """A database that other processes can open."""
+    if request.param == "sqlite":
+        return str(tmp_path / "threads.db")
+    return request.getfixturevalue("postgres_url")
+
+
 @pytest.fixture
 def config():
     return {"configurable": {"thread_id": f"thread-{uuid.uuid4()}"}}

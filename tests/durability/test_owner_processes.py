@@ -13,6 +13,7 @@ from forkpoint.errors import LeaseLostError, ThreadBusyError
 from support.durability import (
     PROCESSES,
     Gate,
+    PipeGate,
     Watched,
     chain,
     child,
@@ -27,25 +28,6 @@ from support.graphs import PATIENCE, thread
 from support.programs import run_program
 
 T = thread("t")
-
-
-class PipeGate:
-    """A gate whose process may be killed at it, which would wedge a multiprocessing.Event."""
-
-    def __init__(self):
-        self.ours, self.theirs = PROCESSES.Pipe()
-
-    def __call__(self, state):
-        self.theirs.send("reached")
-        self.theirs.recv()
-        return {"log": ["gate"]}
-
-    def wait(self):
-        assert self.ours.poll(PATIENCE)
-        self.ours.recv()
-
-    def open(self):
-        self.ours.send("go")
 
 
 def hold(location, gate, skew=0):

@@ -11,7 +11,14 @@ from support.graphs import PATIENCE, State, in_sequence
 
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
-    ["pytest", "forkpoint.graph", "forkpoint.checkpoint.sqlite", "forkpoint.checkpoint.postgres"]
+    [
+        "pytest",
+        "forkpoint.graph",
+        "forkpoint.checkpoint.sqlite",
+        "forkpoint.checkpoint.postgres",
+        "forkpoint.langgraph",
+        "langgraph.graph",
+    ]
 )
 
 
@@ -49,6 +56,25 @@ class Gate:
 
     def wait(self):
         assert self.reached.wait(PATIENCE)
+
+
+class PipeGate:
+    """A gate whose process may be killed at it, which would wedge a multiprocessing.Event."""
+
+    def __init__(self):
+        self.ours, self.theirs = PROCESSES.Pipe()
+
+    def __call__(self, state):
+        self.theirs.send("reached")
+        self.theirs.recv()
+        return {"log": ["gate"]}
+
+    def wait(self):
+        assert self.ours.poll(PATIENCE)
+        self.ours.recv()
+
+    def open(self):
+        self.ours.send("go")
 
 
 def in_thread(function, *arguments):

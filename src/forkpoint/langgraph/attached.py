@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import aclosing
 from dataclasses import replace
 from typing import Any, ClassVar, TypeVar, Unpack, cast, get_args
 
 from langchain_core.runnables.config import var_child_runnable_config
+from langgraph.errors import GraphInterrupt
 from langgraph.pregel import Pregel
 
 from forkpoint.engine.application import RunRequest
@@ -31,6 +34,8 @@ from forkpoint.types import Durability
 G = TypeVar("G", bound=AnyGraph)
 
 END_OF_STREAM: Any = object()
+_AS_EVENTS = "_forkpoint_as_events"
+"""An option that `astream_events` passes to `astream`, since it holds interrupts back itself."""
 
 
 def attach(
@@ -92,7 +97,7 @@ def _copy_as(cls: type[Any], graph: AnyGraph) -> AnyGraph:
 
 
 class Attached:
-    """`invoke`, `astream_events` and the rest go through these four methods."""
+    """`invoke`, `astream_events` and the rest go through the stream and bulk update methods."""
 
     _definition: ClassVar[Definition]
     _durability: ClassVar[Durability]
@@ -103,6 +108,13 @@ class Attached:
 
     def astream(self, input: Any, config: Any = None, **options: Any) -> AsyncIterator[Any]:
         return aiterate(self._stream(input, config, options))
+
+    def astream_events(self, *arguments: Any, **options: Any) -> Any:
+        events = cast(Any, super()).astream_events
+        if options.get("version", "v2") != "v2":
+            return events(*arguments, **options)
+        # LangChain drops a chunk that comes after the graph's last callback.
+        return _interrupts_last(events(*arguments, **options, **{_AS_EVENTS: True}))
 
     def bulk_update_state(self, config: Any, supersteps: Any) -> Any:
         return complete(self._update(config, supersteps))
@@ -137,6 +149,7 @@ class Attached:
 
     def _stream(self, input: Any, config: Any, options: dict[str, Any]) -> Program[None]:
         graph, held = without_attachment(cast(AnyGraph, self)), list[Any]()
+        holds_back = not options.pop(_AS_EVENTS, False)
         if (run := self._owned_run(graph, input, config)) is None:
             return (yield from Stream(graph, input, config, options).consume(_emit))
         if options.get("durability") is None and options.get("checkpoint_during") is None:
@@ -145,7 +158,7 @@ class Attached:
 
         def emit(chunk: Any) -> Program[None]:
             # Whoever sees a question may answer at once, so the thread is freed first.
-            if held or _holds_interrupt(chunk):
+            if held or (holds_back and _holds_interrupt(chunk)):
                 return held.append(chunk)
             lease.suspended = current_caller(), time.monotonic()
             try:
@@ -189,14 +202,46 @@ class Stream:
         return next(self._chunks, END_OF_STREAM)
 
     async def _anext(self) -> Any:
-        self._chunks = self._chunks or self._graph.astream(*self._arguments, **self._options)
-        return await anext(self._chunks, END_OF_STREAM)
+        if self._chunks is not None:
+            return await anext(self._chunks, END_OF_STREAM)
+        # Only `consume` closes it. A loop that shuts down would do so too, at the same time.
+        hooks = sys.get_asyncgen_hooks()
+        try:
+            sys.set_asyncgen_hooks(None, None)
+            self._chunks = self._graph.astream(*self._arguments, **self._options)
+            first = self._chunks.__anext__()
+        finally:
+            sys.set_asyncgen_hooks(*hooks)
+        try:
+            return await first
+        except StopAsyncIteration:
+            return END_OF_STREAM
 
     def _close(self) -> None:
         self._chunks.close()
 
     async def _aclose(self) -> None:
         await self._chunks.aclose()
+
+
+async def _interrupts_last(events: Any) -> AsyncIterator[Any]:
+    """From the first event that shows a question, events wait until the thread is free."""
+    held, failure = list[Any](), None
+    try:
+        async with aclosing(events):
+            async for event in events:
+                data = event.get("data") if event["event"].startswith("on_chain") else {}
+                is_pause = isinstance(data.get("error"), GraphInterrupt)
+                if held or is_pause or _holds_interrupt(data.get("chunk")):
+                    held.append(event)
+                else:
+                    yield event
+    except Exception as error:
+        failure = error
+    for event in held:
+        yield event
+    if failure is not None:
+        raise failure
 
 
 def _emit(chunk: Any) -> Program[None]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from copy import copy
@@ -17,10 +18,11 @@ from langgraph.types import Command
 from forkpoint.engine.application import RunRequest
 from forkpoint.engine.calls.recorded_calls import CallSite, FrozenCall, Tape
 from forkpoint.engine.driver.effects import Program, StreamClosed, UseStore
+from forkpoint.engine.driver.parallel import ThreadCalls
 from forkpoint.engine.loop.lease import open_session
 from forkpoint.engine.recorder.stored_errors import failed_event
 from forkpoint.engine.subgraph_discovery import without_task_ids
-from forkpoint.errors import ForkpointError, ThreadBusyError, UnknownInterruptError
+from forkpoint.errors import ForkpointError, UnknownInterruptError
 from forkpoint.interop.langchain import hooks
 from forkpoint.interop.langchain.call_sites import AttachedTask, SiteHandler, attached_task
 from forkpoint.interop.langgraph.converter import Converter
@@ -48,8 +50,8 @@ DRAINED = getattr(langgraph_errors, "GraphDrained", ())
 class OwnedRun(SiteHandler):
     """As a callback handler it only observes: one that waited would starve the executor."""
 
-    run_inline = True
-    ignore_llm = ignore_chat_model = ignore_agent = ignore_retriever = ignore_custom_event = True
+    run_inline = raise_error = True
+    ignore_llm = ignore_chat_model = ignore_retriever = ignore_custom_event = True
     session: Session
 
     def __init__(
@@ -63,7 +65,7 @@ class OwnedRun(SiteHandler):
         self.definition, self.request = definition, request
         self.writer = saver._writers.get(thread_id)
         self.lease = Lease(saver.storage._leases, thread_id, current_caller())
-        self.has_written = False
+        self.has_written = self.has_reported = False
         self.ending: Summary | None = None
         self.tip: Visit | None = None
         """Where it ended."""
@@ -75,9 +77,11 @@ class OwnedRun(SiteHandler):
         """The tasks in progress, by their callback run."""
         self.tasks = {}
         caller = attached_task()
-        self._outer = caller.run if caller and isinstance(caller.run, OwnedRun) else None
-        """The run whose node started this one."""
-        self._tape: Tape | None = request.tape or (self._outer._tape if self._outer else None)
+        outer = caller.run if caller and isinstance(caller.run, OwnedRun) else None
+        self._tape: Tape | None = request.tape or (outer._tape if outer else None)
+        """A replay also judges the calls of another thread that one of its nodes runs."""
+        self._thread_calls, self._tools = ThreadCalls(), set[UUID]()
+        """The tools in progress outside an event loop, where a cancel cannot stop them."""
         self._timings: dict[str, Timing] = {}
         self._calls: dict[str, list[FrozenCall]] = {}
         """By the namespace of the task that made them."""
@@ -86,7 +90,6 @@ class OwnedRun(SiteHandler):
 
     def holding(self, graph: AnyGraph, body: Callable[[AnyGraph], Program[T]]) -> Program[T]:
         """Run `body` with a copy of the graph that writes as this run."""
-        self._refuse_own_thread()
         if self._records_calls or self._tape:
             hooks.install()
         bound, config = copy(graph), graph.config or {}
@@ -99,27 +102,21 @@ class OwnedRun(SiteHandler):
             try:
                 result = yield from body(bound)
             except BaseException as error:
-                with suppress(ForkpointError):  # It must not hide the error that ends the run.
-                    yield from self._end(before, error)
+                try:
+                    with suppress(ForkpointError):  # It must not hide the error that ends the run.
+                        yield from self._end(before, error)
+                finally:  # The last tool to end frees the thread, or a retry would run beside it.
+                    self._thread_calls.close(self.lease.release)
                 raise
             yield from self._end(before, None)
             return result
         finally:
             if hasattr(self, "session"):
                 self.session.closed = True
-            if self.lease.may_be_held:
-                yield UseStore(self._storage, self.lease.release)
-            self.lease.end()
-
-    def _refuse_own_thread(self) -> None:
-        outer = self._outer
-        while outer and outer.writer is not self.writer:
-            outer = outer._outer
-        if outer and outer.lease.may_be_held:
-            raise ThreadBusyError(
-                f"Thread {self.writer.thread_id!r} is held by the run that this node belongs to. "
-                "Return an update from the node, or use another thread_id."
-            )
+            if not self._thread_calls.is_awaited:
+                if self.lease.may_be_held:
+                    yield UseStore(self._storage, self.lease.release)
+                self.lease.end()
 
     def _begin(self, session: Session) -> Summary:
         """Return how the thread stood."""
@@ -130,6 +127,7 @@ class OwnedRun(SiteHandler):
         before, given = session.summary, request.input
         if isinstance(given, Command) and given.resume is not None:
             self._refuse_stale(given.resume)
+            self._refuse_repeated(given.resume)
         if (
             session.tip
             and before.status != "done"
@@ -157,6 +155,23 @@ class OwnedRun(SiteHandler):
                 pending_ids=list(pending),
             )
 
+    def _refuse_repeated(self, resume: Any) -> None:
+        """LangGraph would give a node's first answer, sent again by id, to its next question."""
+        session = self.session
+        if not isinstance(resume, dict) or not session.tip:
+            return
+        log = session.reader().linked("", session.tip).log
+        pending, asked = log.open_questions(), log.questions()
+        for (task, path), question in pending.items():
+            first = asked.get((task, f"{path.rpartition('#')[0]}#0"), question)
+            if first.id in resume and question.id not in resume:
+                raise UnknownInterruptError(
+                    f"Interrupt {first.id} of thread {session.thread_id!r} already has its answer. "
+                    f"Its node now waits at interrupt {question.id}.",
+                    reason="stale",
+                    pending_ids=[question.id for question in pending.values()],
+                )
+
     def _end(self, before: Summary, error: BaseException | None) -> Program[None]:
         yield from self.writer.write(partial(self._report, before, error), self)
 
@@ -181,7 +196,9 @@ class OwnedRun(SiteHandler):
         if self.ending or session.summary != before:
             session.report(self.ending or before)
             session.summary = self.ending or before
-        session.release_with_next_commit()
+        if error is None or self._thread_calls.close(lambda: None):
+            session.release_with_next_commit()
+        self.has_reported = True
         return False
 
     def _ran(self, tip: Visit) -> list[int]:
@@ -252,6 +269,19 @@ class OwnedRun(SiteHandler):
 
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
         self.on_chain_end(None, run_id=run_id)
+
+    def on_tool_start(self, serialized: Any, input_str: str, *, run_id: UUID, **_: Any) -> None:
+        if isinstance(current_caller(), threading.Thread):
+            self._thread_calls.begin()  # It raises once a stopped run has freed its thread.
+            self._tools.add(run_id)
+
+    def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> None:
+        if run_id in self._tools:
+            self._tools.remove(run_id)
+            self._thread_calls.end()
+
+    def on_tool_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
+        self.on_tool_end(None, run_id=run_id)
 
     def site(self, caller: AttachedTask) -> CallSite | None:
         namespace, tape = caller.namespace, self._tape

@@ -49,6 +49,8 @@ class Owner(Protocol):
 
     session: Session
     definition: Definition
+    has_reported: bool
+    """Its final status is staged. A run that is cancelled twice can leave writes under way."""
 
     def completed(self, saved: Saved, converter: Converter) -> Saved: ...
 
@@ -183,7 +185,11 @@ class ThreadWriter:
     def _session_for(self, call: _Call) -> Session | float:
         last = self._session
         if call.owner is not None:
-            if (session := call.owner.session).closed or session.lease.lost:
+            if (
+                (session := call.owner.session).closed
+                or session.lease.lost
+                or call.owner.has_reported
+            ):
                 session.check()
                 raise LeaseLostError(
                     f"This run of thread {self.thread_id!r} has ended or was taken over, so it "

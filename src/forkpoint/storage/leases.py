@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from forkpoint.active_task import active_task
+from forkpoint.active_task import active_task, started_task
 from forkpoint.errors import DamagedRecordError, LeaseLostError, StorageError, ThreadBusyError
 from forkpoint.storage.at_fork import ForkAware
 from forkpoint.storage.contract import Commit, ThreadRow, ThreadStore
@@ -27,8 +27,8 @@ _live: dict[str, Lease] = {}
 
 def enclosing_leases() -> tuple[str, ...]:
     """The leases of the runs whose node is executing here."""
-    task = active_task.get()
-    return () if task is None else task.leases
+    tasks = active_task.get(), started_task.get()
+    return tuple(lease for task in tasks if task is not None for lease in task.leases)
 
 
 def current_caller() -> Any:

@@ -33,19 +33,25 @@ class ThreadCalls:
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         """Count a call while it runs. The thread that makes the call must call this."""
+        self.begin()
+        try:
+            return function(*arguments)
+        finally:
+            self.end()
+
+    def begin(self) -> None:
         with self._lock:
             if self._is_closed:
                 raise GraphDrained("its caller stopped")
             self._count += 1
-        try:
-            return function(*arguments)
-        finally:
-            with self._lock:
-                self._count -= 1
-                then = None if self._count else self._then
-                self._is_closed = then is not None
-            if then:
-                then()
+
+    def end(self) -> None:
+        with self._lock:
+            self._count -= 1
+            then = None if self._count else self._then
+            self._is_closed = then is not None
+        if then:
+            then()
 
     @property
     def is_awaited(self) -> bool:

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from contextvars import ContextVar
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables.config import var_child_runnable_config
 
+from forkpoint.active_task import started_task
 from forkpoint.engine.calls.recorded_calls import CallSite, current_site
-
-_started: ContextVar[AttachedTask | None] = ContextVar("forkpoint_attached_task", default=None)
+from forkpoint.storage.leases import Lease
 
 
 class SiteHandler(BaseCallbackHandler, ABC):
     """A run on LangGraph's engine."""
 
+    lease: Lease
     tasks: dict[str, AttachedTask]
     """Those in progress, by their namespace."""
 
@@ -40,7 +40,13 @@ class AttachedTask:
         """None once it has ended. That is reported in another context, which cannot reset ours."""
         self.outer = _in_context()
         run.tasks[self.namespace] = self
-        _started.set(self)
+        started_task.set(self)
+
+    @property
+    def leases(self) -> tuple[str, ...]:
+        """Those of the runs that wait for this task."""
+        own = (run.lease.id,) if (run := self.run) else ()
+        return own + (self.outer.leases if self.outer else ())
 
     def end(self) -> None:
         if self.run is not None and self.run.tasks.get(self.namespace) is self:
@@ -49,7 +55,7 @@ class AttachedTask:
 
 
 def _in_context() -> AttachedTask | None:
-    task = _started.get()
+    task: AttachedTask | None = started_task.get()
     while task is not None and task.run is None:
         task = task.outer
     return task
