@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from forkpoint.errors import StorageError, UnknownThreadError
 from forkpoint.importer.report import ImportProgress, ImportReport, ThreadImport
@@ -13,8 +13,8 @@ from forkpoint.storage.backends.open_store import _POSTGRES, open_store
 from forkpoint.storage.saver import BaseCheckpointSaver, thread_key
 
 if TYPE_CHECKING:
-    from forkpoint.graph.compiled import CompiledStateGraph
     from forkpoint.importer.tables import Tables
+    from forkpoint.langgraph import ForkpointSaver
     from forkpoint.storage.saver import ThreadId
 
 __all__ = ["ImportProgress", "ImportReport", "import_threads"]
@@ -25,9 +25,9 @@ _Listener = Callable[[ImportProgress], object]
 
 def import_threads(
     source: _Location,
-    db: BaseCheckpointSaver | _Location,
+    db: BaseCheckpointSaver | ForkpointSaver | _Location,
     *,
-    app: CompiledStateGraph | None = None,
+    app: Any = None,
     thread: ThreadId | None = None,
     progress: _Listener | None = None,
 ) -> ImportReport:
@@ -40,7 +40,7 @@ def import_threads(
         source: A LangGraph SQLite file or PostgreSQL URL, which may be `db` itself, or an exported
             thread.
         db: The destination: a saver, a SQLite path or a PostgreSQL URL.
-        app: The forkpoint graph, for its reducers, classes and shape.
+        app: The graph, for its classes and shape. One of forkpoint's gives its reducers too.
         thread: The one thread of a database to import, or a new id for an exported one.
         progress: Called with an `ImportProgress` as LangGraph threads are copied.
 
@@ -48,15 +48,21 @@ def import_threads(
         report = import_threads("checkpoints.sqlite", "forkpoint.db", app=graph)
         print(report.imported, report.refused)
     """
-    if app is not None and not hasattr(app, "blueprint"):
+    from forkpoint.applications import is_graph
+
+    if app is not None and not is_graph(app):
         raise TypeError(
-            f"app is a compiled forkpoint graph, not {type(app).__module__}.{type(app).__name__}."
+            f"app is a compiled graph, not {type(app).__module__}.{type(app).__name__}."
         )
     location, key = os.fspath(source), None if thread is None else thread_key(thread)
     report = ImportReport()
     with ExitStack() as opened:
-        if not isinstance(db, BaseCheckpointSaver):
+        if isinstance(db, str | os.PathLike):
             db = opened.enter_context(BaseCheckpointSaver(open_store(db)))
+        elif not isinstance(db, BaseCheckpointSaver):
+            if not isinstance(getattr(db, "storage", None), BaseCheckpointSaver):
+                raise TypeError(f"db is a path, URL or a forkpoint saver, not {type(db).__name__}.")
+            db = db.storage
         if (tables := _open_tables(location)) is None:
             report.add(_import_export(location, db, key))
         else:
@@ -111,7 +117,7 @@ def _import_export(path: str, saver: BaseCheckpointSaver, thread_id: str | None)
 def _import_tables(
     tables: Tables,
     saver: BaseCheckpointSaver,
-    app: CompiledStateGraph | None,
+    app: Any,
     only: str | None,
     progress: _Listener,
 ) -> Iterator[ThreadImport]:
@@ -122,7 +128,12 @@ def _import_tables(
     if only is not None and not tables.has_thread(only):
         raise UnknownThreadError(f"There is no thread {only!r} in {tables.name}.")
     saver.store.setup()  # Before any read is open, in case the two are one database.
-    importer = ThreadImporter(tables, saver, app.blueprint if app else None)
+    if app is None or hasattr(app, "blueprint"):
+        importer = ThreadImporter(tables, saver, app.blueprint if app else None)
+    else:
+        from forkpoint.langgraph.graphs import Definition
+
+        importer = ThreadImporter(tables, saver, None, Definition(app))
     total = 1 if only else tables.count_threads()
     for done, thread_id in enumerate([only] if only else tables.thread_ids()):
 

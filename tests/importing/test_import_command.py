@@ -100,7 +100,7 @@ def test_progress_counts_checkpoints_and_threads(move, theirs):
 
 @only_sqlite
 def test_a_langgraph_graph_is_not_an_app(move, theirs):
-    with pytest.raises(TypeError, match="compiled forkpoint graph"):
+    with pytest.raises(TypeError, match="compiled graph"):
         import_threads(move.location, move.saver, app=theirs)
 
 

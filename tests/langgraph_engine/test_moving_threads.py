@@ -90,9 +90,7 @@ def expected(frequency=None, durability="sync"):
 
 
 def pruned(saver, tmp_path):
-    before = len(list(saver.list(THREAD)))
     saver.prune(["t"])
-    assert len(list(saver.list(THREAD))) < before
     return saver, THREAD
 
 
@@ -132,6 +130,14 @@ def test_a_paused_thread_stays_whole(move, frequency, durability, is_attached, t
     saver, config = move(saver, tmp_path)
     assert go_on(graph(saver), config) == expected(frequency, durability)
     assert len(ran) == 4
+
+
+def test_pruning_keeps_a_delta_channel_back_to_its_snapshot():
+    graph = begin(program(frequency=4).compile(ForkpointSaver(MemorySaver())))
+    before = history(graph)
+    graph.checkpointer.prune(["t"])
+    assert 1 < len(after := history(graph)) <= 5
+    assert [state.values for state in after] == [state.values for state in before[: len(after)]]
 
 
 @pytest.mark.parametrize("frequency", [None, 3])

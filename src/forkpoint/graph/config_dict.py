@@ -37,6 +37,8 @@ _SECRET = re.compile(
     r"|(?<!idempotency_)(?<!cache_)(?<!sort_)(?<!partition_)(?<!primary_)key$"
     r"|(openai|anthropic|api|ssh|encryption)_?keys?(_|$)"
 )
+_OPAQUE = re.compile(r"[A-Za-z0-9+/]{16}|^(sk|pk|rk)[-_]")
+"""Part of a value that looks like a credential."""
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Za-z])(?=[0-9])|[^A-Za-z0-9]+")
 _WHICH_ONE = re.compile(
     r"[0-9]*|[a-z]|prod|production|live|dev|test|staging|old|new|next|previous|current|default"
@@ -139,6 +141,16 @@ def stored_metadata(config: Config) -> dict[str, Any]:
         and _is_stored(key)
         and not (type(value) is str and _holds_secret(value))
     }
+
+
+def is_kept_for_langgraph(key: str, value: Any) -> bool:
+    """Looser than `stored_metadata`, since programs on LangGraph find checkpoints by these."""
+    name = key.removeprefix("langgraph_")
+    if type(value) is bool or key == "run_id" or (name != key and name.endswith("_id")):
+        name = "id"
+    elif name.lower().endswith("key") and not _OPAQUE.search(str(value)):
+        name += "_name"  # That lets `user_key` pass, and not `api_key`.
+    return bool(stored_metadata({"configurable": {name: value}}))
 
 
 @lru_cache(maxsize=1024)

@@ -11,10 +11,10 @@ from forkpoint.codec import Image
 from forkpoint.constants import START
 from forkpoint.engine.blueprint import Blueprint
 from forkpoint.engine.subgraph_discovery import find_blueprint
-from forkpoint.graph.config_dict import stored_metadata
+from forkpoint.graph.config_dict import is_kept_for_langgraph, stored_metadata
 from forkpoint.importer.decoder import Decoder
 from forkpoint.importer.delta_replay import DeltaKeys, reduced
-from forkpoint.importer.objects import Objects
+from forkpoint.importer.objects import ForeignGraph, Objects
 from forkpoint.importer.report import NotImportable
 from forkpoint.importer.tables import OutlineEntry, SavedWrite, Tables
 from forkpoint.interop.langgraph.converter import Converter, took_input
@@ -83,7 +83,9 @@ class History:
         draft: Draft,
         app: Blueprint | None,
         objects: Objects,
+        foreign: ForeignGraph | None,
     ) -> None:
+        self._foreign = foreign
         self._tables, self._thread_id, self._draft, self._app = tables, thread_id, draft, app
         self._decoder, self._classes = Decoder(objects), objects.classes
         by_id: dict[tuple[str, str | None], OutlineEntry] = {
@@ -102,7 +104,8 @@ class History:
         saved, writes = self._load(entry), self._task_writes(entry)
         if entry.parent and entry.parent > entry.id:
             raise NotImportable(f"checkpoint {entry.id} is older than its parent")
-        if (source := saved.metadata["source"]) not in get_args(Source):
+        # With durability="exit", the empty checkpoint under a DeltaChannel's first writes has none.
+        if (source := saved.metadata.get("source", "update")) not in get_args(Source):
             raise NotImportable(f"checkpoint {entry.id} has the unknown source {source!r}")
         if parent := self._converter.visit(entry.namespace, entry.parent):
             self._write_log(parent)
@@ -116,7 +119,7 @@ class History:
         if saved.delta_keys:
             self._draft.note(
                 "A DeltaChannel key is kept as its writes, so only LangGraph's engine can go on. "
-                "For forkpoint's, pass --app with an ordinary reducer on that key."
+                "For forkpoint's, pass a forkpoint graph with a reducer on that key as --app."
             )
         given = [write for batch in writes if batch.task_id == NO_TASK for write in batch.writes]
         update = state_writes(given)
@@ -142,8 +145,11 @@ class History:
     def shapes(self) -> list[tuple[int, dict[str, Any]]]:
         """Each graph's fingerprint and shape: the app's, unless another graph wrote this thread."""
         found = []
-        for graph in self._graphs.values():
-            if graph.app and graph.nodes.keys() <= graph.app.nodes.keys():
+        for name, graph in self._graphs.items():
+            known = self._foreign and self._foreign.at(name)
+            if known and graph.nodes.keys() <= set(known.shape["nodes"]):
+                found.append((known.fingerprint, known.shape))
+            elif graph.app and graph.nodes.keys() <= graph.app.nodes.keys():
                 found.append((graph.app.fingerprint, graph.app.shape))
             else:
                 found.append((int.from_bytes(digest(json.dumps(graph.shape()), 5)), graph.shape()))
@@ -203,6 +209,8 @@ class History:
             found = took_input(self._load(child))
         if found is None and graph.app:
             found = graph.app.entry
+        if found is None and self._foreign and not entry.namespace:
+            found = self._foreign.entry
         if found is None and entry is self._head:
             raise NotImportable(
                 "it stopped before it showed which node takes its input. Pass --app"
@@ -212,12 +220,13 @@ class History:
     def _with_metadata(self, saved: Saved) -> Saved:
         own = {key: value for key, value in saved.metadata.items() if key in _OWN_METADATA}
         given = {key: value for key, value in saved.metadata.items() if key not in own}
-        kept = stored_metadata({"configurable": {}, "metadata": given})
+        shown = stored_metadata({"configurable": {}, "metadata": given})
+        kept = {k: v for k, v in given.items() if k in shown or is_kept_for_langgraph(k, v)}
         for key in sorted(given.keys() - kept.keys()):
             self._draft.note(
                 f"The metadata key {key!r} was left out, as a run here would leave it."
             )
-        return saved._replace(metadata=own | kept, shown=kept)
+        return saved._replace(metadata=own | kept, shown=shown)
 
 
 def _without_update(batch: TaskWrites) -> TaskWrites:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from enum import Enum
 from importlib import import_module
-from typing import Any
+from typing import Any, Protocol
 
 from forkpoint.codec import Classes, Image, freeze, thaw
 from forkpoint.codec.class_lookup import _mentioned_classes
@@ -22,24 +22,43 @@ from forkpoint.importer.report import NotImportable
 from forkpoint.interop.langgraph.saved import CONTROLS, control_image
 
 _DOCUMENTS = "langchain_core.documents.base"
+_LIBRARIES = ("forkpoint.", "langchain", "langgraph.")
 _NAME_IT = (
     "Pass --app, with the class in the graph's own package, in its state's annotations "
     "or given to register_type"
 )
 
 
+class ForeignGraph(Protocol):
+    """A graph that LangGraph compiled. It gives classes and shapes, and no reducers."""
+
+    entry: str | None
+
+    @property
+    def schemas(self) -> list[Any]: ...
+    @property
+    def functions(self) -> list[Any]: ...
+    @property
+    def shape(self) -> dict[str, Any]: ...
+    @property
+    def fingerprint(self) -> int: ...
+    def at(self, name: str) -> ForeignGraph | None: ...
+
+
 class Objects:
     """`app` says which classes may be built. Any other is only named, to be found when read."""
 
-    def __init__(self, app: Blueprint | None) -> None:
+    def __init__(self, app: Blueprint | None, foreign: ForeignGraph | None = None) -> None:
         graphs = list(_graphs(app, set())) if app else []
         hints = [hint for graph in graphs for hint in graph.classes._annotations]
+        hints += foreign.schemas if foreign else []
         self.classes = Classes(hints)
         self._mentioned = [cls for found in _mentioned_classes(hints).values() for cls in found]
         actions = [node.action for graph in graphs for node in graph.nodes.values()]
         code = [*hints, *(action.source for action in actions if action)]
+        code += foreign.functions if foreign else []
         modules = {str(getattr(part, "__module__", "")) for part in code}
-        self._modules = sorted(m for m in modules if not m.startswith(("forkpoint.", "langchain")))
+        self._modules = sorted(m for m in modules if not m.startswith(_LIBRARIES))
         self._found: dict[tuple[str, str], type | None] = {}
 
     def control(self, name: str, given: Image) -> Image:

@@ -17,7 +17,7 @@ from forkpoint.errors import (
     UnstorableValueError,
 )
 from forkpoint.importer.history import Draft, History
-from forkpoint.importer.objects import Objects
+from forkpoint.importer.objects import ForeignGraph, Objects
 from forkpoint.importer.report import NotImportable, Outcome, ThreadImport
 from forkpoint.importer.tables import Tables, ThreadOutline
 from forkpoint.interop.langgraph.task_logs import summary
@@ -58,9 +58,15 @@ class Receipt(NamedTuple):
 
 
 class ThreadImporter:
-    def __init__(self, tables: Tables, saver: BaseCheckpointSaver, app: Blueprint | None) -> None:
+    def __init__(
+        self,
+        tables: Tables,
+        saver: BaseCheckpointSaver,
+        app: Blueprint | None,
+        foreign: ForeignGraph | None = None,
+    ) -> None:
         self._tables, self._saver, self._app = tables, saver, app
-        self._objects = Objects(app)
+        self._objects, self._foreign = Objects(app, foreign), foreign
 
     def run(
         self, thread_id: str, is_named: bool, progress: Callable[[int, int], None]
@@ -109,7 +115,9 @@ class ThreadImporter:
         if is_update:
             _require_untouched(session, outline, lanes)
         draft = Draft(session)
-        history = History(self._tables, key, entries, draft, self._app, self._objects)
+        history = History(
+            self._tables, key, entries, draft, self._app, self._objects, self._foreign
+        )
         for done, entry in enumerate(entries, 1):
             history.add(entry)
             progress(done, len(entries))

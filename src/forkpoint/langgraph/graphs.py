@@ -41,6 +41,15 @@ class Definition:
         return [schema for builder in builders for schema in getattr(builder, "schemas", ())]
 
     @cached_property
+    def functions(self) -> list[Any]:
+        """What the nodes run, in this graph and its subgraphs."""
+        graphs = (self, *self.subgraphs.values())
+        actions = [node.bound for own in graphs for node in own.graph.nodes.values()]
+        return [
+            getattr(a, "afunc" if getattr(a, "func", None) is None else "func", a) for a in actions
+        ]
+
+    @cached_property
     def classes(self) -> LangGraphClasses:
         return LangGraphClasses(self.schemas)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import builtins
 import os
-import re
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
@@ -30,7 +29,7 @@ from forkpoint.engine.driver.effects import (
 )
 from forkpoint.engine.recorder.stored_errors import failed_event
 from forkpoint.errors import UnknownThreadError
-from forkpoint.graph.config_dict import stored_metadata
+from forkpoint.graph.config_dict import is_kept_for_langgraph, stored_metadata
 from forkpoint.interop.langgraph.channels import version_number
 from forkpoint.interop.langgraph.converter import Converter
 from forkpoint.interop.langgraph.saved import DELTA_COUNTERS, ERROR, Saved, TaskWrites, enclosing
@@ -47,8 +46,6 @@ from forkpoint.storage.task_log import WHOLE_STEP
 Database = BaseCheckpointSaver | str | os.PathLike[str]
 
 _OWN_METADATA = ("source", "step", "parents")
-_OPAQUE = re.compile(r"[A-Za-z0-9+/]{16}|^(sk|pk|rk)[-_]")
-"""Part of a value that looks like a credential."""
 _SCALARS = (str, int, float, bool)
 
 
@@ -444,18 +441,10 @@ def _metadata(
         if key not in _OWN_METADATA and type(value) in _SCALARS and _is_shown(key, value)
     }
     return {
-        k: v for k, v in merged.items() if k in shown or k in metadata or _is_harmless(k, v)
+        k: v
+        for k, v in merged.items()
+        if k in shown or k in metadata or is_kept_for_langgraph(k, v)
     }, shown
-
-
-def _is_harmless(key: str, value: Any) -> bool:
-    """What our engine leaves out to be safe, but programs on LangGraph find checkpoints by."""
-    if type(value) is bool or re.fullmatch("run_id|langgraph_.*_id", key):
-        return _is_shown("id", value)
-    name = key.removeprefix("langgraph_")
-    if name.lower().endswith("key") and not _OPAQUE.search(str(value)):
-        return _is_shown(f"{name}_name", value)  # `user_key`, and not `api_key`.
-    return _is_shown(name, value)
 
 
 def _is_shown(key: str, value: Any) -> bool:

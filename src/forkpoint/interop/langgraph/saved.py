@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from forkpoint.codec import Image
@@ -21,6 +21,9 @@ ERROR, INTERRUPT, RESUME, RETURN = "__error__", "__interrupt__", "__resume__", "
 HANDLED, NO_WRITES = "__error_source_node__", "__no_writes__"
 DELTA_COUNTERS = "counters_since_delta_snapshot"
 """In the metadata: the DeltaChannel keys for which a checkpoint holds no value."""
+_BOOKKEEPING = ("source", "step", "parents", DELTA_COUNTERS, "v", "updated_channels")
+SERIALIZED = "forkpoint.langgraph.values:Serialized"
+"""The class name of a value that the application's serializer turned into bytes."""
 
 Writes = Sequence[tuple[str, Image]]
 
@@ -92,6 +95,23 @@ def enclosing(checkpoint_map: Any, namespace: str) -> dict[str, str]:
         if depth(outer) < depth(namespace) and type(checkpoint_map[outer]) is str:
             levels.setdefault(checkpoint_map[outer], outer)  # An @task repeats its graph's id.
     return {outer: id for id, outer in levels.items()}
+
+
+def with_user_data(remainder: Image, change: Callable[[Image], Image]) -> Image:
+    """A remainder with `change` applied wherever the application's values can be.
+
+    The rest names keys and nodes beside numbers, which LangGraph needs as they are.
+    """
+    if type(remainder) is not dict:
+        return change(remainder)
+    changed = dict(remainder)
+    if type(channels := remainder.get("channels")) is dict:
+        changed["channels"] = {key: change(image) for key, image in channels.items()}
+    for part in ("metadata", "fields"):
+        if type(entries := remainder.get(part)) is dict:
+            own = {key: image for key, image in entries.items() if key in _BOOKKEEPING}
+            changed[part] = own | change({k: v for k, v in entries.items() if k not in own})
+    return changed
 
 
 def control_image(name: str, fields: Mapping[str, Image]) -> Image:

@@ -14,6 +14,7 @@ from typing import Any, Literal, NamedTuple
 from forkpoint.codec import Image, diff, pack, patch, unpack
 from forkpoint.codec.format import Op
 from forkpoint.errors import UnknownPlaceError
+from forkpoint.interop.langgraph.saved import with_user_data
 from forkpoint.storage.contract import Record
 from forkpoint.storage.framing import compress, seal
 from forkpoint.storage.reader import Manifest, Point
@@ -34,7 +35,9 @@ from forkpoint.timeline.export.thread_copy import ThreadCopy
 from forkpoint.timeline.image_view import MISSING, tag
 from forkpoint.timeline.places import suggestion
 
-Role = Literal["manifest", "secret", "other"]
+Role = Literal["manifest", "secret", "remainder", "other"]
+_REMAINDER = "\0remainder"
+"""Stands in for a state key."""
 _Convert = Callable[[Stored, str | None], Stored]
 """Takes a stored value, and the state key that it belongs to, if any."""
 
@@ -92,6 +95,12 @@ class _Redaction:
             self._blanks[version.position] = pack(blank(version.image))
         for version in self._versions("other"):
             self._secrets.gather(version.tail or version.image, False, version.guide)
+        for version in self._versions("remainder"):
+            with_user_data(version.image, self._note_image)
+
+    def _note_image(self, image: Image) -> Image:
+        self._secrets.gather(image, False)
+        return image
 
     def _note_manifest(self, manifest: Manifest, before: Image = MISSING) -> None:
         for key, stored in manifest.items():
@@ -99,6 +108,12 @@ class _Redaction:
                 self._note(stored, key)
 
     def _note(self, stored: Stored, key: str | None) -> Stored:
+        if key == _REMAINDER:
+            if isinstance(stored, bytes):
+                with_user_data(unpack(stored), self._note_image)
+            else:
+                self._assign(stored[1], "remainder")
+            return stored
         is_secret = key in self._secrets.keys
         if key is not None:
             self._secrets.names.add(key)
@@ -161,6 +176,8 @@ class _Redaction:
         if not isinstance(stored, bytes):
             return self._blanks.get(stored[1], stored)
         image = unpack(stored)
+        if key == _REMAINDER:
+            return pack(with_user_data(image, self._scrubber.image))
         return pack(blank(image) if key in self._secrets.keys else self._scrubber.image(image))
 
     def _manifest(self, manifest: Manifest) -> Manifest:
@@ -173,6 +190,8 @@ class _Redaction:
             return old + tail, [[Op.APPEND, [], tail]]
         if self._roles[version.position] == "manifest":
             new = self._manifest(version.image)
+        elif self._roles[version.position] == "remainder":
+            new = with_user_data(version.image, self._scrubber.image)
         else:
             new = self._scrubber.image(version.image, version.before, old)
         return new, None if version.parent is None else diff(old, new)
@@ -182,7 +201,7 @@ class _Redaction:
         wanted = {address[1] for r in self._values.revisions.values() for address in r.known}
         payloads: dict[int, bytes] = {}
         cleaned: dict[int, Image] = {}
-        for version in self._versions("manifest", "other"):
+        for version in self._versions("manifest", "remainder", "other"):
             position, parent, old = version.position, version.parent, None
             if parent is not None:
                 old = cleaned.pop(parent) if version.frees_parent else cleaned[parent]
@@ -212,7 +231,7 @@ def _converted(
     checkpoint = checkpoint._replace(
         metadata=checkpoint.metadata and convert(checkpoint.metadata, None),
         arguments=checkpoint.arguments and convert(checkpoint.arguments, None),
-        remainder=checkpoint.remainder and convert(checkpoint.remainder, None),
+        remainder=checkpoint.remainder and convert(checkpoint.remainder, _REMAINDER),
         input=checkpoint.input and _writes(checkpoint.input, convert),
     )
     entries = defaultdict(list)

@@ -15,6 +15,7 @@ from urllib.parse import quote, unquote_to_bytes
 from forkpoint.codec import Classes, Image, pack, thaw
 from forkpoint.codec.format import MAPPING_KINDS, Mark, TypeTag
 from forkpoint.compat import cached_property
+from forkpoint.interop.langgraph.saved import SERIALIZED
 from forkpoint.timeline import image_view
 from forkpoint.timeline.image_view import MISSING
 
@@ -385,6 +386,8 @@ class Scrubber:
 
     def _tagged(self, image: list[Image]) -> Image:
         tag = image[0]
+        if tag.data == SERIALIZED.encode():  # Nobody can tell what its bytes hold.
+            return REDACTED
         if tag.code >= TypeTag.MESSAGE and tag.code != TypeTag.ENUM:
             return [tag, {key: self._field(key, item) for key, item in image[1].items()}]
         parts = list(map(self.image, image[1:]))
