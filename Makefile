@@ -2,7 +2,7 @@
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -q --strict-config -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-fast lint bench screenshots
+.PHONY: demo test test-fast test-oldest lint bench screenshots
 
 demo: .venv/installed-core
 	@$(BIN)/forkpoint demo $(ARGS)
@@ -14,6 +14,15 @@ test: .venv/installed-dev
 
 test-fast: .venv/installed-dev
 	@$(PYTEST) -m "not (slow or postgres or browser)" $(ARGS)
+
+# The lower bounds of the `langgraph` extra, in an environment of their own.
+test-oldest: .venv/installed-core
+	@$(BIN)/python -m venv .venv/oldest
+	@grep -v '^langgraph' constraints.txt > .venv/oldest/constraints.txt
+	@.venv/oldest/bin/python -m pip install --quiet --disable-pip-version-check --no-input \
+		--constraint .venv/oldest/constraints.txt --editable '.[langgraph]' pytest pytest-timeout \
+		langgraph==1.0.0 langgraph-checkpoint==2.1.2 langgraph-prebuilt==1.0.0
+	@.venv/oldest/bin/python -m pytest -q tests/langgraph_engine/test_same_programs.py $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

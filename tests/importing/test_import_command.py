@@ -99,9 +99,10 @@ def test_progress_counts_checkpoints_and_threads(move, theirs):
 
 
 @only_sqlite
-def test_a_langgraph_graph_is_not_an_app(move, theirs):
+def test_the_app_is_a_compiled_graph(move, theirs):
+    assert import_threads(move.location, move.saver, app=theirs).refused == {}
     with pytest.raises(TypeError, match="compiled graph"):
-        import_threads(move.location, move.saver, app=theirs)
+        import_threads(move.location, move.saver, app=object())
 
 
 @only_sqlite

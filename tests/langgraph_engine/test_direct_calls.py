@@ -209,6 +209,21 @@ def test_a_value_comes_back(value, serde):
     assert {type(each) for each in found} == {type(value)}
 
 
+def test_a_local_class_of_another_process_reads_as_plain_data(monkeypatch):
+    class Kind(enum.Enum):
+        BIG = "big"
+
+    class Local(pydantic.BaseModel):
+        kind: Kind
+        size: int = 1
+
+    serde, saver, value = JsonPlusSerializer(), savers("cold"), [Box(Local(kind=Kind.BIG))]
+    put(saver(), at(), "1", {"x": value})
+    assert saver().get(at())["channel_values"]["x"] == value
+    monkeypatch.setattr("forkpoint.codec.class_lookup.written", {})
+    assert saver().get(at())["channel_values"]["x"] == serde.loads_typed(serde.dumps_typed(value))
+
+
 def test_an_array_comes_back():
     array = numpy.asfortranarray(numpy.arange(6.0).reshape(2, 3))
     assert all((found == array).all() for found in read_back(array))

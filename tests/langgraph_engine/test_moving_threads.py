@@ -133,10 +133,11 @@ def test_a_paused_thread_stays_whole(move, frequency, durability, is_attached, t
 
 
 def test_pruning_keeps_a_delta_channel_back_to_its_snapshot():
-    graph = begin(program(frequency=4).compile(ForkpointSaver(MemorySaver())))
+    graph = begin(program(frequency=5).compile(ForkpointSaver(MemorySaver())))
     before = history(graph)
     graph.checkpointer.prune(["t"])
-    assert 1 < len(after := history(graph)) <= 5
+    after = history(graph)
+    assert 1 < len(after) < len(before) / 2
     assert [state.values for state in after] == [state.values for state in before[: len(after)]]
 
 
@@ -185,8 +186,8 @@ def source(request, tmp_path):
 def test_an_imported_thread_goes_on_under_langgraph(source, frequency, durability):
     builder = program(frequency=frequency, ran=(ran := []))
     states = history(begin(builder.compile(source[1]), durability))
-    assert import_threads(source[0], target := MemorySaver()).refused == {}
-    graph = builder.compile(ForkpointSaver(target))
+    graph = builder.compile(ForkpointSaver(MemorySaver()))
+    assert import_threads(source[0], graph.checkpointer).refused == {}
     assert history(graph) == states
     assert go_on(graph) == expected(frequency, durability)
     assert len(ran) == 4

@@ -91,7 +91,7 @@ def test_functional_api(saver, durability):
     for given in (10, *answers[:2], None, answers[2], 20, *answers):
         try:
             yield on(flow, saver()).invoke(given, THREAD, durability=durability)
-        except ConnectionError as error:
+        except (ConnectionError, RuntimeError) as error:  # LangGraph 1.0 refuses one answer.
             yield error
         yield on(flow, saver()).get_state(THREAD, subgraphs=True)
     yield ran, history(on(flow, saver()))

@@ -15,8 +15,8 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from forkpoint.codec import ATOMS, Classes, Image, Mirror, freeze, thaw
 from forkpoint.codec.class_names import loaded_classes
-from forkpoint.codec.format import TypeTag
-from forkpoint.codec.image import tag_of
+from forkpoint.codec.format import Mark, TypeTag
+from forkpoint.codec.image import TAG_TYPE, tag_of
 from forkpoint.codec.registry import stored_name
 from forkpoint.engine.recorder.stored_errors import describe
 from forkpoint.errors import StoredClassError, UnstorableValueError
@@ -25,6 +25,13 @@ from forkpoint.interop.langgraph.saved import CONTROLS, ERROR, INTERRUPT, Saved
 from forkpoint.langgraph import transcripts
 
 _LIBRARIES = ("langchain_core.", "langgraph.")
+_PLAIN_AS_FIELDS = (
+    TypeTag.DATACLASS,
+    TypeTag.MODEL,
+    TypeTag.MODEL_V1,
+    TypeTag.NAMED_TUPLE,
+    TypeTag.ENUM,
+)
 _CONVERTED = ("id", "ts", "channel_values", "channel_versions", "versions_seen")
 _LACKING = "__lacking__"
 """In `Saved.fields`: those of `_CONVERTED` that a hand-made checkpoint did not have."""
@@ -122,9 +129,14 @@ class ValueCodec:
     def thaw(self, image: Image, mirror: Mirror | None = None) -> Any:
         if type(image) in ATOMS:
             return image
-        value = (
-            mirror.load(image, self.classes) if mirror else thaw(image, self.classes, strict=True)
-        )
+        try:
+            value = (
+                mirror.load(image, self.classes)
+                if mirror
+                else thaw(image, self.classes, strict=True)
+            )
+        except StoredClassError:
+            value = thaw(self._without_local_classes(image), self.classes, strict=True)
         if type(value) is not Serialized:
             return value
         if not self.is_serde_given:
@@ -133,6 +145,22 @@ class ValueCodec:
                 "Give that serializer to the saver: ForkpointSaver(database, serde=...)."
             )
         return self.serde.loads_typed((value.encoding, value.data))
+
+    def _without_local_classes(self, image: Image) -> Image:
+        """Plain data, as from LangGraph's savers, for a class that a function defined elsewhere."""
+        if type(image) is dict:
+            return {key: self._without_local_classes(item) for key, item in image.items()}
+        if type(image) is not list:
+            return image
+        items = [self._without_local_classes(item) for item in image]
+        tag: Any = items[0] if items and type(items[0]) is TAG_TYPE else None
+        if tag is not None and tag.code in _PLAIN_AS_FIELDS:
+            name = tag.data.decode()
+            if "<locals>" in name and next(self.classes.candidates(name), None) is None:
+                fields = {k.removeprefix(Mark.EXTRA): v for k, v in items[1].items()}
+                fields = {k: v for k, v in fields.items() if not k.startswith(Mark.PREFIXES)}
+                return fields.get("value", fields) if tag.code == TypeTag.ENUM else fields
+        return items
 
     def thaw_channel(self, saved: Saved, key: str, mirrors: Mirrors | None = None) -> Any:
         image, mirror = saved.channels[key], None
