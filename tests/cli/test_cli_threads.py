@@ -145,3 +145,22 @@ def test_start_up_loads_no_engine_and_no_extra():
     code = "import sys, forkpoint.cli; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"forkpoint.engine", "rich", "psycopg", "langchain_core"} & set(loaded)
+
+
+def test_threads_filters_by_time_metadata_and_error(filled):
+    with SqliteSaver.from_conn_string(filled.folder / "forkpoint.db") as saver:
+        tagged = {**config("order-3"), "metadata": {"user": "a=b", "tier": 2}}
+        agent.builder.compile(checkpointer=saver).invoke({"email_id": "msg-2"}, tagged)
+
+    def found(*options):
+        return [
+            row["thread_id"] for row in json.loads(filled("threads", "--json", *options).stdout)
+        ]
+
+    assert found("--where", "user=a=b", "--where", "tier=2", "--since", "36h") == ["order-3"]
+    assert found("--search", "ADDS UP", "--since", "2020-01-31") == ["refund-1"]
+    assert found("--since", "2999-01-01T14:30Z") == found("--where", "tier=3") == []
+    assert found("--since", "9:30", "--search", "no such text") == []
+    assert "such as 36h or 7d" in filled("threads", "--since", "lately", code=1).stderr
+    assert "--where user=u7" in filled("threads", "--where", "user", code=1).stderr
+    assert "twice" in filled("threads", "--where", "a=1", "--where", "a=2", code=1).stderr

@@ -103,3 +103,23 @@ def test_reading_leaves_format_1_and_the_first_write_takes_it_to_2(backend, tmp_
         assert version() == [(1,)]
         graph.update_state(thread("failed"), {"amount": "3"}, as_node="review")
         assert version() == [(2,)]
+
+
+def test_threads_are_found_by_metadata_before_and_after_a_migration(kept):
+    graph, _ = kept
+    saver = graph.checkpointer
+
+    def found(**where):
+        return sorted(info.thread_id for info in saver.list_threads(where=where))
+
+    assert (found(region="eu"), found(region="us")) == (["failed", "paused"], [])
+    moved = {"configurable": {"thread_id": "failed", "region": "us"}}
+    graph.invoke(Command(update={"amount": "3"}), moved)
+    saver.copy_thread("paused", "copy")
+    for _ in range(2):
+        assert (found(region="eu"), found(region="us")) == (
+            ["copy", "failed", "paused"],
+            ["failed"],
+        )
+        saver.index_threads()
+    assert saver.index_threads() == 0

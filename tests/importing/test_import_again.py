@@ -219,3 +219,14 @@ def test_without_langgraphs_tables_new_threads_cost_one_look(tmp_path):
         for thread_id in range(3):
             graph.invoke(START, {"configurable": {"thread_id": thread_id}})
     assert sum("parent_checkpoint_id" in statement for statement in statements) == 1
+
+
+def test_imported_threads_are_found_by_their_metadata(move):
+    theirs, ours = move.graphs(program)
+    for user in ("ann", "bob"):
+        theirs.invoke(START, {**CONFIG, "metadata": {"user": user}})
+        move.bring()
+    counts = [
+        len([*ours.checkpointer.list_threads(where={"user": u})]) for u in ("ann", "bob", "x")
+    ]
+    assert counts == [1, 1, 0]

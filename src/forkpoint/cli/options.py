@@ -6,7 +6,8 @@ import re
 import shlex
 import sys
 from collections.abc import Iterable
-from datetime import timedelta
+from contextlib import suppress
+from datetime import datetime, time, timedelta
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -150,6 +151,40 @@ def _advice(given: str, prefix: str) -> str:
     quoted = shlex.quote(prefix + json.dumps(given, ensure_ascii=False))
     file = f" To read that file, write {prefix}@{given}" if os.path.isfile(given) else ""
     return f"A string needs double quotes inside the shell's own: {quoted}{file}"
+
+
+def read_since(given: str | None) -> timedelta | datetime | None:
+    """An age, a date, a date and a time, or the last time that the clock showed this."""
+    if given is None:
+        return None
+    with suppress(UserError):
+        return read_age("--since", given)
+    with suppress(ValueError):
+        if not re.match(r"\d\d?:", typed := given.strip()):
+            return datetime.fromisoformat(typed)
+        clock = time.fromisoformat(f"0{typed}" if typed[1] == ":" else typed)
+        now = datetime.now(clock.tzinfo)
+        moment = datetime.combine(now.date(), clock)
+        return moment if moment <= now else moment - timedelta(days=1)
+    raise UserError(
+        "--since is an age such as 36h or 7d, a date such as 2026-03-01, or a time such as 14:30 "
+        f"or 2026-03-01T14:30, not {given!r}."
+    )
+
+
+def read_where(given: Iterable[str]) -> dict[str, str]:
+    """The keys and values of --where options."""
+    where: dict[str, str] = {}
+    for condition in given:
+        key, equals, value = condition.partition("=")
+        if not key or not equals or key.startswith("__"):
+            raise UserError(
+                "--where takes a key of a run's metadata and its value, as in --where user=u7, "
+                f"not {condition!r}."
+            )
+        if where.setdefault(key, value) != value:
+            raise UserError(f"--where names {key} twice. Keep one of them.")
+    return where
 
 
 def read_age(option: str, given: str | None) -> timedelta | None:

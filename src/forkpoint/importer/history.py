@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any, get_args
 
@@ -23,6 +23,7 @@ from forkpoint.interop.langgraph.task_ids import named_node
 from forkpoint.interop.langgraph.task_logs import is_state_write, state_writes
 from forkpoint.interop.langgraph.visits import GraphInfo, Visit
 from forkpoint.storage.contract import Record, Summary
+from forkpoint.storage.labels import labels_of
 from forkpoint.storage.records import FIRST_TICK, Checkpoint, Source, digest
 from forkpoint.storage.session import Session
 from forkpoint.storage.task_log import Event, log_record
@@ -38,6 +39,7 @@ class Draft:
         self._session = session
         self._unsent = 0
         self.held: list[Record] = []
+        self.labels: set[int] = set()
         self.size = 0
         self.answered = 0
         self.notes: dict[str, None] = {}
@@ -60,6 +62,9 @@ class Draft:
 
     def replace(self, record: Record) -> None:
         self.held = [*(held for held in self.held if held[:2] != record[:2]), record]
+
+    def label(self, metadata: Mapping[str, Image]) -> None:
+        self.labels |= labels_of(metadata)
 
     def stage_checkpoint(self, checkpoint: Checkpoint) -> None:
         self.stage(checkpoint.record())

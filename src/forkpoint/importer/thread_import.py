@@ -133,6 +133,7 @@ class ThreadImporter:
         session.erase([Span(lane) for lane in lanes])
         for record in draft.held:
             session.stage(record)
+        session.relabel(draft.labels)
         session.head, session.answered = tick, draft.answered
         session.nonce = head.checkpoint.nonce or 1
         session.shapes = [fingerprint for fingerprint, _ in shapes]

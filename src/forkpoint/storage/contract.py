@@ -190,6 +190,18 @@ class ThreadStore(ABC):
             query: The filters, and where the page starts.
         """
 
+    def labeled_threads(self, query: ThreadQuery, labels: Sequence[int]) -> list[ThreadRow]:
+        """As `threads`, for a search by metadata. Override it to leave threads out with an index.
+
+        A thread may be left out if its lane 6 has no record at position 0, and lacks one at any
+        of `labels`. The caller checks those that are returned.
+
+        Args:
+            query: The filters, and where the page starts.
+            labels: Positions in lane 6. There is at least one.
+        """
+        return self.threads(query)
+
     def commit_many(self, commits: Sequence[Commit]) -> list[bool]:
         """Commit to several different threads. Override it to let them share one disk flush.
 

@@ -77,6 +77,10 @@ SHAPES_LANE = 2
 ALIASES_LANE = 4
 IMPORT_LANE = 5
 """What an import needs to know when it is run again."""
+LABELS_LANE = 6
+"""The index of run metadata; see `labels`."""
+UNLABELED = 0
+"""The position there that marks a thread of format 1 in a migrated database."""
 FIRST_TICK = 16
 ROOT_LANE = 3
 """Only seeds the root's checksum."""
@@ -286,6 +290,8 @@ class Root(NamedTuple):
     """No checkpoint after this tick has been pruned. Format 1 does not say."""
     nonce: int = 0
     """Set once LangGraph has written a checkpoint. It tells the thread from a deleted namesake."""
+    labeled: int | None = None
+    """A digest of the labels that were written last, or 0. None if the thread is not indexed."""
 
     @property
     def has_checkpoints(self) -> bool:
@@ -295,7 +301,7 @@ class Root(NamedTuple):
     @classmethod
     def unpack(cls, data: bytes | None, thread_id: str) -> Root:
         if data is None:
-            return cls()
+            return cls(labeled=0)
         record = Record(ROOT_LANE, 0, data)
         fields = unseal(record, thread_id)
         if not check_for(cls)(fields):

@@ -20,6 +20,7 @@ from forkpoint.storage.records import (
     checkpoint_lane,
 )
 from forkpoint.storage.task_log import Entered
+from forkpoint.storage.thread_filter import ThreadFilter
 
 ThreadStatus = Literal["running", "stalled", "paused", "failed", "done"]
 FailureReason = Literal["cancelled", "error"]
@@ -71,13 +72,23 @@ def describe(row: ThreadRow) -> ThreadInfo:
 
 
 def matching_threads(
-    store: ThreadStore, status: ThreadStatus | None, prefix: str, older_than: float | None
+    store: ThreadStore,
+    status: ThreadStatus | None,
+    prefix: str,
+    older_than: float | None,
+    wanted: ThreadFilter,
 ) -> Iterator[ThreadInfo]:
     query = ThreadQuery("running" if status == "stalled" else status, prefix, older_than)
     while True:
-        rows = store.threads(query)
-        found = [describe(_confirmed(store, row)) for row in rows]
-        yield from (info for info in found if status in (None, info.status))
+        rows = (
+            store.labeled_threads(query, wanted.labels) if wanted.labels else store.threads(query)
+        )
+        for row in rows:
+            if row.updated_at < wanted.earliest:
+                return
+            info = describe(_confirmed(store, row))
+            if status in (None, info.status) and wanted.accepts(store, row):
+                yield info
         if len(rows) < query.limit:
             return
         query = query._replace(after=(rows[-1].updated_at, rows[-1].thread_id))

@@ -15,8 +15,10 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypedDict, Typ
 
 from forkpoint.errors import DamagedRecordError, ForkpointError, ThreadBusyError, UnknownThreadError
 from forkpoint.storage.contract import ThreadStore
+from forkpoint.storage.labels import scan_labels
 from forkpoint.storage.leases import Lease, LeaseKeeper, current_caller
 from forkpoint.storage.reader import ThreadReader
+from forkpoint.storage.records import Root
 from forkpoint.storage.retention import (
     FailureReason,
     PruneReport,
@@ -28,6 +30,7 @@ from forkpoint.storage.retention import (
 )
 from forkpoint.storage.session import Session
 from forkpoint.storage.state_cache import StateCache
+from forkpoint.storage.thread_filter import Since, ThreadFilter, Where
 
 if TYPE_CHECKING:
     from uuid import UUID
@@ -153,6 +156,9 @@ class BaseCheckpointSaver:
         prefix: str = "",
         older_than: timedelta | None = None,
         limit: int | None = None,
+        since: Since | None = None,
+        where: Where | None = None,
+        search: str = "",
     ) -> Iterator[ThreadInfo]:
         """Threads, most recently run first. Pages are fetched as the iterator advances.
 
@@ -162,6 +168,12 @@ class BaseCheckpointSaver:
             prefix: Only threads whose id starts with this text.
             older_than: Only threads that last ran longer ago than this.
             limit: The most threads to yield, or None for all.
+            since: Only threads that last ran at this time or later, or within this long. A date or
+                a time without a zone is local.
+            where: Only threads for which each of these keys had this value in the metadata of
+                some run. Values are compared as text, so 7 matches "7".
+            search: Only threads whose id, node or whole error, with its causes, has this text in
+                any case.
         """
         if status is not None and status not in get_args(ThreadStatus):
             choices = ", ".join(get_args(ThreadStatus))
@@ -172,8 +184,24 @@ class BaseCheckpointSaver:
         if limit is not None and limit < 0:
             raise ValueError("limit is at least 0, or None for every thread.")
         status = status or ("failed" if reason else None)
-        found = matching_threads(self.store, status, storable_text(prefix), _seconds(older_than))
+        age, wanted = _seconds(older_than), ThreadFilter.of(since, where, search)
+        found = matching_threads(self.store, status, storable_text(prefix), age, wanted)
         return islice((info for info in found if reason in (None, info.reason)), limit)
+
+    def index_threads(self) -> int:
+        """Index the metadata of threads from format 1, which `where` otherwise has to read.
+
+        Returns how many it indexed. It is safe to repeat, and to call while others run.
+        """
+        count = 0
+        for info in self.list_threads():
+            row = self.store.thread(info.thread_id)
+            root = Root.unpack(row.root if row else None, info.thread_id)
+            if root.labeled is None and root.has_checkpoints:
+                with self._session(info.thread_id) as session:
+                    session.relabel(scan_labels(session.reader()))
+                count += 1
+        return count
 
     def delete_thread(self, thread_id: ThreadId) -> None:
         """Remove a thread and all its history. A missing thread is no error.
@@ -214,6 +242,8 @@ class BaseCheckpointSaver:
                 raise taken
             assert source.lease.row is not None
             target.adopt(source.root(), all_records(self.store, source_key))
+            if target.labeled is None:
+                target.relabel(scan_labels(source.reader()))
             target.report(source.lease.row.summary)
 
     def prune(

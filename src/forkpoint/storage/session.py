@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 from forkpoint.errors import LeaseLostError, StorageError
 from forkpoint.storage.contract import Commit, Record, Span, Summary, ThreadStore
 from forkpoint.storage.framing import seal
+from forkpoint.storage.labels import labels_of
 from forkpoint.storage.leases import Lease
 from forkpoint.storage.reader import ThreadReader
-from forkpoint.storage.records import LAST_TICK, ROOT_LANE, SHAPES_LANE, Checkpoint, OpenLog, Root
+from forkpoint.storage.records import (
+    LABELS_LANE,
+    LAST_TICK,
+    ROOT_LANE,
+    SHAPES_LANE,
+    Checkpoint,
+    OpenLog,
+    Root,
+)
 from forkpoint.storage.task_log import Event, log_record
 
 MOST_COMMIT_BYTES = 768 << 20
@@ -49,7 +58,7 @@ class Session:
         """Replace the root and all that is staged."""
         self.clock, self.head, self.answered = root.clock, root.head, root.answered
         self.shapes, self.branches = list(root.shapes), dict(root.branches)
-        self.checked_out, self.nonce = root.checked_out, root.nonce
+        self.checked_out, self.nonce, self.labeled = root.checked_out, root.nonce, root.labeled
         self.pruned_at = root.clock if root.pruned_at is None else root.pruned_at
         self._open_logs = {log.tick: log for log in root.open_logs}
         self._records, self._erased, self._summary = list(records), (), None
@@ -67,6 +76,7 @@ class Session:
             logs,
             self.pruned_at,
             self.nonce,
+            self.labeled,
         )
 
     def reader(self) -> ThreadReader:
@@ -147,14 +157,14 @@ class Session:
     def savepoint(self) -> Callable[[], None]:
         """A function that takes back whatever is staged from now on. Hold `lock` meanwhile."""
         records, erased, head, shapes = self._records, self._erased, self.head, len(self.shapes)
-        count = len(records)
+        count, labeled = len(records), self.labeled
         branches, logs, answered = self.branches.copy(), self._open_logs.copy(), self.answered
 
         def roll_back() -> None:
             del records[count:], self.shapes[shapes:]
             self._records, self._erased = records, erased
             self.head, self.branches, self._open_logs = head, branches, logs
-            self.answered = answered
+            self.answered, self.labeled = answered, labeled
 
         return roll_back
 
@@ -163,6 +173,29 @@ class Session:
             self.shapes.append(fingerprint)
             self.stage(seal(SHAPES_LANE, fingerprint, [shape]))
         return self.shapes.index(fingerprint)
+
+    def label(self, metadata: Mapping[str, Any]) -> None:
+        """Index a run's metadata, unless the run before it had the same."""
+        labels = labels_of(metadata)
+        if labels and self.labeled not in (None, _digest(labels)):
+            spans = [Span(LABELS_LANE, at, at) for at in labels] if self.labeled else []
+            self._stage_labels(labels, spans)
+
+    def relabel(self, labels: Collection[int]) -> None:
+        """Make these all of the thread's labels."""
+        self._stage_labels(labels, [Span(LABELS_LANE)])
+
+    def _stage_labels(self, labels: Collection[int], replaced: Sequence[Span]) -> None:
+        if replaced:
+            self._erased = [*self._erased, *replaced]
+            self._records = [
+                record
+                for record in self._records
+                if record[0] != LABELS_LANE
+                or not any(span.first <= record[1] <= span.last for span in replaced)
+            ]
+        self._records += [seal(LABELS_LANE, label, ()) for label in labels]
+        self.labeled = _digest(labels)
 
     def replace(self, record: Record) -> None:
         """Stage a record whose address may be in use."""
@@ -274,6 +307,10 @@ class Session:
         # lease is left to run out; this process can take it again at once.
         self._failure, self._unconfirmed, self.closed = error, None, True
         self.lease.end()
+
+
+def _digest(labels: Collection[int]) -> int:
+    return sum(labels) % 2**63
 
 
 def commit_together(store: ThreadStore, sessions: Sequence[Session]) -> None:

@@ -15,6 +15,7 @@ from forkpoint.storage.contract import LAST_POSITION, ThreadStore
 from forkpoint.storage.records import tick_of
 from forkpoint.storage.retention import FailureReason, ThreadStatus
 from forkpoint.storage.saver import BaseCheckpointSaver, thread_key
+from forkpoint.storage.thread_filter import Since, Where
 from forkpoint.timeline import image_view
 from forkpoint.timeline.paths import Path, parse_path
 from forkpoint.timeline.places import Place, address, resolve, suggestion
@@ -85,6 +86,9 @@ class Inspector:
         limit: int | None = None,
         *,
         reason: FailureReason | None = None,
+        since: Since | None = None,
+        where: Where | None = None,
+        search: str = "",
     ) -> list[ThreadSummary]:
         """List threads, most recently run first.
 
@@ -94,11 +98,24 @@ class Inspector:
             older_than: Only threads that last ran longer ago than this.
             limit: The most to return; None for all.
             reason: Only threads that failed for this reason.
+            since: Only threads that last ran at this time or later, or within this long. A date or
+                a time without a zone is local.
+            where: Only threads for which each of these keys had this value in the metadata of
+                some run. Values are compared as text, so 7 matches "7".
+            search: Only threads whose id, node or whole error, with its causes, has this text in
+                any case.
         """
         _check_limit(limit)
         self._store()
         found = self._reading.list_threads(
-            status=status, reason=reason, prefix=prefix, older_than=older_than, limit=limit
+            status=status,
+            reason=reason,
+            prefix=prefix,
+            older_than=older_than,
+            limit=limit,
+            since=since,
+            where=where,
+            search=search,
         )
         return [ThreadSummary(*info, info.reason) for info in found]
 

@@ -8,7 +8,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 from forkpoint.cli import terminal, text
 from forkpoint.cli.database import Database, maybe_a_reference
 from forkpoint.cli.errors import UserError
-from forkpoint.cli.options import App, Db, Full, Json, Limit, Place, argument, option, read_age
+from forkpoint.cli.options import (
+    App,
+    Db,
+    Full,
+    Json,
+    Limit,
+    Place,
+    argument,
+    option,
+    read_age,
+    read_since,
+    read_where,
+)
 
 if TYPE_CHECKING:
     from forkpoint.checkpoint.base import ThreadInfo
@@ -25,6 +37,15 @@ Prefix = Annotated[str, option("--prefix", "TEXT", "Ids that start with this.")]
 Age = Annotated[
     str | None, option("--older-than", "AGE", "Last run longer ago than this, as in 30d.")
 ]
+Since = Annotated[
+    str | None, option("--since", "WHEN", "Last run since then: 7d, 36h, 2026-03-01 or 14:30.")
+]
+Where = Annotated[
+    list[str] | None, option("--where", "KEY=VALUE", "A run had this metadata. Can be repeated.")
+]
+Search = Annotated[
+    str, option("--search", "TEXT", "In the id, the node, or the whole error with its causes.")
+]
 
 
 def threads(
@@ -32,6 +53,9 @@ def threads(
     reason: Reason = None,
     prefix: Prefix = "",
     older_than: Age = None,
+    since: Since = None,
+    where: Where = None,
+    search: Search = "",
     limit: Limit = 50,
     db: Db = None,
     as_json: Json = False,
@@ -41,6 +65,7 @@ def threads(
     Examples:
       forkpoint threads --status failed
       forkpoint threads --prefix order- --older-than 30d --limit 0
+      forkpoint threads --since 7d --where user=u7 --search timeout
     """
     if status is not None and status not in terminal.STATUS_STYLES:
         from forkpoint.timeline.places import suggestion
@@ -54,6 +79,9 @@ def threads(
         "reason": reason,
         "prefix": prefix,
         "older_than": read_age("--older-than", older_than),
+        "since": read_since(since),
+        "where": read_where(where or ()),
+        "search": search,
     }
     database = Database.choose(db)
     with database.open("read") as saver:

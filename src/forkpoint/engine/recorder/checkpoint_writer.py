@@ -91,6 +91,8 @@ class Recorder:
             blueprint, metadata = self.blueprint, self.run_metadata
             shape = self.session.stage_shape(blueprint.fingerprint, blueprint.shape)
             stored = store_alone(freeze(metadata, "metadata"), self.session) if metadata else None
+            if metadata and not self.nesting.namespace:
+                self.session.label(metadata)
             self._constants = shape, stored
         return self._constants
 

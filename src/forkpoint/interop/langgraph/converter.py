@@ -119,6 +119,8 @@ class Converter:
             parent.append(self.to, [Started()] if _follows(saved, parent) else [])
         visit = Visit(self._lineage(saved, parent, call), self.graph(saved.namespace), call)
         self._fill(visit, saved, writes, parent)
+        if not call and visit.checkpoint.metadata != (parent and parent.checkpoint.metadata):
+            self.to.label(saved.shown)
         self.to.stage_checkpoint(visit.checkpoint)
         self.to.stage(seal(ALIASES_LANE, alias_position(saved.id), [visit.checkpoint.tick]))
         self.visits[saved.namespace, saved.id] = visit

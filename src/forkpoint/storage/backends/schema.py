@@ -8,6 +8,8 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from forkpoint.storage.records import LABELS_LANE, UNLABELED
+
 # A function makes a commit one statement, so it is one round trip and no row stays locked while
 # the server waits for a client. Its plans are cached by the server, which prepared statements
 # cannot promise behind PgBouncer.
@@ -185,9 +187,21 @@ _RECORDS = """CREATE TABLE {schema}forkpoint_records (
     CONSTRAINT forkpoint_address PRIMARY KEY (thread, lane, pos)
 )"""
 
+# Not `lane = 6`: SQLite would then plan every statement with `lane = ?` anew each time it runs.
+IS_LABEL = f"lane + 0 = {LABELS_LANE}"
+_LABELS = (
+    f"CREATE INDEX forkpoint_labels ON {{schema}}forkpoint_records (pos, thread) WHERE {IS_LABEL}"
+)
+
+# SQL cannot decode the metadata of the threads that exist, so every search has to look at them.
+_MARK_UNLABELED = f"""INSERT INTO {{schema}}forkpoint_records (thread, lane, pos, data)
+SELECT id, {LABELS_LANE}, {UNLABELED}, substr(root, 1, 1) FROM {{schema}}forkpoint_threads
+WHERE root IS NOT NULL"""
+
 MIGRATIONS = (
     Migration((_THREADS, _LISTING, _RECORDS), VERSION_1),
-    Migration(()),  # Records gain fields that a format 1 reader would take for damage.
+    # Records also gain fields that a format 1 reader would take for damage.
+    Migration((_MARK_UNLABELED, _LABELS)),
 )
 
 FORMAT_VERSION = len(MIGRATIONS)

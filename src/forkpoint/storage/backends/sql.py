@@ -14,7 +14,7 @@ from typing import Any, get_args
 
 from forkpoint.errors import DamagedRecordError, FormatVersionError, StorageError
 from forkpoint.storage.backends import errors, langgraph_check
-from forkpoint.storage.backends.schema import FORMAT_VERSION
+from forkpoint.storage.backends.schema import FORMAT_VERSION, IS_LABEL
 from forkpoint.storage.contract import (
     Commit,
     Record,
@@ -25,6 +25,7 @@ from forkpoint.storage.contract import (
     ThreadRow,
     ThreadStore,
 )
+from forkpoint.storage.records import LABELS_LANE, UNLABELED
 
 Row = tuple[Any, ...]
 Values = Mapping[str, object]
@@ -34,7 +35,7 @@ _ALWAYS_SHRINK = 2**20  # Bytes.
 _LAST_MOMENT = 2**37  # Seconds; a datetime can hold it.
 
 _MOST_SORTED = 2000
-"""A prefix with more threads than this is not sorted anew for each page."""
+"""A prefix or a label with more threads than this is not sorted anew for each page."""
 
 THREAD_COLUMNS = (
     "thread_id, root, status, node, error, updated_at, CASE WHEN expires_at > {now} THEN lease END"
@@ -59,6 +60,11 @@ _PAGE = "ORDER BY updated_at DESC, thread_id DESC LIMIT :limit"
 _COUNT_NAMED = """SELECT count(*) FROM (
     SELECT 1 FROM {{schema}}forkpoint_threads WHERE {} ORDER BY thread_id LIMIT :limit
 ) AS named"""
+
+_LABELED = f"""SELECT thread FROM {{schema}}forkpoint_records
+WHERE {IS_LABEL} AND pos IN ({UNLABELED}, {{label}}) LIMIT {_MOST_SORTED + 1}"""
+_HAS_LABEL = f"""(SELECT 1 FROM {{schema}}forkpoint_records
+WHERE thread = id AND lane = {LABELS_LANE} AND pos IN ({UNLABELED}, {{label}}) LIMIT 1) = 1"""
 
 
 class Dialect(ABC):
@@ -181,11 +187,20 @@ class SqlStore(ThreadStore):
         return self._thread_row(row) if row else None
 
     def threads(self, query: ThreadQuery) -> list[ThreadRow]:
-        if any(char == "\0" or "\ud800" <= char <= "\udfff" for char in query.prefix):
-            query = ThreadQuery(limit=0)  # No id holds these, and no driver can send them.
+        query = _sendable(query)
         if query.prefix and self._is_common(query.prefix):
             return self._sift(query)
         return self._page(query)
+
+    def labeled_threads(self, query: ThreadQuery, labels: Sequence[int]) -> list[ThreadRow]:
+        if not (self._has_tables() and self._current):
+            return self.threads(query)  # Format 1 has no index.
+        query = _sendable(query)
+        for label in labels:
+            keys = self._select(_LABELED.replace("{label}", ":label"), {"label": label})
+            if len(keys) <= _MOST_SORTED:
+                return self._page(query, labels, label) if keys else []
+        return self._page(query, labels)
 
     def refuse_unimported(self, thread_id: str) -> None:
         # This is on the path of every new thread, so most databases get no query at all.
@@ -224,8 +239,10 @@ class SqlStore(ThreadStore):
         self._closed, self._current = True, False
         self._dialect.close()
 
-    def _page(self, query: ThreadQuery) -> list[ThreadRow]:
-        return [self._thread_row(row) for row in self._select(*listing(query))]
+    def _page(
+        self, query: ThreadQuery, labels: Sequence[int] = (), rare: int | None = None
+    ) -> list[ThreadRow]:
+        return [self._thread_row(row) for row in self._select(*listing(query, labels, rare))]
 
     def _is_common(self, prefix: str) -> bool:
         condition, values = _starts_with(prefix)
@@ -294,8 +311,16 @@ class SqlStore(ThreadStore):
         )
 
 
-def listing(query: ThreadQuery) -> tuple[str, Values]:
-    """The statement and values for a page of threads."""
+def _sendable(query: ThreadQuery) -> ThreadQuery:
+    if any(char == "\0" or "\ud800" <= char <= "\udfff" for char in query.prefix):
+        return ThreadQuery(limit=0)  # No id holds these, and no driver can send them.
+    return query
+
+
+def listing(
+    query: ThreadQuery, labels: Sequence[int] = (), rare: int | None = None
+) -> tuple[str, Values]:
+    """The statement and values for a page of threads. Few of them have the label `rare`."""
     conditions = ["root IS NOT NULL"]
     values: dict[str, object] = {"limit": query.limit}
 
@@ -313,10 +338,14 @@ def listing(query: ThreadQuery) -> tuple[str, Values]:
     if query.after is not None:
         condition = "updated_at <= :at AND (updated_at < :at OR thread_id < :id)"
         require(condition, at=float(query.after[0]), id=query.after[1])
-    select = (
-        f"SELECT {THREAD_COLUMNS} FROM {{schema}}forkpoint_threads WHERE {' AND '.join(conditions)}"
-    )
-    if query.status is not None or query.prefix:
+    for n, label in enumerate(labels):
+        require(_HAS_LABEL.replace("{label}", f":label{n}"), **{f"label{n}": label})
+    source = "{schema}forkpoint_threads"
+    if rare is not None:  # CROSS JOIN makes SQLite start from the label's threads.
+        source = f"({_LABELED.replace('{label}', ':rare')}) AS labeled CROSS JOIN {source}"
+        require("id = labeled.thread", rare=rare)
+    select = f"SELECT {THREAD_COLUMNS} FROM {source} WHERE {' AND '.join(conditions)}"
+    if query.status is not None or query.prefix or rare is not None:
         return f"{select} {_PAGE}", values
     # Merging a page of each status saves a second index, by time alone.
     pages = " UNION ALL ".join(

@@ -13,6 +13,7 @@ from forkpoint.storage.reader import Point, ThreadReader
 from forkpoint.storage.records import (
     ALIASES_LANE,
     FIRST_TICK,
+    LABELS_LANE,
     LAST_TICK,
     ROOT_LANE,
     SHAPES_LANE,
@@ -51,7 +52,7 @@ class ThreadCopy:
             row = store.thread(thread_id)
             if row is None or row.root is None:
                 raise UnknownThreadError(f"Thread {thread_id!r} has just been deleted.")
-            root = Root.unpack(row.root, thread_id)
+            root = Root.unpack(row.root, thread_id)._replace(labeled=None)
             records = [r for r in all_records(store, thread_id) if _is_within(root, r)]
             copy = cls(thread_id, root, row.summary, records)
             if not copy._is_still_in(store):
@@ -135,6 +136,8 @@ class ThreadCopy:
 def _is_within(root: Root, record: Record) -> bool:
     if record.lane == SHAPES_LANE:
         return record.position in root.shapes
+    if record.lane == LABELS_LANE:  # A digest would give a redacted value away.
+        return False
     if record.lane == ALIASES_LANE:  # Its position is a hash.
         return record.position >= 0
     tick = record.position & 0xFFFF_FFFF if holds_logs(record.lane) else record.position

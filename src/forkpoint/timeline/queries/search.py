@@ -88,15 +88,13 @@ class Browser(Timeline):
         limit: int = 50,
         reason: FailureReason | None = None,
     ) -> ThreadPage:
-        """Threads whose id, node or error contains `text`, in any case."""
+        """Threads whose id, node or whole error contains `text`, in any case."""
         self._store()
-        wanted = text.casefold()
         found = (
             ThreadSummary(*info, info.reason)
             for info in self._reading.list_threads(
-                status=status, reason=reason, older_than=older_than
+                status=status, reason=reason, older_than=older_than, search=text
             )
-            if wanted in f"{info.thread_id}\0{info.node or ''}\0{info.error or ''}".casefold()
         )
         page = tuple(islice(found, offset, offset + limit + 1))
         return ThreadPage(page[:limit], len(page) > limit)
