@@ -7,7 +7,7 @@ from forkpoint.checkpoint.base import BaseCheckpointSaver
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.checkpoint.sqlite import SqliteSaver
 
-pytest_plugins = ["support.calling_styles", "support.servers"]
+pytest_plugins = ["support.calling_styles", "support.engines", "support.servers"]
 
 # A shell's background job ignores SIGINT, and so would the commands that tests send Ctrl-C to.
 signal.signal(signal.SIGINT, signal.default_int_handler)

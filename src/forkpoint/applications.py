@@ -3,11 +3,26 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
+from typing import Any, Protocol
 
 from forkpoint.engine.application import Application
 from forkpoint.graph.application import NativeApplication
 from forkpoint.graph.compiled import CompiledStateGraph
+
+
+class Graph(Protocol):
+    """A compiled graph or an @entrypoint, of forkpoint or of LangGraph."""
+
+    def get_state(self, config: Any) -> Any: ...
+
+
+class Builder(Protocol):
+    """A StateGraph of forkpoint or of LangGraph."""
+
+    def compile(self) -> Graph: ...
+
+
+App = Graph | Builder
 
 
 def is_langgraph(value: Any) -> bool:
@@ -17,6 +32,16 @@ def is_langgraph(value: Any) -> bool:
 
 def is_graph(value: Any) -> bool:
     return isinstance(value, CompiledStateGraph) or is_langgraph(value)
+
+
+def is_builder(value: Any) -> bool:
+    """Whether it is a StateGraph, of either engine."""
+    return any(kind.__name__ == "StateGraph" for kind in type(value).__mro__)
+
+
+def compiled(app: Any) -> Any:
+    """Compile a StateGraph. Anything else stays as it is."""
+    return app.compile() if is_builder(app) else app
 
 
 def application_of(graph: Any) -> Application:

@@ -81,6 +81,10 @@ class LeaseLostError(ThreadBusyError):
     """Another writer took the thread over, so this run stopped without writing."""
 
 
+class ThreadMayBeRunningError(ThreadBusyError):
+    """An unfinished thread's run holds no lease, so nobody can tell whether it has stopped."""
+
+
 class UnknownThreadError(ForkpointError, ValueError):
     """No thread has this id."""
 

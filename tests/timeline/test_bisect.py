@@ -5,6 +5,8 @@ from forkpoint.timeline import Timeline
 from forkpoint.timeline.inspector import Inspector
 from support.histories import Item, chain, history_of, loop, on
 
+pytestmark = pytest.mark.usefixtures("engine")
+
 
 def test_the_first_bad_state_is_found_although_it_recovered():
     found = history_of([0, 0, -1, 0, 0, 0, 0, 0, -1]).bisect("t", lambda s: s["value"] < 0)

@@ -13,6 +13,8 @@ from forkpoint.timeline.inspector import Inspector
 from forkpoint.types import Command, Overwrite, Send
 from support.histories import Item, State, chain, history_of, loop, on, parallel
 
+pytestmark = pytest.mark.usefixtures("engine")
+
 
 def origin(saver, path, place="t"):
     return Inspector(saver).blame(place, path).subject.origin

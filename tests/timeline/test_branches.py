@@ -20,6 +20,8 @@ from forkpoint.timeline.timeline import replay_fixture
 from forkpoint.types import Command, interrupt
 from support.graphs import PATIENCE
 
+pytestmark = pytest.mark.usefixtures("engine")
+
 ORDER = {"configurable": {"thread_id": "order"}}
 
 
@@ -66,7 +68,7 @@ def test_a_fork_runs_from_its_place_and_leaves_the_head_alone(failed):
     assert ran == ["pay", "ship"]
     assert result.values["item"] == 1.5
     assert list(app.get_state_history(ORDER)) == before
-    assert [thread.status for thread in app.checkpointer.list_threads()] == ["failed"]
+    assert [thread.status for thread in timeline.threads()] == ["failed"]
 
 
 def test_checkout_moves_the_head_and_can_move_it_back(failed):
@@ -76,10 +78,10 @@ def test_checkout_moves_the_head_and_can_move_it_back(failed):
     assert timeline.checkout("order@fix") == "main"
     assert app.get_state(ORDER).values["done"] == ["read", "check", "pay", "ship"]
     assert next(app.get_state_history(ORDER)) == app.get_state(ORDER)
-    assert [thread.status for thread in app.checkpointer.list_threads()] == ["done"]
+    assert [thread.status for thread in timeline.threads()] == ["done"]
     assert timeline.checkout("order@main") == "fix"
     assert app.get_state(ORDER).next == ("pay",)
-    assert [thread.status for thread in app.checkpointer.list_threads()] == ["failed"]
+    assert [thread.status for thread in timeline.threads()] == ["failed"]
     assert ran == []
 
 
@@ -219,7 +221,7 @@ def test_named_branches_survive_a_prune(failed):
     timeline.fork("order", "later", set={"amount": "4"}, run=False)
     app.update_state(ORDER, {"amount": "5"})
     app.invoke(Command(update={"amount": "6"}), ORDER)
-    app.checkpointer.prune(["order"])
+    timeline.saver.prune(["order"])
     assert timeline.resume("order@later").values["item"] == 4.0
 
 

@@ -16,6 +16,8 @@ from forkpoint.timeline.json_data import to_json
 from forkpoint.types import Command, interrupt
 from support.histories import chain, loop, on
 
+pytestmark = pytest.mark.usefixtures("engine")
+
 VERSION_AT = len(export_file.MAGIC)
 BODY_AT = VERSION_AT + 4 + 32
 

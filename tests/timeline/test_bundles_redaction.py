@@ -21,6 +21,8 @@ from forkpoint.timeline.inspector import Inspector
 from forkpoint.types import Command, Send, interrupt
 from support.histories import Item, State, chain, history_of, loop, on
 
+pytestmark = pytest.mark.usefixtures("engine")
+
 
 def through_a_file(inspector, tmp_path, *keys):
     inspector.export("t", tmp_path / "t.fp", keys)

@@ -13,6 +13,8 @@ from forkpoint.timeline.paths import parse_path
 from forkpoint.timeline.queries.diff import diff_images
 from support.histories import Item, State, chain, loop, on
 
+pytestmark = pytest.mark.usefixtures("engine")
+
 
 def changes(a, b):
     return diff_images(freeze({"v": a}, "a"), freeze({"v": b}, "b"))

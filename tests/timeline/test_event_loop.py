@@ -6,9 +6,13 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypedDict
 
+import pytest
+
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.graph import START, StateGraph
 from forkpoint.timeline import Timeline
+
+pytestmark = pytest.mark.usefixtures("engine")
 
 
 class State(TypedDict, total=False):

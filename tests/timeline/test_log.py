@@ -14,6 +14,8 @@ from forkpoint.timeline.inspector import Inspector
 from forkpoint.types import Command, RetryPolicy, interrupt
 from support.histories import State, at_step, chain, fails, loop, on, run_to_failure
 
+pytestmark = pytest.mark.usefixtures("engine")
+
 
 def test_threads_are_filtered(saver):
     chain(saver, a={"n": 1}).invoke({"n": 0}, on("fine"))

@@ -10,6 +10,8 @@ from forkpoint.timeline.inspector import Inspector
 from forkpoint.timeline.paths import format_path, parse_path
 from support.histories import at_step, chain, loop, on
 
+pytestmark = pytest.mark.usefixtures("engine")
+
 
 @pytest.mark.parametrize(
     ("text", "steps"),

@@ -20,6 +20,8 @@ from forkpoint.storage.retention import all_records
 from forkpoint.timeline import Timeline
 from forkpoint.types import Command, RetryPolicy, Send, interrupt
 
+pytestmark = pytest.mark.usefixtures("engine")
+
 CHAT = {"configurable": {"thread_id": "chat"}}
 USAGE = {"input_tokens": 7, "output_tokens": 3, "total_tokens": 10}
 
@@ -250,6 +252,9 @@ def test_a_recorded_reply_shares_its_bytes_with_the_state():
         nodes = [lambda state: {"messages": [model.invoke("hello")]}] * 20
         app = compiled(*nodes, schema=MessagesState, record_calls=record_calls)
         app.invoke({"messages": []}, CHAT)
-        return sum(len(record.data) for record in all_records(app.checkpointer.store, "chat"))
+        return sum(
+            len(record.data)
+            for record in all_records(Timeline(app.checkpointer).saver.store, "chat")
+        )
 
     assert size(True) < 1.15 * size(False)

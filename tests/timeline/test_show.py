@@ -19,6 +19,8 @@ from forkpoint.timeline.results import Part
 from forkpoint.types import Command, Send, interrupt
 from support.histories import Item, State, chain, fails, history_of, on, run_to_failure
 
+pytestmark = pytest.mark.usefixtures("engine")
+
 
 def test_a_failure_shows_its_state_and_traceback(saver):
     graph = chain(saver, a={"value": [Item("tea", 3), (1, 2)]}, lookup=fails)

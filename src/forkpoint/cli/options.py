@@ -44,6 +44,7 @@ Db = Annotated[
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON document.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 
 Place = Annotated[str, argument("PLACE", PLACE_HELP)]
 Thread = Annotated[str, argument("THREAD", "Its id.")]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple, TypeVar
@@ -13,8 +14,9 @@ from forkpoint.cli.database import Database
 from forkpoint.cli.errors import FAILED, UserError
 from forkpoint.cli.options import APP_VARIABLE, read_json
 from forkpoint.cli.progress import Ended, ProgressDisplay
-from forkpoint.errors import ForkpointError, is_invalid_resume
+from forkpoint.errors import ForkpointError, ThreadMayBeRunningError, is_invalid_resume
 from forkpoint.graph import config_dict
+from forkpoint.storage.retention import NO_OWNER
 from forkpoint.timeline import CheckpointView, Failure, RunResult, RunSettings, Timeline, to_json
 
 T = TypeVar("T")
@@ -152,13 +154,26 @@ class Launcher:
                 return self._failed_inside(inner) or call.place
         return None
 
-    def resume(self, place: str, answers: list[Any], question: str | None) -> RunReport:
+    def resume(self, place: str, answers: list[Any], question: str | None, yes: bool = False) -> RunReport:
         """`answers` holds one answer or none, since None is an answer too."""
         self.announce("Continuing", place)
-        return self.outcome(self.call(self.timeline.resume, place, *answers, question=question))
+        return self._confirmed(yes, self.timeline.resume, place, *answers, question=question)
 
-    def start(self, thread_id: str, given: Any) -> RunReport:
-        return self.outcome(self.call(self.timeline.run, thread_id, given))
+    def start(self, thread_id: str, given: Any, yes: bool = False) -> RunReport:
+        return self._confirmed(yes, self.timeline.run, thread_id, given)
+
+    def _confirmed(
+        self, yes: bool, method: Callable[..., RunResult], place: str, *given: Any, **options: Any
+    ) -> RunReport:
+        """Ask before running a thread that another process may be running."""
+        try:
+            return self.outcome(self.call(method, place, *given, **options, assume_stopped=yes))
+        except ThreadMayBeRunningError:
+            doubt = f"{place} may be running right now, and a step would then run twice. {NO_OWNER}"
+        if not sys.stdin.isatty():
+            raise UserError(f"{doubt} If you know that it has stopped, give --yes.")
+        terminal.confirm(f"{doubt} Has it stopped?", "run")
+        return self._confirmed(True, method, place, *given, **options)
 
     @contextmanager
     def _attempt(self) -> Iterator[None]:

@@ -118,6 +118,16 @@ def warn(message: str) -> None:
     say(("Warning: ", "bold yellow"), text.one_line(message), stderr=True)
 
 
+def confirm(question: str, undone: str) -> None:
+    """Raise unless the reply is yes. `undone` completes "Nothing was"."""
+    print(f"{text.safe(question)} [y/N] ", end="", file=sys.stderr, flush=True)
+    reply = sys.stdin.readline()
+    if not (sys.stdin.isatty() and reply.endswith("\n")):
+        print(file=sys.stderr)  # No terminal echoed a line break.
+    if reply.strip().lower() not in ("y", "yes"):
+        raise UserError(f"Nothing was {undone}. Answer y, or give --yes.")
+
+
 def print_json(document: object) -> None:
     from forkpoint.timeline import to_json
 

@@ -50,6 +50,10 @@ def is_stop(error: str) -> bool:
 
 
 def explained(error: str) -> str:
+    from forkpoint.storage.retention import NO_OWNER
+
+    if error == NO_OWNER:
+        return f"It may be running right now. {NO_OWNER}"
     return "Stopped by Ctrl-C or a cancellation; it can be resumed" if is_stop(error) else error
 
 

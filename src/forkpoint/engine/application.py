@@ -114,6 +114,10 @@ class Application(ABC):
         """Whether the run that wrote a checkpoint was async, where the code cannot tell."""
         return False
 
+    @abstractmethod
+    def check_engine(self, thread_id: str, point: Point) -> None:
+        """Raise if only the other engine can run from a checkpoint."""
+
     def computed_state(self, reader: ThreadReader, checkpoint: Checkpoint) -> dict[str, Image]:
         """The keys that a checkpoint's state lacks, because it takes reducers to make them."""
         return {}

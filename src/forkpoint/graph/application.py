@@ -10,6 +10,7 @@ from typing import Any, Self
 from forkpoint.engine.application import Application, RunOutcome, RunRequest
 from forkpoint.engine.channels import select
 from forkpoint.engine.driver.effects import Program
+from forkpoint.engine.loop.restore import require_whole_state
 from forkpoint.engine.subgraph_discovery import needs_async
 from forkpoint.graph.compiled import CompiledStateGraph
 from forkpoint.graph.run_setup import run
@@ -36,6 +37,9 @@ class NativeApplication(Application):
 
     def is_async(self) -> bool:
         return needs_async(self._graph.blueprint)
+
+    def check_engine(self, thread_id: str, point: Point) -> None:
+        require_whole_state(thread_id, point)
 
     def inner_nodes(self) -> Collection[str]:
         return {

@@ -30,7 +30,7 @@ from forkpoint.graph.config_dict import Config
 from forkpoint.graph.validation import breakpoints, refuse_unsupported
 from forkpoint.interop.langchain.hooks import before_call
 from forkpoint.runtime import RunControl
-from forkpoint.storage.saver import BaseCheckpointSaver
+from forkpoint.storage.saver import BaseCheckpointSaver, unwrapped
 from forkpoint.types import All, Checkpointer, Durability, GraphOutput, StreamMode
 
 _TRACING_SWITCHES = ("LANGSMITH_TRACING", "LANGSMITH_TRACING_V2", "LANGCHAIN_TRACING_V2")
@@ -53,6 +53,7 @@ class GraphSettings:
         record_calls: bool = True,
         views: tuple[View, View] | None = None,
     ) -> None:
+        checkpointer = unwrapped(checkpointer)
         if not isinstance(checkpointer, BaseCheckpointSaver | bool | None):
             kind = type(checkpointer)
             raise TypeError(

@@ -26,7 +26,7 @@ from forkpoint.interop.langgraph.remainder import ran_async
 from forkpoint.interop.langgraph.saved import INTERRUPT
 from forkpoint.langgraph.attached import Attached, Stream, without_attachment
 from forkpoint.langgraph.graphs import AnyGraph, Definition
-from forkpoint.langgraph.reading import delta_histories
+from forkpoint.langgraph.reading import delta_histories, require_readable
 from forkpoint.langgraph.runs import DRAINED, OwnedRun
 from forkpoint.langgraph.saver import ForkpointSaver
 from forkpoint.langgraph.values import ValueCodec
@@ -127,6 +127,9 @@ class LangGraphApplication(Application):
 
     def ran_async(self, reader: ThreadReader, checkpoint: Checkpoint) -> bool:
         return ran_async(reader, checkpoint)
+
+    def check_engine(self, thread_id: str, point: Point) -> None:
+        require_readable(thread_id, point)
 
     def computed_state(self, reader: ThreadReader, checkpoint: Checkpoint) -> dict[str, Image]:
         known = self.definition.at(without_task_ids(checkpoint.namespace))

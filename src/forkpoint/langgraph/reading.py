@@ -73,15 +73,20 @@ def _newest(reader: ThreadReader, namespace: str) -> list[Checkpoint]:
     return page
 
 
-def stored_tuple(reader: ThreadReader, point: Point, state: StateImages | None) -> StoredTuple:
+def require_readable(thread_id: str, point: Point) -> None:
     checkpoint, log = point
     ran_elsewhere = log.finished.keys() - {event.task for event in log.written()}
     if checkpoint.remainder is None or (ran_elsewhere and checkpoint.imported_id):
         raise ForkpointError(
-            f"LangGraph cannot read step {checkpoint.step} of thread {reader.thread_id!r}, which "
+            f"LangGraph cannot read step {checkpoint.step} of thread {thread_id!r}, which "
             "forkpoint's own engine or an earlier release's import wrote. Go on with it on "
             "forkpoint's engine, or delete the thread here and import it again."
         )
+
+
+def stored_tuple(reader: ThreadReader, point: Point, state: StateImages | None) -> StoredTuple:
+    require_readable(reader.thread_id, point)
+    checkpoint = point.checkpoint
     reader.values.fetch([checkpoint.metadata, *point.task_values()])
     saved = read_saved(reader, checkpoint, (state or reader.state(checkpoint)).images)
     return StoredTuple(reader.thread_id, saved, pending_writes(read_task_writes(reader, point)))

@@ -11,7 +11,17 @@ from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from datetime import timedelta
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypedDict, TypeVar, get_args
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Literal,
+    NamedTuple,
+    Protocol,
+    Self,
+    TypedDict,
+    TypeVar,
+    get_args,
+)
 
 from forkpoint.errors import DamagedRecordError, ForkpointError, ThreadBusyError, UnknownThreadError
 from forkpoint.storage.contract import ThreadStore
@@ -402,3 +412,15 @@ async def in_thread(function: Callable[[], T]) -> T:
         awaiter.cancelled.set()
         await asyncio.gather(future, return_exceptions=True)
         raise
+
+
+class WrapsSaver(Protocol):
+    """LangGraph's view of a saver: a `forkpoint.langgraph.ForkpointSaver`."""
+
+    storage: BaseCheckpointSaver
+
+
+def unwrapped(value: Any) -> Any:
+    """The saver under a ForkpointSaver. Anything else stays as it is."""
+    inner = getattr(value, "storage", None)
+    return inner if isinstance(inner, BaseCheckpointSaver) else value

@@ -7,19 +7,20 @@ from collections.abc import Callable, Iterable
 from datetime import timedelta
 from typing import Any, Self, get_args
 
-from forkpoint.codec import Classes, thaw
-from forkpoint.errors import StorageError
+from forkpoint.codec import Classes, Image, thaw
+from forkpoint.errors import StorageError, UnknownPlaceError
 from forkpoint.storage.backends.open_store import open_store
 from forkpoint.storage.backends.sqlite.store import SqliteStore
 from forkpoint.storage.contract import LAST_POSITION, ThreadStore
-from forkpoint.storage.records import tick_of
+from forkpoint.storage.reader import ThreadReader
+from forkpoint.storage.records import Checkpoint, tick_of
 from forkpoint.storage.retention import FailureReason, ThreadStatus
-from forkpoint.storage.saver import BaseCheckpointSaver, thread_key
+from forkpoint.storage.saver import BaseCheckpointSaver, WrapsSaver, thread_key, unwrapped
 from forkpoint.storage.thread_filter import Since, Where
 from forkpoint.timeline import image_view
 from forkpoint.timeline.paths import Path, parse_path
 from forkpoint.timeline.places import Place, address, resolve, suggestion
-from forkpoint.timeline.queries import bisect, blame, log
+from forkpoint.timeline.queries import bisect, blame, delta_writes, log
 from forkpoint.timeline.queries.bisect import Bisection
 from forkpoint.timeline.queries.blame import Blame
 from forkpoint.timeline.queries.diff import diff_images
@@ -29,6 +30,7 @@ from forkpoint.timeline.results import (
     BranchSummary,
     Bundle,
     CheckpointView,
+    DeltaWrite,
     LogPage,
     Part,
     Section,
@@ -48,10 +50,11 @@ class Inspector:
     `import_file` writes.
 
     Args:
-        db: A saver, the path of a SQLite file, or a PostgreSQL URL.
+        db: A saver or a `ForkpointSaver`, the path of a SQLite file, or a PostgreSQL URL.
     """
 
-    def __init__(self, db: BaseCheckpointSaver | File) -> None:
+    def __init__(self, db: BaseCheckpointSaver | WrapsSaver | File) -> None:
+        db = unwrapped(db)
         self._file: str | None = None
         self._opened: BaseCheckpointSaver | None = None
         if isinstance(db, BaseCheckpointSaver):
@@ -211,7 +214,18 @@ class Inspector:
         """
         found = self._resolve(place)
         root = Contents(found).section("state")
-        return thaw(image_view.require(root, _steps(path, root), _address(found))[1], None)
+        steps = _stored(found, _steps(path, root))
+        return thaw(image_view.require(root, steps, _address(found))[1], None)
+
+    def delta_writes(self, place: str) -> list[DeltaWrite]:
+        """The writes, oldest first, to the keys that `show` lists as `delta_keys`.
+
+        Args:
+            place: THREAD or THREAD@REF.
+        """
+        found = self._resolve(place)
+        keys = found.point.checkpoint.delta_keys or ()
+        return [write.decoded(found.thread_id) for write in delta_writes.history(found, keys)]
 
     def diff(self, a: str, b: str, *, fold: bool = False, limit: int | None = None) -> Diff:
         """Compare two states and, for two branches or threads, find where they diverge.
@@ -225,9 +239,12 @@ class Inspector:
         left, right = self._resolve(a), self._resolve(b)
         if left.thread_id == right.thread_id:
             right = right._replace(reader=left.reader)  # What they share is then decoded once.
-        old, new = (place.reader.state(place.point.checkpoint).images for place in (left, right))
+        sides = [(p.point.checkpoint, Contents(p).section("state")) for p in (left, right)]
+        old, new = delta_writes.comparable(*sides)
+        keys = delta_writes.absent_keys(left.point.checkpoint, right.point.checkpoint)
         changes = tuple(diff_images(old, new, fold=fold, limit=limit))
-        return Diff(_address(left), _address(right), changes, divergence(left, right, fold))
+        parting, writes = divergence(left, right, fold), delta_writes.apart(left, right, keys)
+        return Diff(_address(left), _address(right), changes, parting, keys, *writes)
 
     def blame(
         self, place: str, key: str | Path | None = None, offset: int = 0, limit: int | None = None
@@ -244,7 +261,9 @@ class Inspector:
         found = self._resolve(place)
         found.reader.values.fetch([found.point.checkpoint.state])
         path = _steps(key or "", found.reader.manifest(found.point.checkpoint))
-        return blame.blame(found, path, offset, limit)
+        if len(path) == 1 and path[0] in (found.point.checkpoint.delta_keys or ()):
+            return blame.blame_writes(found, str(path[0]), offset, limit)
+        return blame.blame(found, _stored(found, path), offset, limit)
 
     def bisect(self, place: str, bad: Callable[[Any], object]) -> Bisection:
         """Find the first checkpoint with a bad state, among those that lead to a place.
@@ -255,7 +274,7 @@ class Inspector:
                 whether it is bad. It must not edit the values. A state in which it misses a key or
                 an index counts as good.
         """
-        return bisect.bisect(self._resolve(place), bad, self._classes())
+        return bisect.bisect(self._resolve(place), bad, self._classes(), self._computed_state)
 
     def export(self, thread: str, file: File, redact: Iterable[str] = ()) -> Bundle:
         """Write a thread, with all its branches, to one file.
@@ -286,6 +305,9 @@ class Inspector:
     def _classes(self) -> Classes:
         return Classes()
 
+    def _computed_state(self, reader: ThreadReader, checkpoint: Checkpoint) -> dict[str, Image]:
+        return {}
+
     def _store(self) -> ThreadStore:
         """The store to read from. Raises for a missing file, which would look empty."""
         if self._file is not None and not os.path.exists(self._file):
@@ -300,6 +322,14 @@ class Inspector:
 
 def _address(place: Place) -> str:
     return address(place.thread_id, place.point.checkpoint)
+
+
+def _stored(place: Place, path: Path) -> Path:
+    if path and path[0] in (place.point.checkpoint.delta_keys or ()):
+        raise UnknownPlaceError(
+            f"{delta_writes.why_absent([str(path[0])])} show and blame list the writes."
+        )
+    return path
 
 
 def _steps(path: str | Path, root: Any) -> Path:

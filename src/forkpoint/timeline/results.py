@@ -14,7 +14,7 @@ from typing import Any, Literal
 from forkpoint.storage.records import Source
 from forkpoint.storage.retention import FailureReason, ThreadStatus
 
-Section = Literal["state", "tasks", "questions", "calls", "metadata"]
+Section = Literal["state", "tasks", "questions", "calls", "metadata", "writes"]
 """The part of a checkpoint that a path starts from."""
 
 Form = Literal["mapping", "object", "message", "list", "set", "text", "bytes", "scalar"]
@@ -344,6 +344,27 @@ class RecordedCall:
 
 
 @dataclass(frozen=True, slots=True)
+class DeltaWrite:
+    """A write to one of LangGraph's DeltaChannel keys, whose value is not stored.
+
+    Attributes:
+        key: The state key.
+        place: The first checkpoint whose value includes it.
+        step: The checkpoint's step number.
+        node: The node that wrote it, if one did.
+        value: What was written.
+        is_whole: It is the key's whole value there, which the later writes build on.
+    """
+
+    key: str
+    place: str
+    step: int
+    node: str | None
+    value: Any
+    is_whole: bool
+
+
+@dataclass(frozen=True, slots=True)
 class CheckpointView:
     """Everything that one checkpoint holds, as `Timeline.show` returns it.
 
@@ -369,6 +390,8 @@ class CheckpointView:
         error: The failure that keeps its step from finishing.
         calls: The calls that its tasks recorded.
         subgraphs: The subgraphs that were called.
+        may_be_running: A run without a lease stands here: in progress, crashed or at a breakpoint.
+        delta_keys: The DeltaChannel keys that `state` lacks. See `Timeline.delta_writes`.
     """
 
     thread_id: str
@@ -392,6 +415,8 @@ class CheckpointView:
     error: Failure | None
     calls: tuple[RecordedCall, ...]
     subgraphs: tuple[SubgraphCall, ...]
+    may_be_running: bool = False
+    delta_keys: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

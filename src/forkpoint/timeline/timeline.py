@@ -9,20 +9,18 @@ from inspect import signature
 from pathlib import Path
 from typing import Any, Unpack
 
-from forkpoint.applications import application_of
+from forkpoint.applications import App, application_of, compiled
 from forkpoint.checkpoint.memory import MemorySaver
-from forkpoint.codec import Classes
+from forkpoint.codec import Classes, Image
 from forkpoint.engine.application import Application
 from forkpoint.engine.driver.shared_loop import SharedLoop
 from forkpoint.engine.langgraph_values import native
 from forkpoint.errors import UnknownPlaceError, UnrecordedCallError
 from forkpoint.graph import config_dict
-from forkpoint.graph.compiled import CompiledStateGraph
-from forkpoint.graph.state import StateGraph
 from forkpoint.runtime import RunControl
 from forkpoint.storage.reader import ThreadReader
-from forkpoint.storage.records import task_node
-from forkpoint.storage.saver import BaseCheckpointSaver, thread_key
+from forkpoint.storage.records import Checkpoint, task_node
+from forkpoint.storage.saver import BaseCheckpointSaver, WrapsSaver, thread_key
 from forkpoint.timeline.inspector import Inspector
 from forkpoint.timeline.loading.factories import open_app
 from forkpoint.timeline.places import MAIN, Place, address
@@ -33,11 +31,11 @@ from forkpoint.timeline.replay.replayer import (
     RunResult,
     RunSettings,
     check_app,
+    check_stopped,
     run_config,
 )
 from forkpoint.types import Command
 
-App = CompiledStateGraph | StateGraph[Any]
 File = str | os.PathLike[str]
 
 _EVERY_KIND = ("model", "tool", "task")
@@ -51,8 +49,8 @@ class Timeline(Inspector):
     start of a checkpoint's id.
 
     Args:
-        db: A saver, a SQLite file or a PostgreSQL URL.
-        app: The graph. Only the calls that run nodes need it.
+        db: A saver or a `ForkpointSaver`, a SQLite file or a PostgreSQL URL.
+        app: The graph, of forkpoint or of LangGraph. Only the calls that run nodes need it.
 
     Example:
         timeline = Timeline("orders.db", app=graph)
@@ -60,9 +58,9 @@ class Timeline(Inspector):
         timeline.fork("order-17@bill", "fix", set={"quantity": 2}).values
     """
 
-    def __init__(self, db: BaseCheckpointSaver | File, app: App | None = None) -> None:
+    def __init__(self, db: BaseCheckpointSaver | WrapsSaver | File, app: App | None = None) -> None:
         super().__init__(db)
-        self.app = app.compile() if isinstance(app, StateGraph) else app
+        self.app = compiled(app)
         self._loop = SharedLoop()  # Async clients stay bound to the loop that first used them.
 
     def close(self) -> None:
@@ -95,7 +93,14 @@ class Timeline(Inspector):
             finally:
                 self.app = before
 
-    def run(self, thread: str, input: Any, **settings: Unpack[RunSettings]) -> RunResult:
+    def run(
+        self,
+        thread: str,
+        input: Any,
+        *,
+        assume_stopped: bool = False,
+        **settings: Unpack[RunSettings],
+    ) -> RunResult:
         """Give a new or an existing thread input, and run it to its end or to a pause.
 
         Nodes run as in `ainvoke`, and a node's failure is returned instead of raised.
@@ -103,9 +108,12 @@ class Timeline(Inspector):
         Args:
             thread: The thread's id.
             input: What `invoke` would take.
+            assume_stopped: As for `resume`.
             settings: See `RunSettings`.
         """
         _check_settings("run", settings)
+        if not assume_stopped:
+            check_stopped(self.saver, thread_key(thread), None)
         replayer = Replayer(
             self.saver, self._application(), thread_key(thread), settings, self._loop
         )
@@ -137,6 +145,8 @@ class Timeline(Inspector):
         _check_settings("fork", settings)
         found = self._resolve(place)
         replayer = self._replayer(found, recorded, offline, settings) if run else None
+        if self.app and not run:
+            self._application().check_engine(found.thread_id, found.point)
         branch = self._branch(found, name, "fork", native(dict(set or {})))
         if replayer is not None:
             return replayer.run(branch)
@@ -222,6 +232,7 @@ class Timeline(Inspector):
         answer: Any = _NO_ANSWER,
         *,
         question: str | None = None,
+        assume_stopped: bool = False,
         **settings: Unpack[RunSettings],
     ) -> RunResult:
         """Continue a paused, failed or stalled run, on the head or on a named branch.
@@ -230,6 +241,8 @@ class Timeline(Inspector):
             place: THREAD or THREAD@BRANCH.
             answer: The resume value of the open interrupt.
             question: The start of that interrupt's id, if several are open.
+            assume_stopped: Go on with an unfinished thread that `ForkpointSaver` wrote without
+                `attach`. It may still be running, so the default is `ThreadMayBeRunningError`.
             settings: See `RunSettings`.
         """
         _check_settings("resume", settings)
@@ -244,10 +257,16 @@ class Timeline(Inspector):
             given = Command(resume={_question_id(found, question): answer})
         elif question is not None:
             raise ValueError(f"Question {question} was named, but no answer was given.")
-        return self._replayer(found, False, False, settings).run(found.branch, given)
+        replayer = self._replayer(found, False, False, settings)
+        if not assume_stopped:
+            branch = found.reader.root.branches[found.branch] if found.branch else None
+            check_stopped(self.saver, found.thread_id, branch)
+        return replayer.run(found.branch, given)
 
     def checkout(self, place: str) -> str:
         """Make a branch the thread's head, and return the name of the branch that was.
+
+        If there is an app, it must be able to go on from that branch.
 
         Args:
             place: THREAD@BRANCH.
@@ -259,6 +278,8 @@ class Timeline(Inspector):
                 f"Only a branch can be checked out, and {place} is not one. Fork it first, or "
                 f"name one of: {names}."
             )
+        if self.app:
+            check_app(self._application(), found)
         name = found.branch or found.reader.root.checked_out or MAIN
         return branches.check_out(self.saver, found.thread_id, name)
 
@@ -283,6 +304,8 @@ class Timeline(Inspector):
         for path in (test, fixture):
             if path.exists():
                 raise FileExistsError(f"{path} already exists. Remove it, or choose another name.")
+        if self.app:
+            check_app(self._application(), found)
         reference = f"{found.branch}:" * bool(found.branch) + found.point.checkpoint.short_id
         code = make_test.source_code(test, fixture, reference, app, bad)
         test.parent.mkdir(parents=True, exist_ok=True)
@@ -297,6 +320,9 @@ class Timeline(Inspector):
 
     def _classes(self) -> Classes:
         return application_of(self.app).classes if self.app else Classes()
+
+    def _computed_state(self, reader: ThreadReader, checkpoint: Checkpoint) -> dict[str, Image]:
+        return application_of(self.app).computed_state(reader, checkpoint) if self.app else {}
 
     def _branch(self, place: Place, name: str | None, prefix: str, edits: Mapping[str, Any]) -> str:
         app = application_of(self.app) if self.app else None

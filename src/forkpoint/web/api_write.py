@@ -56,6 +56,7 @@ class AnswerBody(BaseModel):
 
 class ResumeRequest(_Request):
     answer: AnswerBody | None = None
+    assume_stopped: bool = Field(False, description="Needed if the checkpoint has may_be_running.")
 
 
 @router.post("/fork", status_code=202, response_model=BackgroundRun)
@@ -93,7 +94,7 @@ def resume(site: Context, request: ResumeRequest) -> Response:
         run = site.runs.start(
             at.thread_id,
             at.branch,
-            lambda settings: reader.resume(place, *given, question=question, **settings),
+            lambda settings: reader.resume(place, *given, question=question, assume_stopped=request.assume_stopped, **settings),
             is_answer=answer is not None,
         )
     except (ValueError, TypeError) as error:

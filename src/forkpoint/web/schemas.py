@@ -101,6 +101,8 @@ class Differences:
     keys: tuple[str, ...] = ()
     """Every state key that differs, even if `changes` is cut short."""
     more: bool = False
+    note: str | None = None
+    """Why some keys are compared by their writes."""
 
 
 @dataclass(frozen=True)
@@ -166,6 +168,10 @@ class Snapshot:
     pending: Work
     questions: tuple[QuestionView, ...]
     shape: Shape
+    may_be_running: bool = False
+    """A run without a lease stands here: in progress, crashed or at a breakpoint."""
+    writes: Value | None = None
+    """The section "writes", if a DeltaChannel key has no value."""
 
 
 @dataclass(frozen=True)

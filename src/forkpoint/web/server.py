@@ -20,10 +20,11 @@ from starlette.exceptions import HTTPException
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
+from forkpoint.applications import App
 from forkpoint.checkpoint.base import BaseCheckpointSaver
 from forkpoint.engine.driver.shared_loop import SharedLoop
 from forkpoint.errors import ForkpointError, UnknownInterruptError
-from forkpoint.graph.compiled import CompiledStateGraph
+from forkpoint.storage.saver import WrapsSaver
 from forkpoint.web import api_read, api_write, pages
 from forkpoint.web.context import QueueStatus, Runs, ServerContext
 from forkpoint.web.schemas import Problem, RequestError, document, status_of
@@ -43,8 +44,8 @@ class Server:
 
     def __init__(
         self,
-        saver: BaseCheckpointSaver,
-        app: CompiledStateGraph | None = None,
+        saver: BaseCheckpointSaver | WrapsSaver,
+        app: App | None = None,
         access: Access | None = None,
         port: int | None = None,
         *,
@@ -104,8 +105,8 @@ def _listen(host: str, port: int | None) -> socket.socket:
 
 
 def create_application(
-    saver: BaseCheckpointSaver,
-    app: CompiledStateGraph | None,
+    saver: BaseCheckpointSaver | WrapsSaver,
+    app: App | None,
     access: Access,
     name: str,
     url: str | None,

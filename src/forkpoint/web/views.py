@@ -19,7 +19,7 @@ from forkpoint.timeline import Change, CheckpointView, Part, TaskRun, image_view
 from forkpoint.timeline.image_view import CHILDREN_PER_PAGE, SMALL_BYTES
 from forkpoint.timeline.paths import Path, format_path, parse_path
 from forkpoint.timeline.places import Place
-from forkpoint.timeline.queries import task_activity
+from forkpoint.timeline.queries import delta_writes, task_activity
 from forkpoint.timeline.queries.diff import diff_images
 from forkpoint.timeline.queries.divergence import divergence
 from forkpoint.timeline.queries.search import Browser, around, parent_of
@@ -53,7 +53,7 @@ class Reader(Browser):
         ran, differences = None, doc.Differences()
         if parent is not None:
             earlier = Contents(parent)
-            differences = _differences(earlier.section("state"), state)
+            differences = _differences(parent, found, earlier.section("state"), state)
             if task_activity.follows_step(checkpoint, parent.point.checkpoint):
                 ran = _work(earlier.view(True))
         return doc.Snapshot(
@@ -67,6 +67,8 @@ class Reader(Browser):
             pending=_work(view),
             questions=tuple(map(_asked, enumerate(contents.section("questions")))),
             shape=self.shape(place),
+            may_be_running=view.may_be_running,
+            writes=tree(contents.section("writes"), ()) if view.delta_keys else None,
         )
 
     def stored(self, place: str, section: Section, path: str) -> tuple[Image, Path]:
@@ -86,7 +88,7 @@ class Reader(Browser):
             parting = doc.Parting(
                 apart.base, apart.first, apart.reason, changes, apart.steps, apart.truncated
             )
-        differences = _differences(*(Contents(side).section("state") for side in (left, right)))
+        differences = _differences(left, right, *(Contents(side).section("state") for side in (left, right)))
         return doc.Comparison(_side(left), _side(right), differences, parting)
 
 
@@ -96,15 +98,34 @@ def _nodes(found: Place, parent: Place | None) -> tuple[str, ...]:
     ).nodes
 
 
-def _differences(old: dict[str, Image], new: dict[str, Image]) -> doc.Differences:
+def _differences(left: Place, right: Place, old: dict[str, Image], new: dict[str, Image]) -> doc.Differences:
+    a, b = left.point.checkpoint, right.point.checkpoint
+    old, new = delta_writes.comparable((a, old), (b, new))
     found = diff_images(old, new, fold=True, limit=_MOST_CHANGES + 1)
     more = len(found) > _MOST_CHANGES
     if more:
         keys = [k for k in new | old if k not in old or k not in new or not equal(old[k], new[k])]
     else:
         keys = [str(parse_path(change.path)[0]) for change in found]
-    changes = tuple(map(difference, found[:_MOST_CHANGES]))
-    return doc.Differences(changes, tuple(dict.fromkeys(keys)), more)
+    changes, absent = list(map(difference, found)), delta_writes.absent_keys(a, b)
+    for is_right, writes in enumerate(delta_writes.apart(left, right, absent)):
+        for write in writes[: _MOST_CHANGES + 1]:
+            by = delta_writes.writer(write.node, write.is_whole)
+            path, text = f"{write.key} (step {write.step}, {by})", _write_text(write.value)
+            sides = (None, text) if is_right else (text, None)
+            changes.append(Difference("added" if is_right else "removed", path, None, *sides))
+            keys.append(write.key)
+    return doc.Differences(
+        tuple(changes[:_MOST_CHANGES]),
+        tuple(dict.fromkeys(keys)),
+        len(changes) > _MOST_CHANGES,
+        delta_writes.why_absent(absent) if absent else None,
+    )
+
+
+def _write_text(value: Any) -> str:
+    items = value[:CHILDREN_PER_PAGE] if type(value) is list and value else [value]
+    return "\n".join(map(_change_text, items))
 
 
 def _work(view: CheckpointView) -> doc.Work:

@@ -24,7 +24,7 @@ from forkpoint.graph.config_dict import Config
 from forkpoint.storage.reader import ThreadReader, despite_pruning
 from forkpoint.storage.saver import BaseCheckpointSaver, storable_text, thread_key
 from forkpoint.workers import run_checkpoints
-from forkpoint.workers.database import open_database
+from forkpoint.workers.database import Database, location, open_database
 from forkpoint.workers.payloads import Submission, answering, bind, has_answer, unpack_result
 from forkpoint.workers.types import (
     Result,
@@ -63,8 +63,8 @@ class RunFilters(TypedDict, total=False):
 class Requests:
     """The clients' operations, each written once as a generator that either client drives."""
 
-    def __init__(self, url: str, schema: str | None) -> None:
-        store, self._runs = open_database(url, schema, read_only=True)
+    def __init__(self, url: Database, schema: str | None) -> None:
+        store, self._runs = open_database(*location(url, schema), read_only=True)
         self._saver = BaseCheckpointSaver(store)
 
     def close(self) -> None:
@@ -214,7 +214,7 @@ class Client:
     It is thread-safe, connects on first use and creates no tables.
 
     Args:
-        url: The PostgreSQL URL that the workers use.
+        url: The PostgreSQL URL that the workers use, or a saver that was opened from it.
         schema: The schema that the workers were given.
 
     Example:
@@ -223,7 +223,7 @@ class Client:
             print(client.wait(run.id).value)
     """
 
-    def __init__(self, url: str, *, schema: str | None = None) -> None:
+    def __init__(self, url: Database, *, schema: str | None = None) -> None:
         self._requests = Requests(url, schema)
 
     def submit(
@@ -333,7 +333,7 @@ class AsyncClient:
     """`Client`, with methods to await. It is bound to no event loop.
 
     Args:
-        url: The PostgreSQL URL that the workers use.
+        url: The PostgreSQL URL that the workers use, or a saver that was opened from it.
         schema: The schema that the workers were given.
 
     Example:
@@ -342,7 +342,7 @@ class AsyncClient:
             print((await client.wait(run.id)).value)
     """
 
-    def __init__(self, url: str, *, schema: str | None = None) -> None:
+    def __init__(self, url: Database, *, schema: str | None = None) -> None:
         self._requests = Requests(url, schema)
 
     async def submit(

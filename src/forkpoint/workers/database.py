@@ -8,9 +8,24 @@ from forkpoint.errors import StorageError
 from forkpoint.storage.backends.open_store import open_store
 from forkpoint.storage.backends.sqlite.store import SqliteStore
 from forkpoint.storage.contract import ThreadStore
+from forkpoint.storage.saver import BaseCheckpointSaver, WrapsSaver, unwrapped
 
 if TYPE_CHECKING:
     from forkpoint.workers.run_table import RunTable
+
+Database = str | BaseCheckpointSaver | WrapsSaver
+_NEEDS_POSTGRES = "Give a URL such as postgresql://USER@HOST/DATABASE."
+
+
+def location(database: Database, schema: str | None) -> tuple[str, str | None]:
+    """The URL and the schema. Workers and clients open connections of their own."""
+    if not isinstance(saver := unwrapped(database), BaseCheckpointSaver):
+        return saver, schema
+    if (url := getattr(saver.store, "given_url", None)) is None:
+        raise StorageError(
+            f"Workers need PostgreSQL, and this saver was not opened from a URL. {_NEEDS_POSTGRES}"
+        )
+    return url, schema or getattr(saver.store, "given_schema", None)
 
 
 def require_postgres(url: str) -> None:
@@ -18,8 +33,7 @@ def require_postgres(url: str) -> None:
     store.close()
     if isinstance(store, SqliteStore):
         raise StorageError(
-            "Workers need PostgreSQL, and this database is SQLite. "
-            "Give a URL such as postgresql://USER@HOST/DATABASE."
+            f"Workers need PostgreSQL, and this database is SQLite. {_NEEDS_POSTGRES}"
         )
 
 

@@ -14,12 +14,11 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Self
 
-from forkpoint.applications import application_of, is_graph
+from forkpoint.applications import App, application_of, compiled, is_builder, is_graph
 from forkpoint.errors import MissingExtraError
-from forkpoint.graph.compiled import CompiledStateGraph
 from forkpoint.storage.saver import BaseCheckpointSaver, storable_text
 from forkpoint.workers import logs, retention
-from forkpoint.workers.database import open_database, require_postgres
+from forkpoint.workers.database import Database, location, open_database, require_postgres
 from forkpoint.workers.retention import Retention
 
 if TYPE_CHECKING:
@@ -32,8 +31,9 @@ class Worker:
     """Runs what clients submit to these graphs. Call `run`, or use `with` to serve in a thread.
 
     Args:
-        graphs: Compiled graphs, by the names that clients submit to.
+        graphs: Graphs of forkpoint or of LangGraph, by the names that clients submit to.
         url: The PostgreSQL database that keeps the threads, whatever the graphs were compiled with.
+            A saver that was opened from a URL stands for that URL.
         schema: The PostgreSQL schema of the tables.
         concurrency: The most runs at a time.
         max_tries: A run fails once it has lost its worker this many times.
@@ -46,8 +46,8 @@ class Worker:
 
     def __init__(
         self,
-        graphs: Mapping[str, CompiledStateGraph],
-        url: str,
+        graphs: Mapping[str, App],
+        url: Database,
         *,
         schema: str | None = None,
         concurrency: int = 10,
@@ -55,6 +55,7 @@ class Worker:
         lease_seconds: float = 10,
         retention: Retention | None = None,
     ) -> None:
+        url, schema = location(url, schema)
         require_postgres(url)
         _check_graphs(graphs)
         if concurrency < 1 or max_tries < 1 or not lease_seconds > 0:
@@ -66,7 +67,8 @@ class Worker:
 
         if retention is not None:
             check_schedule(retention.schedule)
-        self._graphs, self._url, self._schema = dict(graphs), url, schema
+        self._graphs = {name: compiled(graph) for name, graph in graphs.items()}
+        self._url, self._schema = url, schema
         self._settings = Settings(concurrency, max_tries, lease_seconds)
         self._retention = retention
         self._stopping = False
@@ -135,16 +137,16 @@ class Worker:
         logs.event(logging.INFO, "worker_stopped", "Stopped")
 
 
-def _check_graphs(graphs: Mapping[str, CompiledStateGraph]) -> None:
+def _check_graphs(graphs: Mapping[str, App]) -> None:
     if not isinstance(graphs, Mapping) or not graphs:
         raise ValueError("A worker needs graphs by name, as in Worker({'agent': graph}, url).")
     for name, graph in graphs.items():
         if not isinstance(name, str) or not 0 < len(name) < 256 or name != storable_text(name):
             raise ValueError(f"A graph's name is 1 to 255 characters of valid text, not {name!r}.")
-        if not is_graph(graph):
+        if not (is_graph(graph) or is_builder(graph)):
             raise TypeError(
                 f"The graph {name!r} is a {type(graph).__name__}. "
-                "Give a compiled graph or an @entrypoint."
+                "Give a StateGraph, a compiled graph or an @entrypoint."
             )
 
 

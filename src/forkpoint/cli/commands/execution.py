@@ -22,6 +22,7 @@ from forkpoint.cli.options import (
     Question,
     Recorded,
     RunThread,
+    Yes,
     argument,
     option,
     read_answer,
@@ -38,6 +39,7 @@ def run(
     input: Input = None,
     answer: Answer = None,
     question: Question = None,
+    yes: Yes = False,
     config: Config = None,
     context: Context = None,
     db: Db = None,
@@ -69,14 +71,15 @@ def run(
         saver = launcher.timeline.saver
         if input is None:
             setup.database.require_thread(saver, thread, "To start it, give --input.")
-            outcome = launcher.resume(thread, [] if answer is None else [given], question)
+            outcome = launcher.resume(thread, [] if answer is None else [given], question, yes)
         else:
             if (info := find_thread(saver, thread)) and info.status not in ("done", "running"):
+                at = f" at {info.node}" if info.node else ""
                 terminal.warn(
-                    f"Thread {thread!r} was {info.status} at {info.node}. New input starts the "
+                    f"Thread {thread!r} was {info.status}{at}. New input starts the "
                     "graph again on its state; without --input it would have continued."
                 )
-            outcome = launcher.start(thread, given)
+            outcome = launcher.start(thread, given, yes)
     run_result.report(outcome, setup, as_json, counts_calls=input is None)
 
 
@@ -84,6 +87,7 @@ def resume(
     place: Place,
     answer: Answer = None,
     question: Question = None,
+    yes: Yes = False,
     app: App = None,
     config: Config = None,
     context: Context = None,
@@ -91,6 +95,8 @@ def resume(
     as_json: Json = False,
 ) -> None:
     """Continue a paused, failed or stalled thread or branch.
+
+    It asks first if ForkpointSaver alone wrote the thread, and so it may still be running.
 
     Examples:
       forkpoint resume order-17 --app agent:graph
@@ -104,7 +110,7 @@ def resume(
         run_result.interruptible("To continue:", setup.command("resume", place), as_json),
         setup.open(as_json, place) as launcher,
     ):
-        outcome = launcher.resume(place, answers, question)
+        outcome = launcher.resume(place, answers, question, yes)
     run_result.report(outcome, setup, as_json)
 
 

@@ -185,6 +185,7 @@ def show(
     """
     from forkpoint.cli.value_text import Printer
     from forkpoint.cli.views.show import checkpoint
+    from forkpoint.timeline import to_json
 
     with (
         Database.choose(db).timeline("read") as timeline,
@@ -192,11 +193,12 @@ def show(
         terminal.working("Reading"),
     ):
         found = timeline.value(place, path) if path else timeline.show(place)
+        writes = timeline.delta_writes(found.place) if not path and found.delta_keys else []
     if as_json:
-        terminal.print_json(found)
+        terminal.print_json({**to_json(found), "delta_writes": writes} if writes else found)
         return
     out, printer = terminal.console(), Printer(full)
-    out.print(printer.value(found, out.width) if path else checkpoint(found, printer, out.width))
+    out.print(printer.value(found, out.width) if path else checkpoint(found, writes, printer, out.width))
     if printer.folded:
         terminal.hint("Long values are folded. Name a path in one, or add --full.")
 
@@ -252,6 +254,7 @@ def blame(
       forkpoint blame chat-3 messages --offset -5
     """
     from forkpoint.cli.views import history as history_view
+    from forkpoint.timeline.queries.delta_writes import why_absent
 
     database = Database.choose(db)
     with database.timeline("read") as timeline, terminal.working("Tracing"):
@@ -259,8 +262,12 @@ def blame(
     if as_json:
         terminal.print_json(found)
         return
+    if found.delta_keys:
+        what = "These are its writes." if key else "Name the key to list its writes."
+        terminal.say((f"{why_absent(found.delta_keys)} {what}", "dim"))
     if not (found.subject or found.total):
-        terminal.say(f"The state at {place} is empty.")
+        if not found.delta_keys:
+            terminal.say(f"The state at {place} is empty.")
         return
     terminal.print_rows(history_view.blame(found, terminal.room()))
     if len(found.lines) < found.total:
@@ -292,7 +299,7 @@ def bisect(
 ) -> None:
     """Find the first checkpoint whose state is bad.
 
-    No node runs. --app is needed only if the function reads objects of your own classes.
+    No node runs. --app is needed only if the function reads your own classes, or a DeltaChannel.
 
     Examples:
       forkpoint bisect order-17 --bad checks:total_is_wrong
@@ -303,12 +310,13 @@ def bisect(
     from forkpoint.cli.run_support import Setup
     from forkpoint.cli.value_text import Printer
     from forkpoint.cli.views.diff import bisection
+    from forkpoint.errors import UnknownPlaceError
 
     def judge(state: Any) -> bool:
         try:
             return bool(predicate(state))
-        except LookupError:
-            raise  # The library counts such a state as good.
+        except (LookupError, UnknownPlaceError):
+            raise  # The library counts a state without the key as good, or says why it has none.
         except Exception as error:
             raise UserError(f"{bad} raised {error_text.brief(error)}.") from error
 

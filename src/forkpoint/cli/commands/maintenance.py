@@ -1,6 +1,5 @@
 """Commands that manage stored threads: checkout, export, import, prune and delete."""
 
-import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -12,7 +11,7 @@ import typer
 from forkpoint.cli import terminal, text
 from forkpoint.cli.database import Database
 from forkpoint.cli.errors import FAILED, UserError, as_user_error, require_modules
-from forkpoint.cli.options import Db, Json, Thread, argument, option, read_age
+from forkpoint.cli.options import APP_HELP, Db, Json, Thread, Yes, argument, option, read_age
 
 if TYPE_CHECKING:
     from forkpoint.migrate import ImportProgress, ImportReport
@@ -21,19 +20,27 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 Branch = Annotated[str, argument("THREAD@BRANCH", "The branch to continue on.")]
+CheckedApp = Annotated[str | None, option("--app", "GRAPH", f"{APP_HELP}.")]
 
 
-def checkout(place: Branch, db: Db = None, as_json: Json = False) -> None:
+def checkout(place: Branch, app: CheckedApp = None, db: Db = None, as_json: Json = False) -> None:
     """Make a branch the thread's head.
 
-    Only a pointer moves: nothing runs, and the line that was the head stays as a branch.
+    Only a pointer moves: nothing runs, and the line that was the head stays as a branch. With
+    --app, the graph must be able to go on from that branch.
 
     Examples:
       forkpoint checkout order-17@fix
       forkpoint checkout order-17@main
     """
+    from forkpoint.cli.app_loader import loaded
+
     database = Database.choose(db)
-    with database.timeline("change") as timeline:
+    with (
+        terminal.reserving_stdout(as_json),
+        database.timeline("change") as timeline,
+        loaded(app, timeline.open_app(app, place)) if app else nullcontext(),
+    ):
         previous = timeline.checkout(place)
         thread = timeline.show(place, fold=True).thread_id
         head = timeline.branches(thread)[0]
@@ -233,7 +240,6 @@ def prune(
 
 
 Threads = Annotated[list[str], argument("THREAD...", "The threads to delete.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 
 
 def delete(thread_ids: Threads, yes: Yes = False, db: Db = None, as_json: Json = False) -> None:
@@ -248,7 +254,7 @@ def delete(thread_ids: Threads, yes: Yes = False, db: Db = None, as_json: Json =
         found = [database.require_thread(saver, thread_id) for thread_id in thread_ids]
         if not yes:
             names = ", ".join(f"{info.thread_id!r} ({info.status})" for info in found)
-            _confirm(f"Delete {names} from {database.name}, with all history?")
+            terminal.confirm(f"Delete {names} from {database.name}, with all history?", "deleted")
         for thread_id in thread_ids:
             with terminal.working(f"Deleting {thread_id!r}"):
                 saver.delete_thread(thread_id)
@@ -256,12 +262,3 @@ def delete(thread_ids: Threads, yes: Yes = False, db: Db = None, as_json: Json =
                 terminal.say(f"Deleted thread {thread_id!r}.")
     if as_json:
         terminal.print_json({"deleted": thread_ids})
-
-
-def _confirm(question: str) -> None:
-    print(f"{text.safe(question)} [y/N] ", end="", file=sys.stderr, flush=True)
-    reply = sys.stdin.readline()
-    if not (sys.stdin.isatty() and reply.endswith("\n")):
-        print(file=sys.stderr)  # No terminal echoed a line break.
-    if reply.strip().lower() not in ("y", "yes"):
-        raise UserError("Nothing was deleted. Answer y, or give --yes.")

@@ -11,8 +11,10 @@ from rich.text import Text
 from forkpoint.cli import terminal, text
 from forkpoint.cli.terminal import indented, line
 from forkpoint.cli.value_text import Printer, is_message, role
+from forkpoint.cli.views.show import delta_writes
 from forkpoint.constants import START
 from forkpoint.timeline import Bisection, Change, Diff, Divergence, Step
+from forkpoint.timeline.queries.delta_writes import why_absent
 
 MOST_CHANGES = 40
 _MOST_PAIRS = 12
@@ -40,7 +42,13 @@ def diff(found: Diff, a: str, b: str, printer: Printer, width: int) -> Renderabl
     if found.changes:
         parts.append(changes(found.changes, printer, width))
     else:
-        parts.append(line("The states are the same."))
+        parts.append(line(f"The {'other keys' if found.delta_keys else 'states'} are the same."))
+    if found.delta_keys:
+        parts += ["", line((why_absent(found.delta_keys), "dim"))]
+    for typed, writes in ((a, found.writes_a), (b, found.writes_b)):
+        if writes:
+            parts.append(line((f"Writes that only {typed} has", "bold underline")))
+            parts.append(indented(Group(*delta_writes(writes, printer, width - 2))))
     if found.divergence:
         parts += ["", *_divergence(found.divergence, a, b, printer, width)]
     return Group(*parts)

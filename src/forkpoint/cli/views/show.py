@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from rich.console import Group, RenderableType
 from rich.text import Text
@@ -11,12 +11,14 @@ from rich.text import Text
 from forkpoint.cli import error_text, terminal, text
 from forkpoint.cli.terminal import indented, line
 from forkpoint.cli.value_text import Printer
-from forkpoint.timeline import CheckpointView, Question, RecordedCall, Task, to_json
+from forkpoint.storage.retention import NO_OWNER
+from forkpoint.timeline import CheckpointView, DeltaWrite, Question, RecordedCall, Task, to_json
+from forkpoint.timeline.queries.delta_writes import why_absent, writer
 
 _SOURCES = {"update": "an edit", "fork": "a fork", "input": "new input"}
 
 
-def checkpoint(view: CheckpointView, printer: Printer, width: int) -> RenderableType:
+def checkpoint(view: CheckpointView, writes: Sequence[DeltaWrite], printer: Printer, width: int) -> RenderableType:
     parts: list[RenderableType] = [*_heading(view)]
 
     def section(title: str, *content: RenderableType) -> None:
@@ -24,6 +26,9 @@ def checkpoint(view: CheckpointView, printer: Printer, width: int) -> Renderable
             parts.extend(["", line((title, "bold underline")), indented(Group(*content))])
 
     section("State", printer.state(view.state, width - 2))
+    if view.delta_keys:
+        why = line((why_absent(view.delta_keys), "dim"))
+        section("Writes", why, *delta_writes(writes, printer, width - 2))
     section("Next", *_tasks(view, printer, width - 2))
     section("Recorded calls", *_calls(view, printer))
     section("Open questions", *(question(q, printer, width - 2) for q in view.questions))
@@ -37,6 +42,17 @@ def checkpoint(view: CheckpointView, printer: Printer, width: int) -> Renderable
         title = "Handled error" if error.handled else kind
         section(f"{title} in {error.node or 'the step'}", error_text.render(error, printer.full))
     return Group(*parts)
+
+
+def delta_writes(writes: Sequence[DeltaWrite], printer: Printer, width: int) -> Iterator[RenderableType]:
+    first, omitted, last = printer.ends(writes)
+    for write in (*first, *[None] * bool(omitted), *last):
+        if write is None:
+            yield line((f"... {omitted:,} more", "dim"))
+        else:
+            by = writer(write.node, write.is_whole)
+            yield line((write.key, "cyan"), (f"  step {write.step}, {by}", "dim"))
+            yield indented(printer.value(write.value, width - 2))
 
 
 def question(asked: Question, printer: Printer, width: int) -> RenderableType:
@@ -58,6 +74,8 @@ def _heading(view: CheckpointView) -> Iterator[Text]:
         facts.append(f"head of {view.branch}" if view.is_head else f"on {view.branch}")
     when = f"{view.time.astimezone():%Y-%m-%d %H:%M:%S}"
     yield line((view.place, "bold yellow"), "  ", ", ".join(facts), (f"  {when}", "dim"))
+    if view.may_be_running:
+        yield line((f"It may be running right now. {NO_OWNER}", "magenta"))
     if view.enclosing:
         path = "/".join(part.partition(":")[0] for part in view.namespace.split("|"))
         yield line((f"In the subgraph {path}, called from {view.enclosing[-1]}", "dim"))

@@ -32,7 +32,7 @@ def load_state(frame: Frame, reader: ThreadReader, point: Point, is_tip: bool) -
     position, recorder = frame.position, frame.writer
     assert frame.run.saver is not None
     if checkpoint.remainder is not None:
-        _require_whole_state(reader.thread_id, point)
+        require_whole_state(reader.thread_id, point)
     cache = frame.run.saver._cache
     state = cache.get(reader.thread_id, checkpoint) or reader.state(checkpoint)
     recorder.line = checkpoint.line if is_tip else recorder.session.clock
@@ -60,7 +60,7 @@ def load_state(frame: Frame, reader: ThreadReader, point: Point, is_tip: bool) -
         position.slot = checkpoint.nesting.slot
 
 
-def _require_whole_state(thread_id: str, point: Point) -> None:
+def require_whole_state(thread_id: str, point: Point) -> None:
     """Refuse a checkpoint of LangGraph's whose state only that engine can complete."""
     if keys := point.checkpoint.delta_keys:
         problem = f"keeps {keys[0]!r} in a DeltaChannel, whose value is not in its checkpoints"

@@ -16,9 +16,9 @@ from contextlib import (
 )
 from typing import TYPE_CHECKING, Any
 
-from forkpoint.applications import is_graph
+from forkpoint.applications import is_builder, is_graph
 from forkpoint.errors import AppLoadError, ForkpointWarning
-from forkpoint.timeline.loading.imports import AppCodeError, is_builder, load_object
+from forkpoint.timeline.loading.imports import AppCodeError, load_object
 from forkpoint.timeline.loading.project_file import ProjectFile, ProjectTarget
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from forkpoint.applications import is_graph
+from forkpoint.applications import is_builder, is_graph
 from forkpoint.errors import AppLoadError
 from forkpoint.timeline.places import suggestion
 
@@ -29,11 +29,6 @@ class AppCodeError(AppLoadError):
 
     def __str__(self) -> str:
         return f"{self.action} raised {type(self.raised).__name__}: {self.raised}"
-
-
-def is_builder(value: Any) -> bool:
-    """Whether it is a StateGraph, of either engine."""
-    return any(kind.__name__ == "StateGraph" for kind in type(value).__mro__)
 
 
 def is_file_name(source: str) -> bool:

@@ -13,10 +13,12 @@ from typing import Any
 
 from forkpoint.codec import Classes, Image, thaw
 from forkpoint.engine.channels import ROOT
+from forkpoint.errors import UnknownPlaceError
 from forkpoint.storage.reader import Manifest, ThreadReader
 from forkpoint.storage.records import Checkpoint, Stored
 from forkpoint.timeline import image_view
 from forkpoint.timeline.places import Place, address, lineage, suggestion
+from forkpoint.timeline.queries.delta_writes import comparable, why_absent
 from forkpoint.timeline.queries.diff import diff_images
 from forkpoint.timeline.queries.task_activity import step_of
 from forkpoint.timeline.queries.value_versions import Versions, with_values
@@ -44,7 +46,13 @@ class Bisection:
     pruned: bool
 
 
-def bisect(place: Place, bad: Callable[[Any], object], classes: Classes) -> Bisection:
+def bisect(
+    place: Place,
+    bad: Callable[[Any], object],
+    classes: Classes,
+    computed: Callable[[ThreadReader, Checkpoint], dict[str, Image]],
+) -> Bisection:
+    """`computed` gives the values of DeltaChannel keys, if the app is at hand."""
     reader, last = place.reader, place.point.checkpoint
     line = list(lineage(reader, last.namespace, last.tick))[::-1]
     states = _States(reader, classes)
@@ -52,8 +60,12 @@ def bisect(place: Place, bad: Callable[[Any], object], classes: Classes) -> Bise
     missed: LookupError | None = None
     skipped = 0
     for index, (checkpoint, manifest) in enumerate(with_values(reader, line)):
-        if manifest != judged:
+        made = computed(reader, checkpoint) if checkpoint.delta_keys else {}
+        absent = [key for key in checkpoint.delta_keys or () if key not in made]
+        if manifest != judged or made:
             judged, state, missed = manifest, states.build(manifest), None
+            if checkpoint.delta_keys:
+                state = _PartialState(state | thaw(made, classes), absent)
             try:
                 if bad(state):
                     return _result(reader, line, index, skipped)
@@ -82,9 +94,29 @@ def _result(reader: ThreadReader, line: list[Checkpoint], index: int, skipped: i
 
     changes = []
     if 0 < index < len(line):
-        changes = diff_images(*(reader.state(c).images for c in line[index - 1 : index + 1]))
+        changes = diff_images(*comparable(*((c, reader.state(c).images) for c in line[index - 1 : index + 1])))
     checked, pruned = min(index + 1, len(line)), bool(line[0].parent)
     return Bisection(step(index), step(index - 1), tuple(changes), checked, skipped, pruned)
+
+
+class _PartialState(dict[str, Any]):
+    """Refuses a key that has no stored value, which would otherwise pass for a good state."""
+
+    def __init__(self, values: dict[str, Any], absent: list[str]) -> None:
+        super().__init__(values)
+        self._absent = absent
+
+    def __missing__(self, key: str) -> Any:
+        self._check(key)
+        raise KeyError(key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        self._check(key)
+        return super().get(key, default)
+
+    def _check(self, key: str) -> None:
+        if key in self._absent:
+            raise UnknownPlaceError(f"{why_absent([key])} To judge it, give the app.")
 
 
 class _States:

@@ -19,7 +19,7 @@ from forkpoint.timeline import image_view
 from forkpoint.timeline.image_view import MISSING, window
 from forkpoint.timeline.paths import Path, format_path
 from forkpoint.timeline.places import Place, address
-from forkpoint.timeline.queries import task_activity
+from forkpoint.timeline.queries import delta_writes, task_activity
 from forkpoint.timeline.queries.blame_walk import LastChange, PathTrace, trace_keys
 from forkpoint.timeline.queries.value_versions import Versions
 from forkpoint.timeline.results import OriginKind
@@ -88,6 +88,7 @@ class Blame:
         lines: Its keys or items, from `offset`.
         offset: The position of the first line.
         total: How many lines there are on all pages.
+        delta_keys: The DeltaChannel keys that have no value. Blaming one lists its writes.
     """
 
     place: str
@@ -95,6 +96,7 @@ class Blame:
     lines: tuple[BlameLine, ...]
     offset: int
     total: int
+    delta_keys: tuple[str, ...] = ()
 
 
 def blame(place: Place, path: Path, offset: int, limit: int | None) -> Blame:
@@ -122,7 +124,23 @@ def blame(place: Place, path: Path, offset: int, limit: int | None) -> Blame:
         BlameLine(format_path((*path, name)), image_view.preview(item), authors.origin(found[name]))
         for name, item in shown.items()
     ]
-    return Blame(here, subject, tuple(lines), page.start, len(items))
+    absent = () if path else tuple(checkpoint.delta_keys or ())
+    return Blame(here, subject, tuple(lines), page.start, len(items), absent)
+
+
+def blame_writes(place: Place, key: str, offset: int, limit: int | None) -> Blame:
+    """One line for each write to a DeltaChannel key that has no value."""
+    writes, lines = delta_writes.history(place, [key]), []
+    page = window(len(writes), offset, limit)
+    for _, checkpoint, node, image, is_whole in writes[page.start : page.stop]:
+        kind: OriginKind = "input" if node == START else "node" if node else "edit"
+        at = address(place.thread_id, checkpoint), checkpoint.step, created_at(checkpoint)
+        origin = Origin(kind, *at, None if node == START else node)
+        if is_whole:
+            origin = Origin("unrecorded", *at, note="The whole value, as stored at this step.")
+        lines.append(BlameLine(format_path((key,)), image_view.preview(image), origin))
+    here = address(place.thread_id, place.point.checkpoint)
+    return Blame(here, None, tuple(lines), page.start, len(writes), (key,))
 
 
 class _Authors:

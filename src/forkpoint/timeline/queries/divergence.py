@@ -17,7 +17,7 @@ from forkpoint.timeline.places import Place, address, lineage
 from forkpoint.timeline.queries.diff import diff_images, differ
 from forkpoint.timeline.queries.task_activity import step_of
 from forkpoint.timeline.queries.value_versions import Versions, with_values
-from forkpoint.timeline.results import Change, Step
+from forkpoint.timeline.results import DeltaWrite, Change, Step
 
 _STEPS_BEFORE, _STEPS_AFTER = 20, 200
 _NO_EDITS = pack([])
@@ -70,12 +70,18 @@ class Diff:
         b: The second place.
         changes: How the state at `b` differs from that at `a`.
         divergence: Where their histories part. None if one checkpoint descends from the other.
+        delta_keys: The DeltaChannel keys that `changes` leaves out, since a side has no value.
+        writes_a: The writes to those keys that only `a` has.
+        writes_b: Those that only `b` has.
     """
 
     a: str
     b: str
     changes: tuple[Change, ...]
     divergence: Divergence | None
+    delta_keys: tuple[str, ...] = ()
+    writes_a: tuple[DeltaWrite, ...] = ()
+    writes_b: tuple[DeltaWrite, ...] = ()
 
 
 class _Line:

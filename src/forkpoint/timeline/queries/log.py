@@ -12,7 +12,7 @@ from forkpoint.storage.reader import Manifest, Point, ThreadReader
 from forkpoint.storage.records import Checkpoint, Root, checkpoint_lane
 from forkpoint.storage.retention import describe
 from forkpoint.timeline.places import MAIN, address, suggestion
-from forkpoint.timeline.queries import task_activity
+from forkpoint.timeline.queries import delta_writes, task_activity
 from forkpoint.timeline.queries.value_versions import with_manifests
 from forkpoint.timeline.results import BranchSummary, LogEntry, LogPage, Rails, TaskRun
 
@@ -165,4 +165,6 @@ class _Page:
         new = self._manifests[checkpoint.tick]
         nothing: Manifest = new if checkpoint.parent or checkpoint.source == "input" else {}
         old = self._manifests.get(checkpoint.parent, nothing)
-        return tuple(key for key in new | old if old.get(key) != new.get(key))
+        parent, absent = self._points.get(checkpoint.parent), checkpoint.delta_keys or ()
+        changed = [key for key in new | old if old.get(key) != new.get(key) and key not in absent]
+        return (*changed, *(delta_writes.written_keys(parent, checkpoint) if parent else ()))

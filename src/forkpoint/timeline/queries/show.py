@@ -12,13 +12,14 @@ from forkpoint.constants import START
 from forkpoint.engine.output.snapshots import created_at
 from forkpoint.storage.fork_writer import ancestry
 from forkpoint.storage.records import Stored, TaskKind, task_id, task_kind, task_node
+from forkpoint.storage.retention import NO_OWNER
 from forkpoint.storage.task_log import Answered, Called
 from forkpoint.timeline import image_view
 from forkpoint.timeline.image_view import decode
 from forkpoint.timeline.paths import Path
 from forkpoint.timeline.places import MAIN, Place, address
-from forkpoint.timeline.queries import task_activity
-from forkpoint.timeline.queries.log import tips
+from forkpoint.timeline.queries import delta_writes, task_activity
+from forkpoint.timeline.queries.log import branches, tips
 from forkpoint.timeline.results import CheckpointView, Question, RecordedCall, Section, Task
 
 
@@ -66,7 +67,15 @@ class Contents:
             error=task_activity.step_error(place.point),
             calls=self._call_views(fold),
             subgraphs=tuple(call for task in tasks for call in task.subgraphs),
+            may_be_running=self._may_be_running(),
+            delta_keys=tuple(checkpoint.delta_keys or ()),
         )
+
+    def _may_be_running(self) -> bool:
+        if not (self._checkpoint.imported_id and self._checkpoint.tasks and self._place.is_tip):
+            return False
+        here = address(self._place.thread_id, self._checkpoint)
+        return any(b.place == here and b.error == NO_OWNER for b in branches(self._reader))
 
     def _value(self, section: Section, path: Path, fold: bool) -> Any:
         return decode(image_view.descend(self.section(section), path), path, fold, section)
@@ -124,6 +133,15 @@ class Contents:
     @cached_property
     def _state(self) -> dict[str, Image]:
         return self._reader.state(self._checkpoint).images
+
+    @cached_property
+    def _writes(self) -> Image:
+        """For each DeltaChannel key without a value, its writes by step and writer."""
+        found: dict[str, dict[str, Image]] = {key: {} for key in self._checkpoint.delta_keys or ()}
+        for write in delta_writes.history(self._place, found):
+            own, by = found[write.key], delta_writes.writer(write.node, write.is_whole)
+            own[f"{len(own) + 1}. step {write.checkpoint.step}, {by}"] = write.image
+        return found
 
     @cached_property
     def _metadata(self) -> Image:

@@ -54,7 +54,7 @@ def task_runs(reader: ThreadReader, point: Point) -> dict[int, TaskRun]:
         runs[index] = TaskRun(
             node,
             status,
-            ended.duration / 1e6 if ended else None,
+            ended.duration / 1e6 if ended and (ended.started or ended.duration) else None,
             ended.attempts if ended else 0,
             tokens[index] + sum(_inner_tokens(reader, c) for c in calls.get(index, {}).values()),
             _failure(node, failed) if failed and shows_error else None,

@@ -14,13 +14,19 @@ from forkpoint.engine.calls.recorded_calls import CallReport, Tape
 from forkpoint.engine.driver.effects import acomplete, complete
 from forkpoint.engine.output.snapshots import TaskError
 from forkpoint.engine.output.streams import Sink
-from forkpoint.errors import GraphDrained, UnknownNodeError, is_invalid_resume
+from forkpoint.errors import (
+    GraphDrained,
+    ThreadMayBeRunningError,
+    UnknownNodeError,
+    is_invalid_resume,
+)
 from forkpoint.graph import config_dict
 from forkpoint.runtime import RunControl
 from forkpoint.storage.contract import Status
 from forkpoint.storage.fork_writer import ancestry
 from forkpoint.storage.reader import ThreadReader
-from forkpoint.storage.records import task_node
+from forkpoint.storage.records import Branch, task_node
+from forkpoint.storage.retention import NO_OWNER
 from forkpoint.storage.saver import BaseCheckpointSaver
 from forkpoint.storage.task_log import Failed
 from forkpoint.timeline.places import MAIN, Place, address, suggestion
@@ -91,7 +97,10 @@ class RunResult:
 
 def check_app(app: Application, place: Place, until: str | None = None) -> None:
     """Refuse the wrong application before anything is written."""
-    checkpoint = ancestry(place.reader, place.point)[0].checkpoint
+    path = ancestry(place.reader, place.point)
+    for point in path:
+        app.check_engine(place.thread_id, point)
+    checkpoint = path[0].checkpoint
     pending = [app.renamed_nodes.get(name, name) for name in map(task_node, checkpoint.tasks)]
     for name in [*pending, *([until] if until else ())]:
         if name not in app.nodes:
@@ -100,6 +109,16 @@ def check_app(app: Application, place: Place, until: str | None = None) -> None:
                 f"Thread {place.thread_id!r} {role} node {name!r}, which the app does not have."
                 f"{suggestion(name, app.nodes)} Its nodes are: {node_names(app.nodes)}."
             )
+
+
+def check_stopped(saver: BaseCheckpointSaver, thread_id: str, branch: Branch | None) -> None:
+    """Refuse a named branch, or else the head, on which a run without a lease may be going on."""
+    row = saver.store.thread(thread_id)
+    if row is not None and (branch or row.summary).error == NO_OWNER:
+        raise ThreadMayBeRunningError(
+            f"Thread {thread_id!r} may be running right now, and its next step would then run "
+            f"twice. {NO_OWNER} If you know that it has stopped, pass assume_stopped=True."
+        )
 
 
 def run_config(start: Place | str, given: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import { compareUrl, get, isWritable, post } from "./api.js";
 import { choices, field, openDialog } from "./dialog.js";
 import { byId, fill, h, toast } from "./dom.js";
 import { Tree } from "./tree.js";
-import { START, nodeList } from "./wording.js";
+import { START, UNOWNED, nodeList } from "./wording.js";
 
 /** Without the application, every action explains how to get it. */
 const writing = (action) => (...given) => (isWritable ? action(...given) : byId("read-only").showPopover());
@@ -85,11 +85,15 @@ export const resume = writing((view) => {
   // The checkpoint and not the branch, so that the server refuses if the branch has moved on.
   const place = view.place(view.snapshot.place);
   const nodes = unfinished(view.snapshot);
+  const doubt = view.snapshot.may_be_running;
   openDialog({
     title: `Resume ${view.branch}`,
-    body: consequences(view, nodes.length ? nodes : view.snapshot.next),
-    confirm: "Resume",
-    submit: async () => view.started(await post("resume", { place })),
+    body: [
+      doubt && h("p.notice.stalled", null, UNOWNED, " If it is still running, its next step would run twice."),
+      consequences(view, nodes.length ? nodes : view.snapshot.next),
+    ],
+    confirm: doubt ? "It has stopped: resume" : "Resume",
+    submit: async () => view.started(await post("resume", { place, assume_stopped: doubt })),
   });
 });
 

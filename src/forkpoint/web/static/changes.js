@@ -20,13 +20,14 @@ function cell(text, other, tag) {
     text.slice(0, start), differing && h(tag, null, differing), text.slice(text.length - end)));
 }
 
-export function drawChanges({ changes, more }, left, right) {
+export function drawChanges({ changes, more, note }, left, right) {
   const rows = changes.map(({ kind, path, old_path, before, after }) =>
     h("tbody", null,
       h("tr", null, h("th.code", { colspan: 2, scope: "rowgroup" }, path,
         h("span.mark", { class: kind }, kind === "moved" ? `moved from ${old_path}` : kind))),
       h("tr", null, cell(before, after, "del"), cell(after, before, "ins"))));
   return [
+    note && h("p.muted", null, note),
     h("table.changes", null,
       h("thead", null, h("tr", null, [left, right].map((text) => h("th", { scope: "col" }, text)))),
       rows),

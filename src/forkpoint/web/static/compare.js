@@ -69,7 +69,7 @@ async function comparison(given) {
     !parting && descent(a, b, names),
     h("section", { "aria-label": "Differences in state" },
       h("h2.label", null, "Differences in state"),
-      differences.changes.length ? drawChanges(differences, ...names) : h("p.notice", null, "The two states are equal.")),
+      differences.changes.length ? drawChanges(differences, ...names) : h("p.notice", null, differences.note ? "The stored values and the writes are equal." : "The two states are equal.")),
     parting && drawParting(parting, names),
   ];
 }

@@ -6,7 +6,7 @@ import { drawChanges } from "./changes.js";
 import { byId, empty, fill, h, isStale } from "./dom.js";
 import { drawTasks, subgraphLinks, traceback } from "./tasks.js";
 import { Tree } from "./tree.js";
-import { cause, explained, isStop, moment, nodeList } from "./wording.js";
+import { UNOWNED, cause, explained, isStop, moment, nodeList } from "./wording.js";
 
 export const TABS = ["State", "Changes", "Tasks"];
 
@@ -63,6 +63,8 @@ async function notices(view, branch) {
     found.unshift(notice("failed", `${error.node ?? "The next step"} failed on this state`, [inside, again],
       h("p.code", null, h("b", null, error.type), error.message && `: ${error.message}`),
       frames.map(frame), traceback(error, false)));
+  } else if (view.snapshot.may_be_running) {
+    found.unshift(notice("stalled", `Unfinished, with ${nodeList(next)} next`, [inside, again], h("p", null, UNOWNED)));
   } else if (status === "stalled") {
     found.unshift(notice("stalled", `The process died while it ran ${nodeList(next)}`, [inside, again]));
   } else if (again && !questions.some((question) => question.open)) {
@@ -80,15 +82,22 @@ function drawTabs(view) {
   byId("panel").setAttribute("aria-label", view.tab);
 }
 
-function panel(view) {
-  const { state, differences, place, parent } = view.snapshot;
+async function panel(view) {
+  const { state, differences, place, parent, writes } = view.snapshot;
   if (view.tab === "Tasks") return drawTasks(view);
   if (view.tab === "Changes") {
     if (differences.changes.length) return drawChanges(differences, "Before", "After");
     return empty("No changes", h("p", null, parent ? "The state is as it was a step earlier." : "No earlier checkpoint is stored."));
   }
-  if (!state.size) return empty("The state is empty", h("p", null, "The input is applied in the next step."));
-  return new Tree({ place: view.place(place), differences, memory, pick: view.pick, picked: () => view.picked }).draw(state);
+  if (!state.size && !writes) return empty("The state is empty", h("p", null, "The input is applied in the next step."));
+  const values = state.size > 0 &&
+    (await new Tree({ place: view.place(place), differences, memory, pick: view.pick, picked: () => view.picked }).draw(state));
+  return !writes ? values : [
+    values,
+    h("h3.label", null, "Writes"),
+    h("p.muted", null, "These are DeltaChannel keys: LangGraph gives a saver only their writes. attach() stores the whole value."),
+    await new Tree({ place: view.place(place), section: "writes" }).draw(writes),
+  ];
 }
 
 /** Everything is fetched before anything is replaced, so that scrubbing does not flicker. */

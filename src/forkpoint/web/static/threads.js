@@ -2,7 +2,7 @@
 
 import { get, query, threadUrl, watch } from "./api.js";
 import { byId, empty, fill, h, isStale, isTyping, moveFocus, pill } from "./dom.js";
-import { age, count, explained, moment, nodeName, number } from "./wording.js";
+import { age, count, explained, isUnowned, moment, nodeName, number } from "./wording.js";
 
 const PAGE = 50;
 const form = byId("filters");
@@ -26,7 +26,7 @@ const threadRow = (thread) =>
     link(thread.thread_id, thread.thread_id),
     h("td.status", null, pill(thread.status)),
     h("td.node.code", null, nodeName(thread.node)),
-    h("td.error", { title: thread.error }, explained(thread.error)),
+    h("td.error", { title: thread.error, class: isUnowned(thread.error) ? "unowned" : "" }, explained(thread.error)),
     when(thread.updated_at));
 
 const queueRow = (run) =>

@@ -31,7 +31,11 @@ export function nodeList(nodes) {
 
 /** Whether a stored error says that the run was stopped from outside, and no node failed. */
 export const isStop = (error) => /^(KeyboardInterrupt|(asyncio\.exceptions\.)?CancelledError)(: |$)/.test(error);
-export const explained = (error) => (isStop(error) ? "Stopped by Ctrl-C or a cancellation; it can be resumed" : error);
+/** Whether a stored error says that the run holds no lease, so it may not have stopped at all. */
+export const isUnowned = (error) => /^ForkpointSaver alone /.test(error);
+export const UNOWNED = "It may be running right now, have crashed, or be at a breakpoint. ForkpointSaver alone cannot tell; attach() can.";
+export const explained = (error) =>
+  isStop(error) ? "Stopped by Ctrl-C or a cancellation; it can be resumed" : isUnowned(error) ? UNOWNED : error;
 
 /** What made a checkpoint. */
 export function cause(source, nodes) {

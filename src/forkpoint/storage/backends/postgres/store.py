@@ -97,6 +97,8 @@ class PostgresStore(SqlStore):
             raise ValueError(f"pool_size must be at least 1, not {pool_size!r}.")
         dialect = _Postgres(RetryingClient(source, pool_size, retry_seconds), schema)
         super().__init__(dialect, read_only=read_only)
+        self.given_url = source if isinstance(source, str) else None
+        self.given_schema = schema
 
 
 class _Postgres(Dialect):
