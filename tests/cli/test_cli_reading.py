@@ -10,8 +10,8 @@ APP = ("--app", "shop:graph")
 
 
 @pytest.fixture
-def shell(tmp_path):
-    made = Shell(tmp_path)
+def shell(tmp_path, engine):
+    made = Shell(tmp_path, engine)
     given = '{"messages": ["lamp"], "token": "s3cret-value"}'
     made("run", "shop:graph", "--thread", "t", "--input", given, code=1)
     return made

@@ -10,8 +10,8 @@ HI = ("--input", '{"text": "hi"}')
 
 
 @pytest.fixture
-def shell(tmp_path):
-    return Shell(tmp_path)
+def shell(tmp_path, engine):
+    return Shell(tmp_path, engine)
 
 
 def on(graph, thread="t"):

@@ -11,8 +11,8 @@ DESK = ("--set", 'messages[0].content="desk"')
 
 
 @pytest.fixture
-def shell(tmp_path):
-    made = Shell(tmp_path)
+def shell(tmp_path, engine):
+    made = Shell(tmp_path, engine)
     made("run", "shop:graph", "--thread", "t", "--input", '{"messages": ["lamp"]}', code=1)
     (tmp_path / "live.txt").write_text("")
     made.env["FORKPOINT_APP"] = "shop:graph"

@@ -32,6 +32,9 @@ class Engine(str):
         return _IMPORT.sub(r"from langgraph.\1 import", text)
 
 
+OURS = Engine("forkpoint")
+
+
 def _attaching_builder():
     from langgraph.graph import StateGraph
 
@@ -53,7 +56,7 @@ def engine(request, monkeypatch):
         for module, names in _TWINS.items():
             pair = [import_module(f"{package}.{module}") for package in ("forkpoint", "langgraph")]
             twins |= {name: [getattr(side, name) for side in pair] for name in names}
-        helpers = [sys.modules.get(f"support.{name}") for name in ("graphs", "histories")]
+        helpers = [sys.modules.get(f"support.{name}") for name in ("graphs", "histories", "web")]
         for module in filter(None, [request.module, *helpers]):
             for name, (ours, theirs) in twins.items():
                 if vars(module).get(name) is ours:

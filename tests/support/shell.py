@@ -6,7 +6,6 @@ import json
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 from contextlib import ExitStack, chdir, redirect_stderr, redirect_stdout
@@ -14,6 +13,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from forkpoint.cli.main_command import execute
+from support.engines import OURS
 
 APP = """
 import asyncio
@@ -104,13 +104,14 @@ class Graphs:
 class Shell:
     """Calling it runs a command in this process, which is much faster than `start`."""
 
-    def __init__(self, folder: Path):
+    def __init__(self, folder: Path, engine=OURS):
         self.folder = folder
         unwanted = ("FORKPOINT_DB", "FORKPOINT_APP", "FORCE_COLOR", "NO_COLOR")
         self.env = {k: v for k, v in os.environ.items() if k not in unwanted}
-        shutil.copy(Path(__file__).with_name("shop.py"), folder / "shop.py")
+        shop = Path(__file__).with_name("shop.py").read_text()
+        (folder / "shop.py").write_text(engine.source(shop))
         self.env.update(COLUMNS="80", PYTHONIOENCODING="utf-8")
-        (folder / "app.py").write_text(APP)
+        (folder / "app.py").write_text(engine.source(APP))
         (folder / "sibling.py").write_text("def shout(text):\n    return text.upper()\n")
 
     def start(self, *arguments):

@@ -129,7 +129,7 @@ counting = (
     .compile()
 )
 
-GRAPHS = {name: graph for name, graph in list(globals().items()) if type(graph) is type(plain)}
+GRAPHS = {name: graph for name, graph in list(globals().items()) if hasattr(graph, "stream")}
 
 
 def signal_self_at(point, number):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import runpy
 import subprocess
 import sys
 import time
@@ -11,6 +12,7 @@ from pathlib import Path
 from forkpoint.checkpoint.postgres import PostgresSaver
 from forkpoint.workers import Client, Worker
 from support import worker_app
+from support.engines import OURS
 from support.graphs import PATIENCE
 
 APP = Path(worker_app.__file__)
@@ -27,14 +29,19 @@ def until(condition):
 class Site(ExitStack):
     """One database with its client. Whatever it starts ends with it."""
 
-    def __init__(self, url, folder):
+    def __init__(self, url, folder, engine=OURS):
         super().__init__()
         self.url, self.folder = url, folder
         self.client = self.enter_context(Client(url))
         self.saver = self.enter_context(PostgresSaver.from_conn_string(url))
-        self._started = 0
+        self._started, self._app, self._graphs = 0, APP, worker_app.GRAPHS
+        if engine != OURS:
+            self._app = folder / "langgraph_app.py"
+            self._app.write_text(engine.source(APP.read_text()))
+            self._graphs = runpy.run_path(str(self._app))["GRAPHS"]
 
-    def serve(self, graphs=worker_app.GRAPHS, **options):
+    def serve(self, graphs=None, **options):
+        graphs = self._graphs if graphs is None else graphs
         worker = self.enter_context(Worker(graphs, self.url, **{"lease_seconds": 3, **options}))
         self.callback(self.open_gate)
         return worker
@@ -44,7 +51,7 @@ class Site(ExitStack):
         log = self.folder / f"worker-{self._started}.log"
         with log.open("w") as file:
             process = subprocess.Popen(
-                self._command("worker", *(f"{APP}:{name}" for name in graphs), *options),
+                self._command("worker", *(f"{self._app}:{name}" for name in graphs), *options),
                 env={**os.environ, "WORKER_FOLDER": str(self.folder), **environment},
                 stderr=file,
             )
@@ -70,7 +77,11 @@ class Site(ExitStack):
 
     def direct(self, name):
         """The graph, to call on thread "t" without a worker."""
-        graph = worker_app.GRAPHS[name].with_config(thread_id="t")
+        graph = self._graphs[name].with_config(thread_id="t")
+        if self._app != APP:
+            from forkpoint.langgraph import attach
+
+            return attach(graph, self.saver)
         graph.checkpointer = self.saver
         return graph
 

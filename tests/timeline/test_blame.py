@@ -24,16 +24,14 @@ def nodes(saver, path):
     return [line.origin.node for line in Inspector(saver).blame("t", path).lines]
 
 
-def test_each_key_goes_to_its_last_change(saver):
+def test_each_key_goes_to_its_last_change(saver, engine):
     graph = chain(saver, a={"n": 1}, b={"log": ["b"]}, same={"n": 1})
     graph.invoke({"n": 0, "token": "x"}, on())
     found = {line.path: line.origin for line in Inspector(saver).blame("t").lines}
     assert (found["n"].kind, found["n"].node, found["n"].step) == ("node", "a", 1)
-    assert (found["log"].node, found["token"].kind, found["total"].kind) == (
-        "b",
-        "input",
-        "initial",
-    )
+    assert (found["log"].node, found["token"].kind) == ("b", "input")
+    if engine == "forkpoint":  # LangGraph stores no key that was never written.
+        assert found["total"].kind == "initial"
     assert Inspector(saver).show(found["n"].place).state["n"] == 1
     with pytest.raises(UnknownPlaceError, match="Did you mean 'token'"):
         Inspector(saver).blame("t", "tokne")

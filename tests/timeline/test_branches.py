@@ -141,7 +141,7 @@ def test_a_fork_that_was_not_run_resumes_on_its_branch(failed):
 
 def test_the_wrong_app_is_refused_before_a_branch_exists(failed):
     app, timeline, _ = failed
-    other = StateGraph(State).add_node("paye", dict).add_edge(START, "paye")
+    other = StateGraph(State).add_node("paye", lambda state: {}).add_edge(START, "paye")
     with pytest.raises(UnknownNodeError, match="Did you mean 'paye'"):
         Timeline(app.checkpointer, other).replay("order")
     assert timeline.replay("order").branch == "replay-1"
@@ -227,7 +227,7 @@ def test_named_branches_survive_a_prune(failed):
 
 def test_an_unknown_keyword_is_refused_before_anything_is_written():
     saver = MemorySaver()
-    graph = StateGraph(dict).add_node("a", dict).add_edge(START, "a").compile(saver)
+    graph = StateGraph(dict).add_node("a", lambda state: {}).add_edge(START, "a").compile(saver)
     graph.invoke({}, {"configurable": {"thread_id": "t"}})
     timeline = Timeline(saver, graph)
     for call in (

@@ -42,6 +42,7 @@ def test_an_entry_tells_what_made_it_and_what_stopped_there(saver):
     assert (head.parent, first.parent, given.parent) == (first.place, given.place, None)
 
 
+@pytest.mark.own_engine("LangGraph's @task calls are not recorded")
 def test_attempts_and_tokens_count_each_call_once():
     usage = {"input_tokens": 7, "output_tokens": 3, "total_tokens": 10}
     model = GenericFakeChatModel(messages=(AIMessage("hi", usage_metadata=usage) for _ in "abc"))

@@ -80,14 +80,14 @@ def run_test(folder):
     return python(folder, "-m", "pytest", "-q", "-p", "no:langsmith_plugin", "tests")
 
 
-def test_the_test_of_a_failure_passes_once_the_code_is_fixed(tmp_path):
-    timeline = record(tmp_path, APP)
+def test_the_test_of_a_failure_passes_once_the_code_is_fixed(tmp_path, engine):
+    timeline = record(tmp_path, engine.source(APP))
     app = f"{tmp_path / 'agent.py'}:graph"
     timeline.make_test("t@read", tmp_path / "tests/test_total.py", app)
     failing = run_test(tmp_path)
     assert failing.returncode == 1
     assert "could not convert string to float" in failing.stdout
-    (tmp_path / "agent.py").write_text(APP.replace("float(text)", FIX))
+    (tmp_path / "agent.py").write_text(engine.source(APP).replace("float(text)", FIX))
     assert "1 passed" in run_test(tmp_path).stdout
     assert not (tmp_path / "live").exists()
     assert not (tmp_path / "paid").exists()
@@ -95,8 +95,8 @@ def test_the_test_of_a_failure_passes_once_the_code_is_fixed(tmp_path):
         timeline.make_test("t@read", tmp_path / "tests/test_total.py", app)
 
 
-def test_the_test_of_a_wrong_value_uses_the_predicate(tmp_path):
-    quiet = APP.replace('model.invoke(f"{total}")', 'model.invoke("done")')
+def test_the_test_of_a_wrong_value_uses_the_predicate(tmp_path, engine):
+    quiet = engine.source(APP).replace('model.invoke(f"{total}")', 'model.invoke("done")')
     timeline = record(tmp_path, quiet.replace("float(text)", "float(text[0])"))
     file = tmp_path / "agent.py"
     timeline.make_test("t@1", tmp_path / "tests/test_x.py", f"{file}:graph", bad=f"{file}:is_wrong")
@@ -110,8 +110,8 @@ def test_the_test_of_a_wrong_value_uses_the_predicate(tmp_path):
     ("arguments", "stop"),
     [("'t'", "parse()"), ("'t@0'", "read()"), ("'t@0', until='add_up'", "add_up()")],
 )
-def test_pdb_stops_at_the_node_or_at_its_exception(tmp_path, arguments, stop):
-    record(tmp_path, APP)
+def test_pdb_stops_at_the_node_or_at_its_exception(tmp_path, engine, arguments, stop):
+    record(tmp_path, engine.source(APP))
     code = (
         "from agent import graph; from forkpoint.timeline import Timeline; "
         f"print(Timeline('forkpoint.db', graph).replay({arguments}, pdb=True).status)"

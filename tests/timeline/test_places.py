@@ -58,7 +58,7 @@ def test_each_kind_of_reference(saver):
     assert inspector.show("t@main").is_head
     assert inspector.show("t@report").next == ("report",)
     assert inspector.show("t@deep").namespace.startswith("inner:")
-    for reference in (middle.id, middle.id[:8], middle.id[:12].upper()):
+    for reference in (middle.id, middle.id[:18].upper(), middle.place.partition("@")[2]):
         assert inspector.show(f"t@{reference}").place == middle.place
 
 

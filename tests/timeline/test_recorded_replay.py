@@ -169,6 +169,7 @@ def test_a_tool_is_reused_until_its_code_changes():
     assert ran == ["old", "new"]
 
 
+@pytest.mark.own_engine("LangGraph's @task calls are not recorded")
 def test_a_task_runs_again_when_a_function_that_it_calls_has_changed():
     def build(helper, saver):
         double = task(lambda number: int(helper(number)))
@@ -190,6 +191,7 @@ def test_a_reused_task_saves_the_tokens_of_the_model_inside_it():
     assert (replay.calls_reused, replay.tokens_saved, model.calls) == (1, 10, 1)
 
 
+@pytest.mark.own_engine("LangGraph's @task calls are not recorded")
 def test_a_call_whose_inputs_cannot_be_hashed_runs_live():
     dice = itertools.count()
     roll = task(lambda client: next(dice))
@@ -199,6 +201,7 @@ def test_a_call_whose_inputs_cannot_be_hashed_runs_live():
         timeline.replay("chat@0", offline=True)
 
 
+@pytest.mark.own_engine("LangGraph's @task calls are not recorded")
 def test_parallel_tasks_with_the_same_call_keep_their_own_results():
     dice = itertools.count()
     roll = task(lambda: next(dice))

@@ -50,6 +50,7 @@ def test_without_the_app_every_write_is_refused(serve, db):
         assert "--app" in reply.json["message"]
 
 
+@pytest.mark.usefixtures("engine")
 def test_a_repeated_answer_does_not_reach_the_next_question(serve, db):
     site = serve(db, run(chain(ship, again=ship), db, "t"))
     answer = {"place": "t", "answer": {"question": open_question(site, "t"), "value": "true"}}
@@ -77,6 +78,7 @@ class Order(BaseModel):
     quantity: int
 
 
+@pytest.mark.usefixtures("engine")
 def test_an_edit_that_the_schema_refuses_changes_nothing(serve, db):
     builder = StateGraph(Order).add_node("pack", lambda _: {}).add_edge(START, "pack")
     site = serve(db, run(builder, db, "t", {"quantity": 1}))
@@ -85,6 +87,7 @@ def test_an_edit_that_the_schema_refuses_changes_nothing(serve, db):
     assert site.branches("t") == {"main": "done"}
 
 
+@pytest.mark.usefixtures("engine")
 def test_odd_values_are_shown_and_tell_whether_an_edit_keeps_their_type(serve):
     saver = MemorySaver()
     data = {

@@ -63,6 +63,7 @@ def test_results_steps_and_settings_travel_in_the_value_codec(site):
     assert sql(site.url, "SELECT 1 FROM forkpoint_queue.procrastinate_jobs") == []
 
 
+@pytest.mark.usefixtures("engine")
 def test_the_async_client_follows_a_run_as_it_goes(site):
     site.serve()
 
@@ -135,6 +136,7 @@ def test_a_delayed_run_holds_up_nothing(site):
     assert site.client.cancel(far.id).status == "cancelled"
 
 
+@pytest.mark.usefixtures("engine")
 def test_a_resume_is_bound_to_its_question_and_a_pause_holds_no_worker(site):
     site.serve(concurrency=1)
     paused = site.run("asking", "t", {})
@@ -154,6 +156,7 @@ def test_a_resume_is_bound_to_its_question_and_a_pause_holds_no_worker(site):
         site.client.resume("asking", "t", "again")
 
 
+@pytest.mark.usefixtures("engine")
 def test_breakpoints_and_commands(site):
     site.serve()
     assert site.run("stopping", "t", {}).run.status == "paused"
@@ -162,6 +165,7 @@ def test_breakpoints_and_commands(site):
     assert site.run("stopping", "t", None).run.status == "done"
 
 
+@pytest.mark.usefixtures("engine")
 def test_a_failed_run_says_why_and_blocks_nothing(site):
     site.serve()
     with pytest.raises(RunFailedError, match="failed: ValueError: out of stock") as caught:
@@ -175,6 +179,7 @@ def test_a_failed_run_says_why_and_blocks_nothing(site):
     assert site.run("failing", "t", None).value == {"log": ["first", "mended"]}
 
 
+@pytest.mark.usefixtures("engine")
 def test_cancelling_a_running_run_keeps_its_finished_steps(site):
     site.serve()
     run = site.client.submit("sleeping", "t", {})
@@ -186,6 +191,7 @@ def test_cancelling_a_running_run_keeps_its_finished_steps(site):
     assert site.wait(behind).value == {"log": ["first", "first", "last"]}
 
 
+@pytest.mark.usefixtures("engine")
 def test_a_cancelled_run_leaves_its_thread_with_that_reason(site):
     site.serve()
     run = site.client.submit("sleeping", "t", {})

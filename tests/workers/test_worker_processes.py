@@ -16,6 +16,7 @@ def records_of(site):
 
 
 @pytest.mark.parametrize("point", ["begin+", "gate", "end"])
+@pytest.mark.usefixtures("engine")
 def test_the_input_is_applied_once_wherever_its_worker_is_killed(site, point):
     victim = site.spawn("gated", WORKER_FAULT="" if point == "gate" else f"{point} SIGKILL")
     run = site.client.submit("gated", "t", {"log": ["mine"]})
@@ -82,6 +83,7 @@ def test_a_run_that_kills_workers_fails_and_its_neighbour_does_not(site):
     assert site.run("plain", "t", {}).run.status == "done"
 
 
+@pytest.mark.usefixtures("engine")
 def test_sigterm_hands_the_run_on_and_the_logs_say_what_ran(site):
     worker = site.spawn("gated")
     run = site.client.submit("gated", "t", {"log": ["mine"]})

@@ -27,6 +27,7 @@ def lose_ending(monkeypatch):
     return arrange
 
 
+@pytest.mark.usefixtures("engine")
 def test_a_run_that_had_stopped_runs_nothing_more(site, lose_ending):
     site.serve()
 
@@ -103,6 +104,7 @@ def drain(site, graph):
 
 
 @pytest.mark.parametrize("graph", ["gated", "nested"])
+@pytest.mark.usefixtures("engine")
 def test_a_stopping_worker_finishes_its_step_and_hands_the_run_on(site, graph):
     run = drain(site, graph)
     site.serve()

@@ -154,7 +154,9 @@ class Launcher:
                 return self._failed_inside(inner) or call.place
         return None
 
-    def resume(self, place: str, answers: list[Any], question: str | None, yes: bool = False) -> RunReport:
+    def resume(
+        self, place: str, answers: list[Any], question: str | None, yes: bool = False
+    ) -> RunReport:
         """`answers` holds one answer or none, since None is an answer too."""
         self.announce("Continuing", place)
         return self._confirmed(yes, self.timeline.resume, place, *answers, question=question)

@@ -17,6 +17,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from forkpoint.cli import text
+from forkpoint.cli.errors import UserError
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType

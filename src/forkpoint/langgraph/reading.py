@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from heapq import merge
-from itertools import islice, pairwise
+from itertools import chain, filterfalse, islice, pairwise
 from typing import NamedTuple
 
 from forkpoint.codec import Image
@@ -48,7 +48,11 @@ def latest(
     # A namespace that holds a task's id belongs to one branch.
     if ":" in namespace or (branch is None and root.checked_out is None):
         newest = _newest(reader, namespace)
-        found = [c for c in newest if ":" in namespace or reader.is_visible(c)][:1]
+        if ":" in namespace:
+            older = (c for page in reader.pages(namespace) for c in page)
+            found = list(islice(filterfalse(_is_debuggers_fork, chain(newest, older if newest else ())), 1))
+        else:
+            found = [c for c in newest if reader.is_visible(c)][:1]
         if newest and not found:
             return reader.find(namespace, None)
         return reader.with_logs(found)[0] if found else None
@@ -71,6 +75,11 @@ def _newest(reader: ThreadReader, namespace: str) -> list[Checkpoint]:
         page = [checkpoint for page in reader.pages(namespace) for checkpoint in page]
         page.sort(key=lambda checkpoint: checkpoint.id, reverse=True)
     return page
+
+
+def _is_debuggers_fork(checkpoint: Checkpoint) -> bool:
+    """A subgraph's fork is written beside its original, but LangGraph runs a copy elsewhere."""
+    return bool(checkpoint.parent and checkpoint.remainder and not checkpoint.imported_id)
 
 
 def require_readable(thread_id: str, point: Point) -> None:

@@ -94,7 +94,9 @@ def resume(site: Context, request: ResumeRequest) -> Response:
         run = site.runs.start(
             at.thread_id,
             at.branch,
-            lambda settings: reader.resume(place, *given, question=question, assume_stopped=request.assume_stopped, **settings),
+            lambda settings: reader.resume(
+                place, *given, question=question, assume_stopped=request.assume_stopped, **settings
+            ),
             is_answer=answer is not None,
         )
     except (ValueError, TypeError) as error:

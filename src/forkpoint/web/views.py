@@ -88,7 +88,9 @@ class Reader(Browser):
             parting = doc.Parting(
                 apart.base, apart.first, apart.reason, changes, apart.steps, apart.truncated
             )
-        differences = _differences(left, right, *(Contents(side).section("state") for side in (left, right)))
+        differences = _differences(
+            left, right, *(Contents(side).section("state") for side in (left, right))
+        )
         return doc.Comparison(_side(left), _side(right), differences, parting)
 
 
@@ -98,7 +100,9 @@ def _nodes(found: Place, parent: Place | None) -> tuple[str, ...]:
     ).nodes
 
 
-def _differences(left: Place, right: Place, old: dict[str, Image], new: dict[str, Image]) -> doc.Differences:
+def _differences(
+    left: Place, right: Place, old: dict[str, Image], new: dict[str, Image]
+) -> doc.Differences:
     a, b = left.point.checkpoint, right.point.checkpoint
     old, new = delta_writes.comparable((a, old), (b, new))
     found = diff_images(old, new, fold=True, limit=_MOST_CHANGES + 1)

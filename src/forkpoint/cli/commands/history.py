@@ -198,7 +198,9 @@ def show(
         terminal.print_json({**to_json(found), "delta_writes": writes} if writes else found)
         return
     out, printer = terminal.console(), Printer(full)
-    out.print(printer.value(found, out.width) if path else checkpoint(found, writes, printer, out.width))
+    out.print(
+        printer.value(found, out.width) if path else checkpoint(found, writes, printer, out.width)
+    )
     if printer.folded:
         terminal.hint("Long values are folded. Name a path in one, or add --full.")
 

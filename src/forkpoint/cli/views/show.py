@@ -18,7 +18,9 @@ from forkpoint.timeline.queries.delta_writes import why_absent, writer
 _SOURCES = {"update": "an edit", "fork": "a fork", "input": "new input"}
 
 
-def checkpoint(view: CheckpointView, writes: Sequence[DeltaWrite], printer: Printer, width: int) -> RenderableType:
+def checkpoint(
+    view: CheckpointView, writes: Sequence[DeltaWrite], printer: Printer, width: int
+) -> RenderableType:
     parts: list[RenderableType] = [*_heading(view)]
 
     def section(title: str, *content: RenderableType) -> None:
@@ -44,7 +46,9 @@ def checkpoint(view: CheckpointView, writes: Sequence[DeltaWrite], printer: Prin
     return Group(*parts)
 
 
-def delta_writes(writes: Sequence[DeltaWrite], printer: Printer, width: int) -> Iterator[RenderableType]:
+def delta_writes(
+    writes: Sequence[DeltaWrite], printer: Printer, width: int
+) -> Iterator[RenderableType]:
     first, omitted, last = printer.ends(writes)
     for write in (*first, *[None] * bool(omitted), *last):
         if write is None:

@@ -201,7 +201,7 @@ class Converter:
         That namespace holds the calling task's id, which changes with the checkpoint's.
         """
         site, path = self.call_site(caller, namespace) or (None, None)
-        for call in caller.calls.values():
+        for call in reversed(caller.calls.values()):  # A fork of a fork has its origin's too.
             is_same = site and (call.entered.task, call.entered.path) == (site.task, path)
             if is_same and call.latest and namespace not in caller.calls:
                 old, above = call.latest.checkpoint, caller.checkpoint

@@ -94,7 +94,9 @@ def _result(reader: ThreadReader, line: list[Checkpoint], index: int, skipped: i
 
     changes = []
     if 0 < index < len(line):
-        changes = diff_images(*comparable(*((c, reader.state(c).images) for c in line[index - 1 : index + 1])))
+        changes = diff_images(
+            *comparable(*((c, reader.state(c).images) for c in line[index - 1 : index + 1]))
+        )
     checked, pruned = min(index + 1, len(line)), bool(line[0].parent)
     return Bisection(step(index), step(index - 1), tuple(changes), checked, skipped, pruned)
 

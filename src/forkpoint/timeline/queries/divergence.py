@@ -17,7 +17,7 @@ from forkpoint.timeline.places import Place, address, lineage
 from forkpoint.timeline.queries.diff import diff_images, differ
 from forkpoint.timeline.queries.task_activity import step_of
 from forkpoint.timeline.queries.value_versions import Versions, with_values
-from forkpoint.timeline.results import DeltaWrite, Change, Step
+from forkpoint.timeline.results import Change, DeltaWrite, Step
 
 _STEPS_BEFORE, _STEPS_AFTER = 20, 200
 _NO_EDITS = pack([])

@@ -12,11 +12,12 @@ from forkpoint.storage.fork_writer import ancestry
 from forkpoint.storage.reader import ThreadReader
 from forkpoint.storage.records import Checkpoint, Root, Source, checkpoint_lane, task_node
 from forkpoint.storage.retention import FailureReason, ThreadStatus
-from forkpoint.storage.saver import BaseCheckpointSaver
+from forkpoint.storage.saver import BaseCheckpointSaver, WrapsSaver
+from forkpoint.applications import App
 from forkpoint.timeline.places import MAIN, Place, address, lineage
 from forkpoint.timeline.queries import log, task_activity
 from forkpoint.timeline.results import LogEntry, ThreadSummary
-from forkpoint.timeline.timeline import App, File, Timeline
+from forkpoint.timeline.timeline import File, Timeline
 
 _MOST_SEEN = 1000
 
@@ -75,7 +76,7 @@ class _Seen(NamedTuple):
 
 
 class Browser(Timeline):
-    def __init__(self, db: BaseCheckpointSaver | File, app: App | None = None) -> None:
+    def __init__(self, db: BaseCheckpointSaver | WrapsSaver | File, app: App | None = None) -> None:
         super().__init__(db, app)
         self._seen: dict[str, _Seen] = {}
 

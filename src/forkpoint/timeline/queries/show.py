@@ -83,10 +83,11 @@ class Contents:
     def _task_views(self, fold: bool) -> tuple[Task, ...]:
         checkpoint = self._checkpoint
         runs = task_activity.task_runs(self._reader, self._place.point).items()
+        given = {event.task: event.id for event in reversed(list(self._log.written()))}
         return tuple(
             Task(
                 *(r.node, r.status, r.seconds, r.attempts, r.tokens, r.error, r.subgraphs),
-                id=task_id(checkpoint.nonce, checkpoint.step, index),
+                id=given.get(index) or task_id(checkpoint.nonce, checkpoint.step, index),
                 sent=task_kind(checkpoint.tasks[index]) in TaskKind.SENT,
                 argument=self._value("tasks", (at, "argument"), fold),
                 result=self._value("tasks", (at, "result"), fold),
