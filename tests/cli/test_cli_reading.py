@@ -1,6 +1,7 @@
 """log, show, diff, blame, bisect and export."""
 
 import json
+import re
 
 import pytest
 
@@ -53,7 +54,7 @@ def test_log_draws_branches(shell):
         *("├─╯ │ │", "●   │ │", "├───┴─╯", "●", "●", "●"),
     ]
     assert lines[3].split()[-4:] == ["(edit)", "total", "←", "b"]
-    assert lines[7].endswith("ms  items, total  ← main, head")
+    assert re.search(r"ms  items, (notes, )?total  ← main, head$", lines[7])
     assert "then charge failed: ValueError: a negative total" in lines[9]
     assert max(map(len, lines)) <= 80
 
@@ -72,7 +73,7 @@ def test_the_pages_of_a_log_add_up_to_all_of_it(shell):
     assert steps == ["3", "2", "1", "0", "-1"]
 
 
-def test_show_gives_exact_values_and_the_users_frames(shell):
+def test_show_gives_exact_values_and_the_users_frames(shell, engine):
     shown = shell("show", "t").stdout
     for expected in (
         "[Item(name='lamp', price=Decimal('9.90'))]",
@@ -83,8 +84,9 @@ def test_show_gives_exact_values_and_the_users_frames(shell):
         'raise ValueError("a negative total")',
     ):
         assert expected in shown
-    assert "engine" not in shown
-    assert "engine" in shell("show", "t", "--full").stdout
+    library = "engine" if engine == "forkpoint" else "pregel"
+    assert library not in shown
+    assert library in shell("show", "t", "--full").stdout
     assert "Model  model in plan, 42 tokens" in shell("show", "t@plan").stdout
     assert "In the subgraph pricing" in shell("show", "t@add_up").stdout
 

@@ -90,13 +90,14 @@ def test_a_question_is_shown_and_answered_once(shell):
     assert "did not take the answer" in shell.error(*by_id, "true")
 
 
-def test_one_of_several_questions_is_chosen_by_id(shell):
+def test_one_of_several_questions_is_chosen_by_id(shell, engine):
     ids = {q["value"]: q["id"] for q in shell.json(*on("asking_two"), *HI)["questions"]}
     refusal = shell.error(*on("asking_two"), "--answer", "3")
     assert all(id in refusal for id in ids.values())
     assert "open ones" in shell.error(*on("asking_two"), "--answer", "3", "--question", "nope")
     how_many = (*on("asking_two"), "--question", ids["How many?"][:-1], "--answer")
-    assert "does not fit" in shell(*how_many, '"lots"', code=1).stderr
+    refusal = shell(*how_many, '"lots"', code=1).stderr
+    assert ("does not fit" if engine == "forkpoint" else "ValidationError") in refusal
     assert [q["value"] for q in shell.json(*how_many, "3")["questions"]] == ["Ship it?"]
     assert shell.json(*on("asking_two"), "--answer", '"ok"')["values"]["log"] == ["ok", 3]
 

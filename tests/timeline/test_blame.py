@@ -115,13 +115,14 @@ def test_each_sent_subgraph_and_a_command_to_the_parent():
     assert (origin(saver, "n").node, origin(saver, "n").via) == ("hand", ("leave",))
 
 
-def test_manual_edits_are_marked(saver):
+def test_manual_edits_are_marked(saver, engine):
     graph = chain(saver, a={"n": 1, "log": ["a"]}, inner=chain(x={"value": 1}, y={}))
     graph.invoke({"n": 0}, on())
     Timeline(saver, graph).fork("t@inner", "outer", set={"n": 5})
     Timeline(saver, graph).fork("t@y", "deep", set={"value": 6})
     graph.update_state(on(), {"token": "by hand"}, as_node="a")
-    assert (origin(saver, "token").kind, origin(saver, "token").node) == ("edit", "a")
+    author = "a" if engine == "forkpoint" else None  # LangGraph does not tell its saver.
+    assert (origin(saver, "token").kind, origin(saver, "token").node) == ("edit", author)
     assert (origin(saver, "n", "t@outer").kind, origin(saver, "n", "t@outer").node) == (
         "edit",
         None,

@@ -53,7 +53,7 @@ def refused(file, error, message):
     return inspector.threads() == []
 
 
-def test_an_imported_thread_is_the_same_and_resumes_and_replays(saver, tmp_path):
+def test_an_imported_thread_is_the_same_and_resumes_and_replays(saver, tmp_path, engine):
     calls = []
 
     @task
@@ -78,7 +78,9 @@ def test_an_imported_thread_is_the_same_and_resumes_and_replays(saver, tmp_path)
     assert everything(target) == everything(Inspector(source))
     assert target.app.invoke(Command(resume=3), on())["n"] == 3
     target.fork("t@a", "again", offline=True)
-    assert (len(calls), target.show("t@again").state["value"]) == (1, "page " * 100)
+    assert target.show("t@again").state["value"] == "page " * 100
+    if engine == "forkpoint":  # LangGraph's @task calls are not recorded.
+        assert len(calls) == 1
     target.export("t", tmp_path / "t.fp")
     assert Inspector(source).import_file(tmp_path / "t.fp", "back").thread_id == "back"
 

@@ -130,7 +130,7 @@ def test_the_changes_lead_from_one_value_to_the_other(seed):
 
 
 def test_a_line_does_not_diverge_from_its_own_past(saver):
-    chain(saver, a={"n": 1}, b={"log": ["b"]}).invoke({"n": 0}, on())
+    chain(saver, a={"n": 1}, b={"log": ["b"]}).invoke({"n": 0, "log": []}, on())
     diff = Inspector(saver).diff("t@0", "t")
     assert ({change.path for change in diff.changes}, diff.divergence) == ({"n", "log[0]"}, None)
 

@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor
+import asyncio
+import re
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import Future
+from contextlib import suppress
 from contextvars import copy_context
 from copy import copy
 from dataclasses import replace
 from functools import partial
 from inspect import iscoroutinefunction
+from queue import SimpleQueue
+from threading import Thread
 from typing import Any, Self, cast
 
 from langgraph import types as theirs
 from langgraph.pregel import Pregel
 
-from forkpoint.codec import Image
+from forkpoint.codec import Image, equal, freeze
 from forkpoint.constants import START
 from forkpoint.engine.application import Application, RunOutcome, RunRequest
 from forkpoint.engine.channels import select
 from forkpoint.engine.driver.effects import Program, Settle, UseStore
 from forkpoint.engine.output.streams import Chunk
 from forkpoint.engine.subgraph_discovery import without_task_ids
-from forkpoint.errors import GraphDrained
+from forkpoint.errors import GraphDrained, UnknownInterruptError
 from forkpoint.interop.langgraph.remainder import ran_async
 from forkpoint.interop.langgraph.saved import INTERRUPT
 from forkpoint.langgraph.attached import Attached, Stream, without_attachment
@@ -33,6 +38,7 @@ from forkpoint.langgraph.values import ValueCodec
 from forkpoint.storage.reader import Point, ThreadReader
 from forkpoint.storage.records import Checkpoint
 from forkpoint.storage.saver import BaseCheckpointSaver, thread_key
+from forkpoint.storage.session import Session
 from forkpoint.types import Command, Interrupt, Overwrite, Send, StateSnapshot
 
 
@@ -60,7 +66,8 @@ class LangGraphApplication(Application):
         return bound
 
     def run(self, request: RunRequest) -> Program[RunOutcome]:
-        request = replace(request, input=_for_langgraph(request.input))
+        guard = partial(_guard, request)
+        request = replace(request, input=_for_langgraph(request.input), guard=guard)
         config, listener = dict(request.config or {}), request.listener
         key = thread_key(config["configurable"]["thread_id"])
         run = OwnedRun(self._saver, self.definition, key, request, self._records_calls)
@@ -88,6 +95,9 @@ class LangGraphApplication(Application):
         def body(graph: AnyGraph) -> Program[None]:
             is_async = self.is_async() or (yield UseStore(self._saver.storage, was_async))
             kind = Stream if is_async else _ThreadStream
+            if request.branch and request.input is None and self.definition.has_subgraph_memory:
+                start = yield UseStore(self._saver.storage, lambda: _unstarted_tip(run.session))
+                config["configurable"] = {**config["configurable"], "checkpoint_id": start}
             yield from kind(graph, request.input, config, options).consume(take)
 
         def was_async() -> bool:
@@ -172,14 +182,91 @@ class _ThreadStream(Stream):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._thread = ThreadPoolExecutor(1, "forkpoint-langgraph")
-        self._context = copy_context()
+        self._wanted: SimpleQueue[Future[Any] | None] = SimpleQueue()
+        self._last: Future[Any] = Future()
+        self._closed: Future[None] = Future()
+        self._thread = Thread(target=copy_context().run, args=[self._serve], daemon=True)
+
+    def consume(self, take: Callable[[Any], Program[None]]) -> Program[None]:
+        try:
+            yield from super().consume(take)
+        finally:
+            self._wanted.put(None)
+
+    def _serve(self) -> None:
+        try:
+            while (future := self._wanted.get()) is not None:
+                try:
+                    future.set_result(self._next())
+                except BaseException as error:
+                    future.set_exception(error)
+            # The error that ends the run is already on its way to the caller.
+            with suppress(Exception):
+                self._close()
+        finally:
+            self._closed.set_result(None)
 
     async def _anext(self) -> Any:
-        return await Settle(self._thread.submit(self._context.run, self._next)).arun()
+        if self._thread.ident is None:
+            self._thread.start()
+        self._last = Future()
+        self._last.set_running_or_notify_cancel()
+        self._wanted.put(self._last)
+        return await asyncio.wrap_future(self._last)
 
     async def _aclose(self) -> None:
-        await Settle(self._thread.submit(self._context.run, self._close)).arun()
+        """A sync node cannot be stopped. It is left behind, and its run can write nothing more."""
+        self._wanted.put(None)
+        if self._last.done():
+            await Settle(self._closed).arun()
+
+
+def _unstarted_tip(session: Session) -> str | None:
+    """The id of the checkpoint to go on from, unless some of its step has been done.
+
+    Unless LangGraph is told the id, it takes a subgraph's memory for the call in progress, and so
+    skips the subgraph.
+    """
+    checkpoint, log = session.reader().linked("", session.tip)
+    return None if log.calls() or log.finished or log.answers else checkpoint.id
+
+
+def _guard(request: RunRequest, session: Session) -> None:
+    """Also refuse an answer to a question that is closed, which LangGraph would drop."""
+    if request.guard is not None:
+        request.guard(session)
+    answers = getattr(request.input, "resume", None)
+    if not (session.tip and type(answers) is dict and all(map(_is_question_id, answers))):
+        return
+    reader = session.reader()
+    tip = reader.linked("", session.tip)
+    pending = [question.id for question in tip.log.open_questions().values()]
+    closed = [id for id in answers if id not in pending]
+    if refused := [id for id in closed if not _is_repeat(reader, tip, id, answers[id])]:
+        raise UnknownInterruptError(
+            f"Thread {session.thread_id!r} did not take the answer: question {refused[0]} is not "
+            f"open. Open questions: {', '.join(pending) or 'none'}.",
+            reason="stale",
+            interrupt_ids=refused,
+            pending_ids=pending,
+        )
+
+
+def _is_question_id(key: object) -> bool:
+    return isinstance(key, str) and re.fullmatch("[0-9a-f]{32}", key) is not None
+
+
+def _is_repeat(reader: ThreadReader, tip: Point, id: str, answer: Any) -> bool:
+    """Whether the current run has already given this question this answer."""
+    point: Point | None = tip
+    while point is not None and point.checkpoint.source != "input":
+        for place, question in point.log.every_question():
+            logged = point.log.answers.get(place) if question.id == id else None
+            if logged is not None and logged.value is not None:
+                reader.values.fetch([logged.value])
+                return equal(reader.values.image(logged.value), freeze(answer, "the answer"))
+        point = reader.at("", point.checkpoint.parent)
+    return False
 
 
 def _is_bare_pause(values: Any) -> bool:

@@ -36,6 +36,10 @@ class Definition:
         return self.subgraphs.get(name) if name else self
 
     @cached_property
+    def has_subgraph_memory(self) -> bool:
+        return any(inner.graph.checkpointer is True for inner in self.subgraphs.values())
+
+    @cached_property
     def schemas(self) -> list[Any]:
         builders = (graph._builder for graph in (self, *self.subgraphs.values()))
         return [schema for builder in builders for schema in getattr(builder, "schemas", ())]

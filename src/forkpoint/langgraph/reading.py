@@ -50,7 +50,9 @@ def latest(
         newest = _newest(reader, namespace)
         if ":" in namespace:
             older = (c for page in reader.pages(namespace) for c in page)
-            found = list(islice(filterfalse(_is_debuggers_fork, chain(newest, older if newest else ())), 1))
+            found = list(
+                islice(filterfalse(_is_debuggers_fork, chain(newest, older if newest else ())), 1)
+            )
         else:
             found = [c for c in newest if reader.is_visible(c)][:1]
         if newest and not found:

@@ -201,7 +201,12 @@ class ForkpointSaver(base.BaseCheckpointSaver[Any]):
         limit: int | None,
     ) -> Program[None]:
         given, storage = (config or {}).get("configurable") or {}, self.storage
-        only = given.get("checkpoint_id")
+        only, run = given.get("checkpoint_id"), self._run
+        if run and run.session.branch and before and limit == 1 and given.get("checkpoint_map"):
+            # A replayed subgraph asks for its memory. On a named branch, its caller knows that.
+            if latest := (yield from self._get_tuple({"configurable": given})):
+                yield Emit(latest)
+            return
         last = (before or {}).get("configurable", {}).get("checkpoint_id") or None
 
         def is_wanted(metadata: Mapping[str, Image]) -> bool:

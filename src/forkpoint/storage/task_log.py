@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple, TypeAlias
+from uuid import UUID
 
 from forkpoint.storage.contract import Record
 from forkpoint.storage.framing import new_tuple, seal, senseless, unseal
@@ -170,6 +171,11 @@ class Written(NamedTuple):
     """LangGraph's index of each write, unless they count up from 0."""
     is_update: bool = False
     """They hold a Command's update or goto, which the checkpoint does not show yet."""
+
+    @property
+    def id(self) -> str:
+        given = self.task_id
+        return given if isinstance(given, str) else str(UUID(bytes=given.rjust(16)[:16]))
 
 
 Event: TypeAlias = (

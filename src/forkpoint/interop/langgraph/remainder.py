@@ -11,7 +11,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any, cast
-from uuid import UUID
 
 from forkpoint.codec import Image, equal
 from forkpoint.constants import START
@@ -173,12 +172,13 @@ def read_task_writes(
     reader: ThreadReader, point: Point, only: str | None = None
 ) -> Iterator[TaskWrites]:
     """Each `put_writes` at a checkpoint, oldest first. With `only`, its writes to that channel."""
-    for task, id, path, stored, numbers, _ in point.log.written():
+    for event in point.log.written():
+        task, _, path, stored, numbers, _ = event
         pairs = zip(numbers or range(len(stored)), stored, strict=False)
         chosen = {number: write for number, write in pairs if only in (None, write[0])}
         reader.values.fetch([write[1] for write in chosen.values()])
         yield TaskWrites(
-            id if isinstance(id, str) else str(UUID(bytes=id.rjust(16)[:16])),
+            event.id,
             task_path(point.checkpoint, task) if path is None and task >= 0 else path or "",
             read_writes(reader, list(chosen.values())),
             list(chosen),

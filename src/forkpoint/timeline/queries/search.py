@@ -7,13 +7,13 @@ from datetime import timedelta
 from itertools import islice, pairwise
 from typing import NamedTuple
 
+from forkpoint.applications import App
 from forkpoint.storage.contract import Span
 from forkpoint.storage.fork_writer import ancestry
 from forkpoint.storage.reader import ThreadReader
 from forkpoint.storage.records import Checkpoint, Root, Source, checkpoint_lane, task_node
 from forkpoint.storage.retention import FailureReason, ThreadStatus
 from forkpoint.storage.saver import BaseCheckpointSaver, WrapsSaver
-from forkpoint.applications import App
 from forkpoint.timeline.places import MAIN, Place, address, lineage
 from forkpoint.timeline.queries import log, task_activity
 from forkpoint.timeline.results import LogEntry, ThreadSummary
