@@ -162,6 +162,7 @@ def test_input_from_a_pipe(shell):
         (("run", "broken:graph", "--thread", "t", *HI), "'not_installed' (at broken.py:2)"),
     ],
 )
+@pytest.mark.own_engine("LangGraph takes a wrong input for a failure of its first task")
 def test_a_mistake_is_one_line(shell, arguments, cause):
     (shell.folder / "broken.py").write_text("\nimport not_installed\n")
     assert cause in shell.error(*arguments)

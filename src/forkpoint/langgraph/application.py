@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import re
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
@@ -19,16 +18,17 @@ from typing import Any, Self, cast
 from langgraph import types as theirs
 from langgraph.pregel import Pregel
 
-from forkpoint.codec import Image, equal, freeze
+from forkpoint.codec import Image
 from forkpoint.constants import START
 from forkpoint.engine.application import Application, RunOutcome, RunRequest
 from forkpoint.engine.channels import select
 from forkpoint.engine.driver.effects import Program, Settle, UseStore
 from forkpoint.engine.output.streams import Chunk
 from forkpoint.engine.subgraph_discovery import without_task_ids
-from forkpoint.errors import GraphDrained, UnknownInterruptError
+from forkpoint.errors import GraphDrained
 from forkpoint.interop.langgraph.remainder import ran_async
 from forkpoint.interop.langgraph.saved import INTERRUPT
+from forkpoint.langgraph.answers import without_repeats
 from forkpoint.langgraph.attached import Attached, Stream, without_attachment
 from forkpoint.langgraph.graphs import AnyGraph, Definition
 from forkpoint.langgraph.reading import delta_histories, require_readable
@@ -66,8 +66,14 @@ class LangGraphApplication(Application):
         return bound
 
     def run(self, request: RunRequest) -> Program[RunOutcome]:
-        guard = partial(_guard, request)
-        request = replace(request, input=_for_langgraph(request.input), guard=guard)
+        inputs, callers_guard = [_for_langgraph(request.input)], request.guard
+
+        def guard(session: Session) -> None:
+            if callers_guard is not None:
+                callers_guard(session)
+            inputs[0] = without_repeats(session, inputs[0])
+
+        request = replace(request, input=inputs[0], guard=guard)
         config, listener = dict(request.config or {}), request.listener
         key = thread_key(config["configurable"]["thread_id"])
         run = OwnedRun(self._saver, self.definition, key, request, self._records_calls)
@@ -98,7 +104,7 @@ class LangGraphApplication(Application):
             if request.branch and request.input is None and self.definition.has_subgraph_memory:
                 start = yield UseStore(self._saver.storage, lambda: _unstarted_tip(run.session))
                 config["configurable"] = {**config["configurable"], "checkpoint_id": start}
-            yield from kind(graph, request.input, config, options).consume(take)
+            yield from kind(graph, inputs[0], config, options).consume(take)
 
         def was_async() -> bool:
             reader = run.session.reader()
@@ -229,44 +235,6 @@ def _unstarted_tip(session: Session) -> str | None:
     """
     checkpoint, log = session.reader().linked("", session.tip)
     return None if log.calls() or log.finished or log.answers else checkpoint.id
-
-
-def _guard(request: RunRequest, session: Session) -> None:
-    """Also refuse an answer to a question that is closed, which LangGraph would drop."""
-    if request.guard is not None:
-        request.guard(session)
-    answers = getattr(request.input, "resume", None)
-    if not (session.tip and type(answers) is dict and all(map(_is_question_id, answers))):
-        return
-    reader = session.reader()
-    tip = reader.linked("", session.tip)
-    pending = [question.id for question in tip.log.open_questions().values()]
-    closed = [id for id in answers if id not in pending]
-    if refused := [id for id in closed if not _is_repeat(reader, tip, id, answers[id])]:
-        raise UnknownInterruptError(
-            f"Thread {session.thread_id!r} did not take the answer: question {refused[0]} is not "
-            f"open. Open questions: {', '.join(pending) or 'none'}.",
-            reason="stale",
-            interrupt_ids=refused,
-            pending_ids=pending,
-        )
-
-
-def _is_question_id(key: object) -> bool:
-    return isinstance(key, str) and re.fullmatch("[0-9a-f]{32}", key) is not None
-
-
-def _is_repeat(reader: ThreadReader, tip: Point, id: str, answer: Any) -> bool:
-    """Whether the current run has already given this question this answer."""
-    point: Point | None = tip
-    while point is not None and point.checkpoint.source != "input":
-        for place, question in point.log.every_question():
-            logged = point.log.answers.get(place) if question.id == id else None
-            if logged is not None and logged.value is not None:
-                reader.values.fetch([logged.value])
-                return equal(reader.values.image(logged.value), freeze(answer, "the answer"))
-        point = reader.at("", point.checkpoint.parent)
-    return False
 
 
 def _is_bare_pause(values: Any) -> bool:
