@@ -144,20 +144,20 @@ def test_the_wrong_engine_is_refused_before_anything_is_written(saver):
     build(Delta).compile(saver).invoke({"notes": ["mine"], "n": 5}, thread("theirs"))
     build(kind=OwnGraph).compile(saver).invoke({"n": 5}, thread("ours"))
     for name, app in (("theirs", build(kind=OwnGraph)), ("ours", builder)):
-        timeline, before = Timeline(saver, app), saver.storage.store.thread(name)
+        timeline, before = Timeline(saver, app), saver.storage.store.thread(name).root
         for call in (timeline.fork, timeline.replay, timeline.resume):
             with pytest.raises(ForkpointError, match="engine"):
                 call(name)
-        assert saver.storage.store.thread(name) == before
+        assert saver.storage.store.thread(name).root == before
 
 
 def test_a_worker_takes_the_saver_and_leaves_an_unfinished_thread_alone(postgres_url):
     with ForkpointSaver(postgres_url) as saver:
         builder.compile(saver, interrupt_before=["divide"]).invoke({"n": 5}, CONFIG)
-        before = saver.storage.store.thread("t")
+        before = saver.storage.store.thread("t").root
         with Worker({"g": builder}, saver), Client(saver) as client:
             assert client.wait(client.submit("g", "u", {"n": 2}).id, PATIENCE).value["n"] == 5
-        assert saver.storage.store.thread("t") == before
+        assert saver.storage.store.thread("t").root == before
 
 
 def test_a_saver_on_sqlite_is_refused_for_workers(saver):

@@ -66,14 +66,14 @@ class LangGraphApplication(Application):
         return bound
 
     def run(self, request: RunRequest) -> Program[RunOutcome]:
-        inputs, callers_guard = [_for_langgraph(request.input)], request.guard
+        callers_guard = request.guard
 
         def guard(session: Session) -> None:
             if callers_guard is not None:
                 callers_guard(session)
-            inputs[0] = without_repeats(session, inputs[0])
+            run.request = replace(request, input=without_repeats(session, request.input))
 
-        request = replace(request, input=inputs[0], guard=guard)
+        request = replace(request, input=_for_langgraph(request.input), guard=guard)
         config, listener = dict(request.config or {}), request.listener
         key = thread_key(config["configurable"]["thread_id"])
         run = OwnedRun(self._saver, self.definition, key, request, self._records_calls)
@@ -104,7 +104,7 @@ class LangGraphApplication(Application):
             if request.branch and request.input is None and self.definition.has_subgraph_memory:
                 start = yield UseStore(self._saver.storage, lambda: _unstarted_tip(run.session))
                 config["configurable"] = {**config["configurable"], "checkpoint_id": start}
-            yield from kind(graph, inputs[0], config, options).consume(take)
+            yield from kind(graph, run.request.input, config, options).consume(take)
 
         def was_async() -> bool:
             reader = run.session.reader()

@@ -124,7 +124,7 @@ class OwnedRun(SiteHandler):
         session.work_on(request.branch)
         if request.guard is not None:
             request.guard(session)
-        before, given = session.summary, request.input
+        before, given = session.summary, self.request.input  # The guard may have replaced it.
         if isinstance(given, Command) and given.resume is not None:
             self._refuse_stale(given.resume)
             self._refuse_repeated(given.resume)
