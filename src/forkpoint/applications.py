@@ -10,7 +10,7 @@ from forkpoint.graph.application import NativeApplication
 from forkpoint.graph.compiled import CompiledStateGraph
 
 
-class Graph(Protocol):
+class CompiledGraph(Protocol):
     """A compiled graph or an @entrypoint, of forkpoint or of LangGraph."""
 
     def get_state(self, config: Any) -> Any: ...
@@ -19,10 +19,10 @@ class Graph(Protocol):
 class Builder(Protocol):
     """A StateGraph of forkpoint or of LangGraph."""
 
-    def compile(self) -> Graph: ...
+    def compile(self) -> CompiledGraph: ...
 
 
-App = Graph | Builder
+App = CompiledGraph | Builder
 
 
 def is_langgraph(value: Any) -> bool:

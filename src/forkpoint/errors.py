@@ -20,6 +20,7 @@ __all__ = [
     "GraphRecursionError",
     "InvalidUpdateError",
     "LeaseLostError",
+    "MissingContextWarning",
     "MissingExtraError",
     "NodeCancelledError",
     "NodeError",
@@ -107,6 +108,10 @@ class StoredClassError(ForkpointError, TypeError):
 
 class ForkpointWarning(UserWarning):
     """Something was dropped or ignored, or finished work will run again."""
+
+
+class MissingContextWarning(ForkpointWarning):
+    """The original run had a context, and the debugger is about to run without all of it."""
 
 
 class GraphRecursionError(RecursionError):

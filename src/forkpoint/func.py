@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial, wraps
@@ -85,6 +85,8 @@ class entrypoint:  # noqa: N801
         store: Any object, which the function gets as `store`.
         context_schema: The type of `runtime.context`.
         record_calls: Whether model and tool calls are stored, for recorded replay.
+        store_context: Store each run's context without its secrets, or only these fields of
+            it, so that replays have it.
         retry_policy: When the function runs again after a failure.
         timeout: Limits one attempt of an async function: seconds, or a `TimeoutPolicy`.
 
@@ -110,6 +112,7 @@ class entrypoint:  # noqa: N801
         *,
         context_schema: type | None = None,
         record_calls: bool = True,
+        store_context: bool | Collection[str] = False,
         retry_policy: _Retry = None,
         timeout: _Timeout = None,
         **unsupported: Any,
@@ -124,6 +127,7 @@ class entrypoint:  # noqa: N801
             store=store,
             context_schema=context_schema,
             record_calls=record_calls,
+            store_context=store_context,
         )
 
     def __call__(self, function: Callable[..., Any]) -> CompiledStateGraph:

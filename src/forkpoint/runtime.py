@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from typing import Any, Generic, TypeVar
 
-from forkpoint.active_task import current_task
+from forkpoint.active_task import active_task, current_task
+from forkpoint.constants import REPLAY_KEY
 from forkpoint.types import StreamWriter
 
-__all__ = ["ExecutionInfo", "RunControl", "Runtime", "get_runtime"]
+__all__ = ["ExecutionInfo", "RunControl", "Runtime", "get_runtime", "is_replay"]
 
 ContextT = TypeVar("ContextT")
 
@@ -132,3 +134,18 @@ def get_runtime(context_schema: type[ContextT] | None = None) -> Runtime[Context
     """The running node's runtime. `context_schema` only informs the type checker."""
     runtime: Runtime[ContextT] = current_task("get_runtime()").runtime
     return runtime
+
+
+def is_replay() -> bool:
+    """Whether the debugger is running this code on a trial branch. It works on either engine.
+
+    That is a fork, a replay, a generated test, or a resume of a branch that is not checked out.
+
+    Example:
+        def notify(state: State):
+            if not is_replay():
+                send_email(state["customer"])
+    """
+    task, runnables = active_task.get(), sys.modules.get("langchain_core.runnables.config")
+    configs = task and task.config, runnables and runnables.var_child_runnable_config.get()
+    return any(config and config.get("configurable", {}).get(REPLAY_KEY) for config in configs)

@@ -41,9 +41,10 @@ def _attaching_builder():
     from forkpoint.langgraph import attach
 
     class AttachingGraph(StateGraph):
-        def compile(self, checkpointer=None, *, record_calls=True, **options):
+        def compile(self, checkpointer=None, **options):
+            ours = {k: options.pop(k) for k in ("record_calls", "store_context") if k in options}
             if isinstance(checkpointer, BaseCheckpointSaver):
-                return attach(super().compile(**options), checkpointer, record_calls=record_calls)
+                return attach(super().compile(**options), checkpointer, **ours)
             return super().compile(checkpointer, **options)
 
     return AttachingGraph

@@ -15,8 +15,7 @@ import pytest
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.errors import UnknownNodeError, UnknownPlaceError
 from forkpoint.graph import START, StateGraph
-from forkpoint.timeline import Timeline
-from forkpoint.timeline.timeline import replay_fixture
+from forkpoint.timeline import Timeline, replay_fixture
 from forkpoint.types import Command, interrupt
 from support.graphs import PATIENCE
 

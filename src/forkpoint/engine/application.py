@@ -11,9 +11,10 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Self, TypedDict
 
 from forkpoint.codec import Classes, Image
-from forkpoint.engine.calls.recorded_calls import Tape
+from forkpoint.engine.calls.tape import Tape
 from forkpoint.engine.driver.effects import Program
 from forkpoint.engine.output.streams import Sink
+from forkpoint.engine.stored_context import StoredContext
 from forkpoint.runtime import RunControl
 from forkpoint.storage.contract import Status
 from forkpoint.storage.reader import Point, ThreadReader
@@ -27,7 +28,7 @@ class RunArguments(TypedDict, total=False):
     """The keyword arguments of invoke, stream and their async forms.
 
     Attributes:
-        context: What nodes get as `runtime.context`. It is not stored.
+        context: What nodes get as `runtime.context`. It is stored only with `store_context`.
         stream_mode: Which chunks to yield: one mode or a list.
         print_mode: Modes whose chunks are also printed.
         output_keys: The state keys to return. A single key gives its bare value.
@@ -67,6 +68,8 @@ class RunRequest:
     """The named branch to run on instead of the head."""
     tape: Tape | None = None
     """The recorded calls to reuse."""
+    stored_context: StoredContext | None = None
+    """What the original run kept of its context, for a replay that stands in for that context."""
     guard: Callable[[Session], None] | None = None
     """Called as soon as the thread is held. It may raise, and nothing is written."""
     on_step: Callable[[int], None] | None = None

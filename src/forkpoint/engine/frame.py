@@ -81,6 +81,7 @@ class Options:
     interrupt_before: Container[str] = ()
     interrupt_after: Container[str] = ()
     records_calls: bool = False
+    context_digest: bytes = b""
     remembers: bool = False
     """A subgraph with checkpointer=True keeps its state from one call to the next."""
     is_stateless: bool = False
@@ -280,6 +281,8 @@ class Scope:
             log=outcome.calls.append if outcome else None,
             log_task=owner.index,
             execution=outcome.started + outcome.attempts if outcome else 0,
+            graph=frame.nesting.namespace,
+            context=frame.options.context_digest,
         )
 
     @property

@@ -7,10 +7,10 @@ import sys
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
-from urllib.parse import unquote
 
 from forkpoint.active_task import active_task
 from forkpoint.engine.frame import SCOPE_KEY, Scope
+from forkpoint.engine.secrets import holds_secret, is_secret_name
 from forkpoint.storage.saver import thread_key
 
 Config = Mapping[str, Any]
@@ -29,32 +29,8 @@ _TOP_LEVEL = frozenset(
 )
 _POSITION = ("checkpoint_ns", "checkpoint_id", "checkpoint_map")
 _NOT_STORED = frozenset({"thread_id", "run_id", "source", "step", "parents", *_POSITION})
-_SECRET = re.compile(
-    r"secret|passw(or)?d|passphrase|credential|(api|access|private|signing|license)_?key"
-    r"|(?<!max_)token(_|$)(?!(limit|count|budget|usage))|connection_string|(database|db)_ur[il]"
-    r"|(^|_)(auth|authorization|bearer|cookies?|jwt|pwd|pass|dsn|pat)(_|$)"
-    r"|(api|access|auth|refresh)_?tokens"
-    r"|(?<!idempotency_)(?<!cache_)(?<!sort_)(?<!partition_)(?<!primary_)key$"
-    r"|(openai|anthropic|api|ssh|encryption)_?keys?(_|$)"
-)
 _OPAQUE = re.compile(r"[A-Za-z0-9+/]{16}|^(sk|pk|rk)[-_]")
 """Part of a value that looks like a credential."""
-_WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Za-z])(?=[0-9])|[^A-Za-z0-9]+")
-_WHICH_ONE = re.compile(
-    r"[0-9]*|[a-z]|prod|production|live|dev|test|staging|old|new|next|previous|current|default"
-    r"|alt|backup|fallback|primary|secondary|value|raw|hex|base|eu|us"
-)
-"""Words that may follow a secret's name, as in openai_key_2."""
-_PASSWORD_IN_ADDRESS = re.compile(
-    r"://[^/\s:]*:[^\s@]+@"  # scheme://user:password@host
-    r"|https?://[^/\s:@?#]+@"  # https://token@host
-    r"|^[^\s:/@]+:[^\s@]+@(tcp|unix)\("  # Go's MySQL driver
-    r"|^jdbc:oracle:\w+:[^\s/@]+/[^\s@]+@"
-    r"|^(Bearer|Basic) [\w.~+/=-]+$"
-)
-_SETTING = re.compile(r"""(?<![\w.-])([\w.-]++)(?:\s*+=|\\*+["']\s*+:)""")
-"""A name in a connection string, a URL's query or JSON."""
-_SIGNATURE = re.compile(r"(^|[-_])(sig|signature)$", re.IGNORECASE)
 
 
 def merge(*configs: Config | None) -> dict[str, Any]:
@@ -139,7 +115,7 @@ def stored_metadata(config: Config) -> dict[str, Any]:
         if isinstance(key, str)
         and type(value) in (str, int, float, bool)
         and _is_stored(key)
-        and not (type(value) is str and _holds_secret(value))
+        and not (type(value) is str and holds_secret(value))
     }
 
 
@@ -157,24 +133,7 @@ def is_kept_for_langgraph(key: str, value: Any) -> bool:
 def _is_stored(key: str) -> bool:
     if key in _NOT_STORED or key.startswith(("__", "langgraph_")):
         return False
-    return not _is_secret_name(key)
-
-
-def _is_secret_name(name: str) -> bool:
-    words = _WORD_BREAK.sub("_", name).lower().split("_")
-    while len(words) > 1 and _WHICH_ONE.fullmatch(words[-1]):
-        words.pop()
-    return _SECRET.search("_".join(words)) is not None
-
-
-def _holds_secret(value: str) -> bool:
-    if "=" not in value and ":" not in value and " " not in value and "%" not in value:
-        return False
-    return any(
-        _PASSWORD_IN_ADDRESS.search(text)
-        or any(_is_secret_name(name) or _SIGNATURE.search(name) for name in _SETTING.findall(text))
-        for text in {value, unquote(value)}  # One address may be a parameter of another.
-    )
+    return not is_secret_name(key)
 
 
 def positive(config: Config, key: str) -> int | None:

@@ -24,12 +24,14 @@ from forkpoint.engine.frame import (
 from forkpoint.engine.langgraph_values import native
 from forkpoint.engine.loop.run import run_graph
 from forkpoint.engine.output.streams import Chunk, Sink, Streams
+from forkpoint.engine.stored_context import StoreContext, check_store_context, stored_context
 from forkpoint.engine.subgraph_discovery import calls_tasks, subgraphs_of
 from forkpoint.graph import config_dict
 from forkpoint.graph.config_dict import Config
 from forkpoint.graph.validation import breakpoints, refuse_unsupported
 from forkpoint.interop.langchain.hooks import before_call
 from forkpoint.runtime import RunControl
+from forkpoint.storage.records import CONTEXT_KEY
 from forkpoint.storage.saver import BaseCheckpointSaver, unwrapped
 from forkpoint.types import All, Checkpointer, Durability, GraphOutput, StreamMode
 
@@ -51,6 +53,7 @@ class GraphSettings:
         interrupt_after: All | Sequence[str] | None = None,
         debug: bool = False,
         record_calls: bool = True,
+        store_context: StoreContext = False,
         views: tuple[View, View] | None = None,
     ) -> None:
         checkpointer = unwrapped(checkpointer)
@@ -73,6 +76,7 @@ class GraphSettings:
         self.interrupt_after_nodes = interrupt_after or []
         self.debug = debug
         self.record_calls = record_calls
+        self.store_context = check_store_context(store_context, context_schema)
         self.config: Config = {}
         self.stream_mode: StreamMode = "updates"
         self.step_timeout: float | None = None
@@ -167,7 +171,11 @@ def _options(
     context, schema = arguments.get("context"), graph.context_schema
     if isinstance(context, dict) and (is_dataclass(schema) or hasattr(schema, "model_fields")):
         context = schema(**context)
-    metadata = config_dict.stored_metadata(config)
+    metadata, kept = config_dict.stored_metadata(config), request.stored_context
+    if kept is None and context is not None and (above or graph.checkpointer):
+        kept = stored_context(context, graph.store_context)
+    if kept is not None and caller is None:
+        metadata[CONTEXT_KEY] = kept.image()
     if (thread_id := config["configurable"].get("thread_id")) is not None:
         config["metadata"] = {**config.get("metadata", {}), "thread_id": thread_id}
     if above and around:
@@ -181,6 +189,7 @@ def _options(
         output_keys=keys if isinstance(keys, str) else tuple(keys),
         metadata=metadata,
         context=above.context if context is None and above else context,
+        context_digest=kept.digest if kept else above.context_digest if above else b"",
         store=above.store if graph.store is None and above else graph.store,
         control=arguments.get("control") or (above.control if above else RunControl()),
         recursion_limit=config_dict.positive(config, "recursion_limit") or DEFAULT_RECURSION_LIMIT,

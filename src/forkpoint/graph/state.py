@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from itertools import pairwise
@@ -258,6 +258,7 @@ class StateGraph(Generic[StateT]):
         renamed_nodes: Mapping[str, str] | None = None,
         upgrade_state: Callable[[dict[str, Any]], dict[str, Any]] | None = None,
         record_calls: bool = True,
+        store_context: bool | Collection[str] = False,
         **unsupported: Any,
     ) -> CompiledStateGraph:
         """Check the graph and make it runnable.
@@ -273,6 +274,8 @@ class StateGraph(Generic[StateT]):
             renamed_nodes: Maps node names in threads that older code wrote to today's.
             upgrade_state: Turns stored values into today's when a run or an update loads them.
             record_calls: Whether model and tool calls are stored, for recorded replay.
+            store_context: Store each run's context without its secrets, or only these fields of
+                it, so that replays have it.
         """
         from forkpoint.codec import Classes
         from forkpoint.graph.compiled import CompiledStateGraph
@@ -304,6 +307,7 @@ class StateGraph(Generic[StateT]):
             interrupt_after=interrupt_after,
             debug=debug,
             record_calls=record_calls,
+            store_context=store_context,
             views=(self._view(self.state_schema), self._view(self.output_schema)),
         )
 

@@ -24,7 +24,8 @@ from forkpoint.interop.langgraph.task_logs import is_state_write, state_writes
 from forkpoint.interop.langgraph.visits import GraphInfo, Visit
 from forkpoint.storage.contract import Record, Summary
 from forkpoint.storage.labels import labels_of
-from forkpoint.storage.records import FIRST_TICK, Checkpoint, Source, digest
+from forkpoint.storage.records import FIRST_TICK, Checkpoint, Source, Stored, digest
+from forkpoint.storage.revisions import store_alone
 from forkpoint.storage.session import Session
 from forkpoint.storage.task_log import Event, log_record
 
@@ -59,6 +60,9 @@ class Draft:
                 self._session.report(Summary("running"))  # A kill then leaves it as stalled.
             self._session.commit()
             self._unsent = 0
+
+    def store_repeated(self, name: str, image: Image, across_runs: bool) -> Stored:
+        return store_alone(image, self)
 
     def replace(self, record: Record) -> None:
         self.held = [*(held for held in self.held if held[:2] != record[:2]), record]

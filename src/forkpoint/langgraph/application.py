@@ -45,6 +45,7 @@ from forkpoint.types import Command, Interrupt, Overwrite, Send, StateSnapshot
 class LangGraphApplication(Application):
     def __init__(self, graph: AnyGraph) -> None:
         self._records_calls = graph._records_calls if isinstance(graph, Attached) else True
+        self._store_context = graph._store_context if isinstance(graph, Attached) else False
         self._graph = without_attachment(graph)
         self.definition = Definition(self._graph)
         self.nodes, self.classes = graph.nodes, self.definition.classes
@@ -76,7 +77,9 @@ class LangGraphApplication(Application):
         request = replace(request, input=_for_langgraph(request.input), guard=guard)
         config, listener = dict(request.config or {}), request.listener
         key = thread_key(config["configurable"]["thread_id"])
-        run = OwnedRun(self._saver, self.definition, key, request, self._records_calls)
+        run = OwnedRun(
+            self._saver, self.definition, key, request, self._records_calls, self._store_context
+        )
         options = {
             "durability": "sync",
             **{name: value for name, value in request.arguments.items() if value is not None},

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Any, ClassVar, TypeVar, Unpack, cast, get_args
@@ -23,6 +23,7 @@ from forkpoint.engine.driver.effects import (
     complete,
     iterate,
 )
+from forkpoint.engine.stored_context import StoreContext, check_store_context
 from forkpoint.interop.langgraph.saved import INTERRUPT
 from forkpoint.langgraph.graphs import AnyGraph, Definition
 from forkpoint.langgraph.runs import OwnedRun
@@ -44,6 +45,7 @@ def attach(
     *,
     durability: Durability = "sync",
     record_calls: bool = True,
+    store_context: bool | Collection[str] = False,
     **settings: Unpack[SaverSettings],
 ) -> G:
     """Return a copy of a LangGraph graph that keeps its threads in forkpoint, one run at a time.
@@ -57,6 +59,8 @@ def attach(
             replaces the graph's own checkpointer.
         durability: For the runs that name none. "sync" commits each step before the next starts.
         record_calls: Store the results of model and tool calls, for recorded replays.
+        store_context: Store each run's context without its secrets, or only these fields of it,
+            so that replays have it.
         **settings: `lease_seconds` and `wait_seconds`, as every forkpoint saver takes them.
 
     Example:
@@ -78,7 +82,12 @@ def attach(
     plain = without_attachment(graph)
     definition = Definition(plain)
     # On the class, since `with_config` builds its copy by passing every attribute to __init__.
-    options = {"_definition": definition, "_durability": durability, "_records_calls": record_calls}
+    options = {
+        "_definition": definition,
+        "_durability": durability,
+        "_records_calls": record_calls,
+        "_store_context": check_store_context(store_context, graph.context_schema),
+    }
     attached = _copy_as(type(type(plain).__name__, (Attached, type(plain)), options), graph)
     attached.checkpointer = saver
     if saver is not database:
@@ -102,6 +111,7 @@ class Attached:
     _definition: ClassVar[Definition]
     _durability: ClassVar[Durability]
     _records_calls: ClassVar[bool]
+    _store_context: ClassVar[StoreContext]
 
     def stream(self, input: Any, config: Any = None, **options: Any) -> Iterator[Any]:
         return iterate(self._stream(input, config, options))
@@ -122,17 +132,24 @@ class Attached:
     async def abulk_update_state(self, config: Any, supersteps: Any) -> Any:
         return await acomplete(self._update(config, supersteps))
 
-    def _owned_run(self, graph: AnyGraph, input: Any, config: Any) -> OwnedRun | None:
+    def _owned_run(
+        self, graph: AnyGraph, input: Any, config: Any, context: Any = None
+    ) -> OwnedRun | None:
         """None where it is not ours to hold the thread: in a subgraph, or with another saver."""
         saver = graph.checkpointer
         given = {**_configurable(graph.config), **(config or {}), **_configurable(config)}
-        context = config if given.get("thread_id") else var_child_runnable_config.get()
-        given = {**_configurable(context), **given}
-        is_nested = _is_task_config(context)
+        around = config if given.get("thread_id") else var_child_runnable_config.get()
+        given = {**_configurable(around), **given}
+        is_nested = _is_task_config(around)
         if not isinstance(saver, ForkpointSaver) or is_nested or given.get("thread_id") is None:
             return None
-        request, key = RunRequest(input, config), thread_key(given["thread_id"])
-        return OwnedRun(saver, self._definition, key, request, self._records_calls)
+        request, key = (
+            RunRequest(input, config, {"context": context}),
+            thread_key(given["thread_id"]),
+        )
+        return OwnedRun(
+            saver, self._definition, key, request, self._records_calls, self._store_context
+        )
 
     def _update(self, config: Any, supersteps: Any) -> Program[Any]:
         def update(graph: AnyGraph) -> Program[Any]:
@@ -150,7 +167,7 @@ class Attached:
     def _stream(self, input: Any, config: Any, options: dict[str, Any]) -> Program[None]:
         graph, held = without_attachment(cast(AnyGraph, self)), list[Any]()
         holds_back = not options.pop(_AS_EVENTS, False)
-        if (run := self._owned_run(graph, input, config)) is None:
+        if (run := self._owned_run(graph, input, config, options.get("context"))) is None:
             return (yield from Stream(graph, input, config, options).consume(_emit))
         if options.get("durability") is None and options.get("checkpoint_during") is None:
             options["durability"] = self._durability

@@ -16,11 +16,13 @@ from langgraph import errors as langgraph_errors
 from langgraph.types import Command
 
 from forkpoint.engine.application import RunRequest
-from forkpoint.engine.calls.recorded_calls import CallSite, FrozenCall, Tape
+from forkpoint.engine.calls.recorded_calls import CallSite, FrozenCall
+from forkpoint.engine.calls.tape import Tape
 from forkpoint.engine.driver.effects import Program, StreamClosed, UseStore
 from forkpoint.engine.driver.parallel import ThreadCalls
 from forkpoint.engine.loop.lease import open_session
 from forkpoint.engine.recorder.stored_errors import failed_event
+from forkpoint.engine.stored_context import StoreContext, stored_context
 from forkpoint.engine.subgraph_discovery import without_task_ids
 from forkpoint.errors import ForkpointError, UnknownInterruptError
 from forkpoint.interop.langchain import hooks
@@ -37,7 +39,7 @@ from forkpoint.storage.contract import Summary
 from forkpoint.storage.fork_writer import now
 from forkpoint.storage.leases import Lease, current_caller
 from forkpoint.storage.reader import Point
-from forkpoint.storage.records import Root
+from forkpoint.storage.records import CONTEXT_KEY, Root
 from forkpoint.storage.session import Session
 from forkpoint.storage.task_log import WHOLE_STEP
 
@@ -61,6 +63,7 @@ class OwnedRun(SiteHandler):
         thread_id: str,
         request: RunRequest,
         records_calls: bool,
+        store_context: StoreContext,
     ) -> None:
         self.definition, self.request = definition, request
         self.writer = saver._writers.get(thread_id)
@@ -82,6 +85,9 @@ class OwnedRun(SiteHandler):
         """A replay also judges the calls of another thread that one of its nodes runs."""
         self._thread_calls, self._tools = ThreadCalls(), set[UUID]()
         """The tools in progress outside an event loop, where a cancel cannot stop them."""
+        self._context, context = request.stored_context, request.arguments.get("context")
+        if self._context is None and context is not None:
+            self._context = stored_context(context, store_context)
         self._timings: dict[str, Timing] = {}
         self._calls: dict[str, list[FrozenCall]] = {}
         """By the namespace of the task that made them."""
@@ -216,10 +222,12 @@ class OwnedRun(SiteHandler):
     # What the saver asks for.
 
     def completed(self, saved: Saved, converter: Converter) -> Saved:
-        """The checkpoint with the whole values of its DeltaChannel keys."""
+        """The checkpoint with the run's context, and the whole values of its DeltaChannel keys."""
         self.has_written = True
         if self.request.on_step and not saved.namespace:
             self.request.on_step(saved.metadata.get("step", -1) + 1)
+        if self._context and not saved.namespace:
+            saved = saved._replace(shown={**saved.shown, CONTEXT_KEY: self._context.image()})
         keys = saved.delta_keys
         known = keys and self.definition.at(without_task_ids(saved.namespace))
         if not known or (parent := converter.visit(saved.namespace, saved.parent)) is None:
@@ -306,6 +314,7 @@ class OwnedRun(SiteHandler):
             log=partial(self._log_call, namespace) if self._records_calls else None,
             execution=timing.started + timing.attempts if timing else 0,
             graph=namespace,
+            context=self._context.digest if self._context else b"",
         )
 
     def _log_call(self, namespace: str, call: FrozenCall) -> None:

@@ -14,6 +14,7 @@ from forkpoint.storage.framing import damaged, senseless, unseal
 from forkpoint.storage.record_validation import check_for
 from forkpoint.storage.records import (
     ALIASES_LANE,
+    CONTEXT_KEY,
     LAST_TICK,
     SHAPES_LANE,
     Checkpoint,
@@ -299,6 +300,9 @@ class ThreadReader:
         raise damaged(self.thread_id, f"the state of record {checkpoint.tick} makes no sense")
 
     def metadata(self, checkpoint: Checkpoint) -> dict[str, Image]:
+        return {k: v for k, v in self.whole_metadata(checkpoint).items() if k != CONTEXT_KEY}
+
+    def whole_metadata(self, checkpoint: Checkpoint) -> dict[str, Image]:
         image = {} if checkpoint.metadata is None else self.values.image(checkpoint.metadata)
         if type(image) is not dict:
             raise damaged(self.thread_id, f"record {checkpoint.tick} has senseless metadata")

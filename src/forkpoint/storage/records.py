@@ -69,6 +69,9 @@ StoredWrite: TypeAlias = Annotated[Sequence[Any], _is_write]
 Stored: TypeAlias = bytes | Annotated[list[int], is_stored]
 """A value: its packed image if small, otherwise [lane, position, cost of reading]."""
 
+CONTEXT_KEY = "__context__"
+"""In a checkpoint's metadata: what is kept of the run's context. Readers of metadata skip it."""
+
 Source = Literal["input", "loop", "update", "fork"]
 
 # Lanes 0 and 1 are the root graph's checkpoints and logs, and negative pairs are subgraphs'.
@@ -262,6 +265,8 @@ class Branch(NamedTuple):
     status: Status
     node: str | None = None
     error: str | None = None
+    reused_answers: Sequence[str] = ()
+    """The ids of the questions that a replay answered from the recording."""
 
 
 class OpenLog(NamedTuple):
@@ -271,6 +276,11 @@ class OpenLog(NamedTuple):
     owner: int
     """The subgraph call that wrote it, or 0."""
     records: int
+
+
+class SharedValue(NamedTuple):
+    digest: bytes
+    stored: Stored
 
 
 class Root(NamedTuple):
@@ -292,6 +302,8 @@ class Root(NamedTuple):
     """Set once LangGraph has written a checkpoint. It tells the thread from a deleted namesake."""
     labeled: int | None = None
     """A digest of the labels that were written last, or 0. None if the thread is not indexed."""
+    shared: Sequence[SharedValue] = ()
+    """The latest system prompts and tool lists, which later runs need not store again."""
 
     @property
     def has_checkpoints(self) -> bool:

@@ -126,6 +126,19 @@ class Chain:
         self._waste += len(payload) + _RECORD_COST
         return [*address, 0 if parent is None else len(payload)]
 
+    def add_variant(self, image: Image, staging: Staging) -> Stored | None:
+        """Store a value as edits of the current one, if it can be. The chain does not move."""
+        base = self.stored
+        if type(base) is not list or (edits := diff(self.image, image)) is None:
+            return None
+        if not edits:
+            return base
+        if len(payload := pack(edits)) > MOST_PARTS:
+            return None
+        latest, address = self.latest, self._append(staging, base[:2], payload, [])
+        self.latest = latest
+        return [*address, base[2] + len(payload)]
+
     def share(self, address: Address, payload: bytes) -> None:
         self._known.append((address, payload))
 

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from hashlib import blake2b
 from typing import Any
 
+from forkpoint.codec import Image, pack
 from forkpoint.errors import LeaseLostError, StorageError
 from forkpoint.storage.contract import Commit, Record, Span, Summary, ThreadStore
 from forkpoint.storage.framing import seal
@@ -21,11 +24,15 @@ from forkpoint.storage.records import (
     Checkpoint,
     OpenLog,
     Root,
+    SharedValue,
+    Stored,
 )
+from forkpoint.storage.revisions import Chain
 from forkpoint.storage.task_log import Event, log_record
 
 MOST_COMMIT_BYTES = 768 << 20
 """Of values, as they are stored. PostgreSQL takes at most 1 GB in one message."""
+_MOST_SHARED = 12
 _MOST_OPEN_LOGS = 64  # The root is rewritten at each commit, so a wide step must not swell it.
 
 
@@ -61,6 +68,8 @@ class Session:
         self.checked_out, self.nonce, self.labeled = root.checked_out, root.nonce, root.labeled
         self.pruned_at = root.clock if root.pruned_at is None else root.pruned_at
         self._open_logs = {log.tick: log for log in root.open_logs}
+        self._shared: dict[bytes, Stored] = dict(root.shared)
+        self._chains: defaultdict[str, Chain] = defaultdict(Chain)
         self._records, self._erased, self._summary = list(records), (), None
         self._staged_bytes = 0
 
@@ -77,6 +86,7 @@ class Session:
             self.pruned_at,
             self.nonce,
             self.labeled,
+            [SharedValue(*item) for item in self._shared.items()] if self._shared else (),
         )
 
     def reader(self) -> ThreadReader:
@@ -102,7 +112,7 @@ class Session:
     def work_on(self, name: str | None) -> None:
         """Move this named branch from now on, and leave the head alone unless it is checked out."""
         if name is not None and name != self.checked_out:
-            self.branch, self.summary = name, Summary(*self.branches[name][4:])
+            self.branch, self.summary = name, Summary(*self.branches[name][4:7])
 
     def report(self, summary: Summary) -> None:
         """Set the status of the head or of the named branch, with the next commit."""
@@ -142,6 +152,14 @@ class Session:
         if len(logs) > _MOST_OPEN_LOGS:
             del logs[next(log.tick for log in logs.values() if log.owner)]
 
+    def store_repeated(self, name: str, image: Image, across_runs: bool) -> Stored:
+        """Store a value as a change to the last of this name, or not at all if it is known."""
+        key = blake2b(pack(image), digest_size=12).digest() if across_runs else b""
+        stored = self._shared.pop(key, None) or self._chains[name].advance(image, self)
+        if across_runs and type(stored) is list:
+            self._shared = dict([*self._shared.items(), (key, stored)][-_MOST_SHARED:])
+        return stored
+
     def log_records(self, tick: int) -> int:
         """How many records the log of a checkpoint with no child is known to have."""
         return log.records if (log := self._open_logs.get(tick)) else 0
@@ -165,6 +183,8 @@ class Session:
             self._records, self._erased = records, erased
             self.head, self.branches, self._open_logs = head, branches, logs
             self.answered, self.labeled = answered, labeled
+            self._shared = {}
+            self._chains.clear()
 
         return roll_back
 
@@ -206,7 +226,7 @@ class Session:
     def erase(self, spans: Sequence[Span]) -> None:
         self._erased = [*self._erased, *spans]
         if spans:
-            self.pruned_at = self.tick()
+            self.pruned_at, self._shared = self.tick(), {}
 
     def release_with_next_commit(self) -> None:
         self._releasing = True

@@ -125,7 +125,14 @@ class Called(NamedTuple):
     """Made inside another recorded call, which counts its tokens too."""
     reused: bool = False
     reenters: bool = False
-    """The tool ran a graph or handed over to one, so a replay runs it and judges its calls."""
+    """The tool ran a graph, so a replay runs it again and judges the calls inside."""
+    stubbed: bool = False
+    rest: bytes | None = None
+    """A digest of the inputs that `request` leaves out. None for a key by format 1's rule."""
+    request: Mapping[str, Stored] | None = None
+    started: int = 0
+    """Microseconds since 1970."""
+    duration: int = 0
 
 
 class Started(NamedTuple):
@@ -216,7 +223,9 @@ def stored_values(event: Event) -> Iterator[Stored | None]:
     elif isinstance(event, Asked):
         for question in event.questions:
             yield from (question.value, question.schema)
-    elif isinstance(event, Answered | Returned | Called):
+    elif isinstance(event, Called):
+        yield from (event.value, *(event.request or {}).values())
+    elif isinstance(event, Answered | Returned):
         yield event.value
 
 

@@ -1,12 +1,15 @@
 """The time-travel debugger as a library: look into threads, and run them again from any place."""
 
-from forkpoint.engine.calls.recorded_calls import CallReport
+from forkpoint.engine.calls.tape import CallReport
+from forkpoint.timeline.fixtures import context_from, replay_fixture
 from forkpoint.timeline.json_data import to_json
 from forkpoint.timeline.queries.bisect import Bisection
 from forkpoint.timeline.queries.blame import Blame, BlameLine, Origin
 from forkpoint.timeline.queries.divergence import Diff, Divergence, StepPair
+from forkpoint.timeline.replay.answers import RecordedAnswer
 from forkpoint.timeline.replay.determinism import Repetition, StepVariation
-from forkpoint.timeline.replay.replayer import RunResult, RunSettings
+from forkpoint.timeline.replay.replayer import RunResult
+from forkpoint.timeline.replay.settings import ReplaySettings, RunSettings
 from forkpoint.timeline.results import (
     BranchSummary,
     Bundle,
@@ -28,7 +31,7 @@ from forkpoint.timeline.results import (
     TaskRun,
     ThreadSummary,
 )
-from forkpoint.timeline.timeline import Timeline, replay_fixture
+from forkpoint.timeline.timeline import Timeline
 
 Edge = ShapeEdge
 """Another name for `ShapeEdge`."""
@@ -53,8 +56,10 @@ __all__ = [
     "Part",
     "Question",
     "Rails",
+    "RecordedAnswer",
     "RecordedCall",
     "Repetition",
+    "ReplaySettings",
     "RunResult",
     "RunSettings",
     "Shape",
@@ -67,6 +72,7 @@ __all__ = [
     "TaskRun",
     "ThreadSummary",
     "Timeline",
+    "context_from",
     "replay_fixture",
     "to_json",
 ]

@@ -12,6 +12,7 @@ from enum import Enum
 from typing import Any
 
 from forkpoint.codec import Placeholder
+from forkpoint.engine.calls.tape import CallReport
 from forkpoint.engine.output.snapshots import TaskError
 from forkpoint.timeline import image_view
 
@@ -70,6 +71,8 @@ def _fields(value: Any) -> Mapping[Any, Any] | None:
             if f.name[0] != "_" and f.metadata.get("json", True)
         ]
         return {name: getattr(value, name) for name in shown}
+    if isinstance(value, CallReport):
+        return {**value._asdict(), "source": value.source}
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return dict(zip(value._fields, value, strict=True))
     if hasattr(type(value), "model_fields"):

@@ -3,42 +3,42 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
-from inspect import signature
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
 from forkpoint.applications import App, application_of, compiled
-from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.codec import Classes, Image
 from forkpoint.engine.application import Application
+from forkpoint.engine.calls.tape import CallMatch, CallPolicy
 from forkpoint.engine.driver.shared_loop import SharedLoop
 from forkpoint.engine.langgraph_values import native
-from forkpoint.errors import UnknownPlaceError, UnrecordedCallError
+from forkpoint.errors import UnknownPlaceError
 from forkpoint.graph import config_dict
-from forkpoint.runtime import RunControl
+from forkpoint.storage.contract import Status
 from forkpoint.storage.reader import ThreadReader
 from forkpoint.storage.records import Checkpoint, task_node
-from forkpoint.storage.saver import BaseCheckpointSaver, WrapsSaver, thread_key
+from forkpoint.storage.saver import BaseCheckpointSaver, WrapsSaver, in_thread, thread_key
 from forkpoint.timeline.inspector import Inspector
 from forkpoint.timeline.loading.factories import open_app
 from forkpoint.timeline.places import MAIN, Place, address
 from forkpoint.timeline.replay import branches, make_test
 from forkpoint.timeline.replay.determinism import Repetition, compare_runs
-from forkpoint.timeline.replay.replayer import (
-    Replayer,
-    RunResult,
+from forkpoint.timeline.replay.replayer import Replayer, RunResult, check_app, check_stopped
+from forkpoint.timeline.replay.settings import (
+    ReplayPolicy,
+    ReplaySettings,
     RunSettings,
-    check_app,
-    check_stopped,
+    check_settings,
     run_config,
+    run_context,
 )
 from forkpoint.types import Command
 
 File = str | os.PathLike[str]
 
-_EVERY_KIND = ("model", "tool", "task")
 _NO_ANSWER: Any = object()
 
 
@@ -111,14 +111,15 @@ class Timeline(Inspector):
             assume_stopped: As for `resume`.
             settings: See `RunSettings`.
         """
-        _check_settings("run", settings)
+        check_settings(self.run, settings, RunSettings)
         if not assume_stopped:
             check_stopped(self.saver, thread_key(thread), None)
         replayer = Replayer(
             self.saver, self._application(), thread_key(thread), settings, self._loop
         )
         replayer.is_async = True  # It runs both kinds of node, so none has to be detected.
-        return replayer.run(None, input)
+        replayer.input = input
+        return replayer.run()
 
     def fork(
         self,
@@ -129,7 +130,7 @@ class Timeline(Inspector):
         run: bool = True,
         recorded: bool = False,
         offline: bool = False,
-        **settings: Unpack[RunSettings],
+        **settings: Unpack[ReplaySettings],
     ) -> RunResult:
         """Start a named branch with edited state, and run it. The thread's head stays where it is.
 
@@ -138,21 +139,51 @@ class Timeline(Inspector):
             name: The branch's name. By default, the first free "fork-N".
             set: Maps paths such as "items[0].price" to values, which bypass the reducers.
             run: If False, only write the branch.
-            recorded: Give unchanged calls and interrupts their recorded results.
-            offline: As `recorded`, but a changed call raises `UnrecordedCallError`.
-            settings: See `RunSettings`.
+            recorded: Short for models="recorded" and tools="recorded".
+            offline: Short for models="offline" and tools="offline".
+            settings: See `ReplaySettings`.
         """
-        _check_settings("fork", settings)
-        found = self._resolve(place)
-        replayer = self._replayer(found, recorded, offline, settings) if run else None
-        if self.app and not run:
+        started = self._fork(place, name, set, run, recorded, offline, settings)
+        return started.run() if isinstance(started, Replayer) else started
+
+    async def afork(
+        self,
+        place: str,
+        name: str | None = None,
+        *,
+        set: Mapping[str, Any] | None = None,
+        run: bool = True,
+        recorded: bool = False,
+        offline: bool = False,
+        **settings: Unpack[ReplaySettings],
+    ) -> RunResult:
+        """The async form of `fork`, with the same arguments. Nodes run on the caller's loop."""
+        fork = partial(self._fork, place, name, set, run, recorded, offline, settings)
+        started = await in_thread(fork)
+        return await started.arun() if isinstance(started, Replayer) else started
+
+    def _fork(
+        self,
+        place: str,
+        name: str | None,
+        edits: Mapping[str, Any] | None,
+        run: bool,
+        recorded: bool,
+        offline: bool,
+        settings: ReplaySettings,
+    ) -> Replayer | RunResult:
+        check_settings(self.fork, settings)
+        found, edits = self._resolve(place), native(dict(edits or {}))
+        if run:
+            replayer = self._replayer(found, ReplayPolicy.of(settings, recorded, offline), settings)
+            replayer.branch = self._branch(found, name, "fork", edits)
+            return replayer
+        if self.app:
             self._application().check_engine(found.thread_id, found.point)
-        branch = self._branch(found, name, "fork", native(dict(set or {})))
-        if replayer is not None:
-            return replayer.run(branch)
+        branch = self._branch(found, name, "fork", edits)
         tip = self._resolve(f"{found.thread_id}@{branch}").point.checkpoint
-        status = "paused" if tip.tasks else "done"
-        return RunResult(found.thread_id, branch, address(found.thread_id, tip), status)  # type: ignore[arg-type]
+        status: Status = "paused" if tip.tasks else "done"
+        return RunResult(found.thread_id, branch, address(found.thread_id, tip), status)
 
     def replay(
         self,
@@ -163,7 +194,7 @@ class Timeline(Inspector):
         pdb: bool = False,
         recorded: bool = False,
         offline: bool = False,
-        **settings: Unpack[RunSettings],
+        **settings: Unpack[ReplaySettings],
     ) -> RunResult:
         """Run again from a checkpoint, on a new branch.
 
@@ -175,27 +206,60 @@ class Timeline(Inspector):
                 failed there; and in any case at an exception.
             recorded: As for `fork`.
             offline: As for `fork`.
-            settings: See `RunSettings`.
+            settings: See `ReplaySettings`.
         """
-        _check_settings("replay", settings)
-        found = self._resolve(place)
-        is_inner = pdb and self.app and until in application_of(self.app).inner_nodes()
-        replayer = self._replayer(found, recorded, offline, settings, None if is_inner else until)
+        check_settings(self.replay, settings)
+        policy = ReplayPolicy.of(settings, recorded, offline)
+        replayer = self._replay(self._resolve(place), name, until, pdb, policy, settings)
         if not pdb:
-            return replayer.run(self._branch(found, name, "replay", {}), until=until)
+            return replayer.run()
         from forkpoint.engine import pdb_hooks
 
-        checkpoint, log = found.point
-        nodes = [until] if until else [] if log.failed else list(map(task_node, checkpoint.tasks))
-        replayer.app = replayer.app.stopping_at(nodes)
-        branch = self._branch(found, name, "replay", {})
         try:
-            result = replayer.run(branch)
+            result = replayer.run()
         except pdb_hooks.DebuggerQuit:
             raise KeyboardInterrupt from None
         if result.exception is not None:
             pdb_hooks.inspect_failure(result.exception)
         return result
+
+    async def areplay(
+        self,
+        place: str,
+        name: str | None = None,
+        *,
+        until: str | None = None,
+        recorded: bool = False,
+        offline: bool = False,
+        **settings: Unpack[ReplaySettings],
+    ) -> RunResult:
+        """The async form of `replay`, with the same arguments except `pdb`."""
+        check_settings(self.areplay, settings)
+        policy = ReplayPolicy.of(settings, recorded, offline)
+        replayer = await in_thread(
+            lambda: self._replay(self._resolve(place), name, until, False, policy, settings)
+        )
+        return await replayer.arun()
+
+    def _replay(
+        self,
+        place: Place,
+        name: str | None,
+        until: str | None,
+        pdb: bool,
+        policy: ReplayPolicy,
+        settings: ReplaySettings,
+    ) -> Replayer:
+        is_inner = pdb and self.app and until in application_of(self.app).inner_nodes()
+        replayer = self._replayer(place, policy, settings, None if is_inner else until)
+        if pdb:
+            checkpoint, log = place.point
+            nodes = [until] if until else [] if log.failed else map(task_node, checkpoint.tasks)
+            replayer.app = replayer.app.stopping_at(list(nodes))
+        else:
+            replayer.until = until
+        replayer.branch = self._branch(place, name, "replay", {})
+        return replayer
 
     def repeat(
         self,
@@ -205,7 +269,7 @@ class Timeline(Inspector):
         until: str | None = None,
         recorded: bool = False,
         offline: bool = False,
-        **settings: Unpack[RunSettings],
+        **settings: Unpack[ReplaySettings],
     ) -> Repetition:
         """Replay a checkpoint several times, and tell which steps give different results.
 
@@ -215,15 +279,15 @@ class Timeline(Inspector):
             until: A node to pause before.
             recorded: As for `fork`.
             offline: As for `fork`.
-            settings: See `RunSettings`.
+            settings: See `ReplaySettings`.
         """
-        _check_settings("repeat", settings)
+        check_settings(self.repeat, settings)
         if times < 2:
             raise ValueError(f"Comparing takes at least 2 replays, not {times}.")
-        found, runs = self._resolve(place), []
-        for _ in range(times):
-            replayer = self._replayer(found, recorded, offline, settings, until)
-            runs.append(replayer.run(self._branch(found, None, "replay", {}), until=until))
+        found, policy = self._resolve(place), ReplayPolicy.of(settings, recorded, offline)
+        runs = [
+            self._replay(found, None, until, False, policy, settings).run() for _ in range(times)
+        ]
         return compare_runs(ThreadReader(self.saver.store, found.thread_id), runs)
 
     def resume(
@@ -233,7 +297,7 @@ class Timeline(Inspector):
         *,
         question: str | None = None,
         assume_stopped: bool = False,
-        **settings: Unpack[RunSettings],
+        **settings: Unpack[ReplaySettings],
     ) -> RunResult:
         """Continue a paused, failed or stalled run, on the head or on a named branch.
 
@@ -243,9 +307,33 @@ class Timeline(Inspector):
             question: The start of that interrupt's id, if several are open.
             assume_stopped: Go on with an unfinished thread that `ForkpointSaver` wrote without
                 `attach`. It may still be running, so the default is `ThreadMayBeRunningError`.
-            settings: See `RunSettings`.
+            settings: See `RunSettings`. A branch that is not checked out also takes the other
+                `ReplaySettings`, and uses the recording of the line that it was forked from.
         """
-        _check_settings("resume", settings)
+        return self._resume(place, answer, question, assume_stopped, settings).run()
+
+    async def aresume(
+        self,
+        place: str,
+        answer: Any = _NO_ANSWER,
+        *,
+        question: str | None = None,
+        assume_stopped: bool = False,
+        **settings: Unpack[ReplaySettings],
+    ) -> RunResult:
+        """The async form of `resume`, with the same arguments. Nodes run on the caller's loop."""
+        resume = partial(self._resume, place, answer, question, assume_stopped, settings)
+        return await (await in_thread(resume)).arun()
+
+    def _resume(
+        self,
+        place: str,
+        answer: Any,
+        question: str | None,
+        assume_stopped: bool,
+        settings: ReplaySettings,
+    ) -> Replayer:
+        check_settings(self.resume, settings)
         found = self._resolve(place)
         if not found.is_tip or not _is_named_line(found):
             raise UnknownPlaceError(
@@ -257,11 +345,28 @@ class Timeline(Inspector):
             given = Command(resume={_question_id(found, question): answer})
         elif question is not None:
             raise ValueError(f"Question {question} was named, but no answer was given.")
-        replayer = self._replayer(found, False, False, settings)
+        replayer = self._replayer(found, None, settings)
+        replayer.branch, replayer.input = found.branch, given
+        if chosen := [k for k, v in settings.items() if v and k not in RunSettings.__annotations__]:
+            if (origin := branches.origin(found)) is None:
+                raise ValueError(
+                    f"{chosen[0]} is for a trial, and {place} is the thread's real line. "
+                    "Fork it, or resume it without that option."
+                )
+            replayer.follow(origin, ReplayPolicy.of(settings, False, False), done=found)
         if not assume_stopped:
             branch = found.reader.root.branches[found.branch] if found.branch else None
             check_stopped(self.saver, found.thread_id, branch)
-        return replayer.run(found.branch, given)
+        return replayer
+
+    def missing_context(self, place: str, context: Any = None) -> str | None:
+        """Say what a run from a place would lack of the original's context, if anything.
+
+        Args:
+            place: The checkpoint to start from.
+            context: What the run would be given.
+        """
+        return run_context(self._resolve(place), context, self._classes()).problem
 
     def checkout(self, place: str) -> str:
         """Make a branch the thread's head, and return the name of the branch that was.
@@ -284,9 +389,21 @@ class Timeline(Inspector):
         return branches.check_out(self.saver, found.thread_id, name)
 
     def make_test(
-        self, place: str, file: File, app: str, *, bad: str | None = None
+        self,
+        place: str,
+        file: File,
+        app: str,
+        *,
+        bad: str | None = None,
+        stubs: Mapping[str, str] | None = None,
+        live: Collection[str] = (),
+        context: Mapping[str, Any] | str | None = None,
+        ignore: Sequence[str] = (),
+        match: CallMatch | None = None,
     ) -> tuple[Path, Path]:
         """Write a pytest file that runs from a checkpoint, and its fixture. Return their paths.
+
+        The test really runs the calls that `live_in_test` names, and refuses any other.
 
         Args:
             place: The checkpoint to start from.
@@ -294,6 +411,12 @@ class Timeline(Inspector):
             app: The app, written as for `open_app`.
             bad: A predicate of the final state, as module:name or file.py:name. The test fails
                 while it is true, or while a node raises.
+            stubs: For a tool or a task, the function that stands in for it, written like `bad`.
+            live: Tools and tasks that really run, besides those that failed.
+            context: A dict of plain values, or the name of a context or of a function that makes
+                one from the thread's id, written like `bad`.
+            ignore: As in `ReplaySettings`.
+            match: As in `ReplaySettings`.
         """
         found, test = self._resolve(place), Path(file)
         fixture = test.with_suffix(".forkpoint")
@@ -307,11 +430,33 @@ class Timeline(Inspector):
         if self.app:
             check_app(self._application(), found)
         reference = f"{found.branch}:" * bool(found.branch) + found.point.checkpoint.short_id
-        code = make_test.source_code(test, fixture, reference, app, bad)
+        names = self.live_in_test(place, stubs=stubs or (), live=live)
+        calls = CallPolicy(ignore=ignore, match=match or "inputs")  # It checks them.
+        settings: dict[str, Any] = {
+            "live": names,
+            "stubs": stubs,
+            "context": context,
+            "thread": found.thread_id,
+        }
+        settings |= {"ignore": calls.ignore, "match": match}
+        code = make_test.source_code(test, fixture, reference, app, bad, settings)
         test.parent.mkdir(parents=True, exist_ok=True)
         self.export(found.thread_id, fixture)
         test.write_text(code, encoding="utf-8")
         return test, fixture
+
+    def live_in_test(
+        self, place: str, *, stubs: Collection[str] = (), live: Collection[str] = ()
+    ) -> list[str]:
+        """The tools and tasks that a test from `make_test` really runs each time.
+
+        Args:
+            place: The checkpoint that the test starts from.
+            stubs: The names that have a stub.
+            live: The names that were asked for. Those that failed run too, having no result.
+        """
+        names = {*make_test.failed_calls(self._resolve(place)), *CallPolicy(live=live).live}
+        return sorted(names.difference(stubs))
 
     def _application(self) -> Application:
         if self.app is None:
@@ -331,63 +476,15 @@ class Timeline(Inspector):
     def _replayer(
         self,
         place: Place,
-        recorded: bool,
-        offline: bool,
+        policy: ReplayPolicy | None,
         settings: RunSettings,
         until: str | None = None,
     ) -> Replayer:
         check_app(app := self._application(), place, until)
         replayer = Replayer(self.saver, app, place, settings, self._loop)
-        if recorded or offline:
-            replayer.use_recording(place, _EVERY_KIND if offline else ())
+        if policy is not None:
+            replayer.follow(place, policy)
         return replayer
-
-
-def replay_fixture(
-    file: File, reference: str, app: App | str, **settings: Unpack[RunSettings]
-) -> RunResult:
-    """Run `app` in memory from a place in an exported thread, as the tests of make_test do.
-
-    Models answer from the recording only. Tools and tasks do too, unless they failed or their
-    code or inputs changed. If the thread failed, the run stops once that step has succeeded.
-    `app` is a graph, or is written as for `Timeline.open_app`.
-    """
-    _check_settings("replay_fixture", settings)
-    place = f"fixture@{reference}"
-    with Timeline(MemorySaver(), None if isinstance(app, str) else app) as timeline:
-        timeline.import_file(file, "fixture")
-        config = settings.get("config")
-        with timeline.open_app(app, place, config) if isinstance(app, str) else nullcontext():
-            return _replay_as_test(timeline, timeline._resolve(place), settings)
-
-
-def _replay_as_test(timeline: Timeline, place: Place, settings: RunSettings) -> RunResult:
-    control = RunControl()
-    progress = make_test.stop_after_failure(place, control.request_drain)
-    settings = {"control": control, "progress": progress, **settings}
-    replayer = timeline._replayer(place, False, False, settings)
-    replayer.use_recording(place, offline=["model"])
-    branch = timeline._branch(place, None, "test", {})
-    try:
-        return replayer.run(branch)
-    except UnrecordedCallError as error:
-        if not (progress and error.is_past_recording):
-            raise
-    # The failing node now gets as far as a model call that the original never reached.
-    return replayer.result(branch, 0, 0, None, 0)
-
-
-def _check_settings(function: str, settings: RunSettings) -> None:
-    """A misspelt `offline` must not start a live run."""
-    known = RunSettings.__annotations__
-    for name in settings:
-        if name not in known:
-            own = signature(getattr(Timeline, function, replay_fixture)).parameters.values()
-            options = [p.name for p in own if p.default is not p.empty]
-            raise TypeError(
-                f"{function}() has no argument {name!r}. "
-                f"Its options are: {', '.join([*options, *known])}."
-            )
 
 
 def _is_named_line(place: Place) -> bool:

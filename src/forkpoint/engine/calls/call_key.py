@@ -30,6 +30,11 @@ def subgraph_key(fingerprint: int, given: Any) -> bytes:
     return call_key((fingerprint, given))
 
 
+def request_key(request: Image, rest: bytes) -> bytes:
+    """The key of a call, from the parts of its request and the digest of its other inputs."""
+    return blake2b(pack([without_generated(request), rest]), digest_size=16).digest()
+
+
 def without_generated(image: Any) -> Image:
     """An image without what LangChain or a provider makes up anew for each message."""
     if type(image) is dict:

@@ -1,90 +1,43 @@
-"""Recording model, tool and @task calls, and answering them from a recording."""
+"""Recording model, tool and @task calls, and answering them as a replay's tape decides."""
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Collection, Iterable
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from contextvars import ContextVar, Token
-from typing import Any, Literal, NamedTuple, cast
+from typing import Any, NamedTuple, Protocol, cast
 
 from forkpoint.active_task import active_task
-from forkpoint.codec import Classes, Image, freeze, thaw
-from forkpoint.engine.calls.call_key import call_key
+from forkpoint.codec import Classes, Image, equal, freeze, thaw
+from forkpoint.engine.calls.call_key import call_key, request_key
+from forkpoint.engine.calls.tape import CallKind, CallReport, StubbedCallReport, Tape, Wanted
 from forkpoint.engine.langgraph_values import needs_langgraph
-from forkpoint.errors import GraphBubbleUp, UnrecordedCallError, UnstorableValueError
+from forkpoint.errors import GraphBubbleUp, UnstorableValueError
+from forkpoint.storage.fork_writer import now
 from forkpoint.storage.records import Stored
-from forkpoint.storage.revisions import Known, Staging, store_alone
+from forkpoint.storage.revisions import Chain, Known, Staging, store_alone
 from forkpoint.storage.task_log import Called
 
-CallKind = Literal["model", "tool", "task"]
+MESSAGES = "messages"
+"""The part of a model's request that mostly repeats a list in the state."""
+ARGUMENTS = "arguments"
 
 _enclosing: ContextVar[Call | None] = ContextVar("forkpoint_call", default=None)
 _NO_RESULT: Any = object()
 
 
-class Recorded(NamedTuple):
-    node: str
-    called: Called
-    image: Image
+class CallInputs(NamedTuple):
+    """Two calls are the same if these are."""
+
+    request: Mapping[str, Any]
+    """Stored part by part, and shown. It holds no credentials."""
+    rest: Any = None
+    """Only its digest is stored."""
 
 
-class CallReport(NamedTuple):
-    """One call of a recorded replay."""
-
-    kind: CallKind
-    name: str
-    node: str
-    reused: bool
-    tokens: int
-
-
-class Tape:
-    """The calls that an earlier run made. Each is handed out once, in the order it was made."""
-
-    def __init__(
-        self, calls: Iterable[Recorded], offline: Collection[str] = (), in_thread: bool = True
-    ) -> None:
-        """Calls of the `offline` kinds must not go live. `in_thread` if they are stored here."""
-        self._left: dict[bytes, list[Recorded]] = {}
-        for call in calls:
-            self._left.setdefault(call.called.key, []).append(call)
-        self._offline = offline
-        self._lock = threading.Lock()
-        self.in_thread = in_thread
-        self.reports: list[CallReport] = []
-        self.miss: UnrecordedCallError | None = None
-        """Kept because a node may catch the error."""
-
-    def take(self, site: CallSite, kind: CallKind, name: str, key: bytes | None) -> Recorded | None:
-        node = site.node
-        with self._lock:
-            same = self._left.get(key or b"", [])
-            # Parallel tasks may make the same call in any order, and each keeps its own result.
-            here = node, site.task, site.path
-            own = (c for c in same if (c.node, c.called.task, c.called.path) == here)
-            if found := next(own, None) or next(iter(same), None):
-                same.pop(next(index for index, call in enumerate(same) if call is found))
-                if found.called.value is not None or found.called.reenters:
-                    return found
-        if kind not in self._offline:
-            return None
-        others = [c for calls in self._left.values() for c in calls if c.node == node]
-        changed = any(call.called[2:4] == (kind, name) for call in others)
-        if key is None:
-            cause = "its inputs cannot be hashed"
-        elif found:
-            cause = "it has no stored result, because it failed or could not be stored"
-        elif changed:
-            cause = f"its inputs or its {'settings' if kind == 'model' else 'code'} changed"
-        else:
-            cause = "the original run did not make it"
-        error = UnrecordedCallError(
-            f"The {kind} call {name!r} in node {node!r}, at step {site.step}, cannot be "
-            f"replayed offline: {cause}. Use a recorded replay, which lets such calls go live."
-        )
-        error.is_past_recording = key is not None and not found and not changed
-        self.miss = self.miss or error
-        raise error
+class RequestStaging(Staging, Protocol):
+    def store_repeated(self, name: str, image: Image, across_runs: bool) -> Stored: ...
 
 
 class FrozenCall(NamedTuple):
@@ -92,11 +45,30 @@ class FrozenCall(NamedTuple):
     image: Image
     stored: Stored | None
     """Where the result already is, if it came from this thread's recording."""
+    node: str
+    request: Mapping[str, Image]
 
-    def event(self, staging: Staging, known: Iterable[Known] = ()) -> Called:
+    def event(
+        self, staging: RequestStaging, known: Iterable[Known], state: Mapping[str, Chain]
+    ) -> Called:
+        """The result shares its bytes with `known`, and the request with the state."""
+        request = {part: self._store(part, staging, state) for part in self.request}
+        called = self.called._replace(request=request or None)
         if self.image is _NO_RESULT:
-            return self.called
-        return self.called._replace(value=self.stored or store_alone(self.image, staging, known))
+            return called
+        return called._replace(value=self.stored or store_alone(self.image, staging, known))
+
+    def _store(self, part: str, staging: RequestStaging, state: Mapping[str, Chain]) -> Stored:
+        image = self.request[part]
+        for chain in state.values() if part == MESSAGES and image else ():
+            held = chain.image if type(chain.image) is list else []
+            is_alike = any(equal(item, image[0]) for item in held[:2]) or any(
+                equal(item, image[-1]) for item in held[-4:]
+            )
+            if is_alike and (stored := chain.add_variant(image, staging)):
+                return stored
+        name = f"{self.node} {self.called.name} {part}"
+        return staging.store_repeated(name, image, across_runs=part not in (MESSAGES, ARGUMENTS))
 
 
 class CallSite(NamedTuple):
@@ -116,6 +88,8 @@ class CallSite(NamedTuple):
     execution: int = 0
     graph: str = ""
     """Differs for a call that is made in a subgraph of this task."""
+    context: bytes = b""
+    """The digest of the run's context."""
 
 
 def current_site() -> CallSite | None:
@@ -126,32 +100,57 @@ def current_site() -> CallSite | None:
 class Call:
     """One call in progress. As a context, it counts the calls inside it and notes its failure."""
 
-    def __init__(self, site: CallSite, kind: CallKind, name: str, key: bytes | None) -> None:
-        self._site = site
-        self._what = kind, name
-        self._key = key
-        outer = _enclosing.get()
+    def __init__(
+        self,
+        site: CallSite,
+        kind: CallKind,
+        name: str,
+        inputs: Callable[[], CallInputs],
+        format_1_inputs: Callable[[], Any] | None,
+    ) -> None:
+        self._site, self._what = site, (kind, name)
+        self._started, self._clock = now(), time.perf_counter()
+        self._key: bytes | None = None
+        self._request: Mapping[str, Image] = {}
+        self._rest = b""
+        with suppress(UnstorableValueError):  # It is not recorded.
+            request, rest = inputs()
+            self._request = {part: freeze(value, "the call") for part, value in request.items()}
+            self._rest = (
+                b"" if kind == "model" and rest is None else call_key((rest, site.context))[:8]
+            )
+            self._key = request_key(self._request, self._rest)
+
+        def format_1_key() -> bytes | None:
+            with suppress(UnstorableValueError):
+                return call_key(format_1_inputs()) if format_1_inputs else None
+            return None
+
+        outer, tape = _enclosing.get(), site.tape
         self._outer = outer if outer and outer._site.run is site.run else None
-        self._token: Token[Call | None] | None = None
-        self._recorded = site.tape.take(site, kind, name, key) if site.tape else None
-        self._reenters = bool(self._recorded and self._recorded.called.reenters)
-        if self._reenters:
-            self._recorded = None
         if (outer := self._outer) and outer._what[0] == "tool" and site.graph != outer._site.graph:
             outer._reenters = True
+        self._token: Token[Call | None] | None = None
+        self.stub = tape.stub(kind, name) if tape else None
+        """The function to call in place of the real thing."""
+        where = site.node, site.task, site.path, site.step
+        wanted = Wanted(*where, kind, name, self._key, self._request, self._rest, format_1_key)
+        found = tape.take(wanted) if tape and self.stub is None else None
+        self._reenters: bool = bool(found and found.called.reenters)
+        self._recorded = None if self._reenters else found
         self.tokens = self._recorded.called.tokens if self._recorded else 0
 
     @classmethod
     def begin(
-        cls, site: CallSite | None, kind: CallKind, name: str, inputs: Callable[[], Any]
+        cls,
+        site: CallSite | None,
+        kind: CallKind,
+        name: str,
+        inputs: Callable[[], CallInputs],
+        format_1_inputs: Callable[[], Any] | None = None,
     ) -> Call | None:
-        if site is None:
-            return None
-        try:
-            key = call_key(inputs())
-        except UnstorableValueError:
-            key = None  # It runs live.
-        return cls(site, kind, name, key)
+        """`format_1_inputs` gives what the first release hashed, so that its recordings match."""
+        return None if site is None else cls(site, kind, name, inputs, format_1_inputs)
 
     @property
     def is_reused(self) -> bool:
@@ -188,17 +187,28 @@ class Call:
             self._outer.tokens += self.tokens
         if site.tape is not None and not self._reenters:
             tokens = self.tokens if self.is_reused or kind == "model" else 0
-            site.tape.reports.append(CallReport(kind, name, site.node, self.is_reused, tokens))
-        if site.log is None or self._key is None:
+            report = StubbedCallReport if self.stub else CallReport
+            site.tape.reports.append(report(kind, name, site.node, self.is_reused, tokens))
+        if site.log is None:
             return None
         called = Called(
-            site.log_task, site.path, kind, name, self._key, None, self.tokens, site.execution
+            site.log_task,
+            site.path,
+            kind,
+            name,
+            self._key or b"",
+            None,
+            self.tokens,
+            site.execution,
+            nested=self._outer is not None,
+            reused=self.is_reused,
+            reenters=self._reenters,
+            stubbed=self.stub is not None,
+            rest=self._rest,
+            started=self._started,
+            duration=int((time.perf_counter() - self._clock) * 1e6),
         )
-        called = called._replace(
-            nested=self._outer is not None, reused=self.is_reused, reenters=self._reenters
-        )
-        image = _NO_RESULT if self._reenters else image
         is_stored = self._recorded and site.tape and site.tape.in_thread
-        return FrozenCall(
-            called, image, self._recorded.called.value if self._recorded and is_stored else None
-        )
+        stored = self._recorded.called.value if self._recorded and is_stored else None
+        image = _NO_RESULT if self._reenters else image
+        return FrozenCall(called, image, stored, site.node, self._request)

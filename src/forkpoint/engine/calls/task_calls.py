@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from contextvars import copy_context
+from dataclasses import replace
 from functools import partial
+from inspect import iscoroutinefunction
 from typing import Any
 
 from forkpoint.codec import freeze
-from forkpoint.engine.blueprint import NodeSpec
+from forkpoint.engine.blueprint import Action, NodeSpec
 from forkpoint.engine.calls.call_key import code_digest
 from forkpoint.engine.calls.call_matching import Match
-from forkpoint.engine.calls.recorded_calls import Call
+from forkpoint.engine.calls.recorded_calls import Call, CallInputs
 from forkpoint.engine.driver.effects import Either, Program, acomplete, complete
 from forkpoint.engine.driver.node_call import Invoke
 from forkpoint.engine.driver.parallel import DEFAULT_THREADS
@@ -136,7 +138,14 @@ def _call(
         frame.run.session.check()  # Do not start a call whose result cannot be stored.
     source = node.action.source
     site = scope.call_site()
-    call = Call.begin(site, "task", node.name, lambda: (code_digest(source), args, dict(kwargs)))
+
+    def inputs() -> Any:
+        return code_digest(source), args, dict(kwargs)
+
+    call = Call.begin(site, "task", node.name, lambda: CallInputs({}, inputs()), inputs)
+    if call and call.stub:
+        scope = outer.within(_stubbed(node, call.stub), place)
+        scope.call_number = number
     if call and call.is_reused:
         value = call.recorded_value()
     else:
@@ -163,6 +172,11 @@ def _call(
     if chunks.wants_tasks(frame):
         chunks.task_ended(frame, scope.id, node.name, {"__return__": value})
     return value
+
+
+def _stubbed(node: NodeSpec, stub: Callable[..., Any]) -> NodeSpec:
+    function, coroutine = (None, stub) if iscoroutinefunction(stub) else (stub, None)
+    return replace(node, action=Action(node.name, function, coroutine, source=stub), timeout=None)
 
 
 def _attempts(

@@ -57,7 +57,7 @@ class Recorder:
     position: Position
     """The position of the current checkpoint. It lags the frame's if a step is cut short."""
     nesting: CallNesting
-    run_metadata: Mapping[str, Any]
+    run_metadata: Mapping[str, Image]
     questions: Questions
     is_deferred: bool
     """With durability="exit", only the last checkpoint is staged."""
@@ -90,7 +90,7 @@ class Recorder:
         if self._constants is None:
             blueprint, metadata = self.blueprint, self.run_metadata
             shape = self.session.stage_shape(blueprint.fingerprint, blueprint.shape)
-            stored = store_alone(freeze(metadata, "metadata"), self.session) if metadata else None
+            stored = store_alone(dict(metadata), self.session) if metadata else None
             if metadata and not self.nesting.namespace:
                 self.session.label(metadata)
             self._constants = shape, stored
@@ -347,7 +347,7 @@ class LogWriter:
         return [finished, *self._calls(outcome.calls, known)]
 
     def _calls(self, calls: Sequence[FrozenCall], known: Sequence[Known] = ()) -> Sequence[Event]:
-        return [call.event(self._session, known) for call in calls]
+        return [call.event(self._session, known, self._recorder.state.chains) for call in calls]
 
     def finished(self, outcome: TaskOutcome) -> Finished:
         recorder, routes, edits = self._recorder, None, None
@@ -420,8 +420,8 @@ class LogWriter:
 
         def entry() -> list[Event]:
             stored = (call and call.stored) or store_alone(image, self._session)
-            returned = event._replace(value=stored)
-            return [returned] if call is None else [returned, call.called._replace(value=stored)]
+            calls = self._calls([call._replace(stored=stored)] if call else [])
+            return [event._replace(value=stored), *calls]
 
         self.add([entry])
 

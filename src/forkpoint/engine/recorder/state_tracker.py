@@ -56,7 +56,7 @@ class TrackedState:
         self._session = session
         self._classes = classes
         self._mirrors = _Mirrors()
-        self._chains: defaultdict[str, Chain] = defaultdict(Chain)
+        self.chains: defaultdict[str, Chain] = defaultdict(Chain)
         self._manifest_chain = Chain()
         self.lock = threading.RLock()
         """Held to look for edits and act on them, since a parallel task undoes its own."""
@@ -71,7 +71,7 @@ class TrackedState:
         self.manifest, self.images = state
         self._manifest_chain = Chain(state.manifest, checkpoint.state, line)
         for key, stored in self.manifest.items():
-            self._chains[key] = Chain(self.images[key], stored, line)
+            self.chains[key] = Chain(self.images[key], stored, line)
         return self.fresh_values()
 
     def fresh_values(self) -> Values:
@@ -85,7 +85,7 @@ class TrackedState:
 
     def restart_chains(self) -> None:
         """For after a rollback, when a chain may lead to records that were taken back."""
-        self._chains.clear()
+        self.chains.clear()
         self._manifest_chain = Chain()
 
     def capture(self, values: Values) -> Images:
@@ -130,7 +130,7 @@ class TrackedState:
         return key, mirror.peek(value, _label(node, key), checked=checked), overwrite
 
     def store_write(self, key: str, image: Image, overwrite: int = 0) -> tuple[Any, ...]:
-        chain = self._chains[key]
+        chain = self.chains[key]
         if image is self.images.get(key, self) and image is not chain.image:
             stored = chain.advance(image, self._session)  # The write is the new value itself.
         else:
@@ -140,27 +140,27 @@ class TrackedState:
     def store_input(self, write: FrozenWrite, parent: TrackedState | None) -> tuple[Any, ...]:
         """A subgraph's input is mostly its parent's state, so it is stored as a change to that."""
         key, image, overwrite = write
-        above = parent and parent._chains.get(key)
+        above = parent and parent.chains.get(key)
         has_chain = isinstance(self.manifest.get(key), list)
         if not above or not isinstance(above.stored, list) or has_chain or overwrite:
             return self.store_write(*write)
-        chain = self._chains[key] = Chain(above.image, above.stored, self._session.clock)
+        chain = self.chains[key] = Chain(above.image, above.stored, self._session.clock)
         return key, chain.advance(image, self._session)
 
     def share_writes(self, writes: Iterable[Sequence[Any]], reader: ValueReader) -> None:
         """Let the next checkpoint share the bytes of writes that an earlier run stored."""
         for key, stored, *_ in writes:
             if isinstance(stored, list) and not reader.revisions[stored[1]].known:
-                self._chains[key].share(stored[:2], reader.payload(stored[1]))
+                self.chains[key].share(stored[:2], reader.payload(stored[1]))
 
     def just_written(self, writes: Iterable[Sequence[Any]]) -> list[Known]:
         """The records of these stored writes, which a call's result is likely to repeat."""
-        latest = [(self._chains[key].latest, stored) for key, stored, *_ in writes]
+        latest = [(self.chains[key].latest, stored) for key, stored, *_ in writes]
         return [known for known, stored in latest if known and list(known[0]) == stored[:2]]
 
     def store(self) -> Stored:
         """Stage `images`, and return what a checkpoint needs to find them."""
-        session, chains = self._session, self._chains
+        session, chains = self._session, self.chains
         manifest = self.manifest = {}
         for key, image in self.images.items():
             manifest[key] = chains[key].advance(image, session)

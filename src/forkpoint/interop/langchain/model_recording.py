@@ -21,7 +21,8 @@ from langchain_core.messages import AIMessageChunk, BaseMessage, message_chunk_t
 from langchain_core.messages.ai import add_ai_message_chunks
 from langchain_core.outputs import ChatGeneration, ChatResult
 
-from forkpoint.engine.calls.recorded_calls import Call
+from forkpoint.engine.calls.recorded_calls import MESSAGES, Call, CallInputs
+from forkpoint.engine.secrets import without_secrets
 from forkpoint.errors import ForkpointWarning, UnstorableValueError
 from forkpoint.interop.langchain.call_sites import find_site
 
@@ -31,6 +32,8 @@ _SETTINGS = (
     "max_tokens", "max_output_tokens", "num_predict", "reasoning_effort", "thinking",
     "model_kwargs",
 )  # fmt: skip
+_SCHEMAS = ("tools", "functions", "response_format")
+"""These name fields such as "password", and hold no value of one."""
 _TRANSPORT = {"stream", "streaming", "stream_options", "stream_usage", "run_manager", "config"}
 _PRIVATE = (
     "_generate_with_cache", "_agenerate_with_cache", "_should_stream", "_convert_input",
@@ -42,7 +45,7 @@ _wrapping = threading.Lock()
 def _begin(
     model: Any, messages: Callable[[], Any], stop: Any, options: dict[str, Any]
 ) -> Call | None:
-    def inputs() -> Any:
+    def format_1_inputs() -> Any:
         fields = vars(model)
         settings = {name: fields[name] for name in _SETTINGS if name in fields}
         settings |= {**model._identifying_params, **options, "stop": stop}
@@ -53,7 +56,14 @@ def _begin(
         }
         return type(model).__name__, chosen, messages()
 
-    return Call.begin(find_site(), "model", model.get_name(), inputs)
+    def inputs() -> CallInputs:
+        name, chosen, given = format_1_inputs()
+        schemas = {key: chosen.pop(key) for key in _SCHEMAS if key in chosen}
+        settings = {"class": name, **without_secrets(chosen, []), **schemas}
+        first = next((n for n, message in enumerate(given) if message.type != "system"), len(given))
+        return CallInputs({"settings": settings, "system": given[:first], MESSAGES: given[first:]})
+
+    return Call.begin(find_site(), "model", model.get_name(), inputs, format_1_inputs)
 
 
 def _plain(setting: Any) -> Any:

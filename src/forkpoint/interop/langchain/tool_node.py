@@ -190,7 +190,7 @@ class _Job(NamedTuple):
     def run(self) -> Any:
         try:
             with strand(f"tool{self.number}"), self._recording() as recording:
-                if not recording.is_reused:
+                if not recording.is_answered:
                     recording.result = native(self.tool.invoke(self.call, self.config))
             return recording.result
         except Exception as error:
@@ -202,8 +202,9 @@ class _Job(NamedTuple):
             return await run_in_executor(self.config, scope.frame.run.thread_calls.call, self.run)
         try:
             with strand(f"tool{self.number}"), self._recording() as recording:
-                if not recording.is_reused:
+                if not recording.is_answered:
                     recording.result = native(await self.tool.ainvoke(self.call, self.config))
+                await recording.settle()
             return recording.result
         except Exception as error:
             return error

@@ -156,8 +156,8 @@ class WritesConverter:
             if visit.checkpoint.tasks and not has_no_task(id, batch.path):
                 self._unexplained(visit, "which task each result belongs to")
             return [written, *filter(None, [batch.failure])]
-        here = {"task": task, "path": visit.path(site)}
-        calls = [call.event(self._to, known)._replace(**here) for call in batch.calls]  # type: ignore[arg-type]
+        events = (call.event(self._to, known, self._chains.state) for call in batch.calls)
+        calls = [called._replace(task=task, path=visit.path(site)) for called in events]
         return [written, *calls, *self._results(batch, site, stored)]
 
     def _store(self, channel: str, image: Image, known: list[Known]) -> StoredWrite:

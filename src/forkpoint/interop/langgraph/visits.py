@@ -11,17 +11,18 @@ from forkpoint.codec import Image
 from forkpoint.compat import cached_property
 from forkpoint.constants import END, START
 from forkpoint.engine.blueprint import Blueprint
+from forkpoint.engine.calls.recorded_calls import RequestStaging
 from forkpoint.engine.channels import ROOT
 from forkpoint.interop.langgraph.channels import JOIN, join_target
 from forkpoint.interop.langgraph.saved import Saved
 from forkpoint.interop.langgraph.task_ids import Roster, WriteSite
 from forkpoint.storage.contract import Record
 from forkpoint.storage.records import Checkpoint, StoredWrite
-from forkpoint.storage.revisions import Chain, Staging
+from forkpoint.storage.revisions import Chain
 from forkpoint.storage.task_log import Entered, Event, Log, StoredQuestion
 
 
-class Destination(Staging, Protocol):
+class Destination(RequestStaging, Protocol):
     """The part of a `Session` that a conversion writes to."""
 
     answered: int

@@ -169,7 +169,8 @@ class _Redaction:
             for name, branch in copy.root.branches.items()
         }
         error = copy.summary.error and scrubber.cut_text(copy.summary.error)
-        root, summary = copy.root._replace(branches=branches), copy.summary._replace(error=error)
+        root = copy.root._replace(branches=branches, shared=())
+        summary = copy.summary._replace(error=error)
         return ThreadCopy(copy.thread_id, root, summary, records)
 
     def _clean(self, stored: Stored, key: str | None) -> Stored:
@@ -264,6 +265,8 @@ def _event(event: Event, convert: _Convert, reword: Callable[[str], str]) -> Eve
     if isinstance(event, Asked):
         asked = [q._replace(value=loose(q.value), schema=loose(q.schema)) for q in event.questions]
         return event._replace(questions=asked)
-    if isinstance(event, Answered | Returned | Called):
+    if isinstance(event, Called):  # A prompt can quote a secret in any form, so none is kept.
+        return event._replace(value=loose(event.value), request=None)
+    if isinstance(event, Answered | Returned):
         return event._replace(value=loose(event.value))
     return event

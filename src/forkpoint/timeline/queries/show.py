@@ -146,7 +146,8 @@ class Contents:
 
     @cached_property
     def _metadata(self) -> Image:
-        return self._image(self._checkpoint.metadata) or {}
+        self._reader.values.fetch([self._checkpoint.metadata])
+        return self._reader.metadata(self._checkpoint)
 
     @cached_property
     def _tasks(self) -> list[Image]:

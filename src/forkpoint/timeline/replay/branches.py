@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, MutableMapping, Sequence
-from itertools import count
+from itertools import count, takewhile
 from typing import Any
 
 from forkpoint.codec import Classes, Placeholder, freeze, thaw
@@ -44,6 +44,23 @@ def start_branch(
         pending = [task_node(task) for task in root.tasks if task_kind(task) != TaskKind.HELD]
         session.report(Summary("paused", storable_text(pending[0])) if pending else Summary("done"))
     return name
+
+
+def origin(place: Place) -> Place | None:
+    """Where a trial branch was forked, on the line that it left. None on the thread's own line."""
+    reader, root = place.reader, place.reader.root
+    if place.branch in (None, root.checked_out):
+        return None
+    branch = root.branches[str(place.branch)]
+    start = next((c for c in lineage(reader, "", branch.tip) if c.tick < branch.id), None)
+    for name, tip in [(None, root.head), *((n, b.tip) for n, b in root.branches.items())]:
+        line = takewhile(lambda c: start and c.tick >= start.tick, lineage(reader, "", tip))
+        is_base = name != place.branch and (
+            not branch.base or (name and root.branches[name].id == branch.base)
+        )
+        if start and is_base and any(c.tick == start.tick for c in line):
+            return Place(reader, reader.linked("", start.tick), name, tip)
+    return place  # That line is gone, so nothing is recorded after this.
 
 
 def run_metadata(reader: ThreadReader, checkpoint: Checkpoint) -> Stored | None:

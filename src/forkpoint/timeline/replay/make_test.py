@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +14,18 @@ from forkpoint.storage.task_log import WHOLE_STEP
 from forkpoint.timeline.loading.project_file import ProjectTarget
 from forkpoint.timeline.places import Place
 from forkpoint.timeline.replay import recording
-from forkpoint.timeline.replay.replayer import Progress
+from forkpoint.timeline.replay.settings import Progress
 
 _TEMPLATE = '''\
-"""Made by `forkpoint make-test`. It runs the app from a stored state, with no model going live."""
+"""Made by `forkpoint make-test`. It runs the app from a stored state, with no model going live.
+
+{calls}
+"""
 
 import sys
 {imports}from pathlib import Path
 
-from forkpoint.timeline import replay_fixture
+from forkpoint.timeline import {names}replay_fixture
 
 HERE = Path(__file__).resolve().parent
 sys.path[:0] = [{folders}]
@@ -33,13 +36,40 @@ def test_{name}():
         HERE / {fixture!r},
         {reference!r},
         {app},
-    )
+        tools="offline",
+{options}    )
 {check}
 '''
+_RUNS_NOTHING = (
+    "No tool or task really runs: each gets its recorded result or a stub, or is refused."
+)
+_REALLY_RUNS = (
+    "WARNING: the tools and tasks in `live` below REALLY RUN each time, with their side effects.\n"
+    'To prevent that, move them to stubs={"name": function}. Any other call is reused or refused.'
+)
 _NO_FAILURE = "    assert result.error is None, result.error.traceback"
 
 
-def source_code(file: Path, fixture: Path, reference: str, app: str, bad: str | None) -> str:
+def failed_calls(place: Place) -> list[str]:
+    """The tools and tasks that failed after a place. They have no result for a test to reuse."""
+    calls = recording.recorded_calls(place, recording.steps_after(place))
+    called = [call.called for call in calls if call.called.kind != "model"]
+    answered = {
+        call.key for call in called if call.key and (call.value is not None or call.reenters)
+    }
+    return sorted({call.name for call in called if call.key not in answered})
+
+
+def source_code(
+    file: Path,
+    fixture: Path,
+    reference: str,
+    app: str,
+    bad: str | None,
+    settings: Mapping[str, Any],
+) -> str:
+    """`settings` are for `replay_fixture`, with the names of a context and of stubs as values."""
+
     def from_here(path: Path, suffix: str = "") -> str:
         relative = Path(os.path.relpath(path, file.resolve().parent)).as_posix()
         return f"str(HERE / {relative + suffix!r})"
@@ -57,8 +87,23 @@ def source_code(file: Path, fixture: Path, reference: str, app: str, bad: str | 
     check = _NO_FAILURE
     if bad is not None:
         check += f"\n    assert not {_expression(bad, folders)}(result.values)"
+    options = {name: repr(value) for name, value in settings.items() if value}
+    if stubs := settings.get("stubs"):
+        pairs = (f"{name!r}: {_expression(stub, folders)}" for name, stub in stubs.items())
+        options["stubs"] = f"{{{', '.join(pairs)}}}"
+    if isinstance(context := settings.get("context"), str):
+        options["context"] = (
+            f"context_from({_expression(context, folders)}, {settings['thread']!r})"
+        )
+    options.pop("thread", None)
+    lines = "".join(f"        {name}={code},\n" for name, code in options.items())
     return _TEMPLATE.format(
-        imports="" if bad is None else "from importlib import import_module\n",
+        calls=_REALLY_RUNS if settings.get("live") else _RUNS_NOTHING,
+        options=lines,
+        names="context_from, " * isinstance(context, str),
+        imports=""
+        if "import_module(" not in lines + check
+        else "from importlib import import_module\n",
         folders=", ".join(map(from_here, folders)),
         name=re.sub(r"[^A-Za-z0-9]+", "_", file.stem.removeprefix("test_")),
         fixture=fixture.name,

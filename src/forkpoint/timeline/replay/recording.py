@@ -1,14 +1,16 @@
-"""What a line of history did after a place: its steps, its recorded calls and its answers."""
+"""What a line of history did after a place: its steps, its recorded calls and its turns."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import groupby, takewhile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from forkpoint.codec import Image, pack
-from forkpoint.engine.calls.call_key import without_generated
-from forkpoint.engine.calls.recorded_calls import Recorded
+from forkpoint.codec import Classes, Image, thaw
+from forkpoint.engine.calls.tape import Recorded
+from forkpoint.engine.channels import ROOT
+from forkpoint.engine.recorder.state_tracker import read_writes
 from forkpoint.storage.fork_writer import ancestry
 from forkpoint.storage.reader import Point, ThreadReader
 from forkpoint.storage.records import Checkpoint, task_node
@@ -69,20 +71,28 @@ def recorded_calls(place: Place, steps: list[RecordedStep]) -> list[Recorded]:
         checkpoint, log = step.point
         for tick, called, abandoned in _calls(log):
             spare = abandoned or step.is_superseded or tick < place.point.checkpoint.tick
-            ranked.append(
-                (
-                    spare or called.value is None,
-                    tick,
-                    task_node(checkpoint.tasks[called.task]),
-                    called,
-                )
-            )
-    ranked.sort(key=lambda entry: entry[:2])
+            is_void = called.value is None and not called.reenters
+            if not called.stubbed:  # A stub's answer is not what the call would give.
+                node = task_node(checkpoint.tasks[called.task])
+                ranked.append((spare or is_void, tick, called.started, node, called))
+    ranked.sort(key=lambda entry: entry[:3])
     reader.values.fetch([called.value for *_, called in ranked])
     return [
-        Recorded(node, called, None if called.value is None else reader.values.image(called.value))
+        Recorded(
+            node,
+            called,
+            None if called.value is None else reader.values.image(called.value),
+            partial(read_request, reader, called),
+        )
         for *_, node, called in ranked
     ]
+
+
+def read_request(reader: ThreadReader, called: Called) -> dict[str, Image] | None:
+    if called.request is None:
+        return None
+    reader.values.fetch(called.request.values())
+    return {part: reader.values.image(stored) for part, stored in called.request.items()}
 
 
 def _calls(log: Log) -> Iterator[tuple[int, Called, bool]]:
@@ -108,24 +118,28 @@ def _calls(log: Log) -> Iterator[tuple[int, Called, bool]]:
                 )
 
 
-def question_key(question: Image) -> bytes:
-    return pack(without_generated(question))
+class Turn(NamedTuple):
+    """A later input on a line."""
+
+    checkpoint: Checkpoint
+    interrupts_last: bool
+    """Whether it came while the turn before it was unfinished."""
 
 
-def recorded_answers(place: Place, steps: list[RecordedStep]) -> dict[bytes, list[Image]]:
-    """The answers that each question got, in order."""
-    reader, seen = place.reader, set()
-    answers: dict[bytes, list[Image]] = {}
-    for step in steps:
-        log = step.point.log
-        questions, ticks = log.questions(), {id(event): tick for tick, event in log.entries}
-        for where, answered in log.answers.items():
-            question = questions.get(where)
-            if question is None or answered.value is None or question.id in seen:
-                continue
-            seen.add(question.id)
-            if ticks[id(answered)] > place.point.checkpoint.tick:
-                reader.values.fetch([question.value, answered.value])
-                key = question_key(reader.values.image(question.value))
-                answers.setdefault(key, []).append(reader.values.image(answered.value))
-    return answers
+def later_turns(steps: list[RecordedStep]) -> list[Turn]:
+    return [
+        Turn(step.after, bool(step.point.checkpoint.tasks))
+        for step in steps
+        if step.after is not None and step.after.source == "input"
+    ]
+
+
+def turn_input(reader: ThreadReader, checkpoint: Checkpoint, classes: Classes) -> Any:
+    """What was given to `invoke`."""
+    reader.values.fetch([checkpoint.arguments, *(write[1] for write in checkpoint.input or ())])
+    if checkpoint.input is None:  # An entrypoint's.
+        return thaw(reader.arguments(checkpoint, 1)[0], classes, strict=True)
+    values = dict(
+        read_writes(checkpoint.input, lambda v: thaw(reader.values.image(v), classes, strict=True))
+    )
+    return values.get(ROOT, values)

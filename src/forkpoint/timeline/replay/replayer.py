@@ -2,58 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypedDict
+from functools import partial
+from typing import Any, TypeVar
 
-from forkpoint.codec import Image, freeze, thaw
-from forkpoint.constants import START
-from forkpoint.engine.application import Application, RunArguments, RunRequest
+from forkpoint.constants import REPLAY_KEY, START
+from forkpoint.engine.application import Application, RunArguments, RunOutcome, RunRequest
 from forkpoint.engine.blueprint import node_names
-from forkpoint.engine.calls.recorded_calls import CallReport, Tape
-from forkpoint.engine.driver.effects import acomplete, complete
+from forkpoint.engine.calls.tape import CallReport, Tape
+from forkpoint.engine.driver.effects import Either, Program, acomplete, complete
+from forkpoint.engine.driver.shared_loop import SharedLoop
 from forkpoint.engine.output.snapshots import TaskError
 from forkpoint.engine.output.streams import Sink
 from forkpoint.errors import (
+    ForkpointWarning,
     GraphDrained,
+    MissingContextWarning,
     ThreadMayBeRunningError,
     UnknownNodeError,
     is_invalid_resume,
 )
-from forkpoint.graph import config_dict
-from forkpoint.runtime import RunControl
 from forkpoint.storage.contract import Status
 from forkpoint.storage.fork_writer import ancestry
 from forkpoint.storage.reader import ThreadReader
-from forkpoint.storage.records import Branch, task_node
+from forkpoint.storage.records import Branch, Root, task_node
 from forkpoint.storage.retention import NO_OWNER
-from forkpoint.storage.saver import BaseCheckpointSaver
-from forkpoint.storage.task_log import Failed
+from forkpoint.storage.saver import BaseCheckpointSaver, in_thread
+from forkpoint.storage.session import Session
+from forkpoint.storage.task_log import Failed, Log
 from forkpoint.timeline.places import MAIN, Place, address, suggestion
 from forkpoint.timeline.replay import recording
-from forkpoint.timeline.replay.branches import run_metadata
+from forkpoint.timeline.replay.answers import AnswerBook, RecordedAnswer
+from forkpoint.timeline.replay.settings import ReplayPolicy, RunSettings, run_config, run_context
 from forkpoint.types import Command, Interrupt
 
-if TYPE_CHECKING:
-    from forkpoint.engine.driver.shared_loop import SharedLoop
-
-Progress = Callable[[tuple[str, ...], dict[str, Any]], None]
-
-
-class RunSettings(TypedDict, total=False):
-    """The keyword arguments of every `Timeline` call that runs nodes.
-
-    Attributes:
-        context: What nodes get as `runtime.context`.
-        control: Lets another thread stop the run between two steps.
-    """
-
-    config: Mapping[str, Any] | None
-    """Added to the scalars that the original run stored from its config."""
-    context: Any
-    progress: Progress | None
-    """Gets the namespace and each event of the `debug` stream, possibly on other threads."""
-    control: RunControl | None
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -67,12 +52,15 @@ class RunResult:
         values: The state at its last checkpoint.
         error: The stored failure, with `type`, `message` and `traceback` attributes.
         questions: The interrupts that are still open.
-        calls: Each model, tool and @task call, and whether it was reused.
+        calls: Each model, tool and @task call, and whether it ran, was reused or was stubbed.
         calls_reused: How many calls got their recorded result.
-        calls_made: How many calls ran.
+        calls_made: How many calls really ran.
         tokens_saved: The tokens that the reused model calls had cost.
         answers_reused: How many interrupts got their recorded resume value.
         exception: The exception behind `error`.
+        calls_stubbed: How many calls a stub stood in for.
+        answers: The questions that had a recorded answer, and whether they got it.
+        turns_left: How many of the thread's later inputs were not run.
     """
 
     thread_id: str
@@ -93,6 +81,9 @@ class RunResult:
     exception: Exception | None = field(
         default=None, repr=False, compare=False, metadata={"json": False}
     )
+    calls_stubbed: int = 0
+    answers: tuple[RecordedAnswer, ...] = ()
+    turns_left: int = 0
 
 
 def check_app(app: Application, place: Place, until: str | None = None) -> None:
@@ -121,20 +112,6 @@ def check_stopped(saver: BaseCheckpointSaver, thread_id: str, branch: Branch | N
         )
 
 
-def run_config(start: Place | str, given: Mapping[str, Any] | None) -> dict[str, Any]:
-    """The config of a run from a place, or with new input: what was stored, and then `given`."""
-    original: dict[str, Any] = {}
-    if isinstance(start, Place):
-        reader = start.reader
-        stored = run_metadata(reader, ancestry(reader, start.point)[0].checkpoint)
-        reader.values.fetch([stored])
-        original = thaw(reader.values.image(stored), None) if stored else {}
-    config = config_dict.merge({"configurable": original}, given)
-    thread_id = start if isinstance(start, str) else start.thread_id
-    config["configurable"].update(thread_id=thread_id, checkpoint_id=None)
-    return config
-
-
 class Replayer:
     """Runs the application on one thread, and reports what came of it."""
 
@@ -147,82 +124,178 @@ class Replayer:
         loop: SharedLoop,
     ) -> None:
         """`start` is the place to run from, or the id of a thread that gets new input."""
-        self._saver = saver
-        self._settings = settings
+        self._saver, self._settings, self._loop = saver, settings, loop
         self.app = app.with_saver(saver)
-        self.tape = Tape(())  # With nothing on it, it only counts the calls.
-        self._answers: dict[bytes, list[Image]] = {}
+        self.tape = Tape()  # With nothing on it, it only counts the calls.
+        self.branch: str | None = None
+        self.input: Any = None
+        self.until: str | None = None
+        self._answers: AnswerBook | None = None
+        self._turns: list[tuple[Place, recording.Turn]] = []
+        self._runs_all_turns = False
         self._thread_id = start if isinstance(start, str) else start.thread_id
-        self._config = run_config(start, settings.get("config"))
-        self._loop = loop
+        self._start = start
+        self._warn_of_context(start)
         was_async = isinstance(start, Place) and app.ran_async(start.reader, start.point.checkpoint)
         self.is_async = loop.has_resources or app.is_async() or was_async
 
-    def use_recording(self, place: Place, offline: Collection[str]) -> None:
-        steps = recording.steps_after(place)
-        self.tape = Tape(recording.recorded_calls(place, steps), offline)
-        self._answers = recording.recorded_answers(place, steps)
+    def _warn_of_context(self, *starts: Place | str) -> None:
+        given = self._settings.get("context")
+        problems = (run_context(start, given, self.app.classes).problem for start in starts)
+        if problem := next(filter(None, problems), None):
+            warnings.warn(problem, MissingContextWarning, stacklevel=6)
 
-    def run(self, branch: str | None, given: Any = None, until: str | None = None) -> RunResult:
-        before = ThreadReader(self._saver.store, self._thread_id).root
-        exception, answers_reused = None, 0
+    def follow(self, place: Place, policy: ReplayPolicy, done: Place | None = None) -> None:
+        """Use what the line did after `place`, as far as the policy says.
+
+        `done` is where a branch from that place stands, if it has run before.
+        """
+        steps, calls = recording.steps_after(place), policy.calls
+        is_live = calls.models == calls.tools == "live"
+        self.tape = Tape(() if is_live else recording.recorded_calls(place, steps), calls)
+        if policy.answers != "never":
+            self._answers = AnswerBook(place, steps, self.app, policy.answers == "same_state")
+        points = {step.point.checkpoint.tick: step.point for step in steps}
+        own = (
+            recording.root_steps(done.reader, place.point.checkpoint.tick + 1, done.tip)
+            if done
+            else []
+        )
+        for turn in recording.later_turns(steps)[len(recording.later_turns(own)) :]:
+            self._turns.append((place._replace(point=points[turn.checkpoint.tick]), turn))
+        if self._answers and done:
+            self._answers.skip(done.reader, own)
+        self._runs_all_turns = policy.turns == "all"
+        if not self._runs_all_turns:
+            return
+        self._warn_of_context(*(start for start, _ in self._turns))
+        if edits := [s.after for s in steps if s.after and s.after.source == "update"]:
+            warnings.warn(
+                f"The state of thread {self._thread_id!r} was edited by hand at step "
+                f"{edits[0].step}. A replay does not repeat that edit.",
+                ForkpointWarning,
+                stacklevel=5,
+            )
+
+    def run(self) -> RunResult:
+        return self._loop.run(self.arun()) if self.is_async else complete(self._program())
+
+    async def arun(self) -> RunResult:
+        return await acomplete(self._program())
+
+    def _read(self, function: Callable[[], T]) -> Program[T]:
+        """Keep a caller's event loop free while the database is read."""
+        if not self._saver.store.blocking:
+            return function()
+        result: T = yield Either(function, partial(in_thread, function))
+        return result
+
+    def _program(self) -> Program[RunResult]:
+        before = yield from self._read(lambda: self._reader().root)
+        exception = None
         try:
-            while answers := self._recorded_answers(self._drive(branch, given, until)):
-                given, answers_reused = Command(resume=answers), answers_reused + len(answers)
+            outcome = yield from self._turn(self._start, self.input, before)
+            while self._may_go_on(outcome):
+                start, turn = self._turns.pop(0)
+                read = partial(
+                    recording.turn_input, start.reader, turn.checkpoint, self.app.classes
+                )
+                outcome = yield from self._turn(start, (yield from self._read(read)), before)
+            outcome.checked()
         except GraphDrained:
             pass
         except Exception as error:
             exception = error
-        if self.tape.miss is not None:
-            self.tape.miss.args = (
-                f"{self.tape.miss} The steps before it are on branch {branch!r}.",
-            )
-            raise self.tape.miss
-        first = before.branches[branch].tip if branch else before.head
-        return self.result(branch, first, before.clock, exception, answers_reused)
+        if (miss := self.tape.miss) is not None:
+            first_line, *rest = str(miss).split("\n")
+            first_line += f" The steps before it are on branch {self.branch!r}."
+            miss.args = ("\n".join([first_line, *rest]),)
+            raise miss
+        self._warn_of_unused_stubs()
+        first = before.branches[self.branch].tip if self.branch else before.head
+        return (yield from self._read(partial(self.result, first, before.clock, exception)))
 
-    def _drive(self, branch: str | None, given: Any, until: str | None) -> tuple[Interrupt, ...]:
+    def _may_go_on(self, outcome: RunOutcome) -> bool:
+        """After an unfinished turn, only if the original left that turn unfinished too."""
+        if not (self._runs_all_turns and self._turns) or self.tape.miss is not None:
+            return False
+        if outcome.status == "done":
+            return True
+        was_stopped = self.until is not None or isinstance(outcome.error, GraphDrained)
+        is_withheld = self._answers and not all(answer.reused for answer in self._answers.reports)
+        return self._turns[0][1].interrupts_last and not was_stopped and not is_withheld
+
+    def _turn(self, start: Place | str, given: Any, root: Root) -> Program[RunOutcome]:
+        """Run until the turn ends, or waits for an answer that the recording cannot give."""
         settings, listener = self._settings, None
-        arguments = RunArguments(context=settings.get("context"), control=settings.get("control"))
-        if until is not None:
+        config = yield from self._read(partial(run_config, start, settings.get("config")))
+        if self.branch not in (None, root.checked_out):
+            config["configurable"][REPLAY_KEY] = True
+        choose = partial(run_context, start, settings.get("context"), self.app.classes)
+        context = yield from self._read(choose)
+        arguments = RunArguments(context=context.value, control=settings.get("control"))
+        if self.until is not None:
             stops = self.app.interrupt_before
-            arguments["interrupt_before"] = "*" if stops == "*" else [*stops, until]
+            arguments["interrupt_before"] = "*" if stops == "*" else [*stops, self.until]
         if progress := settings.get("progress"):
             listener = Sink(["debug"], True, lambda chunk: progress(chunk.namespace, chunk.data))
-        program = self.app.run(
-            RunRequest(
-                given, self._config, arguments, listener=listener, branch=branch, tape=self.tape
+        answers: dict[str, Any] = {}
+        while True:
+            request = RunRequest(
+                Command(resume=answers) if answers else given,
+                config,
+                arguments,
+                listener=listener,
+                branch=self.branch,
+                tape=self.tape,
+                stored_context=context.stored,
+                guard=partial(self._note_answers, list(answers)) if answers else None,
             )
-        )
-        outcome = self._loop.run(acomplete(program)) if self.is_async else complete(program)
-        return outcome.checked().interrupts
+            outcome = yield from self.app.run(request)
+            if outcome.error or self.tape.miss or not (outcome.interrupts and self._answers):
+                return outcome
+            if not (answers := (yield from self._read(self._recorded_answers))):
+                return outcome
 
-    def _recorded_answers(self, questions: tuple[Interrupt, ...]) -> dict[str, Any]:
-        answers = {}
-        for question in questions if self._answers else ():
-            key = recording.question_key(freeze(question.value, "question"))
-            if left := self._answers.get(key):
-                answers[question.id] = thaw(left.pop(0), self.app.classes, strict=True)
-        return answers
+    def _recorded_answers(self) -> dict[str, Any]:
+        assert self._answers is not None
+        reader = self._reader()
+        return self._answers.answer(reader, reader.linked("", self._tip(reader.root)))
 
-    def result(
-        self,
-        branch: str | None,
-        first: int,
-        since: int,
-        exception: Exception | None,
-        answers_reused: int,
-    ) -> RunResult:
-        """What happened on a branch from the checkpoint at tick `first`, after tick `since`."""
-        thread_id = self._thread_id
-        reader = ThreadReader(self._saver.store, thread_id)
+    def _note_answers(self, ids: list[str], session: Session) -> None:
+        if self.branch is not None:
+            branch = session.branches[self.branch]
+            reused = [*branch.reused_answers, *ids]
+            session.branches[self.branch] = branch._replace(reused_answers=reused)
+
+    def _warn_of_unused_stubs(self) -> None:
+        """A misspelt name would otherwise leave a person sure that the real tool had not run."""
+        reports = self.tape.reports
+        unused = self.tape.policy.stubs.keys() - {report.name for report in reports}
+        made = {r.name for r in reports if r.kind != "model" and r.source == "live"}
+        if unused and made:
+            warnings.warn(
+                f"No tool or task named {min(unused)!r} was called, so its stub was not used. "
+                f"These really ran: {', '.join(sorted(made))}.",
+                ForkpointWarning,
+                stacklevel=2,
+            )
+
+    def _reader(self) -> ThreadReader:
+        return ThreadReader(self._saver.store, self._thread_id)
+
+    def _tip(self, root: Root) -> int:
+        return root.branches[self.branch].tip if self.branch else root.head
+
+    def result(self, first: int, since: int, exception: Exception | None) -> RunResult:
+        """What happened on the branch from the checkpoint at tick `first`, after tick `since`."""
+        thread_id, reader = self._thread_id, self._reader()
         root = reader.root
         if exception is not None and not root.head:
             raise exception
-        tip = root.branches[branch].tip if branch else root.head
-        steps = recording.root_steps(reader, first, tip)
+        steps = recording.root_steps(reader, first, self._tip(root))
         last, log = steps[-1].point
-        failures = [e for tick, e in log.entries if tick > since and isinstance(e, Failed)]
+        failures = _failures(log, since)
         if exception is not None and (not failures or is_invalid_resume(exception)):
             raise exception  # The run was refused, or could not record its own failure.
         snapshot = self.app.snapshot(reader, steps[-1].point, is_head=False)
@@ -231,12 +304,12 @@ class Replayer:
             for step in steps
             for task in step.point.log.ran_since(since)
         ]
-        calls = tuple(self.tape.reports)
-        reused = [call for call in calls if call.reused]
+        calls, answers = tuple(self.tape.reports), self._answers.reports if self._answers else []
+        sources = [call.source for call in calls]
         open_ids = {question.id for question in log.open_questions().values()}
         return RunResult(
             thread_id=thread_id,
-            branch=branch or root.checked_out or MAIN,
+            branch=self.branch or root.checked_out or MAIN,
             place=address(thread_id, last),
             status="failed" if exception else "paused" if last.tasks else "done",
             nodes=tuple(name for name in ran if name != START),
@@ -244,9 +317,18 @@ class Replayer:
             error=TaskError.of(failures[0]) if exception else None,
             questions=tuple(q for q in snapshot.interrupts if q.id in open_ids),
             calls=calls,
-            calls_reused=len(reused),
-            calls_made=len(calls) - len(reused),
-            tokens_saved=sum(call.tokens for call in reused),
-            answers_reused=answers_reused,
+            calls_reused=sources.count("recorded"),
+            calls_made=sources.count("live"),
+            tokens_saved=sum(call.tokens for call in calls if call.reused),
+            answers_reused=sum(answer.reused for answer in answers),
             exception=exception,
+            calls_stubbed=sources.count("stub"),
+            answers=tuple(answers),
+            turns_left=len(self._turns),
         )
+
+
+def _failures(log: Log, since: int) -> list[Failed]:
+    """The cause comes before the cancellations of its siblings."""
+    found = [event for tick, event in log.entries if tick > since and isinstance(event, Failed)]
+    return sorted(found, key=lambda failed: failed.type.endswith("CancelledError"))

@@ -1,0 +1,117 @@
+"""Tells credentials from other settings, by their names and their form, to keep them unstored."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from copy import copy
+from dataclasses import fields, is_dataclass
+from typing import Any
+from urllib.parse import unquote
+
+from forkpoint.codec import freeze
+from forkpoint.errors import UnstorableValueError
+
+_SECRET = re.compile(
+    r"secret|passw(or)?d|passphrase|credential|(api|access|private|signing|license)_?key"
+    r"|(?<!max_)token(_|$)(?!(limit|count|budget|usage))|connection_string|(database|db)_ur[il]"
+    r"|(^|_)(auth|authorization|bearer|cookies?|jwt|pwd|pass|dsn|pat)(_|$)"
+    r"|(api|access|auth|refresh)_?tokens"
+    r"|(?<!idempotency_)(?<!cache_)(?<!sort_)(?<!partition_)(?<!primary_)key$"
+    r"|(openai|anthropic|api|ssh|encryption)_?keys?(_|$)"
+)
+_WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Za-z])(?=[0-9])|[^A-Za-z0-9]+")
+_WHICH_ONE = re.compile(
+    r"[0-9]*|[a-z]|prod|production|live|dev|test|staging|old|new|next|previous|current|default"
+    r"|alt|backup|fallback|primary|secondary|value|raw|hex|base|eu|us"
+)
+"""Words that may follow a secret's name, as in openai_key_2."""
+_PASSWORD_IN_ADDRESS = re.compile(
+    r"://[^/\s:]*:[^\s@]+@"  # scheme://user:password@host
+    r"|https?://[^/\s:@?#]+@"  # https://token@host
+    r"|^[^\s:/@]+:[^\s@]+@(tcp|unix)\("  # Go's MySQL driver
+    r"|^jdbc:oracle:\w+:[^\s/@]+/[^\s@]+@"
+    r"|^(Bearer|Basic) [\w.~+/=-]+$"
+)
+_SETTING = re.compile(r"""(?<![\w.-])([\w.-]++)(?:\s*+=|\\*+["']\s*+:)""")
+"""A name in a connection string, a URL's query or JSON."""
+_SIGNATURE = re.compile(r"(^|[-_])(sig|signature)$", re.IGNORECASE)
+_DEEPEST = 20
+
+LEFT_OUT: Any = object()
+
+
+def is_secret_name(name: str) -> bool:
+    words = _WORD_BREAK.sub("_", name).lower().split("_")
+    while len(words) > 1 and _WHICH_ONE.fullmatch(words[-1]):
+        words.pop()
+    return _SECRET.search("_".join(words)) is not None
+
+
+def holds_secret(value: str) -> bool:
+    if "=" not in value and ":" not in value and " " not in value and "%" not in value:
+        return False
+    return any(
+        _PASSWORD_IN_ADDRESS.search(text)
+        or any(is_secret_name(name) or _SIGNATURE.search(name) for name in _SETTING.findall(text))
+        for text in {value, unquote(value)}  # One address may be a parameter of another.
+    )
+
+
+def field_names(value: Any) -> list[str] | None:
+    """Those of a dataclass, a named tuple or a Pydantic model."""
+    if is_dataclass(value) and not isinstance(value, type):
+        return [field.name for field in fields(value)]
+    names = getattr(type(value), "model_fields", None) or getattr(value, "_fields", None)
+    return [*names, *(getattr(value, "model_extra", None) or ())] if names else None
+
+
+def with_fields(value: Any, changes: Mapping[str, Any]) -> Any:
+    """A copy of a value that has `field_names`, made without running its validators."""
+    if hasattr(value, "model_copy"):
+        return value.model_copy(update=changes)
+    if isinstance(value, tuple):
+        return value._replace(**changes)  # type: ignore[attr-defined]
+    twin = copy(value)
+    for name, item in changes.items():
+        object.__setattr__(twin, name, item)
+    return twin
+
+
+def without_secrets(value: Any, left_out: list[str], path: str = "", depth: int = 0) -> Any:
+    """A copy without credentials and without what cannot be stored, or else LEFT_OUT.
+
+    A dict loses such a key, and a field becomes None. Their paths are added to `left_out`.
+    """
+
+    def part(name: Any, item: Any) -> Any:
+        where = f"{path}.{name}".removeprefix(".")
+        is_secret = isinstance(name, str) and is_secret_name(name)
+        if is_secret and item is not None and type(item) is not bool:
+            left_out.append(where)
+            return LEFT_OUT
+        return without_secrets(item, left_out, where, depth + 1)
+
+    if depth <= _DEEPEST and isinstance(value, Mapping):
+        parts = {name: part(name, item) for name, item in value.items()}
+        return {name: item for name, item in parts.items() if item is not LEFT_OUT}
+    if depth <= _DEEPEST and type(value) in (list, tuple, set, frozenset):
+        items = [part(index, item) for index, item in enumerate(value)]
+        return type(value)(None if item is LEFT_OUT else item for item in items)
+    if depth <= _DEEPEST and (names := field_names(value)):
+        parts = {name: part(name, getattr(value, name, None)) for name in names}
+        value = with_fields(value, {k: None if v is LEFT_OUT else v for k, v in parts.items()})
+    if depth <= _DEEPEST and _is_plain(value):
+        return value
+    left_out.append(path or "the value")
+    return LEFT_OUT
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, str):
+        return not holds_secret(value)
+    try:
+        freeze(value, "")
+    except UnstorableValueError:
+        return False
+    return not hasattr(value, "get_secret_value")
