@@ -29,6 +29,7 @@ __all__ = [
     "StorageError",
     "StoredClassError",
     "ThreadBusyError",
+    "ThreadMayBeRunningError",
     "UnimportedThreadError",
     "UnknownCheckpointError",
     "UnknownInterruptError",

@@ -163,3 +163,11 @@ def test_a_worker_takes_the_saver_and_leaves_an_unfinished_thread_alone(postgres
 def test_a_saver_on_sqlite_is_refused_for_workers(saver):
     with pytest.raises(StorageError, match="Workers need PostgreSQL"):
         Client(saver)
+
+
+@pytest.mark.parametrize(("reply", "status"), [("y\n", "done"), ("\n", "stalled")])
+def test_a_terminal_is_asked_whether_the_thread_has_stopped(saver, shell, reply, status):
+    builder.compile(saver, interrupt_before=["divide"]).invoke({"n": 5}, CONFIG)
+    done = shell("resume", "t", *APP, stdin=reply, is_terminal=True, code=int(status != "done"))
+    assert "Has it stopped?" in done.stderr
+    assert [found.status for found in Timeline(saver).threads()] == [status]

@@ -126,7 +126,9 @@ class Shell:
             stderr=subprocess.PIPE,
         )
 
-    def __call__(self, *arguments, code=0, stdin=""):
+    def __call__(self, *arguments, code=0, stdin="", is_terminal=False):
+        typed = io.TextIOWrapper(io.BytesIO(stdin.encode()))
+        typed.isatty = lambda: is_terminal
         encoding = self.env["PYTHONIOENCODING"]
         streams = [io.TextIOWrapper(io.BytesIO(), encoding, "backslashreplace") for _ in "oe"]
         with ExitStack() as stack:
@@ -137,7 +139,7 @@ class Shell:
                     sys,
                     argv=[""],
                     path=sys.path.copy(),
-                    stdin=io.TextIOWrapper(io.BytesIO(stdin.encode())),
+                    stdin=typed,
                     dont_write_bytecode=True,
                 ),
                 redirect_stdout(streams[0]),
