@@ -4,6 +4,7 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
@@ -61,6 +62,17 @@ def test_a_call_is_recorded_with_its_node(way, is_async):
         again = timeline.replay("t@0", offline=True)
     assert (again.values["value"], model.count) == ("reply 1", made)
     assert [(call.node, call.reused) for call in again.calls] == [("ask", True)] * made
+
+
+def test_a_call_is_recorded_once_beside_the_callers_own_callbacks():
+    saver, model = MemorySaver(), Counting()
+    graph = chain(saver, ask=lambda state: {"value": model.invoke("hi").content})
+    config = {"callbacks": [BaseCallbackHandler()]}
+    graph.invoke({}, {**CONFIG, **config})
+    with Timeline(saver, app=graph) as timeline:
+        assert timeline.show("t@0").tasks[0].attempts == 1
+        assert timeline.replay("t@0", offline=True, config=config).calls_reused == 1
+    assert model.count == 1
 
 
 def test_a_call_after_the_run_is_no_part_of_it():

@@ -107,7 +107,9 @@ class LangGraphApplication(Application):
             if request.branch and request.input is None and self.definition.has_subgraph_memory:
                 start = yield UseStore(self._saver.storage, lambda: _unstarted_tip(run.session))
                 config["configurable"] = {**config["configurable"], "checkpoint_id": start}
-            yield from kind(graph, run.request.input, config, options).consume(take)
+            yield from kind(graph, run.request.input, run.with_handler(config), options).consume(
+                take
+            )
 
         def was_async() -> bool:
             reader = run.session.reader()

@@ -171,7 +171,7 @@ class Attached:
             return (yield from Stream(graph, input, config, options).consume(_emit))
         if options.get("durability") is None and options.get("checkpoint_during") is None:
             options["durability"] = self._durability
-        lease = run.lease
+        lease, config = run.lease, run.with_handler(config)
 
         def emit(chunk: Any) -> Program[None]:
             # Whoever sees a question may answer at once, so the thread is freed first.

@@ -98,11 +98,10 @@ class OwnedRun(SiteHandler):
         """Run `body` with a copy of the graph that writes as this run."""
         if self._records_calls or self._tape:
             hooks.install()
-        bound, config = copy(graph), graph.config or {}
-        callbacks: Any = config.get("callbacks") or []
-        callbacks = callbacks.copy()
-        (callbacks.append if isinstance(callbacks, list) else callbacks.add_handler)(self)
-        bound.config, bound.checkpointer = {**config, "callbacks": callbacks}, self._saver
+        bound = copy(graph)
+        bound.checkpointer = self._saver
+        if not (self.request.config or {}).get("callbacks"):
+            bound.config = self._observing(graph.config)
         try:
             before = yield from open_session(self._storage, self.lease, self._begin)
             try:
@@ -123,6 +122,15 @@ class OwnedRun(SiteHandler):
                 if self.lease.may_be_held:
                     yield UseStore(self._storage, self.lease.release)
                 self.lease.end()
+
+    def with_handler(self, config: Any) -> Any:
+        """The config to run with. In LangGraph 1.0, a caller's callbacks replace the graph's."""
+        return self._observing(config) if config and config.get("callbacks") else config
+
+    def _observing(self, config: Any) -> Any:
+        callbacks = ((config or {}).get("callbacks") or []).copy()
+        (callbacks.append if isinstance(callbacks, list) else callbacks.add_handler)(self)
+        return {**(config or {}), "callbacks": callbacks}
 
     def _begin(self, session: Session) -> Summary:
         """Return how the thread stood."""
@@ -152,7 +160,9 @@ class OwnedRun(SiteHandler):
         checkpoint, log = session.reader().linked("", session.tip)
         clock = Root.unpack(refusal.root, session.thread_id).clock
         pending = {question.id: question.tick for question in log.open_questions().values()}
-        names_one = isinstance(resume, dict) and not pending.keys().isdisjoint(resume)
+        # In LangGraph 1.0, all the questions of one task have the same id.
+        answered = {q.id for place, q in log.questions().items() if place in log.answers}
+        names_one = isinstance(resume, dict) and not (pending.keys() - answered).isdisjoint(resume)
         if checkpoint.tasks and not names_one and all(tick > clock for tick in pending.values()):
             raise UnknownInterruptError(
                 f"Thread {session.thread_id!r} did not take this resume value, because its "
