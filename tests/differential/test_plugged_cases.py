@@ -6,9 +6,10 @@ from differential import plugged
 from differential.generation import generate
 
 SEEDS = [pytest.param(seed, marks=[pytest.mark.slow] if seed >= 12 else []) for seed in range(48)]
+A_JOIN_EDITED_IN_PLACE = 700
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", [*SEEDS, A_JOIN_EDITED_IN_PLACE])
 def test_generated_case(seed):
     verdict = plugged.judge(generate(seed), *plugged.variant(seed))
     assert verdict.compared

@@ -92,6 +92,12 @@ def pending(saved: Saved, entry: str, gotos: list[PendingTask], app: Blueprint |
     return Pending(tasks, joins, [node for node in deferred if node not in named])
 
 
+def joins_of(
+    values: Mapping[str, Image], versions: Mapping[str, Any]
+) -> dict[str, tuple[Any, Image]]:
+    return {k: (versions.get(k), image) for k, image in values.items() if k.startswith(JOIN)}
+
+
 def _arrivals(image: Image) -> list[str]:
     """The names in a join's set. A hand-made channel of such a name may hold anything."""
     return sorted(name for name in image if type(name) is str) if type(image) is list else []

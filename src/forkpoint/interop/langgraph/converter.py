@@ -12,7 +12,7 @@ from forkpoint.engine.blueprint import Blueprint, PendingTask, has_stored_argume
 from forkpoint.engine.channels import ROOT
 from forkpoint.engine.subgraph_discovery import without_task_ids
 from forkpoint.interop.langgraph import channels, task_logs
-from forkpoint.interop.langgraph.remainder import moment, read_task_writes, remainder_of
+from forkpoint.interop.langgraph.remainder import moment, read_joins, read_task_writes, remainder_of
 from forkpoint.interop.langgraph.saved import (
     NO_TASK,
     Saved,
@@ -118,7 +118,7 @@ class Converter:
         if parent and parent.checkpoint.source in ("update", "fork") and not parent.log.has_run:
             parent.append(self.to, [Started()] if _follows(saved, parent) else [])
         visit = Visit(self._lineage(saved, parent, call), self.graph(saved.namespace), call)
-        self._fill(visit, saved, writes, parent)
+        self._fill(visit, self._with_settled_joins(saved, visit, parent), writes, parent)
         if not call and visit.checkpoint.metadata != (parent and parent.checkpoint.metadata):
             self.to.label(saved.shown)
         self.to.stage_checkpoint(visit.checkpoint)
@@ -135,6 +135,21 @@ class Converter:
             self._link(visit, orphan)
         return visit
 
+    def _with_settled_joins(self, saved: Saved, visit: Visit, parent: Visit | None) -> Saved:
+        """A join keeps its parent's arrivals until its version changes.
+
+        LangGraph adds to that set in place, also for a step that then pauses. A saver that stores
+        values by version never sees this. Stored, it would start the join's node too early.
+        """
+        joins = visit.joins = channels.joins_of(saved.channels, saved.versions)
+        if not joins or parent is None:
+            return saved
+        if parent.joins is None and self.reader:
+            parent.joins = read_joins(self.reader(), parent.checkpoint)
+        before = parent.joins or {}
+        joins |= {k: before[k] for k in joins if k in before and before[k][0] == joins[k][0]}
+        return saved._replace(channels={**saved.channels, **{k: v[1] for k, v in joins.items()}})
+
     def add_writes(
         self, visit: Visit, batches: Sequence[TaskWrites], is_in_checkpoint: bool = False
     ) -> None:
@@ -146,7 +161,7 @@ class Converter:
 
     def overwrite(self, visit: Visit, saved: Saved) -> None:
         """Store a checkpoint again, under the id that it has."""
-        before = visit.checkpoint
+        before, visit.joins = visit.checkpoint, channels.joins_of(saved.channels, saved.versions)
         if before.imported_id and saved.parent != before.imported_parent_id:
             parent = self.visit(saved.namespace, saved.parent)
             tick = parent.checkpoint.tick if parent else 0

@@ -16,7 +16,7 @@ from forkpoint.codec import Image, equal
 from forkpoint.constants import START
 from forkpoint.engine.blueprint import PendingTask, has_stored_argument
 from forkpoint.engine.channels import OVERWRITE
-from forkpoint.interop.langgraph.channels import SENDS, is_state_key, version_number
+from forkpoint.interop.langgraph.channels import SENDS, is_state_key, joins_of, version_number
 from forkpoint.interop.langgraph.saved import (
     Saved,
     TaskWrites,
@@ -139,6 +139,14 @@ def read_metadata(reader: ThreadReader, checkpoint: Checkpoint) -> dict[str, Ima
     if checkpoint.imported_id is None:
         return metadata | own
     return {key: image for key, image in metadata.items() if key not in rest.get("absent", ())}
+
+
+def read_joins(reader: ThreadReader, checkpoint: Checkpoint) -> dict[str, tuple[Any, Image]]:
+    if checkpoint.remainder is None:
+        return {}
+    reader.values.fetch([checkpoint.remainder])
+    rest = _remainder(reader, checkpoint)
+    return joins_of(rest["channels"], rest["versions"])
 
 
 def ran_async(reader: ThreadReader, checkpoint: Checkpoint) -> bool:

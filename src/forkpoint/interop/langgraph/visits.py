@@ -132,6 +132,8 @@ class Visit:
     """START writes these again, and they need not be stored twice."""
     unnamed: Saved | None = None
     """Kept while it is unknown whether START or an @entrypoint takes its input."""
+    joins: Mapping[str, tuple[Any, Image]] | None = None
+    """The version and value of each join's channel. None until they have been read."""
     has_child: bool = False
     has_stray_pause: bool = False
     """A task paused that the checkpoint does not list, such as that of a Command's goto."""
