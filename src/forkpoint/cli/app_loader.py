@@ -10,6 +10,8 @@ from typing import Any
 from forkpoint.cli import terminal
 from forkpoint.cli.error_text import brief
 from forkpoint.cli.errors import UserError
+from forkpoint.cli.options import names_object, read_json
+from forkpoint.timeline import context_from
 from forkpoint.timeline.loading.imports import AppCodeError, load_object
 
 
@@ -23,13 +25,34 @@ def loaded(target: str, app: AbstractContextManager[Any]) -> Iterator[Any]:
 
 
 def load_predicate(target: str) -> Callable[[Any], object]:
+    return load_function(target, "a state")
+
+
+def load_function(target: str, takes: str) -> Callable[..., Any]:
     with _locating_errors():
-        found: Callable[[Any], object] = load_object(target, os.getcwd())
+        found: Callable[..., Any] = load_object(target, os.getcwd())
     if not callable(found):
         raise UserError(
-            f"{target} is of type {type(found).__name__}. Name a function that takes a state."
+            f"{target} is of type {type(found).__name__}. Name a function that takes {takes}."
         )
     return found
+
+
+def load_context(given: str | None) -> Callable[[str], Any]:
+    """What --context stands for, as a function of the thread's id."""
+    if given is None or not names_object(given):
+        value = None if given is None else read_json("--context", given)
+        return lambda _: value
+    with _locating_errors():
+        source = load_object(given, os.getcwd())
+
+    def context(thread_id: str) -> Any:
+        try:
+            return context_from(source, thread_id)
+        except Exception as error:
+            raise UserError(f"{given} raised {brief(error)}, for thread {thread_id!r}.") from error
+
+    return context
 
 
 @contextmanager

@@ -12,10 +12,10 @@ from typing import Annotated
 
 import typer
 
-from forkpoint.cli import terminal
+from forkpoint.cli import terminal, text
 from forkpoint.cli.commands import execution, history, maintenance, ui, workers
 from forkpoint.cli.errors import FAILED, INTERRUPTED, MISUSED, UserError
-from forkpoint.errors import ForkpointError
+from forkpoint.errors import ForkpointError, ForkpointWarning, UnrecordedCallError
 
 _OTHER_NAMES = {"list": "threads", "ls": "threads", "history": "log", "serve": "ui"}
 _READERS = ("threads", "log", "show", "diff", "blame", "export", "checkout")
@@ -85,7 +85,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def execute(arguments: Sequence[str] | None) -> int:
     """Run one command, and return its exit code."""
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: terminal.warn(str(message))
+        warnings.showwarning = lambda said, *_, **__: terminal.warn(text.with_flags(str(said)))
+        if not sys.warnoptions:
+            warnings.simplefilter("default", ForkpointWarning)
         words = list(sys.argv[1:] if arguments is None else arguments)
         return _dispatch([*words[1:], "--help"] if words[:1] == ["help"] else words)
 
@@ -93,6 +95,9 @@ def execute(arguments: Sequence[str] | None) -> int:
 def _dispatch(arguments: Sequence[str]) -> int:
     try:
         return int(app(arguments, prog_name="forkpoint", standalone_mode=False) or 0)
+    except UnrecordedCallError as error:
+        _print_mismatch(error)
+        return FAILED
     except ForkpointError as error:
         terminal.complain(str(error))
         return FAILED
@@ -108,6 +113,15 @@ def _dispatch(arguments: Sequence[str]) -> int:
             raise
         terminal.complain(explain(error, arguments))
         return MISUSED
+
+
+def _print_mismatch(error: UnrecordedCallError) -> None:
+    """The differences come first, so that the cause is the last line, as for any refusal."""
+    cause, *rows = str(error).split("\n")
+    advice = [rows.pop()] if rows and not rows[-1].startswith(" ") else []
+    for row in rows:
+        terminal.say(row, stderr=True)
+    terminal.complain(text.with_flags(" ".join([cause, *advice])))
 
 
 def explain(error: Exception, arguments: Sequence[str]) -> str:

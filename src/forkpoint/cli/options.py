@@ -24,6 +24,7 @@ PLACE_HELP = (
 _UNITS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
 # A quoted key in a path may hold an equals sign.
 _EDIT = re.compile(r"""((?:\["(?:[^"\\]|\\.)*"\]|\['[^']*'\]|[^=])++)=(.*)""", re.DOTALL)
+_OBJECT_NAME = re.compile(r"""[^\s"'{\[@].*:[^\W\d][\w.]*""")
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 
 
@@ -53,17 +54,15 @@ Full = Annotated[bool, typer.Option("--full", help="Fold nothing, however long."
 App = Annotated[str | None, option("--app", "GRAPH", f"{APP_HELP}. Default: ${APP_VARIABLE}.")]
 Config = Annotated[str | None, option("--config", "JSON|@FILE", "Added to the run's config.")]
 Context = Annotated[
-    str | None, option("--context", "JSON|@FILE", "The run's context, which is not stored.")
+    str | None,
+    option(
+        "--context",
+        "JSON|@FILE|module:name",
+        "The run's context, or a function that makes it from the thread's id.",
+    ),
 ]
 
 Name = Annotated[str | None, option("--name", "NAME", "The new branch's name.")]
-Recorded = Annotated[
-    bool,
-    typer.Option("--recorded", help="Give unchanged calls and questions their recorded results."),
-]
-Offline = Annotated[
-    bool, typer.Option("--offline", help="As --recorded, but a changed call is an error.")
-]
 
 Answer = Annotated[str | None, option("--answer", "JSON|@FILE", "Answer an open question.")]
 Question = Annotated[
@@ -88,6 +87,11 @@ def read_json(option: str, given: str, prefix: str = "") -> Any:
     except OSError as error:
         raise UserError(f"{option} cannot read {given[1:]!r}: {error.strerror}.") from error
     return _decode(data, given[1:])
+
+
+def names_object(given: str) -> bool:
+    """Whether this is module:name or file.py:name, which no JSON looks like."""
+    return _OBJECT_NAME.fullmatch(given) is not None
 
 
 def read_answer(answer: str | None, question: str | None) -> list[Any]:

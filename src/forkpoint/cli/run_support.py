@@ -3,21 +3,29 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple, TypeVar
 
 from forkpoint.cli import error_text, terminal, text
-from forkpoint.cli.app_loader import loaded
+from forkpoint.cli.app_loader import load_context, loaded
 from forkpoint.cli.database import Database
 from forkpoint.cli.errors import FAILED, UserError
 from forkpoint.cli.options import APP_VARIABLE, read_json
+from forkpoint.cli.policy import NO_POLICY, Policy
 from forkpoint.cli.progress import Ended, ProgressDisplay
-from forkpoint.errors import ForkpointError, ThreadMayBeRunningError, is_invalid_resume
+from forkpoint.errors import (
+    ForkpointError,
+    MissingContextWarning,
+    ThreadMayBeRunningError,
+    is_invalid_resume,
+)
 from forkpoint.graph import config_dict
 from forkpoint.storage.retention import NO_OWNER
-from forkpoint.timeline import CheckpointView, Failure, RunResult, RunSettings, Timeline, to_json
+from forkpoint.timeline import CheckpointView, Failure, RunResult, Timeline, to_json
 
 T = TypeVar("T")
 
@@ -29,6 +37,7 @@ class Setup(NamedTuple):
     app: str | None
     config: str | None = None
     context: str | None = None
+    policy: Policy = NO_POLICY
     may_create: bool = False
     """Whether the database may be a file that does not exist yet."""
 
@@ -49,25 +58,24 @@ class Setup(NamedTuple):
         app = "GRAPH" if self.target is None else self.app
         given = {"--app": app, "--config": self.config, "--context": self.context}
         repeated = [word for pair in given.items() if pair[1] is not None for word in pair]
-        return self.database.command(*arguments, *map(str, repeated))
+        return self.database.command(*arguments, *self.policy.words(), *map(str, repeated))
 
-    def settings(self) -> RunSettings:
+    def read_config(self) -> dict[str, Any] | None:
         config = None if self.config is None else read_json("--config", self.config)
         if self.config is not None and not _is_config(config):
             raise UserError(
                 '--config is a JSON object, such as {"recursion_limit": 50, '
                 '"configurable": {"model": "small"}}.'
             )
-        context = None if self.context is None else read_json("--context", self.context)
-        return {"config": config, "context": context}
+        return config
 
     @contextmanager
     def open(
         self, as_json: bool, start: str, *, is_new_input: bool = False, needs_app: bool = True
     ) -> Iterator[Launcher]:
         """`start` is the place to run from or, with `is_new_input`, the id of a thread."""
-        settings, target = self.settings(), self.require_target() if needs_app else self.target
-        place, config = (None if is_new_input else start), settings["config"]
+        given, target = self.read_config(), self.require_target() if needs_app else self.target
+        place, config = (None if is_new_input else start), given
         if is_new_input:
             config = config_dict.merge(config, {"configurable": {"thread_id": start}})
         with (
@@ -75,6 +83,11 @@ class Setup(NamedTuple):
             self.database.timeline("create" if self.may_create else "change") as timeline,
             loaded(target, timeline.open_app(target, place, config)) if target else nullcontext(),
         ):
+            context = None
+            if self.context is not None:
+                thread_id = start if is_new_input else timeline.show(start, fold=True).thread_id
+                context = load_context(self.context)(thread_id)
+            settings = {"config": given, "context": context, **self.policy.settings()}
             yield Launcher(timeline, ProgressDisplay(terminal.console(stderr=True)), settings)
 
 
@@ -114,7 +127,7 @@ class Launcher:
     """Runs the app through a Timeline, with progress. A refused run raises UserError."""
 
     def __init__(
-        self, timeline: Timeline, progress: ProgressDisplay, settings: RunSettings
+        self, timeline: Timeline, progress: ProgressDisplay, settings: Mapping[str, Any]
     ) -> None:
         self.timeline = timeline
         self.progress = progress
@@ -132,6 +145,14 @@ class Launcher:
             f" from step {view.step}.",
             f" Next: {text.names(view.next)}." if view.next else "",
         )
+
+    def check_context(self, place: str, yes: bool) -> None:
+        """On a terminal, ask before nodes run without their context. Elsewhere the run warns."""
+        if yes or not sys.stdin.isatty():
+            return
+        if problem := self.timeline.missing_context(place, self._settings.get("context")):
+            terminal.confirm(f"{text.with_flags(problem)} Run without it?", "run")
+            warnings.filterwarnings("ignore", re.escape(problem), MissingContextWarning)
 
     def call(self, method: Callable[..., T], *arguments: Any, **options: Any) -> T:
         """Call a method of the Timeline that takes RunSettings."""
@@ -159,6 +180,7 @@ class Launcher:
     ) -> RunReport:
         """`answers` holds one answer or none, since None is an answer too."""
         self.announce("Continuing", place)
+        self.check_context(place, yes)
         return self._confirmed(yes, self.timeline.resume, place, *answers, question=question)
 
     def start(self, thread_id: str, given: Any, yes: bool = False) -> RunReport:
@@ -187,7 +209,9 @@ class Launcher:
         except Exception as error:
             if is_invalid_resume(error):
                 raise UserError(f"The answer does not fit the question: {error}") from error
-            if isinstance(error, ForkpointError) or type(error) is ValueError:
+            if type(error) is ValueError:
+                raise UserError(text.with_flags(str(error))) from error
+            if isinstance(error, ForkpointError):
                 raise
             ended = "stopped" if self.progress.began else "did not start"
             raise UserError(f"The run {ended}: {error_text.brief(error)}") from error

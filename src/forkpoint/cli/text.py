@@ -17,6 +17,14 @@ _PASSWORDS = (
     re.compile(r"""(password=)(?:'(?:\\.|[^'\\])*'|[^\s&'"]+)""", re.IGNORECASE),
 )
 _STOP = re.compile(r"(KeyboardInterrupt|(asyncio\.exceptions\.)?CancelledError)(: |$)")
+_OPTIONS = (
+    (re.compile(r"(?:context=|ignore=\[regex]|match=\"position\") \((--[^)]+)\)"), r"\1"),
+    (re.compile(r'\b(models|tools|answers|turns)="(\w+)"'), r"--\1 \2"),
+    (re.compile(r"\b(models|tools)=(?= )"), r"--\1"),
+    (re.compile(r"^ignore="), "--ignore "),
+    (re.compile(r"^(models|tools|live|answers|ignore|match|turns)(?= is for a trial)"), r"--\1"),
+    (re.compile(r"^stubs(?= is for a trial)"), "--stub"),
+)
 _AGES = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
 
 
@@ -38,6 +46,13 @@ def safe_lines(text: str) -> str:
 
 def one_line(text: str) -> str:
     return safe(" ".join(line.strip() for line in text.split("\n") if line.strip()))
+
+
+def with_flags(message: str) -> str:
+    """A message of the library's, with the replay options as they are typed here."""
+    for pattern, flag in _OPTIONS:
+        message = pattern.sub(flag, message)
+    return message
 
 
 def shortened(text: str, longest: int) -> str:

@@ -17,18 +17,18 @@ from forkpoint.cli.options import (
     Input,
     Json,
     Name,
-    Offline,
     Place,
     Question,
-    Recorded,
     RunThread,
     Yes,
     argument,
+    names_object,
     option,
     read_answer,
     read_edits,
     read_input,
 )
+from forkpoint.cli.policy import NO_POLICY, Policy, takes_policy
 
 Target = Annotated[str, argument("GRAPH", f"{APP_HELP}.")]
 
@@ -83,10 +83,12 @@ def run(
     run_result.report(outcome, setup, as_json, counts_calls=input is None)
 
 
+@takes_policy()
 def resume(
     place: Place,
     answer: Answer = None,
     question: Question = None,
+    policy: Policy = NO_POLICY,
     yes: Yes = False,
     app: App = None,
     config: Config = None,
@@ -96,16 +98,19 @@ def resume(
 ) -> None:
     """Continue a paused, failed or stalled thread or branch.
 
+    Every call is really made, unless a trial branch is given --models, --tools and the like again.
     It asks first if ForkpointSaver alone wrote the thread, and so it may still be running.
 
     Examples:
       forkpoint resume order-17 --app agent:graph
       forkpoint resume order-17@fix --answer '"yes"' --app agent:graph
+      forkpoint resume order-17@fix --answer true --tools offline --app agent:graph
     """
     from forkpoint.cli.run_support import Setup
     from forkpoint.cli.views import run_result
 
-    answers, setup = read_answer(answer, question), Setup(Database.choose(db), app, config, context)
+    answers = read_answer(answer, question)
+    setup = Setup(Database.choose(db), app, config, context, policy)
     with (
         run_result.interruptible("To continue:", setup.command("resume", place), as_json),
         setup.open(as_json, place) as launcher,
@@ -121,13 +126,14 @@ Edits = Annotated[
 NoRun = Annotated[bool, typer.Option("--no-run", help="Make the branch, and run nothing.")]
 
 
+@takes_policy()
 def fork(
     place: Place,
     name: Name = None,
     edits: Edits = None,
     no_run: NoRun = False,
-    recorded: Recorded = False,
-    offline: Offline = False,
+    policy: Policy = NO_POLICY,
+    yes: Yes = False,
     app: App = None,
     config: Config = None,
     context: Context = None,
@@ -136,8 +142,8 @@ def fork(
 ) -> None:
     """Start a branch with edited state, and run it to its end.
 
-    The thread's head stays where it is. Without --recorded or --offline, every call after PLACE
-    is really made again.
+    The thread's head stays where it is. Every call after PLACE is really made again, unless
+    --models, --tools or --stub says otherwise.
 
     Examples:
       forkpoint fork order-17@7 --name fix --set total=120 --app agent:graph
@@ -147,16 +153,18 @@ def fork(
     from forkpoint.cli.run_support import Setup
     from forkpoint.cli.views import run_result
 
-    if no_run and (recorded or offline):
-        raise UserError("--recorded and --offline are about running. Leave out --no-run, or them.")
-    values, setup = read_edits(edits or ()), Setup(Database.choose(db), app, config, context)
+    if no_run and (words := policy.words()):
+        raise UserError(f"{words[0]} is about running. Leave out --no-run, or give it to resume.")
+    values = read_edits(edits or ())
+    setup = Setup(Database.choose(db), app, config, context, policy)
     log = setup.database.command("log", place)
     with (
         run_result.interruptible("To find the new branch:", log, as_json),
         setup.open(as_json, place, needs_app=not no_run) as launcher,
     ):
         launcher.announce("Forking", place)
-        how = {"set": values, "run": not no_run, "recorded": recorded, "offline": offline}
+        launcher.check_context(place, yes or no_run)
+        how = {"set": values, "run": not no_run}
         outcome = launcher.outcome(launcher.call(launcher.timeline.fork, place, name, **how))
     if no_run and not as_json:
         branch = f"{outcome.result.thread_id}@{outcome.result.branch}"
@@ -184,14 +192,15 @@ Times = Annotated[
 ]
 
 
+@takes_policy()
 def replay(
     place: Place,
     name: Name = None,
     until: Until = None,
     pdb: Pdb = False,
     times: Times = None,
-    recorded: Recorded = False,
-    offline: Offline = False,
+    policy: Policy = NO_POLICY,
+    yes: Yes = False,
     app: App = None,
     config: Config = None,
     context: Context = None,
@@ -200,12 +209,14 @@ def replay(
 ) -> None:
     """Run again from a place, on a new branch.
 
-    The thread's head stays where it is. Without --recorded or --offline, every call after PLACE
-    is really made again.
+    The thread's head stays where it is. Every call after PLACE is really made again, unless
+    --models, --tools or --stub says otherwise.
 
     Examples:
       forkpoint replay order-17@plan --recorded --app agent:graph
       forkpoint replay order-17@0 --offline --until pay --app agent:graph
+      forkpoint replay order-17@0 --models live --tools offline --turns all --app agent:graph
+      forkpoint replay order-17@0 --offline --stub refund=fakes:refund --app agent:graph
       forkpoint replay order-17 --pdb --app agent:graph
       forkpoint replay order-17@0 --times 5 --app agent:graph
     """
@@ -215,8 +226,7 @@ def replay(
 
     if times and (pdb or name):
         raise UserError(f"--times makes several branches. Leave out --{'pdb' if pdb else 'name'}.")
-    setup = Setup(Database.choose(db), app, config, context)
-    how = {"until": until, "recorded": recorded, "offline": offline}
+    setup = Setup(Database.choose(db), app, config, context, policy)
     log = setup.database.command("log", place)
     with (
         run_result.interruptible("To find the new branch:", log, as_json),
@@ -225,10 +235,12 @@ def replay(
         timeline = launcher.timeline
         launcher.progress = ProgressDisplay(terminal.console(stderr=True), debugging=pdb)
         launcher.announce("Replaying", place, needs_nodes=True)
+        launcher.check_context(place, yes)
         if times:
-            repetition = launcher.call(timeline.repeat, place, times, **how)
+            repetition = launcher.call(timeline.repeat, place, times, until=until)
         else:
-            outcome = launcher.outcome(launcher.call(timeline.replay, place, name, pdb=pdb, **how))
+            result = launcher.call(timeline.replay, place, name, until=until, pdb=pdb)
+            outcome = launcher.outcome(result)
     if times:
         run_result.report_repetition(repetition, setup, as_json)
     else:
@@ -244,24 +256,28 @@ Bad = Annotated[
 ]
 
 
+@takes_policy("stub", "live", "ignore", "match")
 def make_test(
     place: Place,
     output: TestFile,
     bad: Bad = None,
+    policy: Policy = NO_POLICY,
     app: App = None,
+    context: Context = None,
     db: Db = None,
     as_json: Json = False,
 ) -> None:
     """Write a pytest file that starts from a place, offline.
 
     The test fails while a node raises, and passes once that is fixed. Its fixture, written beside
-    it, holds the whole thread.
+    it, holds the whole thread. A tool or a task that failed has no result to reuse, so the test
+    really runs it, unless it has a --stub.
 
     Examples:
       forkpoint make-test order-17 --app agent:graph -o tests/test_order.py
       forkpoint make-test order-17@plan --bad checks:bad --app agent:graph -o test_plan.py
     """
-    from forkpoint.cli.app_loader import load_predicate, loaded
+    from forkpoint.cli.app_loader import load_context, load_predicate, loaded
     from forkpoint.cli.run_support import Setup
 
     database = Database.choose(db)
@@ -274,14 +290,30 @@ def make_test(
     ):
         if bad is not None:
             load_predicate(bad)
+        view = timeline.show(place, fold=True)
+        value, is_named = load_context(context)(view.thread_id), names_object(context or "")
+        if not is_named and not isinstance(value, dict | None):
+            raise UserError("The --context of a test is a JSON object, or module:name.")
+        settings = policy.settings()  # It loads the stubs, which the test gets by name.
+        settings["stubs"] = policy.stub_targets()
         with terminal.working("Writing the test"):
-            view = timeline.show(place, fold=True)
-            test, fixture = timeline.make_test(place, output, target, bad=bad)
+            given = context if is_named else value
+            test, fixture = timeline.make_test(
+                place, output, target, bad=bad, context=given, **settings
+            )
+        live = timeline.live_in_test(place, stubs=settings["stubs"], live=policy.live or ())
+        if problem := timeline.missing_context(place, value):
+            terminal.warn(text.with_flags(problem))
     if as_json:
-        terminal.print_json({"test": test, "fixture": fixture})
+        terminal.print_json({"test": test, "fixture": fixture} | ({"live": live} if live else {}))
         return
     terminal.say((f"Wrote {test}", "bold green"), f" and its fixture, {fixture}.")
     check = f"a node raises, or {bad} is true at the end" if bad else "a node raises"
     terminal.say(f"It starts with {text.names(view.next)}, and fails while {check}.")
+    if live:
+        terminal.say((f"Each run of the test really calls: {', '.join(live)}.", "bold yellow"))
+        terminal.say(f"To prevent that, make it with --stub {live[0]}=module:function.")
+    else:
+        terminal.say("No model, tool or task really runs in it.")
     terminal.say(("The fixture holds every stored value of the thread.", "dim"))
     terminal.offer("To run it:", terminal.pytest_command(str(test)))
