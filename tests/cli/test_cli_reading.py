@@ -172,3 +172,15 @@ def test_a_mistake_is_one_line(shell):
         (["export", "t", "-o", "t.fp", "--redact", "tokn"], "Did you mean 'token'"),
     ]:
         assert cause in shell.error(*arguments)
+
+
+def test_diff_names_the_edit_and_the_changed_words(shell):
+    words = [f"w{n}" for n in range(400)]
+    shell("fork", "t", "--name", "a", "--no-run", "--set", f"token={json.dumps(' '.join(words))}")
+    words[30], words[300:302] = "[red]thirty\x1b", []
+    shell("fork", "t@a", "--name", "b", "--no-run", "--set", f"token={json.dumps(' '.join(words))}")
+    shown = " ".join(shell("diff", "t@a", "t@b").stdout.split())
+    assert r"... w24 w25 w26 w27 w28 w29 [-w30-]{+[red]thirty\x1b+} w31" in shown
+    assert "w36 ... w294 w295 w296 w297 w298 w299 [-w300 w301-] w302" in shown
+    step = json.loads(shell("show", "t@b", "--json").stdout)["step"]
+    assert f"They part at step {step}, where t@b edited token." in shown

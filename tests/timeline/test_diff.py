@@ -176,3 +176,19 @@ def test_two_threads_are_compared_from_their_beginnings():
     same, longer = (Inspector(saver).diff("a", other).divergence for other in "bc")
     assert (same.base, same.first, same.reason) == (None, None, None)
     assert (longer.reason, longer.first.b.step, longer.truncated) == ("length", 41, True)
+
+
+def test_a_branch_that_only_continues_another_parts_from_it():
+    saver = MemorySaver()
+    graph = chain(saver, a={"n": 1}, b={"n": 2})
+    graph.invoke({"n": 0}, on(), interrupt_before=["b"])
+    timeline = Timeline(saver, graph)
+    timeline.fork("t", "edited", set={"n": 9})
+    timeline.replay("t", "further")
+    found = timeline.diff("t", "t@edited").divergence
+    assert (found.reason, found.first.a, found.first.b.step) == ("edit", None, 1)
+    assert [(c.path, c.before, c.after) for c in found.changes] == [("n", 1, 9)]
+    found = timeline.diff("t@further", "t").divergence
+    assert (found.reason, found.first.a.nodes, found.first.b) == ("length", ("b",), None)
+    for earlier, later in (("t@0", "t"), ("t@0", "t@edited"), ("t", "t")):
+        assert timeline.diff(earlier, later).divergence is None

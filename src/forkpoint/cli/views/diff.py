@@ -11,9 +11,10 @@ from rich.text import Text
 from forkpoint.cli import terminal, text
 from forkpoint.cli.terminal import indented, line
 from forkpoint.cli.value_text import Printer, is_message, role
+from forkpoint.cli.views.changed_words import changed_words
 from forkpoint.cli.views.show import delta_writes
 from forkpoint.constants import START
-from forkpoint.timeline import Bisection, Change, Diff, Divergence, Step
+from forkpoint.timeline import Bisection, Change, Diff, Divergence, Step, StepPair
 from forkpoint.timeline.queries.delta_writes import why_absent
 
 MOST_CHANGES = 40
@@ -91,6 +92,8 @@ def _value(value: Any, printer: Printer, width: int) -> RenderableType:
 def _before_and_after(change: Change, printer: Printer, width: int) -> RenderableType:
     old, new = change.before, change.after
     if type(old) is str and type(new) is str and not printer.full:
+        if max(len(old), len(new)) > width and (words := changed_words(old, new, printer)):
+            return words
         old, new = _from_difference(old, new, printer)
     before, after = _value(old, printer, width - 3), _value(new, printer, width - 3)
     if isinstance(before, Text) and isinstance(after, Text):
@@ -136,8 +139,22 @@ def _divergence(
         rows.add_row("", "...", "...")
     yield from ("", indented(rows), "")
     yield indented(line(("> ", "bold yellow"), _REASONS[found.reason or "state"]))
+    yield indented(line("  ", _parting(found, found.first, a, b)))
     if found.changes:
         yield indented(changes(found.changes, printer, width - 2))
+
+
+def _parting(found: Divergence, first: StepPair, a: str, b: str) -> str:
+    """The step at which they part and, for an edit, whose it is and what it sets."""
+    sides = [(name, step) for name, step in ((a, first.a), (b, first.b)) if step]
+    where = f"They part at step {' and '.join(dict.fromkeys(str(s.step) for _, s in sides))}"
+    if found.reason == "length":
+        return f"{where}, which only {sides[0][0]} has."
+    if found.reason != "edit":
+        return f"{where}."
+    editors = " and ".join(name for name, _ in sides)
+    paths = text.names(change.path for change in found.changes) or "no value"
+    return f"{where}, where {editors} edited {paths}."
 
 
 def _step(step: Step | None) -> str:

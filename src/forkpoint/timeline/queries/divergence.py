@@ -69,7 +69,8 @@ class Diff:
         a: The first place.
         b: The second place.
         changes: How the state at `b` differs from that at `a`.
-        divergence: Where their histories part. None if one checkpoint descends from the other.
+        divergence: Where their histories part. None if one place is only an earlier step
+            of the other's line.
         delta_keys: The DeltaChannel keys that `changes` leaves out, since a side has no value.
         writes_a: The writes to those keys that only `a` has.
         writes_b: Those that only `b` has.
@@ -145,7 +146,7 @@ class _Line:
 
 def divergence(a: Place, b: Place, fold: bool) -> Divergence | None:
     own_a, own_b, base = _apart(a, b)
-    if not own_a or not own_b:
+    if not (own_a and own_b) and not (_continues(a, b, own_b) or _continues(b, a, own_a)):
         return None
     left, right = _Line(a.reader, own_a, base), _Line(b.reader, own_b, base)
     agreed, reason = _first_difference(left, right)
@@ -168,6 +169,13 @@ def divergence(a: Place, b: Place, fold: bool) -> Divergence | None:
         (*pairs, *_aligned(after_a, after_b)),
         start > 0 or max(len(left.checkpoints), len(right.checkpoints)) > stop,
     )
+
+
+def _continues(earlier: Place, later: Place, between: list[Checkpoint]) -> bool:
+    """Whether `later` is on another branch, which parts from the line of `earlier` right there."""
+    if not between or earlier.tip == later.tip:
+        return False
+    return earlier.is_tip or between[-1].source in ("fork", "update")
 
 
 def _apart(a: Place, b: Place) -> tuple[list[Checkpoint], list[Checkpoint], Checkpoint | None]:
