@@ -164,3 +164,13 @@ def test_threads_filters_by_time_metadata_and_error(filled):
     assert "such as 36h or 7d" in filled("threads", "--since", "lately", code=1).stderr
     assert "--where user=u7" in filled("threads", "--where", "user", code=1).stderr
     assert "twice" in filled("threads", "--where", "a=1", "--where", "a=2", code=1).stderr
+
+
+def test_delete_takes_a_branch_but_not_the_head(filled):
+    for name in ("a", "b"):
+        filled("fork", "order-1", "--name", name, "--no-run")
+    assert "is checked out" in filled("delete", "order-1@a", "order-1@main", "--yes", code=1).stderr
+    assert "are: a, b" in filled("delete", "order-1@2", "--yes", code=1).stderr
+    assert "Nothing was deleted" in filled("delete", "order-1@a", code=1, stdin="n\n").stderr
+    assert "branch 'order-1@a' and 1 checkpoint." in filled("delete", "order-1@a", "--yes").stdout
+    assert "branches are: main, b." in filled("show", "order-1@a", code=1).stderr

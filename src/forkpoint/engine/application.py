@@ -142,5 +142,9 @@ class Application(ABC):
         """The state schema of the graph or subgraph that wrote a checkpoint, or None."""
 
     @abstractmethod
+    def has_reducer(self, reader: ThreadReader, checkpoint: Checkpoint, key: str) -> bool | None:
+        """Whether that graph merges a write to a key into its value. None if it is not known."""
+
+    @abstractmethod
     def stopping_at(self, names: Collection[str]) -> Self:
         """A copy that enters pdb at the first line of these nodes."""

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 from forkpoint.engine.application import Application, RunOutcome, RunRequest
+from forkpoint.engine.blueprint import Blueprint
 from forkpoint.engine.channels import select
 from forkpoint.engine.driver.effects import Program
 from forkpoint.engine.loop.restore import require_whole_state
@@ -58,9 +59,17 @@ class NativeApplication(Application):
         return values if is_bare else select(values, blueprint.output_keys)
 
     def schema_at(self, reader: ThreadReader, checkpoint: Checkpoint) -> Any:
-        graph = self._graph
-        found = graph._find_subgraph(reader, checkpoint) if checkpoint.nesting else graph.blueprint
+        found = self._blueprint_at(reader, checkpoint)
         return next(iter(found.schemas), None) if found else None
+
+    def has_reducer(self, reader: ThreadReader, checkpoint: Checkpoint, key: str) -> bool | None:
+        found = self._blueprint_at(reader, checkpoint)
+        channel = found.channels.get(key) if found else None
+        return channel.reducer is not None if channel else None
+
+    def _blueprint_at(self, reader: ThreadReader, checkpoint: Checkpoint) -> Blueprint | None:
+        graph = self._graph
+        return graph._find_subgraph(reader, checkpoint) if checkpoint.nesting else graph.blueprint
 
     def stopping_at(self, names: Collection[str]) -> Self:
         return type(self)(_stopping_at(self._graph, names))

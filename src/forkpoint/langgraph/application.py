@@ -16,6 +16,7 @@ from threading import Thread
 from typing import Any, Self, cast
 
 from langgraph import types as theirs
+from langgraph.channels import AnyValue, EphemeralValue, LastValue
 from langgraph.pregel import Pregel
 
 from forkpoint.codec import Image
@@ -181,6 +182,12 @@ class LangGraphApplication(Application):
     def schema_at(self, reader: ThreadReader, checkpoint: Checkpoint) -> Any:
         known = self.definition.at(without_task_ids(checkpoint.namespace))
         return known and known.state_schema
+
+    def has_reducer(self, reader: ThreadReader, checkpoint: Checkpoint, key: str) -> bool | None:
+        known = self.definition.at(without_task_ids(checkpoint.namespace))
+        channel = known.graph.channels.get(key) if known else None
+        replaces = isinstance(channel, LastValue | AnyValue | EphemeralValue)
+        return None if channel is None else not replaces
 
     def stopping_at(self, names: Collection[str]) -> Self:
         stops = copy(self)

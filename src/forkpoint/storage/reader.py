@@ -257,7 +257,7 @@ class ThreadReader:
     def is_visible(self, checkpoint: Checkpoint) -> bool:
         return not checkpoint.branch or any(
             branch.id == checkpoint.branch and branch.visible
-            for branch in self.root.branches.values()
+            for branch in (*self.root.branches.values(), *self.root.deleted)
         )
 
     def visible(self, namespace: str) -> Iterator[Checkpoint]:

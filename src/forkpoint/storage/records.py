@@ -304,6 +304,8 @@ class Root(NamedTuple):
     """A digest of the labels that were written last, or 0. None if the thread is not indexed."""
     shared: Sequence[SharedValue] = ()
     """The latest system prompts and tool lists, which later runs need not store again."""
+    deleted: Sequence[Branch] = ()
+    """Deleted branches that other lines descend from. They still say what is visible."""
 
     @property
     def has_checkpoints(self) -> bool:
@@ -328,6 +330,8 @@ class Root(NamedTuple):
             raise senseless(record, thread_id)
         if root.open_logs:
             root = root._replace(open_logs=[OpenLog(*log) for log in root.open_logs])
+        if root.deleted:
+            root = root._replace(deleted=[Branch(*branch) for branch in root.deleted])
         if not root.branches:
             return root
         return root._replace(branches={name: Branch(*b) for name, b in root.branches.items()})

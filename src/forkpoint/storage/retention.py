@@ -145,12 +145,15 @@ class Pruning:
             if latest.nesting and (is_called or ":" not in latest.namespace):
                 self._mark(reader.with_logs([latest]))
 
-    def keep_where(self, is_kept: Callable[[Checkpoint], bool]) -> list[Checkpoint]:
+    def keep_where(
+        self, is_kept: Callable[[Checkpoint], bool], reads_metadata: bool = True
+    ) -> list[Checkpoint]:
         """Keep these checkpoints of every namespace, and return them."""
         reader, kept = self._reader, []
         for latest in reader.namespaces():
             for page in reader.pages(latest.namespace, size=64):
-                reader.values.fetch([v for c in page for v in (c.metadata, c.remainder)])
+                if reads_metadata:  # Whatever is fetched is kept.
+                    reader.values.fetch([v for c in page for v in (c.metadata, c.remainder)])
                 kept += (chosen := list(filter(is_kept, page)))
                 self._mark(reader.with_logs(chosen))
         return kept

@@ -66,6 +66,7 @@ class Session:
         self.clock, self.head, self.answered = root.clock, root.head, root.answered
         self.shapes, self.branches = list(root.shapes), dict(root.branches)
         self.checked_out, self.nonce, self.labeled = root.checked_out, root.nonce, root.labeled
+        self.deleted = root.deleted
         self.pruned_at = root.clock if root.pruned_at is None else root.pruned_at
         self._open_logs = {log.tick: log for log in root.open_logs}
         self._shared: dict[bytes, Stored] = dict(root.shared)
@@ -87,6 +88,7 @@ class Session:
             self.nonce,
             self.labeled,
             [SharedValue(*item) for item in self._shared.items()] if self._shared else (),
+            self.deleted,
         )
 
     def reader(self) -> ThreadReader:

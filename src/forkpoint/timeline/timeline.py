@@ -20,6 +20,7 @@ from forkpoint.graph import config_dict
 from forkpoint.storage.contract import Status
 from forkpoint.storage.reader import ThreadReader
 from forkpoint.storage.records import Checkpoint, task_node
+from forkpoint.storage.retention import PruneReport
 from forkpoint.storage.saver import BaseCheckpointSaver, WrapsSaver, in_thread, thread_key
 from forkpoint.timeline.inspector import Inspector
 from forkpoint.timeline.loading.factories import open_app
@@ -387,6 +388,14 @@ class Timeline(Inspector):
             check_app(self._application(), found)
         name = found.branch or found.reader.root.checked_out or MAIN
         return branches.check_out(self.saver, found.thread_id, name)
+
+    def delete_branch(self, place: str) -> PruneReport:
+        """Delete a branch that is not checked out, and report the checkpoints and bytes that went.
+
+        Args:
+            place: THREAD@BRANCH. What another branch or the head descends from stays.
+        """
+        return branches.delete_branch(self.saver, self._resolve(place).thread_id, place)
 
     def make_test(
         self,

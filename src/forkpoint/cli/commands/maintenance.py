@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from forkpoint.cli import terminal, text
-from forkpoint.cli.database import Database
+from forkpoint.cli.database import Database, find_thread
 from forkpoint.cli.errors import FAILED, UserError, as_user_error, require_modules
 from forkpoint.cli.options import APP_HELP, Db, Json, Thread, Yes, argument, option, read_age
 
 if TYPE_CHECKING:
+    from forkpoint.checkpoint.base import BaseCheckpointSaver
     from forkpoint.migrate import ImportProgress, ImportReport
 
 _SECONDS_BETWEEN_LINES = 10
@@ -239,26 +240,60 @@ def prune(
         terminal.say("There is nothing to remove.")
 
 
-Threads = Annotated[list[str], argument("THREAD...", "The threads to delete.")]
+Threads = Annotated[
+    list[str], argument("THREAD...", "The threads to delete, or THREAD@BRANCH for a branch.")
+]
 
 
 def delete(thread_ids: Threads, yes: Yes = False, db: Db = None, as_json: Json = False) -> None:
-    """Delete threads, with all their history.
+    """Delete threads with all their history, or branches.
 
     Examples:
       forkpoint delete order-17
       forkpoint delete order-17 order-18 --yes
+      forkpoint delete order-17@fork-1
     """
+    from forkpoint.timeline.replay.branches import delete_branch
+
     database, thread_ids = Database.choose(db), list(dict.fromkeys(thread_ids))
     with database.open("change") as saver:
-        found = [database.require_thread(saver, thread_id) for thread_id in thread_ids]
+        owners = {
+            given: owner for given in thread_ids if (owner := _thread_of_branch(saver, given))
+        }
+        whole = [given for given in thread_ids if given not in owners]
+        found = [database.require_thread(saver, thread_id) for thread_id in whole]
         if not yes:
-            names = ", ".join(f"{info.thread_id!r} ({info.status})" for info in found)
-            terminal.confirm(f"Delete {names} from {database.name}, with all history?", "deleted")
-        for thread_id in thread_ids:
+            names = [f"branch {place!r}" for place in owners]
+            names += [f"{info.thread_id!r} ({info.status})" for info in found]
+            history = "all history" if whole else "the history that no other branch needs"
+            terminal.confirm(
+                f"Delete {', '.join(names)} from {database.name}, with {history}?", "deleted"
+            )
+        for place, owner in owners.items():
+            with terminal.working(f"Deleting {place!r}"), as_user_error():
+                report = delete_branch(saver, owner, place)
+            if not as_json:
+                terminal.say(
+                    f"Deleted branch {place!r} and {text.count(report.checkpoints, 'checkpoint')}."
+                )
+        for thread_id in whole:
             with terminal.working(f"Deleting {thread_id!r}"):
                 saver.delete_thread(thread_id)
             if not as_json:
                 terminal.say(f"Deleted thread {thread_id!r}.")
     if as_json:
         terminal.print_json({"deleted": thread_ids})
+
+
+def _thread_of_branch(saver: "BaseCheckpointSaver", given: str) -> str | None:
+    """None if it is a thread's id, which may hold an @ too. It refuses any other kind of place."""
+    from forkpoint.storage.saver import LONGEST_THREAD_ID
+    from forkpoint.timeline.places import resolve
+    from forkpoint.timeline.replay.branches import branch_to_delete
+
+    if "@" not in given or (len(given) <= LONGEST_THREAD_ID and find_thread(saver, given)):
+        return None
+    with as_user_error():
+        found = resolve(saver.store, given)
+        branch_to_delete(found.reader.root, found.thread_id, given)
+    return found.thread_id

@@ -7,18 +7,28 @@ from collections.abc import Mapping, MutableMapping, Sequence
 from itertools import count, takewhile
 from typing import Any
 
-from forkpoint.codec import Classes, Placeholder, freeze, thaw
+from forkpoint.codec import Classes, Placeholder, equal, freeze, thaw
 from forkpoint.engine.application import Application
 from forkpoint.errors import UnknownPlaceError
+from forkpoint.storage.branch_removal import remove_branch
 from forkpoint.storage.contract import Summary
 from forkpoint.storage.fork_writer import Forker, ancestry
 from forkpoint.storage.reader import ThreadReader
-from forkpoint.storage.records import Branch, Checkpoint, Stored, TaskKind, task_kind, task_node
+from forkpoint.storage.records import (
+    Branch,
+    Checkpoint,
+    Root,
+    Stored,
+    TaskKind,
+    task_kind,
+    task_node,
+)
+from forkpoint.storage.retention import PruneReport
 from forkpoint.storage.revisions import Chain
 from forkpoint.storage.saver import BaseCheckpointSaver, storable_text
 from forkpoint.storage.session import Session
 from forkpoint.timeline.paths import format_path, parse_path
-from forkpoint.timeline.places import MAIN, Place, lineage, suggestion
+from forkpoint.timeline.places import MAIN, Place, address, lineage, suggestion
 
 _NAME = re.compile(r"(?!-?\d+$)\w[\w./-]{0,63}")
 
@@ -109,6 +119,7 @@ def _edited_state(
                 f"The state has no key {key!r}.{suggestion(str(key), known)} "
                 f"Its keys are: {', '.join(dict.fromkeys(known))}."
             )
+        _refuse_overwritten(reader, checkpoint, key, app)
         if key in (checkpoint.delta_keys or ()) and key not in images and len(path) > 1:
             raise ValueError(
                 f"{key!r} is a DeltaChannel key, whose value only the graph's reducer can make. "
@@ -122,6 +133,37 @@ def _edited_state(
         chain = Chain(images.get(key), manifest.get(key), line)
         edited[key] = chain.advance(freeze(value, f"state[{key!r}]"), session)
     return Chain(manifest, checkpoint.state, line).advance(edited, session)
+
+
+def _refuse_overwritten(
+    reader: ThreadReader, checkpoint: Checkpoint, key: str, app: Application | None
+) -> None:
+    """Refuse an edit that the checkpoint's pending input would replace before any node saw it."""
+    writes = [write for write in checkpoint.input or () if write[0] == key]
+    if not writes:
+        return
+    later = (c for page in reader.pages(checkpoint.namespace, checkpoint.tick + 1) for c in page)
+    after = next((c for c in later if c.parent == checkpoint.tick and c.source == "loop"), None)
+    advice = ""
+    if all(len(write) == 2 for write in writes):  # A third item marks an Overwrite.
+        merges = app.has_reducer(reader, checkpoint, key) if app else None
+        if merges is None and after:  # Only a reducer leaves something other than what it got.
+            reader.values.fetch([writes[-1][1]])
+            stored = reader.state(after).images.get(key)
+            merges = not equal(stored, reader.values.image(writes[-1][1])) or None
+        if merges:
+            return
+        advice = f" If {key!r} has a reducer, give the app." if app is None else ""
+    instead = (
+        f"Fork step {after.step} instead, which has the input applied: "
+        f"{address(reader.thread_id, after)}"
+        if after
+        else f"Run this step first, and then fork step {checkpoint.step + 1}"
+    )
+    raise ValueError(
+        f"The input that is pending at step {checkpoint.step} sets {key!r}, and would overwrite "
+        f"this edit. {instead}.{advice}"
+    )
 
 
 def _validate(schema: Any, edited: Mapping[str, Any]) -> None:
@@ -179,11 +221,46 @@ def check_out(saver: BaseCheckpointSaver, thread_id: str, name: str) -> str:
             raise UnknownPlaceError(f"Thread {thread_id!r} has no branch {name!r}.")
         if session.checked_out is None:
             session.branches[MAIN] = Branch(session.tick(), session.head, 0, True, *session.summary)
-        branch, by_id = session.branches[name], {b.id: n for n, b in session.branches.items()}
-        shown: str | None = name
-        while shown is not None:  # Its history may run through other named branches.
-            session.branches[shown] = session.branches[shown]._replace(visible=True)
-            shown = by_id.get(session.branches[shown].base)
+        branch = session.branches[name]
+        _make_visible(session, branch)
         session.head, session.checked_out = branch.tip, name
         session.report(Summary(branch.status, branch.node, branch.error))
     return before
+
+
+def _make_visible(session: Session, branch: Branch) -> None:
+    """Its history may run through other named branches, and through deleted ones."""
+    hidden = {other.id: other for other in (*session.branches.values(), *session.deleted)}
+    shown, at = {}, branch.id
+    while at in hidden:
+        shown[at] = hidden.pop(at)._replace(visible=True)
+        at = shown[at].base
+    session.branches = {name: shown.get(b.id, b) for name, b in session.branches.items()}
+    session.deleted = [shown.get(b.id, b) for b in session.deleted]
+
+
+def branch_to_delete(root: Root, thread_id: str, place: str) -> str:
+    """The name in THREAD@BRANCH. It raises unless that branch can be deleted."""
+    name, head = place[len(thread_id) + 1 :].strip(), root.checked_out or MAIN
+    others = [other for other in root.branches if other != head]
+    if name == head:
+        way = f"Check out another first: {', '.join(others)}" if others else "It is the only one"
+        raise ValueError(
+            f"Branch {name!r} is checked out as the head of thread {thread_id!r}, so it cannot be "
+            f"deleted. {way}. To remove everything, delete the thread."
+        )
+    if name not in others:
+        raise UnknownPlaceError(
+            f"{place} does not name a branch. Give THREAD@BRANCH. The branches of thread "
+            f"{thread_id!r} that can be deleted are: {', '.join(others) or 'none'}."
+        )
+    return name
+
+
+def delete_branch(saver: BaseCheckpointSaver, thread_id: str, place: str) -> PruneReport:
+    with saver._session(thread_id) as session:
+        name = branch_to_delete(session.root(), thread_id, place)
+        report = remove_branch(session, name, is_original=name == MAIN)
+    saver._cache.forget(thread_id)
+    saver._reclaim()
+    return report
