@@ -144,3 +144,52 @@ def test_a_mistaken_option_is_one_line_and_runs_nothing(shell):
     ]:
         assert cause in shell.error(*arguments)
     assert live_calls(shell) == []
+
+
+def test_a_branch_says_afterwards_what_it_really_ran(shell):
+    shell("replay", "t@0", "--name", "try", "--models", "offline", *STUB, "--answers", "always")
+    shell("replay", "t@try:tools", "--name", "next")
+    _, *said = shell("log", "t").stdout.split("\n\nOn ")
+    assert [part.splitlines() for part in said] == [
+        [
+            "try:",
+            "  stubbed: stock (tool) in tools",
+            "  reused: Model (model) in plan",
+            '  answer reused: "yes" to {"ship": 9.9}',
+        ],
+        ["next:", "  made: stock (tool) in tools"],
+    ]
+    tried, _ = shell.json("log", "t")["branches"]
+    assert sources(tried) == ["recorded", "stub"]
+    assert shell.json("show", "t@try:tools")["calls"][0]["stubbed"]
+
+
+PROMPTED = """
+from shop import Model, chain
+TOOLS = [{"type": "function", "function": {"name": "stock", "description": "What is left."}}]
+
+def plan(state):
+    prompt = [("system", "Be kind. " * 100 + "THE END"), *state["messages"]]
+    return {"messages": [Model().invoke(prompt, tools=TOOLS, temperature=0.25)]}
+
+graph = chain(plan=plan)
+"""
+
+
+def test_show_prints_a_request_and_the_way_to_unfold_it(tmp_path, engine):
+    shell = Shell(tmp_path, engine)
+    (tmp_path / "prompted.py").write_text(PROMPTED)
+    shell("run", "prompted:graph", "--thread", "t", "--input", '{"messages": ["lamp"]}')
+    shown = shell("show", "t@0")
+    request = shown.stdout.partition("Recorded calls")[2]
+    for expected in ("Be kind.", "lamp", "tools     stock", "'temperature': 0.25"):
+        assert expected in request
+    assert "END" not in request
+    (unfold,) = shell.offered(shown)
+    whole = shell(*unfold).stdout
+    assert "END" in whole
+    assert "What is left." in whole
+    (call,) = shell.json("show", "t@0")["calls"]
+    assert call["request"]["system"][0]["content"].endswith("THE END")
+    assert (call["stubbed"], type(call["seconds"])) == (False, float)
+    assert "no section 'cals'" in shell.error("show", "t", "--section", "cals")

@@ -90,8 +90,8 @@ class Site(NamedTuple):
 
 
 @contextmanager
-def serving(saver, app=None, access=None, url=None):
-    server = Server(saver, app, access, 0, name="threads.db", url=url)
+def serving(saver, app=None, access=None, url=None, defaults=None):
+    server = Server(saver, app, access, 0, name="threads.db", url=url, defaults=defaults)
     thread = threading.Thread(target=server.run)
     thread.start()
     try:

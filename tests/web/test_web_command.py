@@ -13,6 +13,7 @@ import pytest
 
 from forkpoint.checkpoint.sqlite import SqliteSaver
 from forkpoint.cli import main
+from support.shell import Shell
 from support.web import Site, invoices
 
 
@@ -59,6 +60,17 @@ def test_the_demo_opens_a_browser_on_its_thread(tmp_path):
         site = Site(link.port)
         assert site.send("GET", f"{link.path}?{link.query}").status == 200
         assert site.post("replay", {"place": f"{thread}@7", "name": "again"}).status == 202
+
+
+@pytest.mark.slow
+def test_the_command_gives_the_page_its_stubs_and_its_context(tmp_path):
+    shell = Shell(tmp_path)
+    shell("run", "shop:configured", "--thread", "c", "--input", "{}", "--context", '{"user": 7}')
+    options = ("--stub", "stock=sibling:shout", "--context", "sibling:shout")
+    assert "Add --app" in shell.error("ui", *options)
+    with started(tmp_path, "ui", "--port", "0", "--app", "shop:configured", *options) as link:
+        plan = Site(link.port).post("preflight", {"place": "c@0"}).json
+    assert (plan["stubs"], plan["missing_context"]) == (["stock"], None)
 
 
 def test_refusals_are_one_line_and_create_nothing(tmp_path, capsys, monkeypatch):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable
 from datetime import timedelta
-from typing import Any, Self, get_args
+from typing import Any, Self
 
 from forkpoint.codec import Classes, Image, thaw
 from forkpoint.errors import StorageError, UnknownPlaceError
@@ -26,6 +26,7 @@ from forkpoint.timeline.queries.blame import Blame
 from forkpoint.timeline.queries.diff import diff_images
 from forkpoint.timeline.queries.divergence import Diff, divergence
 from forkpoint.timeline.queries.show import Contents
+from forkpoint.timeline.queries.trials import with_activity
 from forkpoint.timeline.results import (
     BranchSummary,
     Bundle,
@@ -123,12 +124,13 @@ class Inspector:
         return [ThreadSummary(*info, info.reason) for info in found]
 
     def branches(self, thread: str) -> list[BranchSummary]:
-        """List a thread's named branches, the head's first.
+        """List a thread's named branches, the head's first, with what each really ran.
 
         Args:
             thread: The thread's id.
         """
-        return log.branches(self._resolve(thread).reader)
+        reader = self._resolve(thread).reader
+        return [with_activity(reader, branch) for branch in log.branches(reader)]
 
     def shape(self, place: str) -> Shape:
         """The nodes and edges of the graph, or the subgraph, that wrote a checkpoint.
@@ -197,24 +199,22 @@ class Inspector:
             section: The part of the checkpoint that `path` starts from.
         """
         _check_limit(limit)
-        if section not in get_args(Section):
-            choices = ", ".join(get_args(Section))
-            raise ValueError(f"There is no section {section!r}. Use one of: {choices}.")
         found = self._resolve(place)
         root = Contents(found).section(section)
         steps, image = image_view.require(root, _steps(path, root), _address(found))
         return image_view.open_part(image, steps, section, offset, limit)
 
-    def value(self, place: str, path: str | Path = "") -> Any:
+    def value(self, place: str, path: str | Path = "", *, section: Section = "state") -> Any:
         """The whole value at a path in the state, decoded as `show` does.
 
         Args:
             place: THREAD or THREAD@REF.
             path: Where the value is, as in `items[3].price`; empty for the whole state.
+            section: The part of the checkpoint that `path` starts from, if not the state.
         """
         found = self._resolve(place)
-        root = Contents(found).section("state")
-        steps = _stored(found, _steps(path, root))
+        root = Contents(found).section(section)
+        steps = _stored(found, _steps(path, root)) if section == "state" else _steps(path, root)
         return thaw(image_view.require(root, steps, _address(found))[1], None)
 
     def delta_writes(self, place: str) -> list[DeltaWrite]:

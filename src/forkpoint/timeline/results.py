@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
 
+from forkpoint.engine.calls.tape import CallReport
 from forkpoint.storage.records import Source
 from forkpoint.storage.retention import FailureReason, ThreadStatus
 
@@ -56,6 +57,8 @@ class BranchSummary:
         node: The node that failed, is waiting, or ran last.
         error: The type and message of the error, if it failed.
         time: When the checkpoint was written.
+        calls: The calls recorded on it since it was forked, each with its `source`. None for main.
+        reused_answers: The questions that it answered from the recording. None for main.
     """
 
     name: str
@@ -66,6 +69,8 @@ class BranchSummary:
     node: str | None
     error: str | None
     time: datetime
+    calls: tuple[CallReport, ...] | None = None
+    reused_answers: tuple[Question, ...] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -331,6 +336,10 @@ class RecordedCall:
         reused: Whether its result came from a recording.
         has_result: Whether a result was stored.
         result: The stored result.
+        request: What it was asked, if that was stored. For a model: "system", "messages" and
+            "settings", which include its tools. For a tool: "arguments".
+        stubbed: Whether a stub stood in for it.
+        seconds: How long it took, if that was recorded.
     """
 
     node: str
@@ -341,6 +350,9 @@ class RecordedCall:
     reused: bool
     has_result: bool
     result: Any
+    request: Mapping[str, Any] | None = None
+    stubbed: bool = False
+    seconds: float | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,7 +12,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 
 from forkpoint.storage.retention import FailureReason, ThreadStatus
-from forkpoint.timeline import Blame
+from forkpoint.timeline import Blame, BranchSummary, to_json
 from forkpoint.timeline.paths import parse_path
 from forkpoint.timeline.queries.search import Line, ThreadPage, Window
 from forkpoint.timeline.results import Section
@@ -51,7 +51,13 @@ def queue(site: Context) -> Response:
 @router.get("/pulse", response_model=doc.Pulse)
 def pulse(site: Context, thread: str) -> Response:
     """Get a thread's branches with their status, and the runs that this server started on it."""
-    return document(doc.Pulse(tuple(site.reader.branches(thread)), site.runs.of(thread)))
+    return document(doc.Pulse(site.reader.statuses(thread), site.runs.of(thread)))
+
+
+@router.get("/branch", response_model=BranchSummary)
+def branch(site: Context, place: Place) -> Response:
+    """Get THREAD@BRANCH with the source of each of its calls, and the answers that it reused."""
+    return document(to_json(site.reader.branch(place)))
 
 
 @router.get("/checkpoint", response_model=doc.Snapshot)

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import json
-from typing import Any, Literal
+import re
+from typing import Any
 
 from fastapi import APIRouter, Depends, Response
 from pydantic import BaseModel, ConfigDict, Field
 
+from forkpoint.engine.calls.tape import CallMatch, CallMode
 from forkpoint.errors import UnknownPlaceError, UnstorableValueError
 from forkpoint.timeline import BranchSummary
 from forkpoint.timeline.paths import parse_path
+from forkpoint.timeline.replay.settings import AnswerMode, Turns
 from forkpoint.web.context import Context
-from forkpoint.web.schemas import BackgroundRun, RequestError, document, refusals
+from forkpoint.web.schemas import BackgroundRun, Preflight, RequestError, document, refusals
+
+_POLICY_ERROR = re.compile(r"^ignore\b|named as live|is for a trial")
 
 
 def _require_app(site: Context) -> None:
@@ -37,11 +42,28 @@ class CheckoutRequest(_Request):
     pass
 
 
-class ReplayRequest(_Request):
-    name: str = Field(description="The new branch. A repeated request is refused, not run twice.")
-    calls: Literal["live", "recorded", "offline"] = Field(
+class _Policy(BaseModel):
+    calls: CallMode = Field(
         "live", description="Whether unchanged calls get their recorded results, or all must."
     )
+    models: CallMode | None = Field(None, description="For model calls, in place of `calls`.")
+    tools: CallMode | None = Field(None, description="For tools and tasks, in place of `calls`.")
+    answers: AnswerMode | None = Field(None, description="When a recorded answer is reused.")
+    live: list[str] = Field([], description="The names of tools and tasks that really run.")
+    ignore: list[str] = Field([], description="Regular expressions for text that may differ.")
+    match: CallMatch | None = Field(None, description="How a call finds its recording.")
+    turns: Turns | None = Field(None, description="Whether the later inputs are run too.")
+
+    def chosen(self) -> dict[str, Any]:
+        return self.model_dump(include={*_Policy.model_fields}, exclude_defaults=True)
+
+
+class PreflightRequest(_Request):
+    pass
+
+
+class ReplayRequest(_Policy, _Request):
+    name: str = Field(description="The new branch. A repeated request is refused, not run twice.")
 
 
 class ForkRequest(ReplayRequest):
@@ -54,9 +76,18 @@ class AnswerBody(BaseModel):
     value: str = Field(description="As JSON text.")
 
 
-class ResumeRequest(_Request):
+class ResumeRequest(_Policy, _Request):
     answer: AnswerBody | None = None
     assume_stopped: bool = Field(False, description="Needed if the checkpoint has may_be_running.")
+
+
+@router.post("/preflight", response_model=Preflight)
+def preflight(site: Context, request: PreflightRequest) -> Response:
+    """Get what to know before running from a place. It calls the function of --context."""
+    thread_id, is_trial = site.reader.line_of(request.place)
+    problem = site.reader.missing_context(request.place, _context(site, thread_id))
+    problem = problem and problem.replace("context= (--context)", "forkpoint ui --context")
+    return document(Preflight(problem, tuple(site.defaults.stubs), is_trial))
 
 
 @router.post("/fork", status_code=202, response_model=BackgroundRun)
@@ -64,14 +95,16 @@ def fork(site: Context, request: ForkRequest) -> Response:
     """Start a branch with edited state, and run it in the background."""
     reader, place = site.reader, request.place
     edits = {_path(path): _parsed(text, "edits") for path, text in request.edits.items()}
-    thread_id = reader.snapshot(place).thread_id
+    thread_id, _ = reader.line_of(place)
+    chosen = _settings(site, request, thread_id, is_trial=True)
     try:
         run = site.runs.start(
             thread_id,
             request.name,
             lambda settings: reader.fork(
-                place, request.name, set=edits, run=request.run, **_calls(request), **settings
+                place, request.name, set=edits, run=request.run, **chosen, **settings
             ),
+            policy=request.chosen(),
         )
     except (ValueError, UnstorableValueError) as error:
         raise _refusal(error, request) from error
@@ -90,17 +123,25 @@ def resume(site: Context, request: ResumeRequest) -> Response:
     reader, place, answer = site.reader, request.place, request.answer
     given = [] if answer is None else [_parsed(answer.value, "answer")]
     question, at = answer.question if answer else None, reader.snapshot(place)
+    chosen = _settings(site, request, *reader.line_of(place))
     try:
         run = site.runs.start(
             at.thread_id,
             at.branch,
             lambda settings: reader.resume(
-                place, *given, question=question, assume_stopped=request.assume_stopped, **settings
+                place,
+                *given,
+                question=question,
+                assume_stopped=request.assume_stopped,
+                **chosen,
+                **settings,
             ),
             is_answer=answer is not None,
+            policy=request.chosen(),
         )
     except (ValueError, TypeError) as error:
-        raise RequestError(400, str(error), "answer" if answer else None) from error
+        field = "answer" if answer and not _POLICY_ERROR.search(str(error)) else None
+        raise RequestError(400, str(error), field) from error
     return document(run, 202)
 
 
@@ -108,11 +149,23 @@ def resume(site: Context, request: ResumeRequest) -> Response:
 def checkout(site: Context, request: CheckoutRequest) -> Response:
     """Make THREAD@BRANCH the thread's head. Nothing runs."""
     site.reader.checkout(request.place)
-    return document(site.reader.branches(request.place))
+    return document(site.reader.statuses(request.place))
 
 
-def _calls(request: ReplayRequest) -> dict[str, Any]:
-    return {"recorded": request.calls == "recorded", "offline": request.calls == "offline"}
+def _context(site: Context, thread_id: str) -> Any:
+    try:
+        return site.defaults.context(thread_id)
+    except Exception as error:
+        raise RequestError(400, f"The context could not be made: {error}") from error
+
+
+def _settings(site: Context, request: _Policy, thread_id: str, is_trial: bool) -> dict[str, Any]:
+    settings = request.chosen()
+    if both := settings.pop("calls", None):
+        settings = {"models": both, "tools": both} | settings
+    if is_trial:  # The thread's real line must not take a stub's result for a real one.
+        settings["stubs"] = site.defaults.stubs
+    return settings | {"context": _context(site, thread_id)}
 
 
 def _path(text: str) -> str:
@@ -144,5 +197,7 @@ def _refusal(error: Exception, request: ForkRequest) -> RequestError:
         return RequestError(400, message, "name")
     if isinstance(error, UnknownPlaceError):
         return RequestError(400, message, "path")
+    if _POLICY_ERROR.search(message):
+        return RequestError(400, message)
     is_edit = type(error) in (ValueError, UnstorableValueError) and request.edits
     return RequestError(400, message, "edits" if is_edit else None)

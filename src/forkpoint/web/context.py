@@ -5,9 +5,9 @@ from __future__ import annotations
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from importlib.util import find_spec
 from itertools import count
@@ -40,9 +40,11 @@ class Runs:
         work: Callable[[RunSettings], RunResult],
         *,
         is_answer: bool = False,
+        policy: dict[str, Any] | None = None,
     ) -> BackgroundRun:
         """Return once the run is under way. If it is refused before that, raise the reason."""
         run, begun = BackgroundRun(next(self._numbers), thread_id, branch), threading.Event()
+        run.policy = policy
         refusals: list[Exception] = []
 
         def progress(*_: Any) -> None:
@@ -88,10 +90,18 @@ class Runs:
 def _summary(result: RunResult) -> str:
     ending = {"done": "finished", "failed": "failed"}.get(result.status, "paused")
     text = f"{result.branch} {ending} after {_count(len(result.nodes), 'node')}."
-    if result.calls_reused:
+    if result.calls:
         text += f" It reused {_count(result.calls_reused, 'call')} and made {result.calls_made}."
+    if result.calls_stubbed:
+        text += f" Stubs stood in for {result.calls_stubbed:,}."
     if result.tokens_saved:
         text += f" That saved {_count(result.tokens_saved, 'token')}."
+    if result.answers_reused:
+        text += f" It reused {_count(result.answers_reused, 'answer')}."
+    if changed := next((answer.changed for answer in result.answers if not answer.reused), None):
+        text += f" An earlier answer was withheld, since {changed} has changed."
+    if result.turns_left:
+        text += f" It left out {_count(result.turns_left, 'later turn')}."
     return text
 
 
@@ -136,12 +146,22 @@ class QueueStatus:
 
 
 @dataclass(frozen=True)
+class RunDefaults:
+    """The user's code that runs get. It comes from the command, since no request may name code."""
+
+    context: Callable[[str], Any] = lambda _: None
+    """Takes the thread's id."""
+    stubs: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class ServerContext:
     reader: Reader
     runs: Runs
     queue: QueueStatus
     database: str
     """Its name, without a password."""
+    defaults: RunDefaults
 
 
 async def _site(request: Request) -> ServerContext:

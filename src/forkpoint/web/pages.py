@@ -36,7 +36,7 @@ def threads(site: Context) -> HTMLResponse:
 
 @router.get("/thread")
 def thread(site: Context, id: str) -> HTMLResponse:
-    site.reader.branches(id)  # An unknown thread gets an error page, and not an empty frame.
+    site.reader.statuses(id)  # An unknown thread gets an error page, and not an empty frame.
     return render("thread.html", site, thread=id)
 
 

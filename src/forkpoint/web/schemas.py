@@ -107,7 +107,7 @@ class Differences:
 
 @dataclass(frozen=True)
 class CallView:
-    """A recorded call. Its result is at `[index].result` in the section "calls"."""
+    """A recorded call. The section "calls" has `[index].request` and `[index].result`."""
 
     index: int
     node: str
@@ -116,6 +116,9 @@ class CallView:
     tokens: int
     reused: bool
     has_result: bool
+    has_request: bool = False
+    stubbed: bool = False
+    seconds: float | None = None
 
 
 @dataclass(frozen=True)
@@ -217,6 +220,20 @@ class BackgroundRun:
     """How it ended, in a sentence."""
     problem: str | None = None
     """Why it was refused, or stopped without recording a failure."""
+    policy: dict[str, Any] | None = None
+    """The request's choices about calls, answers and turns."""
+
+
+@dataclass(frozen=True)
+class Preflight:
+    """What to know before running from a place."""
+
+    missing_context: str | None
+    """What the run would lack of the original's context."""
+    stubs: tuple[str, ...]
+    """The tools and tasks that have a stub in a trial."""
+    is_trial: bool
+    """Whether the place is on a branch that is not checked out."""
 
 
 @dataclass(frozen=True)
@@ -224,6 +241,7 @@ class Pulse:
     """What changes while a thread runs. It is cheap enough to ask for every second."""
 
     branches: tuple[BranchSummary, ...]
+    """Without their calls and answers, which /api/branch gives."""
     runs: tuple[BackgroundRun, ...]
 
 

@@ -26,7 +26,7 @@ from forkpoint.engine.driver.shared_loop import SharedLoop
 from forkpoint.errors import ForkpointError, UnknownInterruptError
 from forkpoint.storage.saver import WrapsSaver
 from forkpoint.web import api_read, api_write, pages
-from forkpoint.web.context import QueueStatus, Runs, ServerContext
+from forkpoint.web.context import QueueStatus, RunDefaults, Runs, ServerContext
 from forkpoint.web.schemas import Problem, RequestError, document, status_of
 from forkpoint.web.security import LOCAL, Access, Guard
 from forkpoint.web.views import Reader
@@ -52,9 +52,10 @@ class Server:
         name: str = "",
         url: str | None = None,
         loop: SharedLoop | None = None,
+        defaults: RunDefaults | None = None,
     ) -> None:
         self._access = access or Access()
-        application = create_application(saver, app, self._access, name, url, loop)
+        application = create_application(saver, app, self._access, name, url, loop, defaults)
         # No access log: the first visit has the token in its URL.
         config = uvicorn.Config(
             application, log_level="warning", access_log=False, ws="none", proxy_headers=False
@@ -111,8 +112,11 @@ def create_application(
     name: str,
     url: str | None,
     loop: SharedLoop | None,
+    defaults: RunDefaults | None = None,
 ) -> ASGIApp:
-    site = ServerContext(Reader(saver, app), Runs(), QueueStatus(url), name)
+    site = ServerContext(
+        Reader(saver, app), Runs(), QueueStatus(url), name, defaults or RunDefaults()
+    )
     if loop is not None:
         site.reader._loop = loop
 

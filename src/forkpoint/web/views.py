@@ -15,15 +15,24 @@ from forkpoint.codec import Image, equal, freeze, thaw
 from forkpoint.compat import cached_property
 from forkpoint.storage.reader import StateImages
 from forkpoint.storage.state_cache import StateCache
-from forkpoint.timeline import Change, CheckpointView, Part, TaskRun, image_view, to_json
+from forkpoint.timeline import (
+    BranchSummary,
+    Change,
+    CheckpointView,
+    Part,
+    TaskRun,
+    image_view,
+    to_json,
+)
 from forkpoint.timeline.image_view import CHILDREN_PER_PAGE, SMALL_BYTES
 from forkpoint.timeline.paths import Path, format_path, parse_path
 from forkpoint.timeline.places import Place
-from forkpoint.timeline.queries import delta_writes, task_activity
+from forkpoint.timeline.queries import delta_writes, log, task_activity
 from forkpoint.timeline.queries.diff import diff_images
 from forkpoint.timeline.queries.divergence import divergence
 from forkpoint.timeline.queries.search import Browser, around, parent_of
 from forkpoint.timeline.queries.show import Contents
+from forkpoint.timeline.queries.trials import with_activity
 from forkpoint.timeline.results import Section
 from forkpoint.timeline.tracebacks import chain, own_frames
 from forkpoint.web import schemas as doc
@@ -70,6 +79,21 @@ class Reader(Browser):
             may_be_running=view.may_be_running,
             writes=tree(contents.section("writes"), ()) if view.delta_keys else None,
         )
+
+    def statuses(self, thread: str) -> tuple[BranchSummary, ...]:
+        """The branches without their activity, which is too slow to read every second."""
+        return tuple(log.branches(self._resolve(thread).reader))
+
+    def branch(self, place: str) -> BranchSummary:
+        found = self._resolve(place)
+        branches = log.branches(found.reader)
+        summary = next((each for each in branches if each.name == found.branch), branches[0])
+        return with_activity(found.reader, summary)
+
+    def line_of(self, place: str) -> tuple[str, bool]:
+        """A place's thread, and whether it is on a branch that is not checked out."""
+        found = self._resolve(place)
+        return found.thread_id, found.branch not in (None, found.reader.root.checked_out)
 
     def stored(self, place: str, section: Section, path: str) -> tuple[Image, Path]:
         found = self._resolve(place)
@@ -135,7 +159,10 @@ def _write_text(value: Any) -> str:
 def _work(view: CheckpointView) -> doc.Work:
     tasks = (TaskRun(*(getattr(task, f.name) for f in fields(TaskRun))) for task in view.tasks)
     calls = (
-        doc.CallView(at, call.node, call.kind, call.name, call.tokens, call.reused, call.has_result)
+        doc.CallView(
+            *(at, call.node, call.kind, call.name, call.tokens, call.reused, call.has_result),
+            *(bool(call.request), call.stubbed, call.seconds),
+        )
         for at, call in enumerate(view.calls)
     )
     return doc.Work(view.place, tuple(tasks), tuple(calls))

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import closing, nullcontext
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from forkpoint.cli import terminal, text
 from forkpoint.cli.database import Database, maybe_a_reference
@@ -24,6 +24,7 @@ from forkpoint.cli.options import (
 
 if TYPE_CHECKING:
     from forkpoint.checkpoint.base import ThreadInfo
+    from forkpoint.timeline.results import Section
 
 _STATUSES = ", ".join(terminal.STATUS_STYLES)
 _PAGE = 50
@@ -151,16 +152,21 @@ def log(
       forkpoint log order-17@c0000031
     """
     from forkpoint.cli.views.history import tree
+    from forkpoint.cli.views.trials import branch_lines
+    from forkpoint.timeline import to_json
+    from forkpoint.timeline.places import MAIN
 
     database = Database.choose(db)
     with database.timeline("read") as timeline, terminal.working("Reading"):
         page = timeline.log(thread, limit or None, before)
+        shown = {name for entry in page.entries for name in entry.labels} - {MAIN}
+        named = [b for b in timeline.branches(thread) if b.name in shown] if shown else []
     if as_json:
-        terminal.print_json(page)
+        terminal.print_json({**to_json(page), "branches": named})
     elif not page.entries:
         terminal.say(f"There is no checkpoint before {before}.")
     else:
-        terminal.print_rows(tree(page, terminal.room()))
+        terminal.print_rows([*tree(page, terminal.room()), *branch_lines(named)])
         if page.next_before:
             size = () if limit == _PAGE else ("--limit", str(limit))
             last = page.entries[-1].place.rpartition("@")[2]
@@ -169,12 +175,20 @@ def log(
 
 
 Path = Annotated[str | None, argument("[PATH]", "Show only this value, as in items[0].price.")]
+InSection = Annotated[
+    str, option("--section", "NAME", "Where PATH starts: state, calls, tasks, questions, metadata.")
+]
 
 
 def show(
-    place: Place, path: Path = None, full: Full = False, db: Db = None, as_json: Json = False
+    place: Place,
+    path: Path = None,
+    section: InSection = "state",
+    full: Full = False,
+    db: Db = None,
+    as_json: Json = False,
 ) -> None:
-    """Show a checkpoint's state, next tasks, questions and error.
+    """Show a checkpoint's state, next tasks, calls, questions and error.
 
     Long values are folded, and a traceback shows only your code, unless you give --full.
 
@@ -182,27 +196,41 @@ def show(
       forkpoint show order-17
       forkpoint show order-17@3 --full
       forkpoint show order-17@fix 'messages[-1]'
+      forkpoint show order-17@plan '[0].request.system' --section calls --full
     """
     from forkpoint.cli.value_text import Printer
     from forkpoint.cli.views.show import checkpoint
     from forkpoint.timeline import to_json
 
+    database, is_value = Database.choose(db), bool(path) or section != "state"
     with (
-        Database.choose(db).timeline("read") as timeline,
+        database.timeline("read") as timeline,
         maybe_a_reference(timeline, place, path),
         terminal.working("Reading"),
     ):
-        found = timeline.value(place, path) if path else timeline.show(place)
-        writes = timeline.delta_writes(found.place) if not path and found.delta_keys else []
+        found: Any = (
+            timeline.value(place, path or "", section=cast("Section", section))
+            if is_value
+            else timeline.show(place)
+        )
+        writes = timeline.delta_writes(found.place) if not is_value and found.delta_keys else []
     if as_json:
         terminal.print_json({**to_json(found), "delta_writes": writes} if writes else found)
         return
     out, printer = terminal.console(), Printer(full)
     out.print(
-        printer.value(found, out.width) if path else checkpoint(found, writes, printer, out.width)
+        printer.value(found, out.width)
+        if is_value
+        else checkpoint(found, writes, printer, out.width)
     )
     if printer.folded:
         terminal.hint("Long values are folded. Name a path in one, or add --full.")
+        calls = () if is_value else found.calls
+        if asked := [
+            f"[{at}].request" for at, c in enumerate(calls) if c.kind == "model" and c.request
+        ]:
+            whole = database.command("show", place, asked[0], "--section", "calls", "--full")
+            terminal.offer("To see a whole request:", whole, stderr=True)
 
 
 Other = Annotated[str, argument("PLACE", "The place to compare it with.")]

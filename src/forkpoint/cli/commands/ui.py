@@ -8,14 +8,16 @@ import typer
 
 from forkpoint.cli import terminal
 from forkpoint.cli.database import Database
-from forkpoint.cli.errors import as_user_error, require_modules
-from forkpoint.cli.options import APP_HELP, Db, Json, option
+from forkpoint.cli.errors import UserError, as_user_error, require_modules
+from forkpoint.cli.options import APP_HELP, Context, Db, Json, option
+from forkpoint.cli.policy import NO_POLICY, Policy, takes_policy
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from forkpoint.engine.driver.shared_loop import SharedLoop
     from forkpoint.graph.compiled import CompiledStateGraph
+    from forkpoint.web.context import RunDefaults
 
 _LOCAL = "127.0.0.1"
 
@@ -36,9 +38,12 @@ Names = Annotated[
 Open = Annotated[bool, typer.Option("--open", help="Open the page in a browser.")]
 
 
+@takes_policy("stub")
 def ui(
     db: Db = None,
     app: App = None,
+    context: Context = None,
+    policy: Policy = NO_POLICY,
     port: Port = None,
     host: Host = _LOCAL,
     token: Token = None,
@@ -50,17 +55,24 @@ def ui(
     Examples:
       forkpoint ui
       forkpoint ui --app agent.py:graph --open
+      forkpoint ui --app agent:graph --context agent:context_of --stub refund=fakes:refund
       forkpoint ui --db runs.db --port 9000
     """
-    from forkpoint.cli.app_loader import loaded
+    from forkpoint.cli.app_loader import load_context, loaded
     from forkpoint.engine.driver.shared_loop import SharedLoop
     from forkpoint.timeline.loading.factories import open_app
 
+    if app is None and (context or policy.stub):
+        raise UserError("--context and --stub are for running nodes. Add --app.")
     database = Database.choose(db)
     with SharedLoop() as loop, ExitStack() as stack:
         graph = None if app is None else stack.enter_context(loaded(app, open_app(app, loop)))
         if loop.has_resources:
             stack.enter_context(loop.kept_running())
+        require_extra()
+        from forkpoint.web.context import RunDefaults
+
+        defaults = RunDefaults(load_context(context), policy.settings().get("stubs", {}))
         serve(
             database,
             graph,
@@ -70,6 +82,7 @@ def ui(
             names=names or (),
             browse=browse,
             loop=loop,
+            defaults=defaults,
         )
 
 
@@ -89,6 +102,7 @@ def serve(
     names: "Sequence[str]" = (),
     browse: bool = False,
     loop: "SharedLoop | None" = None,
+    defaults: "RunDefaults | None" = None,
 ) -> None:
     """Serve the page until Ctrl-C. With `open_thread`, show that thread in a browser."""
     require_extra()
@@ -100,7 +114,14 @@ def serve(
         with as_user_error():
             access = Access(host, token, tuple(names))
             server = Server(
-                saver, app, access, port, name=database.name, url=database.location, loop=loop
+                saver,
+                app,
+                access,
+                port,
+                name=database.name,
+                url=database.location,
+                loop=loop,
+                defaults=defaults,
             )
         ability = "read-only; add --app to fork and replay" if app is None else "forks can run"
         terminal.say(("forkpoint ui", "bold"), f" on {database.name} ({ability})")

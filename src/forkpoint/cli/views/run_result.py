@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import json
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import typer
-from rich.text import Text
 
 from forkpoint.cli import error_text, terminal, text
 from forkpoint.cli.errors import INTERRUPTED
@@ -16,11 +13,9 @@ from forkpoint.cli.run_support import RunReport, Setup
 from forkpoint.cli.terminal import indented, line, offer, say
 from forkpoint.cli.value_text import Printer, render_state
 from forkpoint.cli.views import show as show_view
-from forkpoint.timeline import CallReport, Failure, RecordedAnswer, Repetition, RunResult, to_json
+from forkpoint.cli.views import trials
+from forkpoint.timeline import Failure, Repetition, RunResult
 from forkpoint.timeline.tracebacks import own_frames
-
-_MOST_CALLS = 5
-_SOURCES = {"live": "made", "stub": "stubbed", "recorded": "reused"}
 
 
 def report(outcome: RunReport, setup: Setup, as_json: bool, counts_calls: bool = True) -> None:
@@ -44,51 +39,6 @@ def interruptible(purpose: str, command: str, as_json: bool) -> Iterator[None]:
         say(("The run was interrupted.", "bold yellow"), " Finished steps are saved.", stderr=True)
         offer(purpose, command, stderr=True)
         raise typer.Exit(INTERRUPTED) from None
-
-
-def savings(*results: RunResult) -> str:
-    parts = [
-        f"{text.count(sum(r.calls_reused for r in results), 'call')} reused",
-        f"{sum(r.calls_made for r in results):,} made",
-        f"{text.count(sum(r.tokens_saved for r in results), 'token')} saved",
-    ]
-    if stubbed := sum(result.calls_stubbed for result in results):
-        parts.insert(2, f"{stubbed:,} stubbed")
-    if answers := sum(result.answers_reused for result in results):
-        parts.append(f"{text.count(answers, 'answer')} reused")
-    return ", ".join(parts) + "."
-
-
-def call_lines(calls: Sequence[CallReport]) -> Iterator[Text]:
-    """Which calls really ran, which were stubbed and which were reused. No live one is left out."""
-    for source, word in _SOURCES.items():
-        counted = Counter((c.kind, c.name, c.node) for c in calls if c.source == source)
-        shown = counted.most_common(None if source == "live" else _MOST_CALLS)
-        for (kind, name, node), times in shown:
-            often = f", {times:,} times" if times > 1 else ""
-            yield line((f"  {word}: ", "dim"), name, (f" ({kind}) in {node}{often}", "dim"))
-        if len(counted) > len(shown):
-            yield line((f"  and {len(counted) - len(shown):,} more", "dim"))
-
-
-def _trial_lines(*results: RunResult) -> Iterator[Text]:
-    yield line((savings(*results), "bold"))
-    yield from call_lines([call for result in results for call in result.calls])
-    answers = [answer for result in results for answer in result.answers]
-    for said in dict.fromkeys(map(_answer_text, answers)):
-        yield line("  ", said)
-    if left := max(result.turns_left for result in results):
-        yield line((f"{text.count(left, 'later turn')} left out.", "yellow"))
-
-
-def _answer_text(answer: RecordedAnswer) -> str:
-    given, asked = (
-        text.shortened(json.dumps(to_json(value), ensure_ascii=False), 80)
-        for value in (answer.answer, answer.question)
-    )
-    if answer.reused:
-        return f"answer reused: {given} to {asked}"
-    return f"answer withheld: {given} to {asked}, since {answer.changed} has changed"
 
 
 class _Report:
@@ -156,7 +106,7 @@ class _Report:
         if not self._counts_calls or not self._outcome.ran:
             return
         self._out.print()
-        for row in _trial_lines(self._result):
+        for row in trials.result_lines(self._result):
             self._out.print(row, soft_wrap=True)
         if self._result.turns_left and self._setup.policy.turns != "all":
             self._out.print(line(("To run later turns too, give --turns all.", "dim")))
@@ -203,7 +153,7 @@ def _show_variation(repetition: Repetition) -> None:
 
 
 def _show_runs(runs: Sequence[RunResult]) -> None:
-    terminal.print_rows(_trial_lines(*runs))
+    terminal.print_rows(trials.result_lines(*runs))
     say()
     rows = terminal.table("BRANCH", "STATUS", "")
     for run in runs:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from rich.console import Group, RenderableType
 from rich.text import Text
@@ -32,7 +33,7 @@ def checkpoint(
         why = line((why_absent(view.delta_keys), "dim"))
         section("Writes", why, *delta_writes(writes, printer, width - 2))
     section("Next", *_tasks(view, printer, width - 2))
-    section("Recorded calls", *_calls(view, printer))
+    section("Recorded calls", *_calls(view, printer, width - 2))
     section("Open questions", *(question(q, printer, width - 2) for q in view.questions))
     section("Answered questions", *(question(q, printer, width - 2) for q in view.answered))
     errors = [task.error for task in view.tasks if task.error]
@@ -122,20 +123,48 @@ def _task(task: Task, printer: Printer, width: int) -> Iterator[RenderableType]:
         yield indented(rows)
 
 
-def _calls(view: CheckpointView, printer: Printer) -> Iterator[Text]:
-    first, omitted, last = printer.ends(view.calls)
-    yield from map(_call, first)
-    if omitted:
-        yield line((f"... {omitted:,} more", "dim"))
-    yield from map(_call, last)
+def _calls(view: CheckpointView, printer: Printer, width: int) -> Iterator[RenderableType]:
+    first, omitted, last = printer.ends(range(len(view.calls)))
+    for index in (*first, *last):
+        if omitted and index == last[0]:
+            yield line((f"... {omitted:,} more", "dim"))
+        call = view.calls[index]
+        yield line((f"[{index}] ", "dim")) + _call(call)
+        if call.request:
+            yield indented(_request(call.request, printer, width - 12))
 
 
 def _call(call: RecordedCall) -> Text:
     facts = [f"{call.kind} in {call.node}"]
     if call.tokens:
         facts.append(text.count(call.tokens, "token"))
-    if call.reused:
-        facts.append("reused")
+    if call.reused or call.stubbed:
+        facts.append("stubbed" if call.stubbed else "reused")
+    elif call.seconds is not None:
+        facts.append(text.duration(call.seconds))
     if not call.has_result:
         facts.append("no result")
     return line(call.name, (f"  {', '.join(facts)}", "dim"))
+
+
+def _request(request: Mapping[str, Any], printer: Printer, width: int) -> RenderableType:
+    parts = {name: part for name, part in request.items() if name != "settings"}
+    if isinstance(settings := request.get("settings"), dict):
+        parts["tools"] = settings.get("tools")
+        parts["settings"] = {k: v for k, v in settings.items() if k != "tools" and v is not None}
+    rows = terminal.table("", "")
+    for name, part in parts.items():
+        if name == "tools" and (names := _tool_names(part)) and not printer.full:
+            printer.folded = True
+            rows.add_row(line((name, "dim")), line(text.names(names, 40)))
+        elif part:
+            rows.add_row(line((name, "dim")), printer.value(part, width))
+    return rows
+
+
+def _tool_names(tools: Any) -> list[str]:
+    """Empty unless each tool has a schema in a provider's usual form."""
+    try:
+        return [str(tool.get("function", tool).get("name") or tool["type"]) for tool in tools]
+    except (AttributeError, KeyError, TypeError):
+        return []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, get_args
 
 from forkpoint.codec import Image
 from forkpoint.compat import cached_property
@@ -20,6 +20,7 @@ from forkpoint.timeline.paths import Path
 from forkpoint.timeline.places import MAIN, Place, address
 from forkpoint.timeline.queries import delta_writes, task_activity
 from forkpoint.timeline.queries.log import branches, tips
+from forkpoint.timeline.replay.recording import read_request
 from forkpoint.timeline.results import CheckpointView, Question, RecordedCall, Section, Task
 
 
@@ -32,6 +33,9 @@ class Contents:
         self._called = [event for _, event in self._log.entries if isinstance(event, Called)]
 
     def section(self, name: Section) -> Image:
+        if name not in get_args(Section):
+            choices = ", ".join(get_args(Section))
+            raise ValueError(f"There is no section {name!r}. Use one of: {choices}.")
         return getattr(self, f"_{name}")
 
     def view(self, fold: bool) -> CheckpointView:
@@ -43,7 +47,7 @@ class Contents:
         thread_id, parent = place.thread_id, checkpoint.parent_id
         kept = self._reader.find(checkpoint.namespace, parent) if parent else None
         enclosing = ancestry(place.reader, place.point)[:-1]
-        tasks, questions = self._task_views(fold), self._question_views(fold)
+        tasks, questions = self._task_views(fold), self.questions(fold)
         line = place.branch or root.checked_out or MAIN
         return CheckpointView(
             thread_id=thread_id,
@@ -95,7 +99,7 @@ class Contents:
             for at, (index, r) in enumerate(runs)
         )
 
-    def _question_views(self, fold: bool) -> list[Question]:
+    def questions(self, fold: bool) -> list[Question]:
         return [
             Question(
                 id=question["id"],
@@ -115,6 +119,10 @@ class Contents:
                 *(call.kind, call.name, call.tokens, call.nested, call.reused),
                 has_result=call.value is not None,
                 result=self._value("calls", (at, "result"), fold),
+                request=call.request
+                and {p: self._value("calls", (at, "request", p), fold) for p in call.request},
+                stubbed=call.stubbed,
+                seconds=call.duration / 1e6 if call.started else None,
             )
             for at, call in enumerate(self._called)
         )
@@ -199,4 +207,11 @@ class Contents:
     @cached_property
     def _calls(self) -> list[Image]:
         self._reader.values.fetch([call.value for call in self._called])
-        return [{"name": call.name, "result": self._image(call.value)} for call in self._called]
+        return [
+            {
+                "name": call.name,
+                "request": read_request(self._reader, call),
+                "result": self._image(call.value),
+            }
+            for call in self._called
+        ]

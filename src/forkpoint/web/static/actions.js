@@ -1,8 +1,9 @@
 // The dialogs that change a thread, or lead away from it.
 
 import { compareUrl, get, isWritable, post } from "./api.js";
-import { choices, field, openDialog } from "./dialog.js";
+import { field, openDialog } from "./dialog.js";
 import { byId, fill, h, toast } from "./dom.js";
+import { contextQuestion, policyFields, policyOf } from "./policy.js";
 import { Tree } from "./tree.js";
 import { START, UNOWNED, nodeList } from "./wording.js";
 
@@ -20,16 +21,22 @@ function consequences(view, nodes) {
     isBusy && " The thread is running, so this waits for that run to end.");
 }
 
-function branchFields(view, prefix) {
+/** If it fails, the dialog opens all the same, and its own request is refused with the cause. */
+const preflight = (place) => post("preflight", { place }).catch(() => ({ stubs: [] }));
+
+/** The thread's real line always runs live. */
+function resumeFields(view, plan) {
+  const last = view.pulse.runs.findLast((run) => run.branch === view.branch);
+  return [plan.is_trial && policyFields(plan, last?.policy ?? {}), contextQuestion(plan)];
+}
+
+function branchFields(view, prefix, plan) {
   let number = 1;
   while (view.pulse.branches.some((branch) => branch.name === `${prefix}-${number}`)) number++;
   return [
     field("Name of the new branch", h("input.code", { name: "name", value: `${prefix}-${number}`, required: true })),
-    choices("Model, tool and task calls", "calls", [
-      ["live", "Live", "Make every call again."],
-      ["recorded", "Recorded", "Reuse the results of unchanged calls, and make the others."],
-      ["offline", "Recorded only", "Stop at a call that has no recording."],
-    ]),
+    policyFields(plan),
+    contextQuestion(plan),
     consequences(view, view.snapshot.next),
   ];
 }
@@ -58,30 +65,30 @@ export const edit = writing(async (view, path) => {
       field("Path", target),
       h("datalist", { id: "state-keys" }, state.children.map((child) => h("option", { value: child.path }))),
       field("New value, as JSON", value, hint),
-      branchFields(view, "fork"),
+      branchFields(view, "fork", await preflight(here)),
     ],
     confirm: "Fork and run",
-    submit: async ({ path, edits, name, calls }) =>
-      view.started(await post("fork", { place: here, name, calls, edits: { [path]: edits } })),
+    submit: async ({ path, edits, name, ...values }) =>
+      view.started(await post("fork", { place: here, name, ...policyOf(values), edits: { [path]: edits } })),
   });
   if (path) value.select();
   (path ? value : target).focus();
 });
 
-export const replay = writing((view) => {
+export const replay = writing(async (view) => {
   const place = view.place(view.snapshot.place);
   openDialog({
     title: `Replay from step ${view.snapshot.step}`,
-    body: branchFields(view, "replay"),
+    body: branchFields(view, "replay", await preflight(place)),
     confirm: "Replay",
-    submit: async ({ name, calls }) => view.started(await post("replay", { place, name, calls })),
+    submit: async ({ name, ...values }) => view.started(await post("replay", { place, name, ...policyOf(values) })),
   });
 });
 
 const unfinished = ({ pending }) =>
   pending.tasks.filter((task) => task.status !== "done").map((task) => task.node);
 
-export const resume = writing((view) => {
+export const resume = writing(async (view) => {
   // The checkpoint and not the branch, so that the server refuses if the branch has moved on.
   const place = view.place(view.snapshot.place);
   const nodes = unfinished(view.snapshot);
@@ -90,10 +97,11 @@ export const resume = writing((view) => {
     title: `Resume ${view.branch}`,
     body: [
       doubt && h("p.notice.stalled", null, UNOWNED, " If it is still running, its next step would run twice."),
+      resumeFields(view, await preflight(place)),
       consequences(view, nodes.length ? nodes : view.snapshot.next),
     ],
     confirm: doubt ? "It has stopped: resume" : "Resume",
-    submit: async () => view.started(await post("resume", { place, assume_stopped: doubt })),
+    submit: async (values) => view.started(await post("resume", { place, assume_stopped: doubt, ...policyOf(values) })),
   });
 });
 
@@ -106,11 +114,12 @@ export const answer = writing(async (view, question) => {
       h("div.card", null, await shown(question.value)),
       question.expected && h("details", null, h("summary", null, "The schema that it expects"), await shown(question.expected)),
       field("Answer, as JSON", jsonField("answer"), 'Such as true, 42, "some text" or {"approved": true}.'),
+      resumeFields(view, await preflight(place)),
       consequences(view, [question.node]),
     ],
     confirm: "Answer and run",
-    submit: async ({ answer }) =>
-      view.started(await post("resume", { place, answer: { question: question.id, value: answer } })),
+    submit: async ({ answer, ...values }) =>
+      view.started(await post("resume", { place, answer: { question: question.id, value: answer }, ...policyOf(values) })),
   });
   form.elements.answer.focus();
 });

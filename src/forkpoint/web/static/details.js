@@ -1,7 +1,7 @@
 // The panel about the chosen checkpoint: its heading, what needs attention, and its three tabs.
 
 import { answer, checkOut, compare, edit, replay, resume } from "./actions.js";
-import { refOf } from "./api.js";
+import { get, refOf } from "./api.js";
 import { drawChanges } from "./changes.js";
 import { byId, empty, fill, h, isStale } from "./dom.js";
 import { drawTasks, subgraphLinks, traceback } from "./tasks.js";
@@ -48,6 +48,18 @@ async function questionNotice(view, question, branch) {
   return notice("paused", `${question.node} asks`, button, await shown(question.value));
 }
 
+const SOURCES = [["live", "Ran live"], ["stub", "Stubbed"], ["recorded", "Reused"]];
+
+async function trialNotice(view, branch) {
+  const { calls, reused_answers: answers } = await get("branch", { place: `${view.thread}@${branch.name}` });
+  const named = (source) => (calls ?? []).filter((call) => call.source === source).map((call) => call.name);
+  const rows = [...SOURCES.map(([source, title]) => [title, named(source)]), ["Answers reused in", (answers ?? []).map(({ node }) => node)]]
+    .filter(([, names]) => names.length);
+  return rows.length > 0 &&
+    h("div.notice.trial", null,
+      h("p", null, rows.map(([title, names]) => [h("b", null, `${title}: `), `${nodeList(names)}. `])));
+}
+
 async function notices(view, branch) {
   const { error, frames, questions, next, pending } = view.snapshot;
   const status = view.isAtTip() && branch.status;
@@ -70,6 +82,7 @@ async function notices(view, branch) {
   } else if (again && !questions.some((question) => question.open)) {
     found.unshift(notice("paused", `Paused before ${nodeList(next)}`, [inside, again]));
   }
+  if (status && status !== "running" && branch.name !== "main") found.push(await trialNotice(view, branch));
   return found;
 }
 

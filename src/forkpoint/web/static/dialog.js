@@ -14,9 +14,9 @@ export function field(label, control, hint) {
     hint && h("p.hint", null, hint));
 }
 
-export function choices(legend, name, options) {
-  return h("fieldset", null, h("legend", null, legend), options.map(([value, label, hint], at) =>
-    h("label.choice", null, h("input", { type: "radio", name, value, checked: at === 0 }),
+export function choices(legend, name, options, chosen = options[0][0]) {
+  return h("fieldset", null, h("legend", null, legend), options.map(([value, label, hint]) =>
+    h("label.choice", null, h("input", { type: "radio", name, value, checked: value === chosen }),
       h("span", null, label, h("span.hint", null, hint)))));
 }
 

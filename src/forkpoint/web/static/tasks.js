@@ -48,8 +48,11 @@ function callRow(call, place) {
   const title = [
     h("span.code", null, call.name), ` · ${call.kind} call in ${call.node}`,
     call.tokens > 0 && ` · ${count(call.tokens, "token")}`, call.reused && " · from the recording",
+    call.stubbed && " · from a stub", !call.reused && call.seconds !== null && ` · ${duration(call.seconds)}`,
   ];
-  return call.has_result ? stored(title, place, "calls", `[${call.index}].result`) : h("p", null, title);
+  const part = (heading, name) => stored(heading, place, "calls", `[${call.index}].${name}`);
+  return h("div", null, call.has_result ? part(title, "result") : h("p", null, title),
+    call.has_request && h("div.request", null, part("Request", "request")));
 }
 
 /** A fan-out can have thousands of tasks. */
