@@ -10,7 +10,6 @@ from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 
 from forkpoint.checkpoint.memory import MemorySaver
-from forkpoint.errors import UnrecordedCallError
 from forkpoint.timeline import Timeline
 from support.attached import chain
 from support.durability import says
@@ -89,6 +88,6 @@ def test_an_offline_replay_reaches_into_another_thread_that_a_node_runs():
     other = chain(saver, ask=lambda state: {"value": model.invoke("hi").content})
     graph = chain(saver, a=lambda state: other.invoke({}, thread("other")))
     graph.invoke({}, CONFIG)
-    with Timeline(saver, app=graph) as timeline, pytest.raises(UnrecordedCallError):
-        timeline.replay("t@0", offline=True)
+    with Timeline(saver, app=graph) as timeline:
+        assert timeline.replay("t@0", offline=True).calls_reused == 1
     assert model.count == 1

@@ -19,7 +19,7 @@ from forkpoint.compat import cached_property
 from forkpoint.constants import PREVIOUS
 from forkpoint.engine.application import RunRequest
 from forkpoint.engine.blueprint import Blueprint, NodeSpec, View, task_path, triggers
-from forkpoint.engine.calls.recorded_calls import CallSite
+from forkpoint.engine.calls.recorded_calls import CallSite, current_site
 from forkpoint.engine.channels import Values, initial_values, select
 from forkpoint.engine.driver.effects import CommitSession, Program, Settle
 from forkpoint.engine.driver.parallel import ThreadCalls
@@ -110,6 +110,8 @@ class RunContext:
         self.lease: Lease | None = None
         self.session: Session | None = None
         self.leases = enclosing_leases()
+        self.outer_site = None if request.tape else current_site()
+        """The task that started this run, if that records or replays calls."""
         self.questions = Questions()
         self.thread_calls = ThreadCalls()
         self._saving: Future[None] | None = None
@@ -268,22 +270,38 @@ class Scope:
         outcome = owner.frame.progress.outcomes.get(owner.index)
         if not (frame.options.records_calls and owner.frame.recorder):
             outcome = None
-        if outcome is None and frame.run.request.tape is None:
+        outer = frame.run.outer_site
+        if outcome is None and frame.run.request.tape is None and outer is None:
             return None
         return CallSite(
             run=frame.run,
             tape=frame.run.request.tape,
             classes=frame.blueprint.classes,
-            node=frame.position.tasks[self.index].node,
+            node=self._task_node,
             task=self.index,
             path=self.path,
             step=frame.position.step + 1,
             log=outcome.calls.append if outcome else None,
             log_task=owner.index,
             execution=outcome.started + outcome.attempts if outcome else 0,
-            graph=frame.nesting.namespace,
             context=frame.options.context_digest,
+            at_end=self._at_end,
+            outer=outer if frame.options.records_calls else outer and outer.unlogged(),
         )
+
+    @property
+    def _task_node(self) -> str:
+        """Code that a task left running may ask when the graph is at another step."""
+        tasks = self.frame.position.tasks
+        return tasks[self.index].node if self.index < len(tasks) else self.name
+
+    def _at_end(self, finish: Callable[[], None]) -> None:
+        def finalizer(error: BaseException | None) -> Program[None]:
+            finish()
+            yield from ()
+
+        with _creating:
+            self.finalizers = [*self.finalizers, finalizer]
 
     @property
     def log_owner(self) -> Scope:

@@ -36,6 +36,13 @@ _PASSWORD_IN_ADDRESS = re.compile(
 _SETTING = re.compile(r"""(?<![\w.-])([\w.-]++)(?:\s*+=|\\*+["']\s*+:)""")
 """A name in a connection string, a URL's query or JSON."""
 _SIGNATURE = re.compile(r"(^|[-_])(sig|signature)$", re.IGNORECASE)
+_CREDENTIAL = re.compile(
+    r"api_?key|secret|passw(or)?d|credential|authorization|headers$|access_key|token_provider$"
+    r"|(^|(access|auth|ad|api|bearer|session)_)token$"
+)
+"""The names that a provider takes a credential under. `_SECRET` also takes in what may be one."""
+_USER_IN_ADDRESS = re.compile(r"(?<=://)[^/\s?#]*@")
+_PARAMETER = re.compile(r"(?<=[?&])([\w.-]+)=[^&#]*&?")
 _DEEPEST = 20
 
 LEFT_OUT: Any = object()
@@ -56,6 +63,23 @@ def holds_secret(value: str) -> bool:
         or any(is_secret_name(name) or _SIGNATURE.search(name) for name in _SETTING.findall(text))
         for text in {value, unquote(value)}  # One address may be a parameter of another.
     )
+
+
+def without_credentials(value: Any, depth: int = 0) -> Any:
+    """Settings without what surely only says who is asking, so that a new key changes nothing."""
+    if isinstance(value, str) and value.startswith(("http://", "https://")):
+        address = _USER_IN_ADDRESS.sub("", value, count=1)
+        return _PARAMETER.sub(lambda m: "" if is_secret_name(m[1]) else m[0], address)
+    if depth <= _DEEPEST and type(value) in (list, tuple):
+        return [without_credentials(item, depth + 1) for item in value]
+    if depth <= _DEEPEST and isinstance(value, Mapping):
+        return {
+            name: without_credentials(item, depth + 1)
+            for name, item in value.items()
+            if not _CREDENTIAL.search(_WORD_BREAK.sub("_", str(name)).lower())
+            and not hasattr(item, "get_secret_value")
+        }
+    return value
 
 
 def field_names(value: Any) -> list[str] | None:

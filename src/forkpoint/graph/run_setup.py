@@ -12,6 +12,7 @@ from typing import Any, Self, get_args
 from forkpoint.constants import INTERRUPT, START
 from forkpoint.engine.application import RunArguments, RunOutcome, RunRequest
 from forkpoint.engine.blueprint import Blueprint, View
+from forkpoint.engine.calls.recorded_calls import note_graph
 from forkpoint.engine.driver.effects import Program
 from forkpoint.engine.frame import (
     DEFAULT_RECURSION_LIMIT,
@@ -105,6 +106,7 @@ def run(graph: GraphSettings, request: RunRequest) -> Program[RunOutcome]:
     _choice("version", arguments.get("version", "v1"), ("v1", "v2"))
     config, around, caller = config_dict.resolve(graph.config, request.config, graph.checkpointer)
     shared = caller.frame.run if caller else _new_run(graph, config, request, around)
+    note_graph(has_own_thread=caller is None and shared.saver is not None)
     frame = Frame(graph.blueprint, shared, _options(graph, config, request, around, caller), caller)
     if caller is not None:
         caller.frame.blueprint.called[graph.blueprint.fingerprint] = graph.blueprint

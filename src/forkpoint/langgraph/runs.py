@@ -16,8 +16,7 @@ from langgraph import errors as langgraph_errors
 from langgraph.types import Command
 
 from forkpoint.engine.application import RunRequest
-from forkpoint.engine.calls.recorded_calls import CallSite, FrozenCall
-from forkpoint.engine.calls.tape import Tape
+from forkpoint.engine.calls.recorded_calls import CallSite, FrozenCall, note_graph
 from forkpoint.engine.driver.effects import Program, StreamClosed, UseStore
 from forkpoint.engine.driver.parallel import ThreadCalls
 from forkpoint.engine.loop.lease import open_session
@@ -26,7 +25,13 @@ from forkpoint.engine.stored_context import StoreContext, stored_context
 from forkpoint.engine.subgraph_discovery import without_task_ids
 from forkpoint.errors import ForkpointError, UnknownInterruptError
 from forkpoint.interop.langchain import hooks
-from forkpoint.interop.langchain.call_sites import AttachedTask, SiteHandler, attached_task
+from forkpoint.interop.langchain.call_sites import (
+    AttachedTask,
+    SiteHandler,
+    find_site,
+    is_task_call,
+    is_task_start,
+)
 from forkpoint.interop.langgraph.converter import Converter
 from forkpoint.interop.langgraph.remainder import pending_writes, read_task_writes
 from forkpoint.interop.langgraph.saved import Saved, TaskWrites, Timing, depth, enclosing
@@ -79,10 +84,9 @@ class OwnedRun(SiteHandler):
         self._running: dict[UUID, AttachedTask] = {}
         """The tasks in progress, by their callback run."""
         self.tasks = {}
-        caller = attached_task()
-        outer = caller.run if caller and isinstance(caller.run, OwnedRun) else None
-        self._tape: Tape | None = request.tape or (outer._tape if outer else None)
-        """A replay also judges the calls of another thread that one of its nodes runs."""
+        self._outer = outer = None if request.tape else find_site(request.config)
+        """The task that started this run, if that records or replays calls."""
+        self.depth = len(list(outer.chain())) if outer else 0
         self._thread_calls, self._tools = ThreadCalls(), set[UUID]()
         """The tools in progress outside an event loop, where a cancel cannot stop them."""
         self._context, context = request.stored_context, request.arguments.get("context")
@@ -96,7 +100,8 @@ class OwnedRun(SiteHandler):
 
     def holding(self, graph: AnyGraph, body: Callable[[AnyGraph], Program[T]]) -> Program[T]:
         """Run `body` with a copy of the graph that writes as this run."""
-        if self._records_calls or self._tape:
+        note_graph(has_own_thread=True)
+        if self._records_calls or self.request.tape or self._outer:
             hooks.install()
         bound = copy(graph)
         bound.checkpointer = self._saver
@@ -274,7 +279,9 @@ class OwnedRun(SiteHandler):
         metadata: Mapping[str, Any] | None = None,
         **_: Any,
     ) -> None:
-        if tags and metadata and any(tag.startswith("graph:step:") for tag in tags):
+        if metadata and is_task_start(tags):
+            if not is_task_call(metadata):
+                note_graph()
             task = self._running[run_id] = AttachedTask(self, metadata)
             started, _duration, attempts = self._timings.get(task.id) or Timing(now(), 0, 0)
             self._timings[task.id] = Timing(started, 0, attempts + 1)
@@ -302,8 +309,9 @@ class OwnedRun(SiteHandler):
         self.on_tool_end(None, run_id=run_id)
 
     def site(self, caller: AttachedTask) -> CallSite | None:
-        namespace, tape = caller.namespace, self._tape
-        if not (self._records_calls or tape):
+        namespace, tape = caller.namespace, self.request.tape
+        outer = self._outer
+        if not (self._records_calls or tape or outer):
             return None
         task, path = 0, ""
         given = (var_child_runnable_config.get() or {}).get("configurable", {})
@@ -321,9 +329,10 @@ class OwnedRun(SiteHandler):
             task=task,
             path=path,
             step=caller.step,
-            log=partial(self._log_call, namespace) if self._records_calls else None,
+            log=partial(self._log_call, caller.log_name) if self._records_calls else None,
             execution=timing.started + timing.attempts if timing else 0,
-            graph=namespace,
+            at_end=caller.endings.append,
+            outer=outer if self._records_calls else outer and outer.unlogged(),
             context=self._context.digest if self._context else b"",
         )
 

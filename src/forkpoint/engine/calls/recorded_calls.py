@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from contextvars import ContextVar, Token
 from typing import Any, NamedTuple, Protocol, cast
 
-from forkpoint.active_task import active_task
+from forkpoint.active_task import active_task, started_task
 from forkpoint.codec import Classes, Image, equal, freeze, thaw
-from forkpoint.engine.calls.call_key import call_key, request_key
+from forkpoint.engine.calls.call_key import call_key, inputs_digest, request_key
 from forkpoint.engine.calls.tape import CallKind, CallReport, StubbedCallReport, Tape, Wanted
 from forkpoint.engine.langgraph_values import needs_langgraph
 from forkpoint.errors import GraphBubbleUp, UnstorableValueError
@@ -83,18 +83,43 @@ class CallSite(NamedTuple):
     step: int
     log: Callable[[FrozenCall], None] | None
     """Keeps a finished call with the task. None if this run records no calls."""
+    at_end: Callable[[Callable[[], None]], None]
+    """Takes a function to call when the task's code has returned."""
     log_task: int = 0
     """The task whose log takes it: a subgraph that stores nothing uses its caller's."""
     execution: int = 0
-    graph: str = ""
-    """Differs for a call that is made in a subgraph of this task."""
     context: bytes = b""
     """The digest of the run's context."""
+    outer: CallSite | None = None
+    """The task of another run that started this one. A replay of that judges these calls too."""
+
+    def chain(self) -> Iterator[CallSite]:
+        yield self
+        if self.outer:
+            yield from self.outer.chain()
+
+    def unlogged(self) -> CallSite:
+        return self._replace(log=None, outer=self.outer and self.outer.unlogged())
 
 
 def current_site() -> CallSite | None:
-    """None unless a run that records or replays calls is executing this code."""
-    return None if (task := active_task.get()) is None else cast(CallSite | None, task.call_site())
+    """That of the innermost task of either engine. None unless its run records or replays calls."""
+    task, attached = active_task.get(), started_task.get()
+    if (attached := attached and attached.in_progress()) and attached.scope is task:
+        task = attached
+    return None if task is None else cast(CallSite | None, task.call_site())
+
+
+def note_graph(has_own_thread: bool = False) -> None:
+    """Tell the tools in progress that they run a graph, so that a replay enters them again.
+
+    Not if the graph keeps a thread of its own, since the replay would then write to that thread.
+    """
+    call = _enclosing.get()
+    while call is not None and call._what[0] == "tool" and call.stub is None:
+        call._writes_a_thread |= has_own_thread
+        call._reenters = not call._writes_a_thread
+        call = call._outer
 
 
 class Call:
@@ -116,9 +141,8 @@ class Call:
         with suppress(UnstorableValueError):  # It is not recorded.
             request, rest = inputs()
             self._request = {part: freeze(value, "the call") for part, value in request.items()}
-            self._rest = (
-                b"" if kind == "model" and rest is None else call_key((rest, site.context))[:8]
-            )
+            if kind != "model" or rest is not None:
+                self._rest = inputs_digest((rest, b"" if kind == "model" else site.context))
             self._key = request_key(self._request, self._rest)
 
         def format_1_key() -> bytes | None:
@@ -126,14 +150,15 @@ class Call:
                 return call_key(format_1_inputs()) if format_1_inputs else None
             return None
 
-        outer, tape = _enclosing.get(), site.tape
-        self._outer = outer if outer and outer._site.run is site.run else None
-        if (outer := self._outer) and outer._what[0] == "tool" and site.graph != outer._site.graph:
-            outer._reenters = True
+        outer, runs = _enclosing.get(), [each.run for each in site.chain()]
+        self._outer = outer if outer and outer._site.run in runs else None
+        self._judge = judge = next((each for each in site.chain() if each.tape), site)
+        tape = judge.tape
+        self._writes_a_thread = self._has_ended = False
         self._token: Token[Call | None] | None = None
         self.stub = tape.stub(kind, name) if tape else None
         """The function to call in place of the real thing."""
-        where = site.node, site.task, site.path, site.step
+        where = judge.node, judge.task, judge.path, judge.step
         wanted = Wanted(*where, kind, name, self._key, self._request, self._rest, format_1_key)
         found = tape.take(wanted) if tape and self.stub is None else None
         self._reenters: bool = bool(found and found.called.reenters)
@@ -169,10 +194,19 @@ class Call:
         _enclosing.reset(self._token)
         is_pause = isinstance(error, GraphBubbleUp) or (error and needs_langgraph(error))
         if isinstance(error, Exception) and (self._reenters or not is_pause):
-            self.end(_NO_RESULT)
+            self.fail()
+
+    def fail(self) -> None:
+        self.end(_NO_RESULT)
+
+    def at_end_of_task(self, finish: Callable[[], None]) -> None:
+        self._site.at_end(finish)
 
     def end(self, value: Any) -> None:
-        """Keep the result with the task, to be logged when that ends."""
+        """Keep the result with the task, to be logged when that ends. Only the first counts."""
+        if self._has_ended:
+            return
+        self._has_ended = True
         try:
             image = value if value is _NO_RESULT else freeze(value, "the call's result")
         except UnstorableValueError:
@@ -182,15 +216,22 @@ class Call:
 
     def frozen(self, image: Image) -> FrozenCall | None:
         """Count the call as ended. Return what to log, if it is to be logged."""
-        site, (kind, name) = self._site, self._what
+        judge, (kind, name) = self._judge, self._what
         if self._outer is not None:
             self._outer.tokens += self.tokens
-        if site.tape is not None and not self._reenters:
+        if judge.tape is not None and not self._reenters:
             tokens = self.tokens if self.is_reused or kind == "model" else 0
             report = StubbedCallReport if self.stub else CallReport
-            site.tape.reports.append(report(kind, name, site.node, self.is_reused, tokens))
-        if site.log is None:
-            return None
+            judge.tape.reports.append(report(kind, name, judge.node, self.is_reused, tokens))
+        own, *outer = self._site.chain()
+        for site in outer:
+            if site.log:
+                site.log(self._frozen_for(site, image))
+        return self._frozen_for(own, image) if own.log else None
+
+    def _frozen_for(self, site: CallSite, image: Image) -> FrozenCall:
+        kind, name = self._what
+        around = self._outer._site.chain() if self._outer else ()
         called = Called(
             site.log_task,
             site.path,
@@ -200,7 +241,7 @@ class Call:
             None,
             self.tokens,
             site.execution,
-            nested=self._outer is not None,
+            nested=any(each.run is site.run for each in around),
             reused=self.is_reused,
             reenters=self._reenters,
             stubbed=self.stub is not None,

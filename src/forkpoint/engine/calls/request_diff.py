@@ -7,14 +7,14 @@ from typing import Any, cast
 
 from forkpoint.codec import Image
 from forkpoint.codec.image import TAG_TYPE
-from forkpoint.engine.calls.call_key import without_generated
+from forkpoint.engine.calls.call_key import comparable
 
 _AROUND, _LONGEST = 40, 160
 _ABSENT: Any = object()
 
 
 def differences(old: Image, new: Image) -> list[str]:
-    before, after = (dict(_leaves(without_generated(image), "")) for image in (old, new))
+    before, after = (dict(_leaves(comparable(image), "")) for image in (old, new))
     pairs = {path: (before.get(path, _ABSENT), after.get(path, _ABSENT)) for path in before | after}
     return [
         "  {}\n    - {}\n    + {}".format(ascii(path[1:])[1:-1], *_excerpts(a, b))

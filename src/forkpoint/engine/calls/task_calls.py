@@ -139,10 +139,10 @@ def _call(
     source = node.action.source
     site = scope.call_site()
 
-    def inputs() -> Any:
-        return code_digest(source), args, dict(kwargs)
+    def inputs(class_lines: bool = True) -> Any:
+        return code_digest(source, class_lines), args, dict(kwargs)
 
-    call = Call.begin(site, "task", node.name, lambda: CallInputs({}, inputs()), inputs)
+    call = Call.begin(site, "task", node.name, lambda: CallInputs({}, inputs(False)), inputs)
     if call and call.stub:
         scope = outer.within(_stubbed(node, call.stub), place)
         scope.call_number = number

@@ -3,15 +3,31 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables.config import var_child_runnable_config
 
-from forkpoint.active_task import started_task
+from forkpoint.active_task import active_task, started_task
 from forkpoint.engine.calls.recorded_calls import CallSite, current_site
+from forkpoint.engine.frame import SCOPE_KEY
 from forkpoint.storage.leases import Lease
+
+_given: ContextVar[Any] = ContextVar("forkpoint_given_config", default=None)
+
+
+def is_task_start(tags: Sequence[str] | None) -> bool:
+    """Whether a chain with these tags is a node or an @task of LangGraph's."""
+    return any(tag.startswith("graph:step:") for tag in tags or ())
+
+
+def is_task_call(metadata: Mapping[str, Any] | None) -> bool:
+    """Whether that is an @task, which a flag at the end of its path says."""
+    path = (metadata or {}).get("langgraph_path")
+    return isinstance(path, tuple | list) and bool(path) and path[-1] is True
 
 
 class SiteHandler(BaseCallbackHandler, ABC):
@@ -20,6 +36,8 @@ class SiteHandler(BaseCallbackHandler, ABC):
     lease: Lease
     tasks: dict[str, AttachedTask]
     """Those in progress, by their namespace."""
+    depth: int
+    """How many runs it is inside. Those get its callbacks too."""
 
     @abstractmethod
     def site(self, task: AttachedTask) -> CallSite | None: ...
@@ -38,7 +56,15 @@ class AttachedTask:
         self.node, self.step = metadata.get("langgraph_node", ""), metadata.get("langgraph_step", 0)
         self.run: SiteHandler | None = run
         """None once it has ended. That is reported in another context, which cannot reset ours."""
-        self.outer = _in_context()
+        self.outer = outer = _in_context()
+        self.scope = active_task.get()
+        """The task of our engine that it runs inside."""
+        self.log_name: str = self.namespace
+        """Holds the id of each task whose log may take its calls."""
+        if outer and outer.run is run and not self.namespace.startswith(outer.log_name):
+            self.log_name = f"{outer.log_name}|{self.namespace}"  # Its graph has another thread.
+        self.endings: list[Callable[[], None]] = []
+        self._depth = run.depth
         run.tasks[self.namespace] = self
         started_task.set(self)
 
@@ -48,7 +74,18 @@ class AttachedTask:
         own = (run.lease.id,) if (run := self.run) else ()
         return own + (self.outer.leases if self.outer else ())
 
+    def in_progress(self) -> AttachedTask | None:
+        """This task, or else the nearest around it. Of two runs that saw it start, its own."""
+        outer = self.outer and self.outer.in_progress()
+        is_theirs = outer and outer.namespace == self.namespace and outer._depth > self._depth
+        return outer if self.run is None or is_theirs else self
+
+    def call_site(self) -> CallSite | None:
+        return run.site(self) if (run := self.run) else None
+
     def end(self) -> None:
+        while self.endings:
+            self.endings.pop()()
         if self.run is not None and self.run.tasks.get(self.namespace) is self:
             del self.run.tasks[self.namespace]
         self.run = None
@@ -56,25 +93,34 @@ class AttachedTask:
 
 def _in_context() -> AttachedTask | None:
     task: AttachedTask | None = started_task.get()
-    while task is not None and task.run is None:
-        task = task.outer
-    return task
+    return task and task.in_progress()
 
 
-def attached_task() -> AttachedTask | None:
-    """The task whose code is executing. A thread that a node started has only the config."""
-    if (task := _in_context()) or not (config := var_child_runnable_config.get()):
-        return task
-    callbacks: Any = config.get("callbacks")
+@contextmanager
+def given_config(config: Any) -> Iterator[None]:
+    """Make a call's config known to `find_site`, for the layers below that do not get it."""
+    token = _given.set(config or _given.get())
+    try:
+        yield
+    finally:
+        _given.reset(token)
+
+
+def find_site(config: Any = None) -> CallSite | None:
+    """A thread that a node started has only the config to say whose call it makes."""
+    if site := current_site():
+        return site
+    for each in filter(None, (config, _given.get(), var_child_runnable_config.get())):
+        scope = (each.get("configurable") or {}).get(SCOPE_KEY)
+        task = _attached_task(each.get("callbacks"))
+        for caller in (task, scope) if task and task.scope is scope else (scope, task):
+            if caller and (site := caller.call_site()):
+                return site
+    return None
+
+
+def _attached_task(callbacks: Any) -> AttachedTask | None:
     namespace = getattr(callbacks, "inheritable_metadata", {}).get("langgraph_checkpoint_ns", "")
-    runs = (h for h in reversed(getattr(callbacks, "handlers", ())) if isinstance(h, SiteHandler))
+    runs = [h for h in getattr(callbacks, "handlers", ()) if isinstance(h, SiteHandler)]
+    runs.sort(key=lambda run: -run.depth)
     return next(filter(None, (run.tasks.get(namespace) for run in runs)), None)
-
-
-def attached_site() -> CallSite | None:
-    task = attached_task()
-    return run.site(task) if task and (run := task.run) else None
-
-
-def find_site() -> CallSite | None:
-    return current_site() or attached_site()

@@ -1,4 +1,4 @@
-"""Notices that a LangGraph graph paused inside a task, which it reports only to callbacks."""
+"""Notices that a LangGraph graph ran or paused in a task, which it reports only to callbacks."""
 
 from __future__ import annotations
 
@@ -9,20 +9,28 @@ from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
 
+from forkpoint.engine.calls.recorded_calls import note_graph
 from forkpoint.engine.frame import SCOPE_KEY, Scope
 from forkpoint.engine.langgraph_values import lost_pause
+from forkpoint.interop.langchain.call_sites import is_task_call, is_task_start
 
 
 class PauseWatcher(BaseCallbackHandler):
     """Notes a pause, in one call of the user's code, that nothing could resume."""
 
     run_inline = True
-    ignore_llm = ignore_chat_model = ignore_chain = True
+    ignore_llm = ignore_chat_model = True
     ignore_retriever = ignore_agent = ignore_custom_event = True
 
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
         self._thread_id = str(scope.frame.run.thread_id)
+
+    def on_chain_start(
+        self, serialized: Any, inputs: Any, *, tags: Any = None, metadata: Any = None, **_: Any
+    ) -> None:
+        if is_task_start(tags) and not is_task_call(metadata):
+            note_graph()
 
     def on_interrupt(self, event: Any) -> None:
         if not _keeps_own_thread(self._thread_id):

@@ -1,9 +1,9 @@
 """Records chat-model calls, and answers them in a recorded replay.
 
-LangChain's cache hook misses `.stream()`, so `wrap_models` wraps four methods of BaseChatModel
+LangChain's cache hook misses `.stream()`, so `wrap_models` wraps methods of BaseChatModel
 instead. Outside a run that records, the wrappers only pass the call on.
 
-Two of the four are private. Where a version lacks what they need, its calls go unrecorded, and an
+Two of them are private. Where a version lacks what they need, its calls go unrecorded, and an
 offline replay refuses them.
 """
 
@@ -13,6 +13,7 @@ import json
 import threading
 import warnings
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import aclosing, contextmanager, suppress
 from functools import wraps
 from typing import Any
 
@@ -21,20 +22,13 @@ from langchain_core.messages import AIMessageChunk, BaseMessage, message_chunk_t
 from langchain_core.messages.ai import add_ai_message_chunks
 from langchain_core.outputs import ChatGeneration, ChatResult
 
-from forkpoint.engine.calls.recorded_calls import MESSAGES, Call, CallInputs
-from forkpoint.engine.secrets import without_secrets
+from forkpoint.engine.calls.recorded_calls import Call, CallSite
 from forkpoint.errors import ForkpointWarning, UnstorableValueError
-from forkpoint.interop.langchain.call_sites import find_site
+from forkpoint.interop.langchain.call_sites import find_site, given_config
+from forkpoint.interop.langchain.model_request import format_1_model_inputs, model_inputs
 
-# A model need not list these among its identifying parameters, but they change its answers.
-_SETTINGS = (
-    "model", "model_name", "model_id", "deployment_name", "temperature", "top_p", "top_k", "seed",
-    "max_tokens", "max_output_tokens", "num_predict", "reasoning_effort", "thinking",
-    "model_kwargs",
-)  # fmt: skip
-_SCHEMAS = ("tools", "functions", "response_format")
-"""These name fields such as "password", and hold no value of one."""
-_TRANSPORT = {"stream", "streaming", "stream_options", "stream_usage", "run_manager", "config"}
+_PARSED = "parsed"
+"""Where OpenAI's models put the structured output that they made from the reply's text."""
 _PRIVATE = (
     "_generate_with_cache", "_agenerate_with_cache", "_should_stream", "_convert_input",
     "_identifying_params",
@@ -43,74 +37,87 @@ _wrapping = threading.Lock()
 
 
 def _begin(
-    model: Any, messages: Callable[[], Any], stop: Any, options: dict[str, Any]
+    site: CallSite | None, model: Any, messages: Any, stop: Any, options: dict[str, Any]
 ) -> Call | None:
-    def format_1_inputs() -> Any:
-        fields = vars(model)
-        settings = {name: fields[name] for name in _SETTINGS if name in fields}
-        settings |= {**model._identifying_params, **options, "stop": stop}
-        chosen = {
-            k: _plain(v)
-            for k, v in sorted(settings.items())
-            if k not in _TRANSPORT and not k.startswith("ls_")
-        }
-        return type(model).__name__, chosen, messages()
-
-    def inputs() -> CallInputs:
-        name, chosen, given = format_1_inputs()
-        schemas = {key: chosen.pop(key) for key in _SCHEMAS if key in chosen}
-        settings = {"class": name, **without_secrets(chosen, []), **schemas}
-        first = next((n for n, message in enumerate(given) if message.type != "system"), len(given))
-        return CallInputs({"settings": settings, "system": given[:first], MESSAGES: given[first:]})
-
-    return Call.begin(find_site(), "model", model.get_name(), inputs, format_1_inputs)
-
-
-def _plain(setting: Any) -> Any:
-    """A class given as a response format stands for its schema."""
-    if isinstance(setting, type) and hasattr(setting, "model_json_schema"):
-        return json.dumps(setting.model_json_schema())
-    return setting
+    given = model, messages, stop, options
+    return site and Call.begin(
+        site,
+        "model",
+        model.get_name(),
+        lambda: model_inputs(*given),
+        lambda: format_1_model_inputs(*given),
+    )
 
 
 def _end(call: Call, replies: Sequence[BaseMessage]) -> None:
     if not call.is_reused:
         usages = [getattr(reply, "usage_metadata", None) or {} for reply in replies[:1]]
         call.tokens = sum(usage.get("total_tokens", 0) for usage in usages)
-    call.end(list(replies))
+    call.end([_parsed_with(json.loads, reply) for reply in replies])
+
+
+def _parsed_with(parse: Callable[[str], Any], reply: BaseMessage) -> BaseMessage:
+    """A structured output is stored as plain data, and made again by the schema of the day."""
+    if reply.additional_kwargs.get(_PARSED) is None:
+        return reply
+    try:
+        json.loads(reply.text)
+    except ValueError:
+        return reply
+    extras = {**reply.additional_kwargs, _PARSED: parse(str(reply.text))}
+    return reply.model_copy(update={"additional_kwargs": extras})
 
 
 def _replies(result: ChatResult) -> list[BaseMessage]:
     return [generation.message for generation in result.generations]
 
 
-def _recorded_result(call: Call) -> ChatResult:
+def _recorded_result(call: Call, model: Any, options: dict[str, Any]) -> ChatResult:
     replies = call.recorded_value()
     _end(call, replies)
-    return ChatResult(generations=[ChatGeneration(message=reply) for reply in replies])
+    schema = {**(getattr(model, "model_kwargs", None) or {}), **options}.get("response_format")
+    parse = getattr(schema, "model_validate_json", json.loads)
+    return ChatResult(generations=[ChatGeneration(message=_parsed_with(parse, r)) for r in replies])
 
 
-def _recorded_chunk(call: Call) -> AIMessageChunk:
-    reply = _replies(_recorded_result(call))[0]
+def _recorded_chunk(call: Call, model: Any, options: dict[str, Any]) -> AIMessageChunk:
+    reply = _replies(_recorded_result(call, model, options))[0]
     fields = {name: value for name, value in vars(reply).items() if name != "type"}
     fields["chunk_position"] = "last"  # A reply that is itself a chunk has this field already.
     return AIMessageChunk(**fields)
 
 
-def _begin_stream(model: Any, given: Any, options: dict[str, Any], is_async: bool) -> Call | None:
+def _begin_stream(
+    model: Any, given: Any, config: Any, options: dict[str, Any], is_async: bool
+) -> Call | None:
     options = options.copy()
-    stop = options.pop("stop", None)
+    stop, site = options.pop("stop", None), find_site(config)
     # A model that cannot stream goes through invoke(), which is recorded there.
-    if find_site() is None or not model._should_stream(
-        async_api=is_async, **{**options, "stream": True}
-    ):
+    if site is None or not model._should_stream(async_api=is_async, **{**options, "stream": True}):
         return None
-    return _begin(model, lambda: model._convert_input(given).to_messages(), stop, options)
+    return _begin(site, model, model._convert_input(given).to_messages(), stop, options)
 
 
-def _end_stream(call: Call, chunks: list[AIMessageChunk]) -> None:
-    if chunks:
-        _end(call, [message_chunk_to_message(add_ai_message_chunks(*chunks))])
+@contextmanager
+def _collecting(call: Call | None) -> Iterator[list[AIMessageChunk]]:
+    """If the node stops reading early, a replay gives it as much as it had read."""
+    chunks: list[AIMessageChunk] = []
+
+    def finish() -> None:
+        if call and chunks:
+            read, chunks[:] = chunks[:], []
+            _end(call, [message_chunk_to_message(add_ai_message_chunks(*read))])
+
+    if call:  # A generator that is dropped may be closed only after its task is stored.
+        call.at_end_of_task(finish)
+    try:
+        with suppress(GeneratorExit):
+            yield chunks
+    except BaseException:
+        if call:
+            call.fail()
+        raise
+    finish()
 
 
 def _unknown_inputs() -> Any:
@@ -130,13 +137,25 @@ def _keep_out_of_offline_replays(name: str) -> None:
     setattr(BaseChatModel, name, guarded)
 
 
+def _invoke(model: Any, input: Any, config: Any = None, *, _original: Any, **options: Any) -> Any:
+    with given_config(config):
+        return _original(model, input, config, **options)
+
+
+async def _ainvoke(
+    model: Any, input: Any, config: Any = None, *, _original: Any, **options: Any
+) -> Any:
+    with given_config(config):
+        return await _original(model, input, config, **options)
+
+
 def _generate(
     model: Any, messages: Any, stop: Any = None, *rest: Any, _original: Any, **options: Any
 ) -> Any:
-    if (call := _begin(model, lambda: messages, stop, options)) is None:
+    if (call := _begin(find_site(), model, messages, stop, options)) is None:
         return _original(model, messages, stop, *rest, **options)
     if call.is_reused:
-        return _recorded_result(call)
+        return _recorded_result(call, model, options)
     with call:
         result = _original(model, messages, stop, *rest, **options)
     _end(call, _replies(result))
@@ -146,10 +165,10 @@ def _generate(
 async def _agenerate(
     model: Any, messages: Any, stop: Any = None, *rest: Any, _original: Any, **options: Any
 ) -> Any:
-    if (call := _begin(model, lambda: messages, stop, options)) is None:
+    if (call := _begin(find_site(), model, messages, stop, options)) is None:
         return await _original(model, messages, stop, *rest, **options)
     if call.is_reused:
-        return _recorded_result(call)
+        return _recorded_result(call, model, options)
     with call:
         result = await _original(model, messages, stop, *rest, **options)
     _end(call, _replies(result))
@@ -159,32 +178,28 @@ async def _agenerate(
 def _stream(
     model: Any, input: Any, config: Any = None, *, _original: Any, **options: Any
 ) -> Iterator[Any]:
-    call, chunks = _begin_stream(model, input, options, False), []
+    call = _begin_stream(model, input, config, options, False)
     if call and call.is_reused:
-        yield _recorded_chunk(call)
+        yield _recorded_chunk(call, model, options)
         return
-    try:
+    with _collecting(call) as chunks:
         for chunk in _original(model, input, config, **options):
             chunks.append(chunk)
             yield chunk
-    except GeneratorExit:
-        pass  # The node had read enough, and that much is what a replay gives it.
-    if call:
-        _end_stream(call, chunks)
 
 
 async def _astream(
     model: Any, input: Any, config: Any = None, *, _original: Any, **options: Any
 ) -> AsyncIterator[Any]:
-    call, chunks = _begin_stream(model, input, options, True), []
+    call = _begin_stream(model, input, config, options, True)
     if call and call.is_reused:
-        yield _recorded_chunk(call)
+        yield _recorded_chunk(call, model, options)
         return
-    async for chunk in _original(model, input, config, **options):
-        chunks.append(chunk)
-        yield chunk
-    if call:
-        _end_stream(call, chunks)
+    with _collecting(call) as chunks:
+        async with aclosing(_original(model, input, config, **options)) as stream:
+            async for chunk in stream:
+                chunks.append(chunk)
+                yield chunk
 
 
 def wrap_models() -> None:
@@ -207,7 +222,7 @@ def wrap_models() -> None:
                 ForkpointWarning,
                 stacklevel=1,
             )
-        for name, wrapper in wrappers.items():
+        for name, wrapper in {**wrappers, "invoke": _invoke, "ainvoke": _ainvoke}.items():
             original = getattr(BaseChatModel, name)
             wrapper.__kwdefaults__ = {"_original": original}
             setattr(BaseChatModel, name, wraps(original)(wrapper))

@@ -23,10 +23,10 @@ from pydantic import ValidationError
 from forkpoint.active_task import active_task
 from forkpoint.compat import annotations_of, signature_of
 from forkpoint.constants import REMOVE_ALL_MESSAGES
-from forkpoint.engine.calls.recorded_calls import current_site
 from forkpoint.engine.frame import strand
 from forkpoint.engine.langgraph_values import native, needs_langgraph
 from forkpoint.errors import GraphBubbleUp, UnrecordedCallError
+from forkpoint.interop.langchain.call_sites import find_site
 from forkpoint.interop.langchain.tool_arguments import ToolArguments
 from forkpoint.interop.langchain.tool_recording import ToolRecording, recording_of
 from forkpoint.types import Command, Send
@@ -185,7 +185,8 @@ class _Job(NamedTuple):
     """Its position among the calls, which keeps each call's interrupts apart."""
 
     def _recording(self) -> AbstractContextManager[ToolRecording]:
-        return recording_of(current_site(), self.tool, self.call["args"], self.call["id"] or "")
+        site = find_site(self.config)
+        return recording_of(site, self.tool, self.call["args"], self.call["id"] or "")
 
     def run(self) -> Any:
         try:

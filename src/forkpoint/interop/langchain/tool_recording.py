@@ -7,31 +7,37 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from functools import partial, wraps
 from inspect import isawaitable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from langchain_core.messages import ToolMessage
-from langchain_core.tools import BaseTool
+from langchain_core.tools.base import BaseTool
 
-from forkpoint.engine.calls.call_key import call_key, code_digest
+from forkpoint.active_task import active_task
+from forkpoint.engine.calls.call_key import code_digest, inputs_digest
 from forkpoint.engine.calls.recorded_calls import (
     ARGUMENTS,
     Call,
     CallInputs,
     CallSite,
-    current_site,
 )
 from forkpoint.engine.langgraph_values import is_command_class
+from forkpoint.engine.secrets import LEFT_OUT, without_secrets
 from forkpoint.errors import UnstorableValueError
-from forkpoint.interop.langchain.call_sites import attached_site
+from forkpoint.interop.langchain.call_sites import find_site
 from forkpoint.types import Command
 
 _HANDOFF = "__handoff_destination"
 """In the metadata of supervisor's and swarm's handoff tools. They only route, so they run again."""
 _wrapping = threading.Lock()
+_claimed: ContextVar[Any] = ContextVar("forkpoint_claimed_tool", default=None)
+"""The tool whose call a ToolNode records itself, since a subclass may never reach `run`."""
+_parameters: WeakKeyDictionary[type, frozenset[str]] = WeakKeyDictionary()
+"""By a tool's schema. LangChain takes long to work them out."""
 
 
 @dataclass
@@ -64,7 +70,7 @@ class ToolRecording:
 
 @contextmanager
 def recording_of(
-    site: CallSite | None, tool: Any, arguments: Any, call_id: str | None
+    site: CallSite | None, tool: Any, arguments: Any, call_id: str | None, claims: bool = True
 ) -> Iterator[ToolRecording]:
     """Unless the call is answered, the block runs the tool and sets the result."""
     recording, call = ToolRecording(), None
@@ -74,9 +80,10 @@ def recording_of(
             site, "tool", tool.name, partial(_inputs, *given), partial(_format_1_inputs, *given)
         )
     if call is None:
-        yield recording
+        with _claiming(None):
+            yield recording
         return
-    with call:
+    with call, _claiming(tool if claims else None):
         if call.is_reused:
             recording = ToolRecording(True, call.recorded_value())
         elif call.stub:
@@ -92,52 +99,78 @@ def recording_of(
     call.end(recording.result)
 
 
+@contextmanager
+def _claiming(tool: BaseTool | None) -> Iterator[None]:
+    token = _claimed.set(tool)
+    try:
+        yield
+    finally:
+        _claimed.reset(token)
+
+
 def _result_of(pending: Any) -> Any:
     """Run an async stub for a tool that was called sync. This thread may have a running loop."""
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(copy_context().run, asyncio.run, pending).result()
 
 
-def _code(tool: Any) -> list[bytes]:
-    functions = [getattr(tool, name, None) for name in ("func", "coroutine")]
-    return [code_digest(f) for f in [*filter(None, functions)] or (tool._run, tool._arun)]
+def _code(tool: Any, class_lines: bool) -> list[bytes]:
+    functions = [*filter(None, (getattr(tool, name, None) for name in ("func", "coroutine")))]
+    return [code_digest(f, class_lines) for f in functions or (tool._run, tool._arun)]
 
 
 def _own_arguments(tool: BaseTool, arguments: Any) -> Any:
     """Those that a model gives, and not the engine."""
-    if not isinstance(arguments, dict) or isinstance(tool.args_schema, dict):
+    if not isinstance(arguments, dict):
         return arguments
-    names = tool.args
-    return {name: value for name, value in sorted(arguments.items()) if name in names}
+    given = sorted(arguments.items())
+    if isinstance(schema := tool.args_schema, dict):
+        return {name: v for name, v in given if not (_is_store(v) or _is_runtime(v))}
+    if (names := _parameters.get(schema or type(tool))) is None:
+        names = _parameters[schema or type(tool)] = frozenset(tool.args)
+    return {name: value for name, value in given if name in names}
 
 
 def _inputs(tool: BaseTool, arguments: Any, call_id: str | None) -> CallInputs:
-    own, injected = _own_arguments(tool, arguments), {}
+    own, injected, left_out = _own_arguments(tool, arguments), {}, list[str]()
     if isinstance(arguments, dict):
-        own = dict(sorted(own.items()))
-        others = sorted(arguments.keys() - own.keys())
-        injected = {n: _identity(arguments[n]) for n in others if arguments[n] is not call_id}
+        for name in sorted(arguments.keys() - own.keys()):
+            if not (isinstance(value := arguments[name], str) and value == call_id):
+                injected[name] = _identity(value)
+    # A model's arguments are in its stored reply anyway. A node's own may hold a credential.
+    shown = own if call_id else without_secrets(own, left_out)
     # Without a call id, a tool returns its bare result and not a message.
-    return CallInputs({ARGUMENTS: own}, (tool.name, _code(tool), injected, call_id is None))
+    rest = tool.name, _code(tool, False), injected, call_id is None, own if left_out else None
+    return CallInputs({ARGUMENTS: None if shown is LEFT_OUT else shown}, rest)
 
 
 def _format_1_inputs(tool: BaseTool, arguments: Any, call_id: str | None) -> Any:
     is_tool_call = call_id is not None and isinstance(arguments, dict)
-    return tool.name, _code(tool), dict(sorted(arguments.items())) if is_tool_call else None
+    return tool.name, _code(tool, True), dict(sorted(arguments.items())) if is_tool_call else None
+
+
+def _is_store(argument: Any) -> bool:
+    theirs = getattr(sys.modules.get("langgraph.store.base"), "BaseStore", ())
+    store = (scope := active_task.get()) and scope.frame.options.store
+    return isinstance(argument, theirs) or (store is not None and argument is store)
+
+
+def _is_runtime(argument: Any) -> bool:
+    return any(base.__name__ == "ToolRuntime" for base in type(argument).__mro__)
 
 
 def _identity(argument: Any) -> Any:
     """Of what an engine injects, only the state tells two calls apart."""
-    if isinstance(argument, getattr(sys.modules.get("langgraph.store.base"), "BaseStore", ())):
+    if _is_store(argument):
         return None
-    if not any(base.__name__ == "ToolRuntime" for base in type(argument).__mro__):
+    if not _is_runtime(argument):
         return argument
     if not isinstance(argument.state, dict):
         return argument.state
     digests = {}
     for key, value in sorted(argument.state.items()):
         with suppress(UnstorableValueError):  # It is never stored either, such as a client.
-            digests[key] = call_key(value)
+            digests[key] = inputs_digest(value)
     return digests
 
 
@@ -159,8 +192,8 @@ def wrap_tools() -> None:
             return
 
         def recording(tool: BaseTool, given: Any, options: dict[str, Any]) -> Any:
-            site = None if current_site() else attached_site()
-            return recording_of(site, tool, given, options.get("tool_call_id"))
+            site = None if _claimed.get() is tool else find_site(options.get("config"))
+            return recording_of(site, tool, given, options.get("tool_call_id"), claims=False)
 
         @wraps(run)
         def recorded_run(self: BaseTool, tool_input: Any, *args: Any, **options: Any) -> Any:
