@@ -9,6 +9,7 @@ from typing import Any, Literal
 __all__ = [
     "AmbiguousCallError",
     "AppLoadError",
+    "BlockedConnectionError",
     "DamagedRecordError",
     "EmptyInputError",
     "ForkpointError",
@@ -132,6 +133,10 @@ class UnrecordedCallError(ForkpointError):
 
     is_past_recording = False
     """True if the original run never got as far as a call of this kind and name here."""
+
+
+class BlockedConnectionError(ForkpointError):
+    """A node tried to open a network connection in a backtest or in a trial of `why`."""
 
 
 class AmbiguousCallError(ForkpointError, RuntimeError):

@@ -106,6 +106,10 @@ class Application(ABC):
         """A copy that keeps its threads there, whatever the graph was compiled with."""
 
     @abstractmethod
+    def with_store(self, wrap: Callable[[Any], Any]) -> Self:
+        """A copy whose long-term store is what `wrap` makes of the graph's own."""
+
+    @abstractmethod
     def run(self, request: RunRequest) -> Program[RunOutcome]:
         """A refused request raises, as does a run that is stopped from outside."""
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from copy import copy
 from dataclasses import replace
 from typing import Any, Self
@@ -31,6 +31,11 @@ class NativeApplication(Application):
     def with_saver(self, saver: BaseCheckpointSaver) -> Self:
         bound = copy(self._graph)
         bound.checkpointer = saver
+        return type(self)(bound)
+
+    def with_store(self, wrap: Callable[[Any], Any]) -> Self:
+        bound = copy(self._graph)
+        bound.store = wrap(bound.store)
         return type(self)(bound)
 
     def run(self, request: RunRequest) -> Program[RunOutcome]:

@@ -67,6 +67,12 @@ class LangGraphApplication(Application):
         bound._graph.checkpointer = ForkpointSaver(saver)._with(self._codec())
         return bound
 
+    def with_store(self, wrap: Callable[[Any], Any]) -> Self:
+        bound = copy(self)
+        bound._graph = copy(self._graph)
+        bound._graph.store = wrap(self._graph.store)
+        return bound
+
     def run(self, request: RunRequest) -> Program[RunOutcome]:
         callers_guard = request.guard
 

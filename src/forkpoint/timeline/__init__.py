@@ -1,7 +1,17 @@
 """The time-travel debugger as a library: look into threads, and run them again from any place."""
 
 from forkpoint.engine.calls.tape import CallReport
-from forkpoint.timeline.fixtures import context_from, replay_fixture
+from forkpoint.timeline.experiments.results import (
+    BacktestGroup,
+    BacktestReport,
+    BacktestThread,
+    BacktestTurn,
+    Cause,
+    Explanation,
+    TurnDifference,
+    Usage,
+)
+from forkpoint.timeline.fixtures import replay_fixture
 from forkpoint.timeline.json_data import to_json
 from forkpoint.timeline.queries.bisect import Bisection
 from forkpoint.timeline.queries.blame import Blame, BlameLine, Origin
@@ -9,7 +19,13 @@ from forkpoint.timeline.queries.divergence import Diff, Divergence, StepPair
 from forkpoint.timeline.replay.answers import RecordedAnswer
 from forkpoint.timeline.replay.determinism import Repetition, StepVariation
 from forkpoint.timeline.replay.replayer import RunResult
-from forkpoint.timeline.replay.settings import ReplaySettings, RunSettings
+from forkpoint.timeline.replay.settings import (
+    PolicySettings,
+    ReplaySettings,
+    RunSettings,
+    TrialSettings,
+    context_from,
+)
 from forkpoint.timeline.results import (
     BranchSummary,
     Bundle,
@@ -37,23 +53,30 @@ Edge = ShapeEdge
 """Another name for `ShapeEdge`."""
 
 __all__ = [
+    "BacktestGroup",
+    "BacktestReport",
+    "BacktestThread",
+    "BacktestTurn",
     "Bisection",
     "Blame",
     "BlameLine",
     "BranchSummary",
     "Bundle",
     "CallReport",
+    "Cause",
     "Change",
     "CheckpointView",
     "DeltaWrite",
     "Diff",
     "Divergence",
     "Edge",
+    "Explanation",
     "Failure",
     "LogEntry",
     "LogPage",
     "Origin",
     "Part",
+    "PolicySettings",
     "Question",
     "Rails",
     "RecordedAnswer",
@@ -72,6 +95,9 @@ __all__ = [
     "TaskRun",
     "ThreadSummary",
     "Timeline",
+    "TrialSettings",
+    "TurnDifference",
+    "Usage",
     "context_from",
     "replay_fixture",
     "to_json",

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import inspect
 from contextlib import nullcontext
-from typing import Any, Unpack
+from typing import Unpack
 
 from forkpoint.applications import App
 from forkpoint.checkpoint.memory import MemorySaver
@@ -15,18 +14,6 @@ from forkpoint.timeline.replay import make_test
 from forkpoint.timeline.replay.replayer import RunResult
 from forkpoint.timeline.replay.settings import ReplayPolicy, ReplaySettings, check_settings
 from forkpoint.timeline.timeline import File, Timeline
-
-
-def context_from(source: Any, thread_id: str) -> Any:
-    """The context that `--context module:name` stands for.
-
-    Args:
-        source: A context, or a function that makes one from the thread's id or from nothing.
-        thread_id: The thread that is run.
-    """
-    if not inspect.isroutine(source):
-        return source
-    return source(thread_id) if inspect.signature(source).parameters else source()
 
 
 def replay_fixture(

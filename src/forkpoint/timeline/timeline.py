@@ -11,7 +11,6 @@ from typing import Any, Unpack
 
 from forkpoint.applications import App, application_of, compiled
 from forkpoint.codec import Classes, Image
-from forkpoint.engine.application import Application
 from forkpoint.engine.calls.tape import CallMatch, CallPolicy
 from forkpoint.engine.driver.shared_loop import SharedLoop
 from forkpoint.engine.langgraph_values import native
@@ -22,7 +21,7 @@ from forkpoint.storage.reader import ThreadReader
 from forkpoint.storage.records import Checkpoint, task_node
 from forkpoint.storage.retention import PruneReport
 from forkpoint.storage.saver import BaseCheckpointSaver, WrapsSaver, in_thread, thread_key
-from forkpoint.timeline.inspector import Inspector
+from forkpoint.timeline.experimenter import Experimenter
 from forkpoint.timeline.loading.factories import open_app
 from forkpoint.timeline.places import MAIN, Place, address
 from forkpoint.timeline.replay import branches, make_test
@@ -43,7 +42,7 @@ File = str | os.PathLike[str]
 _NO_ANSWER: Any = object()
 
 
-class Timeline(Inspector):
+class Timeline(Experimenter):
     """A database of threads, to inspect and to run again from any checkpoint.
 
     A `place` is a thread's id, optionally followed by "@" and a step, a node, a branch or the
@@ -467,11 +466,6 @@ class Timeline(Inspector):
         names = {*make_test.failed_calls(self._resolve(place)), *CallPolicy(live=live).live}
         return sorted(names.difference(stubs))
 
-    def _application(self) -> Application:
-        if self.app is None:
-            raise ValueError("Running nodes needs the application: Timeline(db, app=graph).")
-        return application_of(self.app)
-
     def _classes(self) -> Classes:
         return application_of(self.app).classes if self.app else Classes()
 
@@ -493,6 +487,7 @@ class Timeline(Inspector):
         replayer = Replayer(self.saver, app, place, settings, self._loop)
         if policy is not None:
             replayer.follow(place, policy)
+        replayer.warn_of_context()
         return replayer
 
 

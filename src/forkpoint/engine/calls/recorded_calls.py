@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar, Token
 from typing import Any, NamedTuple, Protocol, cast
 
@@ -122,6 +122,21 @@ def note_graph(has_own_thread: bool = False) -> None:
         call = call._outer
 
 
+def in_live_call() -> bool:
+    """Whether this code belongs to a call that a replay's policy lets run."""
+    return (call := _enclosing.get()) is not None and call.is_live
+
+
+@contextmanager
+def running(call: Call | None) -> Iterator[None]:
+    """For one chunk of a streamed call. Between chunks, the code that runs is the node's own."""
+    token = _enclosing.set(call or _enclosing.get())
+    try:
+        yield
+    finally:
+        _enclosing.reset(token)
+
+
 class Call:
     """One call in progress. As a context, it counts the calls inside it and notes its failure."""
 
@@ -163,6 +178,8 @@ class Call:
         found = tape.take(wanted) if tape and self.stub is None else None
         self._reenters: bool = bool(found and found.called.reenters)
         self._recorded = None if self._reenters else found
+        is_offline = tape is not None and tape.policy.mode(kind, name) == "offline"
+        self.is_live = not (found or self.stub or is_offline)
         self.tokens = self._recorded.called.tokens if self._recorded else 0
 
     @classmethod

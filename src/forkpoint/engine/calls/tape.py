@@ -143,6 +143,9 @@ class Tape:
         self.reports: list[CallReport] = []
         self.miss: UnrecordedCallError | None = None
         """Kept because a node may catch the error."""
+        self.missed: Wanted | None = None
+        self.had_failed = False
+        """Whether the missed call is the same as a recorded one that has no result."""
 
     def _loose_key(self, request: Mapping[str, Image], rest: bytes) -> bytes:
         return request_key(self._without_ignored(request), rest)
@@ -181,7 +184,8 @@ class Tape:
         if mode == "recorded" or (found is None and self._runs_a_graph(wanted)):
             return None
         error = self._refusal(wanted, found)
-        self.miss = self.miss or error
+        if self.miss is None:
+            self.miss, self.missed, self.had_failed = error, wanted, found is not None
         raise error
 
     def _first(self, calls: Sequence[Recorded], wanted: Wanted) -> Recorded | None:

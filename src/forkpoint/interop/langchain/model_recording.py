@@ -13,7 +13,7 @@ import json
 import threading
 import warnings
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import aclosing, contextmanager, suppress
+from contextlib import aclosing, closing, contextmanager, suppress
 from functools import wraps
 from typing import Any
 
@@ -22,7 +22,7 @@ from langchain_core.messages import AIMessageChunk, BaseMessage, message_chunk_t
 from langchain_core.messages.ai import add_ai_message_chunks
 from langchain_core.outputs import ChatGeneration, ChatResult
 
-from forkpoint.engine.calls.recorded_calls import Call, CallSite
+from forkpoint.engine.calls.recorded_calls import Call, CallSite, running
 from forkpoint.errors import ForkpointWarning, UnstorableValueError
 from forkpoint.interop.langchain.call_sites import find_site, given_config
 from forkpoint.interop.langchain.model_request import format_1_model_inputs, model_inputs
@@ -182,8 +182,11 @@ def _stream(
     if call and call.is_reused:
         yield _recorded_chunk(call, model, options)
         return
-    with _collecting(call) as chunks:
-        for chunk in _original(model, input, config, **options):
+    with _collecting(call) as chunks, closing(_original(model, input, config, **options)) as stream:
+        while True:
+            with running(call):
+                if (chunk := next(stream, None)) is None:
+                    return
             chunks.append(chunk)
             yield chunk
 
@@ -197,7 +200,10 @@ async def _astream(
         return
     with _collecting(call) as chunks:
         async with aclosing(_original(model, input, config, **options)) as stream:
-            async for chunk in stream:
+            while True:
+                with running(call):
+                    if (chunk := await anext(stream, None)) is None:
+                        return
                 chunks.append(chunk)
                 yield chunk
 

@@ -58,7 +58,7 @@ def _derived(tasks: Sequence[PendingTask], given: Writes | None) -> dict[str, Im
         if task.kind == TaskKind.INPUT:
             found[START] = task.argument if given is None else dict(given)
     if sends and not any(task.detail for task in sends):
-        fields = ({"node": task.node, "arg": task.argument, "timeout": None} for task in sends)
+        fields = ({"arg": task.argument, "node": task.node, "timeout": None} for task in sends)
         found[SENDS] = [control_image("Send", send) for send in fields]
     return found
 
@@ -71,7 +71,8 @@ def remainder_of(
     if type(sends := channels.get(SENDS)) is list:  # Under one class name, whoever wrote them.
         pairs = ((send, control_fields(send, "Send")) for send in sends)
         channels[SENDS] = [
-            control_image("Send", fields) if fields else send for send, fields in pairs
+            control_image("Send", dict(sorted(fields.items()))) if fields else send
+            for send, fields in pairs
         ]
     derived = [
         k

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from functools import partial
 from itertools import count, takewhile
 from typing import Any
 
@@ -13,7 +14,7 @@ from forkpoint.errors import UnknownPlaceError
 from forkpoint.storage.branch_removal import remove_branch
 from forkpoint.storage.contract import Summary
 from forkpoint.storage.fork_writer import Forker, ancestry
-from forkpoint.storage.reader import ThreadReader
+from forkpoint.storage.reader import Point, ThreadReader
 from forkpoint.storage.records import (
     Branch,
     Checkpoint,
@@ -45,14 +46,27 @@ def start_branch(
     with saver._session(place.thread_id) as session:
         reader, target = session.reader(), place.point.checkpoint
         path = ancestry(reader, reader.require(target.namespace, target.id))
-        root = path[0].checkpoint
-        name = _free_name(session, reader.shape(root)["nodes"], name, prefix)
-        state = _edited_state(session, reader, target, edits, app) if edits else None
-        session.branches[name] = Branch(session.tick(), root.tick, root.branch, False, "paused")
-        session.work_on(name)
-        Forker(session, reader, run_metadata(reader, root), state).replay(path)
-        pending = [task_node(task) for task in root.tasks if task_kind(task) != TaskKind.HELD]
-        session.report(Summary("paused", storable_text(pending[0])) if pending else Summary("done"))
+        edit = partial(_edited_state, session, reader, target, edits, app) if edits else None
+        return open_branch(session, reader, path, name, prefix, edit)
+
+
+def open_branch(
+    session: Session,
+    reader: ThreadReader,
+    path: Sequence[Point],
+    name: str | None,
+    prefix: str,
+    edit: Callable[[], Stored] | None = None,
+) -> str:
+    """Fork the last of `path`, an ancestry. `edit` stores the state that the fork gets."""
+    root = path[0].checkpoint
+    name = _free_name(session, reader.shape(root)["nodes"], name, prefix)
+    state = edit() if edit else None
+    session.branches[name] = Branch(session.tick(), root.tick, root.branch, False, "paused")
+    session.work_on(name)
+    Forker(session, reader, run_metadata(reader, root), state).replay(path)
+    pending = [task_node(task) for task in root.tasks if task_kind(task) != TaskKind.HELD]
+    session.report(Summary("paused", storable_text(pending[0])) if pending else Summary("done"))
     return name
 
 

@@ -14,7 +14,7 @@ from forkpoint.engine.recorder.state_tracker import read_writes
 from forkpoint.storage.fork_writer import ancestry
 from forkpoint.storage.reader import Point, ThreadReader
 from forkpoint.storage.records import Checkpoint, task_node
-from forkpoint.storage.task_log import Asked, Called, Log
+from forkpoint.storage.task_log import Asked, Called, Entered, Log
 from forkpoint.timeline.places import Place, lineage
 
 
@@ -56,12 +56,16 @@ def with_subgraphs(
         seen.add(step.point.checkpoint.tick)
         yield step
         for call in step.point.log.calls():
-            line, last = [], reader.position(call)
-            for checkpoint in lineage(reader, call.namespace, last.checkpoint.tick) if last else ():
-                line.append(checkpoint)
-                if checkpoint.source == "input" or checkpoint.tick == call.start:
-                    break
-            yield from with_subgraphs(reader, _steps(reader, line), seen)
+            yield from with_subgraphs(reader, subgraph_steps(reader, call), seen)
+
+
+def subgraph_steps(reader: ThreadReader, call: Entered) -> list[RecordedStep]:
+    line, last = [], reader.position(call)
+    for checkpoint in lineage(reader, call.namespace, last.checkpoint.tick) if last else ():
+        line.append(checkpoint)
+        if checkpoint.source == "input" or checkpoint.tick == call.start:
+            break
+    return _steps(reader, line)
 
 
 def recorded_calls(place: Place, steps: list[RecordedStep]) -> list[Recorded]:

@@ -135,15 +135,15 @@ class Replayer:
         self._runs_all_turns = False
         self._thread_id = start if isinstance(start, str) else start.thread_id
         self._start = start
-        self._warn_of_context(start)
         was_async = isinstance(start, Place) and app.ran_async(start.reader, start.point.checkpoint)
         self.is_async = loop.has_resources or app.is_async() or was_async
 
-    def _warn_of_context(self, *starts: Place | str) -> None:
+    def warn_of_context(self) -> None:
         given = self._settings.get("context")
+        starts = [self._start, *(start for start, _ in self._turns if self._runs_all_turns)]
         problems = (run_context(start, given, self.app.classes).problem for start in starts)
         if problem := next(filter(None, problems), None):
-            warnings.warn(problem, MissingContextWarning, stacklevel=6)
+            warnings.warn(problem, MissingContextWarning, stacklevel=5)
 
     def follow(self, place: Place, policy: ReplayPolicy, done: Place | None = None) -> None:
         """Use what the line did after `place`, as far as the policy says.
@@ -166,10 +166,8 @@ class Replayer:
         if self._answers and done:
             self._answers.skip(done.reader, own)
         self._runs_all_turns = policy.turns == "all"
-        if not self._runs_all_turns:
-            return
-        self._warn_of_context(*(start for start, _ in self._turns))
-        if edits := [s.after for s in steps if s.after and s.after.source == "update"]:
+        edits = [s.after for s in steps if s.after and s.after.source == "update"]
+        if edits and self._runs_all_turns:
             warnings.warn(
                 f"The state of thread {self._thread_id!r} was edited by hand at step "
                 f"{edits[0].step}. A replay does not repeat that edit.",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from inspect import signature
+from inspect import isroutine, signature
 from typing import Any, Literal, NamedTuple, TypedDict, get_args
 
 from forkpoint.codec import Classes, Image, thaw
@@ -40,8 +40,8 @@ class RunSettings(TypedDict, total=False):
     control: RunControl | None
 
 
-class ReplaySettings(RunSettings, total=False):
-    """What a fork or a replay may do, besides the `RunSettings`.
+class PolicySettings(TypedDict, total=False):
+    """What the debugger may do with calls and questions.
 
     Attributes:
         models: "live" makes every model call. "recorded" reuses the result of an unchanged one.
@@ -54,7 +54,6 @@ class ReplaySettings(RunSettings, total=False):
             anything else is reused, and "never" if not.
         ignore: Regular expressions for text, such as the time, that does not tell two calls apart.
         match: "position" gives a changed call the next recording of its node and name.
-        turns: "all" goes on through the thread's later inputs.
     """
 
     models: CallMode | None
@@ -64,7 +63,33 @@ class ReplaySettings(RunSettings, total=False):
     answers: AnswerMode | None
     ignore: Sequence[str | re.Pattern[str]] | None
     match: CallMatch | None
+
+
+class ReplaySettings(RunSettings, PolicySettings, total=False):
+    """What a fork or a replay takes: the `RunSettings`, the `PolicySettings` and one more.
+
+    Attributes:
+        turns: "all" goes on through the thread's later inputs.
+    """
+
     turns: Turns | None
+
+
+class TrialSettings(PolicySettings, total=False):
+    """What `backtest` and `why` take besides the `PolicySettings`, whose modes are "offline" here.
+
+    While no tool may run, an equal question is enough for its answer to be reused.
+
+    Attributes:
+        config: Added to the scalars that the original run stored from its config.
+        context: A context, or a function that makes one from a thread's id. By default, the one
+            that the original run stored.
+        allow_hosts: The hosts, as "name" or "name:port", that a node's own code may connect to.
+    """
+
+    config: Mapping[str, Any] | None
+    context: Any
+    allow_hosts: Collection[str] | None
 
 
 class ReplayPolicy(NamedTuple):
@@ -162,3 +187,15 @@ def run_context(start: Place | str, given: Any, classes: Classes) -> RunContextC
         return RunContextChoice(value, stored)
     problem = f"{had} whose {', '.join(missing)} was not stored. Give it in context= (--context)."
     return RunContextChoice(value, stored, problem)
+
+
+def context_from(source: Any, thread_id: str) -> Any:
+    """The context that `--context module:name` stands for.
+
+    Args:
+        source: A context, or a function that makes one from the thread's id or from nothing.
+        thread_id: The thread that is run.
+    """
+    if not isroutine(source):
+        return source
+    return source(thread_id) if signature(source).parameters else source()

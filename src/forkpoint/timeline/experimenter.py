@@ -1,0 +1,180 @@
+"""The experiments of a Timeline. They run an app on copies, and never write to the database."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Collection, Iterable
+from functools import partial
+from typing import Any, Literal, Unpack
+
+from forkpoint.applications import App, application_of, compiled
+from forkpoint.engine.application import Application
+from forkpoint.engine.driver.shared_loop import SharedLoop
+from forkpoint.runtime import RunControl
+from forkpoint.storage.retention import ThreadStatus
+from forkpoint.storage.saver import thread_key
+from forkpoint.storage.thread_filter import Since, Where
+from forkpoint.timeline.experiments.results import BacktestReport, Explanation
+from forkpoint.timeline.inspector import Inspector
+from forkpoint.timeline.replay.replayer import check_app
+from forkpoint.timeline.replay.settings import TrialSettings, check_settings
+
+_LIVE_CONCURRENCY = 8
+
+
+class Experimenter(Inspector):
+    """Calls are "offline" unless told otherwise, and a node's own connections are stopped."""
+
+    app: Any
+    _loop: SharedLoop
+
+    def backtest(
+        self,
+        threads: Iterable[str] | str | None = None,
+        *,
+        folder: str | os.PathLike[str] | None = None,
+        status: ThreadStatus | None = None,
+        prefix: str = "",
+        since: Since | None = None,
+        where: Where | None = None,
+        search: str = "",
+        limit: int | None = None,
+        sample: int | None = None,
+        seed: int = 0,
+        compare: Literal["state", "actions"] | None = None,
+        ignore_paths: Collection[str] = (),
+        check: Callable[[Any, Any], object] | None = None,
+        baseline: App | None = None,
+        concurrency: int | None = None,
+        max_tokens: int | None = None,
+        save: str | os.PathLike[str] | None = None,
+        progress: Callable[[int, int], object] | None = None,
+        **settings: Unpack[TrialSettings],
+    ) -> BacktestReport:
+        """Run the app on past threads, each turn from its own history, and report what changes.
+
+        It runs on copies in memory. Ctrl-C gives the report so far.
+
+        Args:
+            threads: Thread ids. By default, every thread that the filters select.
+            folder: Take the exported threads in this folder instead of the database's.
+            status: As for `threads`.
+            prefix: As for `threads`.
+            since: As for `threads`.
+            where: As for `threads`.
+            search: As for `threads`.
+            limit: The most threads to take, newest first.
+            sample: Take this many of them at random.
+            seed: Decides which ones `sample` takes.
+            compare: "actions" compares routes, tool calls, interrupts and errors; "state" the state
+                too. The default is "actions" if models may run, since their prose never repeats.
+            ignore_paths: Paths of the state that may differ, such as "items[*].updated_at".
+            check: Gets a turn's old and new final state instead, and returns whether it is fine.
+            baseline: The old app. It runs too, to show how much differs without any change.
+            concurrency: How many threads run at once. By default 8 if any call may run, or else 1.
+            max_tokens: Start no further turn once models that really ran have used this many.
+            save: A new database, which gets the threads with their trials as branches, and the
+                report as the thread "backtest-report".
+            progress: Gets the number of threads that are done, and of all.
+            settings: See `TrialSettings`.
+
+        Example:
+            report = Timeline("app.db", app=graph).backtest(since=timedelta(days=7), models="live")
+            for group in report.groups:
+                print(len(group.thread_ids), group.node, group.title)
+        """
+        from forkpoint.timeline.experiments import backtest, comparison, sandbox, turns
+
+        check_settings(self.backtest, settings, TrialSettings)
+        _check_counts(limit=limit, sample=sample, concurrency=concurrency, max_tokens=max_tokens)
+        if compare not in (None, "state", "actions"):
+            raise ValueError(f"compare is 'state' or 'actions', not {compare!r}.")
+        conditions = sandbox.Conditions.of(settings, self._loop)
+        calls = conditions.policy.calls
+        make_runner = partial(
+            turns.TurnRunner,
+            self._application(),
+            None if baseline is None else application_of(compiled(baseline)),
+            conditions,
+            compare == "state" if compare else calls.models == "offline",
+            comparison.path_pattern(
+                [ignore_paths] if isinstance(ignore_paths, str) else ignore_paths
+            ),
+            check,
+            RunControl(),
+        )
+        filters: dict[str, Any] = {"status": status, "prefix": prefix, "since": since}
+        filters |= {"where": where, "search": search}
+        if sum([threads is not None, folder is not None, any(filters.values())]) > 1:
+            raise ValueError("Select threads by their ids, by a folder or by filters, not by two.")
+        if folder is not None:
+            subjects = backtest.exported(folder)
+        else:
+            if threads is None:
+                names = [thread.thread_id for thread in self.threads(limit=limit, **filters)]
+            else:
+                given = [threads] if isinstance(threads, str) else threads
+                names = [self._resolve(thread_key(name)).thread_id for name in given]
+            subjects = [backtest.Subject(name, self._store()) for name in dict.fromkeys(names)]
+        is_offline = calls.models == calls.tools == "offline" and not calls.live
+        return backtest.Backtest(make_runner, max_tokens).run(
+            backtest.sampled(subjects[:limit], sample, seed),
+            concurrency or (1 if is_offline else _LIVE_CONCURRENCY),
+            save,
+            progress,
+        )
+
+    def why(
+        self,
+        place: str,
+        *,
+        good: str | None = None,
+        bad: Callable[[Any], object] | None = None,
+        max_trials: int = 200,
+        trial_seconds: float = 30,
+        progress: Callable[[str, int], object] | None = None,
+        **settings: Unpack[TrialSettings],
+    ) -> Explanation:
+        """Find a smallest set of values which, taken from a good state, makes a failed step pass.
+
+        The step's own code runs many times, on a copy in memory.
+
+        Args:
+            place: The failed thread, branch or step.
+            good: A place where the same node succeeded. By default, the most similar ones among
+                the latest steps of this thread and of the 200 that ran last.
+            bad: Gets a state, and returns whether it is wrong, for a run that raised nothing.
+            max_trials: How often the step may run.
+            trial_seconds: How long one trial may take.
+            progress: Called before each trial with the node and the number of trials so far.
+            settings: See `TrialSettings`.
+
+        Example:
+            for cause in Timeline("orders.db", app=graph).why("order-17").causes:
+                print(cause.path, cause.value, cause.good, cause.origin.node)
+        """
+        from forkpoint.timeline.experiments import sandbox, step_trials, why
+
+        check_settings(self.why, settings, TrialSettings)
+        _check_counts(max_trials=max_trials, trial_seconds=trial_seconds)
+        conditions = sandbox.Conditions.of(settings, self._loop)
+        found, app, source = self._resolve(place), self._application(), self._store()
+        task, error = why.failed_task(found, app, bad)
+        check_app(app, found := found._replace(point=task.point))
+        trials = step_trials.StepTrials(source, found, task, app, conditions, bad)
+        trials.most, trials.seconds = max_trials, trial_seconds
+        if progress is not None:
+            trials.on_trial = partial(progress, task.name[1])
+        twin = None if good is None else self._resolve(good)
+        return why.Investigation(source, task, error, app, trials, bad).explain(twin)
+
+    def _application(self) -> Application:
+        if self.app is None:
+            raise ValueError("Running nodes needs the application: Timeline(db, app=graph).")
+        return application_of(self.app)
+
+
+def _check_counts(**counts: float | None) -> None:
+    for name, count in counts.items():
+        if count is not None and not count > 0:
+            raise ValueError(f"{name} must be above 0, not {count}.")

@@ -1,0 +1,187 @@
+"""Runs one step again and again with other inputs, and tells whether it fails."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextvars import copy_context
+from typing import Any, Literal, NamedTuple
+
+from forkpoint.codec import Image
+from forkpoint.engine.application import Application
+from forkpoint.engine.calls.tape import Recorded, Tape
+from forkpoint.engine.subgraph_discovery import without_task_ids
+from forkpoint.errors import BlockedConnectionError, ForkpointError
+from forkpoint.runtime import RunControl
+from forkpoint.storage.contract import ThreadStore
+from forkpoint.storage.fork_writer import ancestry
+from forkpoint.storage.reader import Point, ThreadReader
+from forkpoint.storage.records import Checkpoint, TaskKind, task_kind, task_node
+from forkpoint.storage.revisions import store_alone
+from forkpoint.storage.session import Session
+from forkpoint.timeline.experiments.sandbox import Conditions, Sandbox, Trial, breakdown
+from forkpoint.timeline.places import Place
+from forkpoint.timeline.replay import recording
+from forkpoint.timeline.replay.branches import open_branch
+from forkpoint.timeline.replay.replayer import RunResult
+from forkpoint.timeline.replay.settings import ReplaySettings
+
+INPUT = "$input"
+"""Among a task's inputs: what a Send gave it. The other keys are the state's."""
+
+
+class TaskAt(NamedTuple):
+    reader: ThreadReader
+    point: Point
+    number: int
+
+    @property
+    def name(self) -> tuple[str, str]:
+        checkpoint = self.point.checkpoint
+        return without_task_ids(checkpoint.namespace), task_node(checkpoint.tasks[self.number])
+
+    def inputs(self, app: Application) -> dict[str, Image]:
+        reader, checkpoint = self.reader, self.point.checkpoint
+        state = reader.state(checkpoint).images | app.computed_state(reader, checkpoint)
+        if (slot := self.argument_slot()) is not None:
+            state[INPUT] = self.arguments()[slot]
+        return state
+
+    def arguments(self) -> list[Image]:
+        self.reader.values.fetch([stored := self.point.checkpoint.arguments])
+        return list(self.reader.values.image(stored)) if stored else []
+
+    def argument_slot(self) -> int | None:
+        checkpoint = self.point.checkpoint
+        kinds = [task_kind(task) for task in checkpoint.tasks[: self.number + 1]]
+        has_one = checkpoint.arguments and kinds[-1] in TaskKind.WITH_ARGUMENT
+        return sum(kind in TaskKind.WITH_ARGUMENT for kind in kinds[:-1]) if has_one else None
+
+    def calls(self) -> list[Recorded]:
+        place = Place(self.reader, self.point, None, 0)
+        return recording.recorded_calls(place, [recording.RecordedStep(self.point, None)])
+
+
+class StepResult(NamedTuple):
+    status: Literal["passes", "fails", "unresolved"]
+    error: str | None = None
+    obstacle: Exception | None = None
+    """What kept an unresolved trial from its end."""
+
+
+class OutOfTrials(Exception):
+    pass
+
+
+class StepTrials:
+    def __init__(
+        self,
+        source: ThreadStore,
+        place: Place,
+        task: TaskAt,
+        app: Application,
+        conditions: Conditions,
+        bad: Callable[[Any], object] | None,
+    ) -> None:
+        self._source, self._place, self._task = source, place, task
+        self._app, self._conditions, self._bad = app, conditions, bad
+        self._sandbox = Sandbox(source, place.thread_id)
+        self._context = conditions.context(place.thread_id)
+        self.inputs = task.inputs(app)
+        self.calls = task.calls()
+        """The recordings that a trial may use."""
+        self.count, self.most, self.seconds = 0, 0, 0.0
+        self.on_trial: Callable[[int], object] = lambda count: None
+
+    def run(self, inputs: dict[str, Image]) -> StepResult:
+        if self.count >= self.most:
+            raise OutOfTrials
+        self.on_trial(self.count)
+        self.count += 1
+        control, ended = RunControl(), list[bool]()
+
+        def watch(namespace: tuple[str, ...], event: dict[str, Any]) -> None:
+            task = event["payload"]
+            if event["type"] == "task_result" and not task["interrupts"]:
+                name = without_task_ids("|".join(namespace)), task["name"]
+                if name == self._task.name:
+                    ended.append(True)
+                    control.request_drain()
+
+        sandbox = self._sandbox
+        settings = ReplaySettings(control=control, context=self._context, progress=watch)
+        trial = sandbox.trial(self._app, self._place, self._conditions, settings)
+        trial.replayer.tape = Tape(self.calls, self._conditions.policy.calls, in_thread=False)
+        if self.count == 1:
+            trial.replayer.warn_of_context()
+        with sandbox.saver._session(sandbox.thread_id) as session:
+            reader, (checkpoint, log) = session.reader(), self._task.point
+            path = ancestry(reader, Point(self._with_inputs(session, checkpoint, inputs), log))
+            trial.replayer.branch = open_branch(session, reader, path, None, "why")
+        try:
+            result = _within(self.seconds, trial.run)
+        except TimeoutError:
+            control.request_drain()
+            self._sandbox = Sandbox(self._source, sandbox.thread_id)  # The trial still holds it.
+            problem = f"A trial took more than {self.seconds:g} s. Raise trial_seconds."
+            return StepResult("unresolved", obstacle=ForkpointError(problem))
+        except Exception as error:  # Such as a state that its schema refuses.
+            return StepResult("unresolved", obstacle=error)
+        return self._judged(sandbox, trial, result, bool(ended))
+
+    def _with_inputs(
+        self, session: Session, checkpoint: Checkpoint, inputs: dict[str, Image]
+    ) -> Checkpoint:
+        stored = self._task.reader.manifest(checkpoint)
+        manifest = {
+            key: stored[key]
+            if key in stored and image is self.inputs[key]
+            else store_alone(image, session)
+            for key, image in inputs.items()
+            if key != INPUT
+        }
+        checkpoint = checkpoint._replace(state=store_alone(manifest, session), delta_keys=None)
+        if (slot := self._task.argument_slot()) is None:
+            return checkpoint
+        arguments = self._task.arguments()
+        arguments[slot] = inputs.get(INPUT)
+        return checkpoint._replace(arguments=store_alone(arguments, session))
+
+    def _judged(
+        self, sandbox: Sandbox, trial: Trial, result: RunResult | None, has_ended: bool
+    ) -> StepResult:
+        if address := trial.guard.blocked:
+            problem = f"The step connects to {address}. If that is harmless, use --allow-host."
+            return StepResult("unresolved", obstacle=BlockedConnectionError(problem))
+        if result is None:
+            return StepResult("unresolved", obstacle=trial.replayer.tape.miss)
+        reader = sandbox.reader()
+        tip = reader.linked("", reader.root.branches[result.branch].tip)
+        failure = breakdown(reader, tip) if result.error else None
+        if failure and failure.point.checkpoint.source != "loop":  # Not a later step's.
+            here = without_task_ids(failure.point.checkpoint.namespace), failure.node
+            is_ours = here == self._task.name or not has_ended or failure.node is None
+            if is_ours:
+                return StepResult("fails", failure.text)
+        if not has_ended:
+            problem = "The step stops at a question that has no recorded answer."
+            return StepResult("unresolved", obstacle=ForkpointError(problem))
+        return StepResult("fails" if self._bad and self._bad(result.values) else "passes")
+
+
+def _within(seconds: float, function: Callable[[], Any]) -> Any:
+    """Python cannot stop a node, so one that overruns is left behind on its thread."""
+    future: Future[Sequence[Any]] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result([function(), None])
+        except BaseException as error:
+            future.set_result([None, error])
+
+    threading.Thread(None, copy_context().run, "forkpoint-trial", [run], daemon=True).start()
+    value, error = future.result(seconds)
+    if error is not None:
+        raise error
+    return value
