@@ -1,4 +1,4 @@
-"""A Chat Completions server on loopback, whose replies come from a Python function."""
+"""A server on loopback for OpenAI's two APIs and Anthropic's, answered by a Python function."""
 
 import hashlib
 import json
@@ -55,13 +55,20 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        if self.path != "/v1/chat/completions":
-            return self._refuse(404, f"Only Chat Completions is served, not {self.path}.")
+        api = self.path.partition("?")[0].rpartition("/")[2]
+        if api not in ("completions", *_OTHER_APIS):
+            return self._refuse(404, f"Nothing is served at {self.path}.")
         self.server.fake.requests.append(request)
         try:
             completion = _completion(request, self.server.fake.script(request))
         except Exception as error:
             return self._refuse(400, f"The script raised {error!r}")
+        if api in _OTHER_APIS:
+            body, events = _OTHER_APIS[api](completion)
+            if not request.get("stream"):
+                return self._send(200, "application/json", json.dumps(body))
+            text = "".join(f"event: {e['type']}\ndata: {json.dumps(e)}\n\n" for e in events)
+            return self._send(200, "text/event-stream", text)
         if not request.get("stream"):
             return self._send(200, "application/json", json.dumps(completion))
         with_usage = (request.get("stream_options") or {}).get("include_usage")
@@ -85,7 +92,8 @@ class _Handler(BaseHTTPRequestHandler):
 
 def _completion(request, reply):
     parts = reply if isinstance(reply, list) else [reply]
-    asked = json.dumps([request["messages"], request.get("tools")], sort_keys=True)
+    messages = request.get("messages") or request["input"]
+    asked = json.dumps([messages, request.get("tools")], sort_keys=True)
     digest = hashlib.sha256(asked.encode()).hexdigest()[:16]
     text = "".join(part for part in parts if isinstance(part, str))
     calls = [
@@ -100,7 +108,7 @@ def _completion(request, reply):
     message = {"role": "assistant", "content": text or None}
     if calls:
         message["tool_calls"] = calls
-    read = sum(len(text_of(earlier).split()) + 1 for earlier in request["messages"])
+    read = sum(len(text_of(earlier).split()) + 1 for earlier in messages)
     written = len(text.split()) + 5 * len(calls)
     return {
         "id": f"chatcmpl-{digest}",
@@ -137,3 +145,79 @@ def _chunks(completion, with_usage):
     yield {**chunk, "choices": [ending]}
     if with_usage:
         yield {**chunk, "choices": [], "usage": completion["usage"]}
+
+
+def _as_response(completion):
+    """The body and the events of the Responses API."""
+    message, usage, id = completion["choices"][0]["message"], completion["usage"], completion["id"]
+    items = [
+        {"type": "function_call", "id": f"fc_{c['id']}", "call_id": c["id"], **c["function"]}
+        for c in message.get("tool_calls", ())
+    ]
+    if message["content"]:
+        text = {"type": "output_text", "text": message["content"], "annotations": []}
+        said = {"type": "message", "id": f"msg_{id}", "role": "assistant", "content": [text]}
+        items.insert(0, {**said, "status": "completed"})
+    body = {
+        "id": f"resp_{id}",
+        "object": "response",
+        "created_at": 0,
+        "model": completion["model"],
+        "status": "completed",
+        "output": items,
+        "usage": {
+            "input_tokens": usage["prompt_tokens"],
+            "output_tokens": usage["completion_tokens"],
+            "total_tokens": usage["total_tokens"],
+        },
+    }
+    events = [("created", {"response": {**body, "output": [], "status": "in_progress"}})]
+    for index, item in enumerate(items):
+        at = {"output_index": index, "item_id": item["id"]}
+        if item["type"] == "message":
+            events.append(("output_item.added", {**at, "item": {**item, "content": []}}))
+            at["content_index"] = 0
+            events.append(("content_part.added", {**at, "part": {**text, "text": ""}}))
+            events.append(("output_text.delta", {**at, "delta": text["text"], "logprobs": []}))
+        else:
+            events.append(("output_item.added", {**at, "item": {**item, "arguments": ""}}))
+            events.append(("function_call_arguments.delta", {**at, "delta": item["arguments"]}))
+        events.append(("output_item.done", {**at, "item": item}))
+    events.append(("completed", {"response": body}))
+    return body, [
+        {"type": f"response.{kind}", "sequence_number": number, **fields}
+        for number, (kind, fields) in enumerate(events)
+    ]
+
+
+def _as_message(completion):
+    """The body and the events of Anthropic's Messages API."""
+    message, usage = completion["choices"][0]["message"], completion["usage"]
+    blocks = [{"type": "text", "text": message["content"]}] if message["content"] else []
+    for call in message.get("tool_calls", ()):
+        name, given = call["function"]["name"], json.loads(call["function"]["arguments"])
+        blocks.append({"type": "tool_use", "id": call["id"], "name": name, "input": given})
+    counts = {"input_tokens": usage["prompt_tokens"], "output_tokens": usage["completion_tokens"]}
+    ending = {"stop_reason": "tool_use" if message.get("tool_calls") else "end_turn"}
+    start = {"id": completion["id"], "type": "message", "role": "assistant", "usage": counts}
+    start["model"] = completion["model"]
+    events = [{"type": "message_start", "message": {**start, "content": []}}]
+    for index, block in enumerate(blocks):
+        if block["type"] == "text":
+            empty, delta = {"text": ""}, {"type": "text_delta", "text": block["text"]}
+        else:
+            empty = {"input": {}}
+            delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
+        events += [
+            {"type": "content_block_start", "index": index, "content_block": block | empty},
+            {"type": "content_block_delta", "index": index, "delta": delta},
+            {"type": "content_block_stop", "index": index},
+        ]
+    events += [
+        {"type": "message_delta", "delta": ending, "usage": counts},
+        {"type": "message_stop"},
+    ]
+    return {**start, **ending, "content": blocks}, events
+
+
+_OTHER_APIS = {"responses": _as_response, "messages": _as_message}

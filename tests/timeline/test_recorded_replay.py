@@ -183,6 +183,7 @@ def test_a_task_runs_again_when_a_function_that_it_calls_has_changed():
     assert (fixed.values["said"], fixed.calls_reused) == ([8], 0)
 
 
+@pytest.mark.own_engine("LangGraph's @task calls are not recorded")
 def test_a_reused_task_saves_the_tokens_of_the_model_inside_it():
     model = Model()
     ask = task(lambda topic: model.invoke(topic).text)

@@ -31,6 +31,7 @@ from forkpoint.interop.langchain.call_sites import (
     find_site,
     is_task_call,
     is_task_start,
+    judge_task_call,
 )
 from forkpoint.interop.langgraph.converter import Converter
 from forkpoint.interop.langgraph.remainder import pending_writes, read_task_writes
@@ -275,16 +276,20 @@ class OwnedRun(SiteHandler):
         inputs: Any,
         *,
         run_id: UUID,
+        name: str | None = None,
         tags: list[str] | None = None,
         metadata: Mapping[str, Any] | None = None,
         **_: Any,
     ) -> None:
-        if metadata and is_task_start(tags):
-            if not is_task_call(metadata):
-                note_graph()
+        if name and is_task_call(name, metadata):
+            site = self.site(caller) if (caller := self.caller()) else None
+            # A run around this one gets the same callback, and has its own record.
+            judge_task_call(site and site._replace(outer=None), name)
+        elif metadata and is_task_start(tags):
             task = self._running[run_id] = AttachedTask(self, metadata)
             started, _duration, attempts = self._timings.get(task.id) or Timing(now(), 0, 0)
             self._timings[task.id] = Timing(started, 0, attempts + 1)
+            note_graph()
 
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **_: Any) -> None:
         if task := self._running.pop(run_id, None):

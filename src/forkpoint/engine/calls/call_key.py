@@ -60,6 +60,7 @@ def _without_block_ids(fields: dict[str, Any]) -> dict[str, Any]:
 
     if type(content := fields.get("content")) is list:
         fields["content"] = [bare(block) for block in content]
+    fields.pop("tool_call_chunks", None)  # They repeat `tool_calls`.
     extras = fields.pop("additional_kwargs", {})
     kept = {k: bare(v) if k == "reasoning" else v for k, v in extras.items()}
     return {**fields, "additional_kwargs": {k: kept[k] for k in kept if k not in _DERIVED_EXTRAS}}

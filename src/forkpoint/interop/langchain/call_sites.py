@@ -12,22 +12,47 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables.config import var_child_runnable_config
 
 from forkpoint.active_task import active_task, started_task
-from forkpoint.engine.calls.recorded_calls import CallSite, current_site
+from forkpoint.engine.calls.recorded_calls import Call, CallSite, current_site
 from forkpoint.engine.frame import SCOPE_KEY
+from forkpoint.errors import UnrecordedCallError, UnstorableValueError
 from forkpoint.storage.leases import Lease
 
 _given: ContextVar[Any] = ContextVar("forkpoint_given_config", default=None)
 
 
 def is_task_start(tags: Sequence[str] | None) -> bool:
-    """Whether a chain with these tags is a node or an @task of LangGraph's."""
+    """Whether a chain with these tags is a node of a graph."""
     return any(tag.startswith("graph:step:") for tag in tags or ())
 
 
-def is_task_call(metadata: Mapping[str, Any] | None) -> bool:
-    """Whether that is an @task, which a flag at the end of its path says."""
-    path = (metadata or {}).get("langgraph_path")
-    return isinstance(path, tuple | list) and bool(path) and path[-1] is True
+def is_task_call(name: str | None, metadata: Mapping[str, Any] | None) -> bool:
+    """Whether a chain is an @task call of LangGraph's. A flag at the end of its path says so."""
+    path, node = (metadata.get(f"langgraph_{k}") if metadata else None for k in ("path", "node"))
+    return name == node and isinstance(path, tuple | list) and bool(path) and path[-1] is True
+
+
+def judge_task_call(site: CallSite | None, name: str) -> None:
+    """Log an @task call of LangGraph's as one without a result, and refuse it unless it may run.
+
+    Callbacks can stop such a call, but LangGraph has no public way to answer it.
+    """
+    if site is None:
+        return
+    for tape in filter(None, (each.tape for each in site.chain())):
+        if tape.policy.mode("task", name) == "offline" or tape.stub("task", name):
+            error = UnrecordedCallError(
+                f"The task call {name!r}, at step {site.step}, would really run: on LangGraph's "
+                "engine an @task call can be neither recorded nor stubbed. To go on, name it as "
+                f'live (--live {name}), or let it run with tools="recorded". The model and tool '
+                "calls inside it are judged either way."
+            )
+            tape.miss = tape.miss or error
+            raise error
+    site.at_end(Call(site, "task", name, unknown_inputs, None).fail)
+
+
+def unknown_inputs() -> Any:
+    raise UnstorableValueError("The call cannot be recorded.")
 
 
 class SiteHandler(BaseCallbackHandler, ABC):
@@ -41,6 +66,13 @@ class SiteHandler(BaseCallbackHandler, ABC):
 
     @abstractmethod
     def site(self, task: AttachedTask) -> CallSite | None: ...
+
+    def caller(self) -> AttachedTask | None:
+        """The task of this run whose code is executing, or else the one that started last."""
+        task = _in_context()
+        while task is not None and task.run is not self:
+            task = task.outer
+        return task or next(reversed(list(self.tasks.values())), None)
 
 
 class AttachedTask:

@@ -12,13 +12,13 @@ from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
 from forkpoint.engine.calls.recorded_calls import note_graph
 from forkpoint.engine.frame import SCOPE_KEY, Scope
 from forkpoint.engine.langgraph_values import lost_pause
-from forkpoint.interop.langchain.call_sites import is_task_call, is_task_start
+from forkpoint.interop.langchain.call_sites import is_task_call, is_task_start, judge_task_call
 
 
 class PauseWatcher(BaseCallbackHandler):
     """Notes a pause, in one call of the user's code, that nothing could resume."""
 
-    run_inline = True
+    run_inline = raise_error = True
     ignore_llm = ignore_chat_model = True
     ignore_retriever = ignore_agent = ignore_custom_event = True
 
@@ -26,10 +26,10 @@ class PauseWatcher(BaseCallbackHandler):
         self._scope = scope
         self._thread_id = str(scope.frame.run.thread_id)
 
-    def on_chain_start(
-        self, serialized: Any, inputs: Any, *, tags: Any = None, metadata: Any = None, **_: Any
-    ) -> None:
-        if is_task_start(tags) and not is_task_call(metadata):
+    def on_chain_start(self, serialized: Any, inputs: Any, **run: Any) -> None:
+        if is_task_call(run.get("name"), run.get("metadata")):
+            judge_task_call(self._scope.call_site(), run["name"])
+        elif is_task_start(run.get("tags")):
             note_graph()
 
     def on_interrupt(self, event: Any) -> None:

@@ -23,8 +23,8 @@ from langchain_core.messages.ai import add_ai_message_chunks
 from langchain_core.outputs import ChatGeneration, ChatResult
 
 from forkpoint.engine.calls.recorded_calls import Call, CallSite, running
-from forkpoint.errors import ForkpointWarning, UnstorableValueError
-from forkpoint.interop.langchain.call_sites import find_site, given_config
+from forkpoint.errors import ForkpointWarning
+from forkpoint.interop.langchain.call_sites import find_site, given_config, unknown_inputs
 from forkpoint.interop.langchain.model_request import format_1_model_inputs, model_inputs
 
 _PARSED = "parsed"
@@ -120,10 +120,6 @@ def _collecting(call: Call | None) -> Iterator[list[AIMessageChunk]]:
     finish()
 
 
-def _unknown_inputs() -> Any:
-    raise UnstorableValueError("The call cannot be recorded.")
-
-
 def _keep_out_of_offline_replays(name: str) -> None:
     """For a method that reaches the provider without passing the wrappers."""
     if (original := getattr(BaseChatModel, name, None)) is None:
@@ -131,7 +127,7 @@ def _keep_out_of_offline_replays(name: str) -> None:
 
     @wraps(original)
     def guarded(model: Any, *arguments: Any, **options: Any) -> Any:
-        Call.begin(find_site(), "model", model.get_name(), _unknown_inputs)
+        Call.begin(find_site(), "model", model.get_name(), unknown_inputs)
         return original(model, *arguments, **options)
 
     setattr(BaseChatModel, name, guarded)

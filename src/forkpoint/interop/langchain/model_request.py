@@ -25,6 +25,7 @@ _DELIVERY = re.compile(
     r"|^(name|disable_streaming|require_finish_signal|validate_base_url|tiktoken_model_name)$"
 )
 """Settings that say how a request travels, and not what it asks."""
+_HOST, _WITHOUT_QUERY = re.compile(r"https?://[^/?#]*/?"), re.compile(r"https?://[^?#]*")
 _SCHEMA_KEYS = {"function", "parameters", "input_schema", "function_declarations"}
 
 
@@ -32,9 +33,9 @@ def model_inputs(
     model: Any, messages: Sequence[Any], stop: Any, options: Mapping[str, Any]
 ) -> CallInputs:
     given = {**dict(_fields(model)), **model._identifying_params, **options}
+    if isinstance(given.get("model_kwargs"), Mapping):
+        given |= {**given.pop("model_kwargs"), **options}
     given = _asked(given if stop is None else {**given, "stop": stop})
-    if isinstance(extras := given.pop("model_kwargs", None), Mapping) and _asked(extras):
-        given["model_kwargs"] = _asked(extras)
     # A schema may name a field "password", but holds no value of one.
     schemas: dict[str, Any] = {
         key: given.pop(key) for key in ("functions", "response_format") if key in given
@@ -45,7 +46,8 @@ def model_inputs(
     if tools:  # Such as an MCP server, with its address and its token.
         given["provider_tools"] = tools
     settings, left_out = without_credentials(given), list[str]()
-    shown = {"class": type(model).__name__, **without_secrets(settings, left_out), **schemas}
+    shown = without_secrets(_with_bare_addresses(settings, left_out), left_out)
+    shown = {"class": type(model).__name__, **shown, **schemas}
     first = next((n for n, m in enumerate(messages) if m.type != "system"), len(messages))
     request = {"settings": shown, "system": messages[:first], MESSAGES: messages[first:]}
     # What only looks like a secret, or cannot be stored, may still change the answer.
@@ -92,6 +94,22 @@ def _asked(settings: Mapping[str, Any]) -> dict[str, Any]:
         for name, value in sorted(settings.items())
         if value is not None and name not in _TRANSPORT and not _DELIVERY.search(name)
     }
+
+
+def _with_bare_addresses(value: Any, left_out: list[str], name: str = "") -> Any:
+    """A query, or the path of an MCP server, may be a credential under any name."""
+    if isinstance(value, dict) and name not in ("default_query", "extra_query"):
+        return {key: _with_bare_addresses(item, left_out, key) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_bare_addresses(item, left_out) for item in value]
+    if isinstance(value, dict):
+        left_out.append(name)
+        return list(value)
+    pattern = _HOST if name in ("url", "server_url") else _WITHOUT_QUERY
+    if isinstance(value, str) and (bare := pattern.match(value)) and bare[0] != value:
+        left_out.append(name)
+        return f"{bare[0]}..."
+    return value
 
 
 def _is_schema(tool: Any) -> bool:

@@ -37,7 +37,7 @@ _wrapping = threading.Lock()
 _claimed: ContextVar[Any] = ContextVar("forkpoint_claimed_tool", default=None)
 """The tool whose call a ToolNode records itself, since a subclass may never reach `run`."""
 _parameters: WeakKeyDictionary[type, frozenset[str]] = WeakKeyDictionary()
-"""By a tool's schema. LangChain takes long to work them out."""
+"""By a tool's schema. Working them out takes LangChain milliseconds."""
 
 
 @dataclass
