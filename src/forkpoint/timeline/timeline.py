@@ -427,27 +427,17 @@ class Timeline(Experimenter):
             match: As in `ReplaySettings`.
         """
         found, test = self._resolve(place), Path(file)
-        fixture = test.with_suffix(".forkpoint")
-        if test.suffix != ".py":
-            raise ValueError(f"A test file's name ends in .py, and {test.name!r} does not.")
-        if not found.point.checkpoint.tasks:
-            raise UnknownPlaceError(f"No node runs after {place}. Name an earlier step or a node.")
-        for path in (test, fixture):
-            if path.exists():
-                raise FileExistsError(f"{path} already exists. Remove it, or choose another name.")
+        fixture = make_test.fixture_for(test, found, place)
         if self.app:
             check_app(self._application(), found)
-        reference = f"{found.branch}:" * bool(found.branch) + found.point.checkpoint.short_id
-        names = self.live_in_test(place, stubs=stubs or (), live=live)
-        calls = CallPolicy(ignore=ignore, match=match or "inputs")  # It checks them.
         settings: dict[str, Any] = {
-            "live": names,
+            "live": self.live_in_test(place, stubs=stubs or (), live=live),
             "stubs": stubs,
             "context": context,
-            "thread": found.thread_id,
+            "ignore": CallPolicy(ignore=ignore, match=match or "inputs").ignore,  # It checks both.
+            "match": match,
         }
-        settings |= {"ignore": calls.ignore, "match": match}
-        code = make_test.source_code(test, fixture, reference, app, bad, settings)
+        code = make_test.source_code(test, fixture, found, app, bad, settings)
         test.parent.mkdir(parents=True, exist_ok=True)
         self.export(found.thread_id, fixture)
         test.write_text(code, encoding="utf-8")

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from forkpoint.errors import UnknownPlaceError
 from forkpoint.storage.records import task_node
 from forkpoint.storage.task_log import WHOLE_STEP
 from forkpoint.timeline.loading.project_file import ProjectTarget
@@ -60,10 +61,23 @@ def failed_calls(place: Place) -> list[str]:
     return sorted({call.name for call in called if call.key not in answered})
 
 
+def fixture_for(test: Path, place: Place, named: str) -> Path:
+    """The file beside a test that holds its thread. Raises if no test can be written there."""
+    fixture = test.with_suffix(".forkpoint")
+    if test.suffix != ".py":
+        raise ValueError(f"A test file's name ends in .py, and {test.name!r} does not.")
+    if not place.point.checkpoint.tasks:
+        raise UnknownPlaceError(f"No node runs after {named}. Name an earlier step or a node.")
+    for path in (test, fixture):
+        if path.exists():
+            raise FileExistsError(f"{path} already exists. Remove it, or choose another name.")
+    return fixture
+
+
 def source_code(
     file: Path,
     fixture: Path,
-    reference: str,
+    place: Place,
     app: str,
     bad: str | None,
     settings: Mapping[str, Any],
@@ -92,10 +106,7 @@ def source_code(
         pairs = (f"{name!r}: {_expression(stub, folders)}" for name, stub in stubs.items())
         options["stubs"] = f"{{{', '.join(pairs)}}}"
     if isinstance(context := settings.get("context"), str):
-        options["context"] = (
-            f"context_from({_expression(context, folders)}, {settings['thread']!r})"
-        )
-    options.pop("thread", None)
+        options["context"] = f"context_from({_expression(context, folders)}, {place.thread_id!r})"
     lines = "".join(f"        {name}={code},\n" for name, code in options.items())
     return _TEMPLATE.format(
         calls=_REALLY_RUNS if settings.get("live") else _RUNS_NOTHING,
@@ -107,7 +118,7 @@ def source_code(
         folders=", ".join(map(from_here, folders)),
         name=re.sub(r"[^A-Za-z0-9]+", "_", file.stem.removeprefix("test_")),
         fixture=fixture.name,
-        reference=reference,
+        reference=f"{place.branch}:" * bool(place.branch) + place.point.checkpoint.short_id,
         app=target,
         check=check,
     )
