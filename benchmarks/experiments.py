@@ -125,17 +125,16 @@ def main() -> int:
         live_seconds, _ = in_a_process(backtest, path, LATENCY, live)
     ideal = min(LIVE_THREADS, given.threads) * TURNS * CALLS_A_TURN * LATENCY / CONCURRENCY
     exact, trials = zip(*map(planted, range(given.graphs)), strict=True)
+    median = statistics.median(trials)
     print(f"offline: {given.threads:,} threads in {seconds:.1f} s")
     print(f"memory: {peak_mb} MB, and {few_mb} MB for a tenth of them")
     print(f"live: {live_seconds / ideal:.2f}x the models' latency divided by the concurrency")
-    print(
-        f"why: {sum(exact)} of {len(exact)} exact, in a median of {statistics.median(trials)} trials"
-    )
+    print(f"why: {sum(exact)} of {len(exact)} exact, in a median of {median} trials")
     return not (
         seconds / given.threads <= MOST_SECONDS_FOR_1000 / 1000
         and live_seconds <= MOST_OVERHEAD * ideal
         and sum(exact) >= LEAST_EXACT * len(exact)
-        and statistics.median(trials) <= MOST_TRIALS
+        and median <= MOST_TRIALS
     )
 
 

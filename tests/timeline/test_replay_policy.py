@@ -7,6 +7,7 @@ import runpy
 import warnings
 from dataclasses import dataclass
 from typing import Any, TypedDict
+from unittest.mock import Mock
 
 import pytest
 from langchain_core.language_models import BaseChatModel
@@ -385,6 +386,23 @@ def test_a_stored_context_has_no_secrets_and_serves_replays(
         timeline.replay("t@0", "first"), timeline.replay("t@first:0")
     assert ASKED[1:] == [replayed] * 2
     assert [missing in str(warning.message) for warning in caught] == [True] * 2 * bool(missing)
+
+
+def tangled():
+    root = Caller("root", client=[])
+    root.client += [Caller(str(n), client=root) for n in range(5)]
+    return root
+
+
+@pytest.mark.parametrize(
+    "odd", [Mock(), tangled(), list(range(10_000))], ids=["mock", "cycle", "big"]
+)
+def test_an_odd_field_of_a_context_is_left_out_and_fails_no_run(saver, odd):
+    app = telling(Caller).compile(saver, store_context=True)
+    app.invoke({"amount": 1}, T, context=Caller("acme", client=odd))
+    with pytest.warns(MissingContextWarning, match="whose client was not stored"):
+        Timeline(saver, app=app).replay("t@0")
+    assert ASKED[-1] == Caller("acme")
 
 
 def test_a_dict_completes_a_stored_context(saver):

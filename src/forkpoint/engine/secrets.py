@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from copy import copy
 from dataclasses import fields, is_dataclass
+from itertools import count
+from types import MappingProxyType
 from typing import Any
 from urllib.parse import unquote
 
@@ -43,7 +45,7 @@ _CREDENTIAL = re.compile(
 """The names that a provider takes a credential under. `_SECRET` also takes in what may be one."""
 _USER_IN_ADDRESS = re.compile(r"(?<=://)[^/\s?#]*@")
 _PARAMETER = re.compile(r"(?<=[?&])([\w.-]+)=[^&#]*&?")
-_DEEPEST = 20
+_DEEPEST, _MOST_PARTS = 20, 2000
 
 LEFT_OUT: Any = object()
 
@@ -86,7 +88,9 @@ def field_names(value: Any) -> list[str] | None:
     """Those of a dataclass, a named tuple or a Pydantic model."""
     if is_dataclass(value) and not isinstance(value, type):
         return [field.name for field in fields(value)]
-    names = getattr(type(value), "model_fields", None) or getattr(value, "_fields", None)
+    if isinstance(value, tuple):
+        return list(getattr(value, "_fields", ())) or None
+    names = getattr(type(value), "model_fields", None)
     return [*names, *(getattr(value, "model_extra", None) or ())] if names else None
 
 
@@ -102,30 +106,52 @@ def with_fields(value: Any, changes: Mapping[str, Any]) -> Any:
     return twin
 
 
-def without_secrets(value: Any, left_out: list[str], path: str = "", depth: int = 0) -> Any:
+def without_secrets(value: Any, left_out: list[str]) -> Any:
     """A copy without credentials and without what cannot be stored, or else LEFT_OUT.
 
-    A dict loses such a key, and a field becomes None. Their paths are added to `left_out`.
+    A dict loses such a key, and a field becomes None. Their paths are added to `left_out`. So is
+    a top-level field that is too large to look through, or that raises when it is read.
     """
+    return _guarded(value, left_out, "", 0)
 
+
+class _TooLarge(Exception):
+    pass
+
+
+def _guarded(value: Any, left_out: list[str], path: str, depth: int) -> Any:
+    found: list[str] = []
+    try:
+        kept = _scrubbed(value, found, path, depth, count())
+    except Exception:  # A context is any object, and looking at it must not fail a run.
+        kept, found = LEFT_OUT, [path or "the value"]
+    left_out += found
+    return kept
+
+
+def _scrubbed(value: Any, left_out: list[str], path: str, depth: int, seen: Iterator[int]) -> Any:
     def part(name: Any, item: Any) -> Any:
         where = f"{path}.{name}".removeprefix(".")
+        if depth > _DEEPEST or next(seen) > _MOST_PARTS:
+            raise _TooLarge
         is_secret = isinstance(name, str) and is_secret_name(name)
         if is_secret and item is not None and type(item) is not bool:
             left_out.append(where)
             return LEFT_OUT
-        return without_secrets(item, left_out, where, depth + 1)
+        if depth == 0:
+            return _guarded(item, left_out, where, 1)
+        return _scrubbed(item, left_out, where, depth + 1, seen)
 
-    if depth <= _DEEPEST and isinstance(value, Mapping):
+    if isinstance(value, dict | MappingProxyType):  # Reading another mapping may have effects.
         parts = {name: part(name, item) for name, item in value.items()}
         return {name: item for name, item in parts.items() if item is not LEFT_OUT}
-    if depth <= _DEEPEST and type(value) in (list, tuple, set, frozenset):
+    if type(value) in (list, tuple, set, frozenset):
         items = [part(index, item) for index, item in enumerate(value)]
         return type(value)(None if item is LEFT_OUT else item for item in items)
-    if depth <= _DEEPEST and (names := field_names(value)):
+    if names := field_names(value):
         parts = {name: part(name, getattr(value, name, None)) for name in names}
         value = with_fields(value, {k: None if v is LEFT_OUT else v for k, v in parts.items()})
-    if depth <= _DEEPEST and _is_plain(value):
+    if _is_plain(value):
         return value
     left_out.append(path or "the value")
     return LEFT_OUT
