@@ -107,7 +107,10 @@ class Application(ABC):
 
     @abstractmethod
     def with_store(self, wrap: Callable[[Any], Any]) -> Self:
-        """A copy whose long-term store is what `wrap` makes of the graph's own."""
+        """A copy whose long-term store is what `wrap` makes of the graph's own.
+
+        It has no node cache, which would hide a change and hand a trial's results to real runs.
+        """
 
     @abstractmethod
     def run(self, request: RunRequest) -> Program[RunOutcome]:

@@ -12,7 +12,8 @@ from typing import Any, Self, get_args
 from forkpoint.constants import INTERRUPT, START
 from forkpoint.engine.application import RunArguments, RunOutcome, RunRequest
 from forkpoint.engine.blueprint import Blueprint, View
-from forkpoint.engine.calls.recorded_calls import note_graph
+from forkpoint.engine.calls.isolation import check_own_thread, isolated_store
+from forkpoint.engine.calls.recorded_calls import current_site, note_graph
 from forkpoint.engine.driver.effects import Program
 from forkpoint.engine.frame import (
     DEFAULT_RECURSION_LIMIT,
@@ -106,6 +107,8 @@ def run(graph: GraphSettings, request: RunRequest) -> Program[RunOutcome]:
     _choice("version", arguments.get("version", "v1"), ("v1", "v2"))
     config, around, caller = config_dict.resolve(graph.config, request.config, graph.checkpointer)
     shared = caller.frame.run if caller else _new_run(graph, config, request, around)
+    if caller is None and shared.saver is not None:
+        check_own_thread(current_site(), shared.saver.store, shared.thread_id)
     note_graph(has_own_thread=caller is None and shared.saver is not None)
     frame = Frame(graph.blueprint, shared, _options(graph, config, request, around, caller), caller)
     if caller is not None:
@@ -186,13 +189,16 @@ def _options(
         config["configurable"]["__run_id"] = run_id
     before = arguments.get("interrupt_before") or graph.interrupt_before_nodes
     after = arguments.get("interrupt_after") or graph.interrupt_after_nodes
+    store = above.store if above else None
+    if graph.store is not None:
+        store = isolated_store(current_site(), graph.store)
     return Options(
         config=config,
         output_keys=keys if isinstance(keys, str) else tuple(keys),
         metadata=metadata,
         context=above.context if context is None and above else context,
         context_digest=kept.digest if kept else above.context_digest if above else b"",
-        store=above.store if graph.store is None and above else graph.store,
+        store=store,
         control=arguments.get("control") or (above.control if above else RunControl()),
         recursion_limit=config_dict.positive(config, "recursion_limit") or DEFAULT_RECURSION_LIMIT,
         max_concurrency=config_dict.positive(config, "max_concurrency"),

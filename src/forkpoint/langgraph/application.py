@@ -71,6 +71,7 @@ class LangGraphApplication(Application):
         bound = copy(self)
         bound._graph = copy(self._graph)
         bound._graph.store = wrap(self._graph.store)
+        bound._graph.cache = None
         return bound
 
     def run(self, request: RunRequest) -> Program[RunOutcome]:

@@ -16,6 +16,7 @@ from langgraph import errors as langgraph_errors
 from langgraph.types import Command
 
 from forkpoint.engine.application import RunRequest
+from forkpoint.engine.calls.isolation import check_own_thread
 from forkpoint.engine.calls.recorded_calls import CallSite, FrozenCall, note_graph
 from forkpoint.engine.driver.effects import Program, StreamClosed, UseStore
 from forkpoint.engine.driver.parallel import ThreadCalls
@@ -101,6 +102,7 @@ class OwnedRun(SiteHandler):
 
     def holding(self, graph: AnyGraph, body: Callable[[AnyGraph], Program[T]]) -> Program[T]:
         """Run `body` with a copy of the graph that writes as this run."""
+        check_own_thread(self._outer, self._storage.store, self.writer.thread_id)
         note_graph(has_own_thread=True)
         if self._records_calls or self.request.tape or self._outer:
             hooks.install()

@@ -6,7 +6,7 @@ import re
 import threading
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, NoReturn, get_args
 
 from forkpoint.codec import Image
 from forkpoint.engine.calls.call_key import request_key
@@ -146,6 +146,14 @@ class Tape:
         self.missed: Wanted | None = None
         self.had_failed = False
         """Whether the missed call is the same as a recorded one that has no result."""
+        self.overlay: Callable[[Any], Any] | None = None
+        """Set in `backtest` and `why`. It gives the stand-in for a long-term store."""
+
+    def refuse(self, reason: str) -> NoReturn:
+        """End the run at something that it must not do, and that is no recorded kind of call."""
+        error = UnrecordedCallError(reason)
+        self.miss = self.miss or error
+        raise error
 
     def _loose_key(self, request: Mapping[str, Image], rest: bytes) -> bytes:
         return request_key(self._without_ignored(request), rest)

@@ -67,7 +67,7 @@ class TurnComparison:
     ) -> TurnDifference | None:
         """A task that failed or never ran is left to the caller, which knows how turns ended."""
         last = None
-        for before, after in zip(_run(old), _run(new), strict=False):
+        for before, after in zip(without_forks(old), without_forks(new), strict=False):
             was, now = (_nodes(step.point.checkpoint) for step in (before, after))
             if sorted(was) != sorted(now):
                 title = f"{_listed(was) or END} → {_listed(now) or END}"
@@ -94,7 +94,10 @@ class TurnComparison:
     def _in_task(
         self, node: str, old: Point, a: int, new: Point, b: int
     ) -> Iterator[TurnDifference]:
-        aspects: list[tuple[DifferenceKind, str]] = [("interrupt", "no question")]
+        aspects: list[tuple[DifferenceKind, str]] = []
+        # On LangGraph's engine, an answer that came with an update is there from a trial's start.
+        if not any(written.is_update for written in old.log.written()):
+            aspects.append(("interrupt", "no question"))
         if old.log.is_done(a) and new.log.is_done(b):
             aspects.append(("tool_calls", "no tool call"))
             recorded = [e for _, e in old.log.entries if isinstance(e, Called) and e.task == a]
@@ -155,7 +158,7 @@ class TurnComparison:
         return stored and self._reader.values.image(stored)
 
 
-def _run(steps: Sequence[RecordedStep]) -> list[RecordedStep]:
+def without_forks(steps: Sequence[RecordedStep]) -> list[RecordedStep]:
     return [step for step in steps if not (step.after and step.after.source == "fork")]
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, cast
 
 from forkpoint.applications import overlaid
 from forkpoint.engine.application import Application
+from forkpoint.engine.calls.tape import Recorded, Tape
 from forkpoint.engine.driver.shared_loop import SharedLoop
 from forkpoint.errors import UnrecordedCallError
 from forkpoint.storage.contract import ThreadStore
@@ -85,12 +86,28 @@ class Sandbox:
         return ThreadReader(self.saver.store, self.thread_id)
 
     def trial(
-        self, app: Application, place: Place, conditions: Conditions, settings: ReplaySettings
+        self,
+        app: Application,
+        place: Place,
+        conditions: Conditions,
+        settings: ReplaySettings,
+        calls: Collection[Recorded] | None = None,
     ) -> Trial:
-        """It has no branch yet. `settings` are added to those of `conditions`."""
-        app, settings = app.with_store(overlaid), conditions.settings | settings
+        """It has no branch yet. `settings` are added to those of `conditions`.
+
+        `calls` replace the recordings that the line has after `place`.
+        """
+        overlays: dict[int, Any] = {}
+
+        def overlay(store: Any) -> Any:
+            return overlays.setdefault(id(store), overlaid(store))
+
+        app, settings = app.with_store(overlay), conditions.settings | settings
         replayer = Replayer(self.saver, app, place, settings, conditions.loop)
         replayer.follow(place, conditions.policy)
+        if calls is not None:
+            replayer.tape = Tape(calls, conditions.policy.calls, in_thread=False)
+        replayer.tape.overlay = overlay
         return Trial(replayer, conditions)
 
 

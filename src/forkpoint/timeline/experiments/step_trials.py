@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from forkpoint.codec import Image
 from forkpoint.engine.application import Application
-from forkpoint.engine.calls.tape import Recorded, Tape
+from forkpoint.engine.calls.tape import CallPolicy, Recorded
 from forkpoint.engine.subgraph_discovery import without_task_ids
 from forkpoint.errors import BlockedConnectionError, ForkpointError
 from forkpoint.runtime import RunControl
@@ -59,8 +59,15 @@ class TaskAt(NamedTuple):
         return sum(kind in TaskKind.WITH_ARGUMENT for kind in kinds[:-1]) if has_one else None
 
     def calls(self) -> list[Recorded]:
-        place = Place(self.reader, self.point, None, 0)
-        return recording.recorded_calls(place, [recording.RecordedStep(self.point, None)])
+        """Its step's, and those of the tools that have to be entered again to reach it."""
+
+        def made_at(point: Point) -> list[Recorded]:
+            place = Place(self.reader, point, None, 0)
+            return recording.recorded_calls(place, [recording.RecordedStep(point, None)])
+
+        root = ancestry(self.reader, self.point)[0]
+        around = made_at(root) if self.point.checkpoint.nesting else []
+        return [*made_at(self.point), *(call for call in around if call.called.reenters)]
 
 
 class StepResult(NamedTuple):
@@ -106,13 +113,15 @@ class StepTrials:
             if event["type"] == "task_result" and not task["interrupts"]:
                 name = without_task_ids("|".join(namespace)), task["name"]
                 if name == self._task.name:
-                    ended.append(True)
+                    ended.append(not (task["error"] or tape.miss or trial.guard.blocked))
+                    if self._bad is None and ended[-1]:  # A subgraph's later steps may still start.
+                        tape.policy = CallPolicy("offline", "offline")
                     control.request_drain()
 
         sandbox = self._sandbox
         settings = ReplaySettings(control=control, context=self._context, progress=watch)
-        trial = sandbox.trial(self._app, self._place, self._conditions, settings)
-        trial.replayer.tape = Tape(self.calls, self._conditions.policy.calls, in_thread=False)
+        trial = sandbox.trial(self._app, self._place, self._conditions, settings, self.calls)
+        tape = trial.replayer.tape
         if self.count == 1:
             trial.replayer.warn_of_context()
         with sandbox.saver._session(sandbox.thread_id) as session:
@@ -128,6 +137,8 @@ class StepTrials:
             return StepResult("unresolved", obstacle=ForkpointError(problem))
         except Exception as error:  # Such as a state that its schema refuses.
             return StepResult("unresolved", obstacle=error)
+        if result is None and self._bad is None and any(ended):
+            return StepResult("passes")  # The call that was refused is a later step's.
         return self._judged(sandbox, trial, result, bool(ended))
 
     def _with_inputs(
@@ -142,11 +153,18 @@ class StepTrials:
             if key != INPUT
         }
         checkpoint = checkpoint._replace(state=store_alone(manifest, session), delta_keys=None)
-        if (slot := self._task.argument_slot()) is None:
-            return checkpoint
         arguments = self._task.arguments()
-        arguments[slot] = inputs.get(INPUT)
-        return checkpoint._replace(arguments=store_alone(arguments, session))
+        if (slot := self._task.argument_slot()) is not None:
+            arguments[slot] = inputs.get(INPUT)
+        if self._bad is None:  # Another Send may fail too. Only `bad` needs their writes.
+            kinds = dict(enumerate(map(task_kind, checkpoint.tasks)))
+            others = {n for n in kinds if kinds[n] in TaskKind.SENT} - {self._task.number}
+            owners = [n for n in kinds if kinds[n] in TaskKind.WITH_ARGUMENT]
+            arguments = [a for n, a in zip(owners, arguments, strict=False) if n not in others]
+            checkpoint = checkpoint._replace(
+                tasks=[checkpoint.tasks[n] for n in kinds if n not in others]
+            )
+        return checkpoint._replace(arguments=store_alone(arguments, session) if arguments else None)
 
     def _judged(
         self, sandbox: Sandbox, trial: Trial, result: RunResult | None, has_ended: bool

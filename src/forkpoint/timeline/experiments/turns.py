@@ -8,23 +8,37 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from forkpoint.engine.application import Application
+from forkpoint.engine.recorder.stored_errors import error_summary
+from forkpoint.errors import UnknownNodeError
 from forkpoint.runtime import RunControl
 from forkpoint.storage.reader import Point, ThreadReader
-from forkpoint.timeline.experiments.comparison import TurnComparison, usage
+from forkpoint.storage.records import task_node
+from forkpoint.storage.task_log import WHOLE_STEP
+from forkpoint.timeline.experiments.comparison import TurnComparison, usage, without_forks
 from forkpoint.timeline.experiments.results import (
     BacktestOutcome,
     BacktestThread,
     BacktestTurn,
     TurnDifference,
+    Usage,
 )
 from forkpoint.timeline.experiments.sandbox import Breakdown, Conditions, Sandbox, Trial, breakdown
 from forkpoint.timeline.places import Place, address
 from forkpoint.timeline.replay.branches import start_branch
-from forkpoint.timeline.replay.recording import RecordedStep, root_steps
+from forkpoint.timeline.replay.recording import RecordedStep, root_steps, with_subgraphs
 from forkpoint.timeline.replay.replayer import check_app
 from forkpoint.timeline.replay.settings import run_context
 
 Steps = list[RecordedStep]
+
+_NO_INPUT = 'It has no stored input: it was pruned, or ran with durability="exit".'
+
+
+class _Run(NamedTuple):
+    """The steps from an input or an edit by hand to the next. No trial repeats an edit."""
+
+    steps: Steps
+    stops_before_last: bool
 
 
 class _Verdict(NamedTuple):
@@ -49,19 +63,19 @@ class TurnRunner:
         """None if the backtest stopped before the thread's last turn had run."""
         reader, turns = sandbox.original, []
         context = self.conditions.context(sandbox.thread_id)
-        for number, steps in enumerate(_turns(root_steps(reader, 0, reader.root.head)), 1):
+        for number, runs in enumerate(_turns(root_steps(reader, 0, reader.root.head)), 1):
             if self.control.drain_requested:
                 return None
-            turn = self._turn(self.app, sandbox, steps, context, number, "backtest")
+            turn = self._turn(self.app, sandbox, runs, context, number, "backtest")
             if self.baseline is not None and turn.outcome != "skipped":
-                old = self._turn(self.baseline, sandbox, steps, context, number, "baseline")
+                old = self._turn(self.baseline, sandbox, runs, context, number, "baseline")
                 turn = replace(turn, baseline=old.outcome)
             turns.append(turn)
         if self.control.drain_reason == "interrupted":
             return None
         tried = [turn for turn in turns if turn.outcome != "skipped"]
         if not tried:
-            reason = turns[0].reason if turns else "Its inputs have been pruned."
+            reason = turns[0].reason if turns else _NO_INPUT
             return BacktestThread(sandbox.thread_id, "skipped", tuple(turns), reason=reason)
         for turn in tried:
             if found := turn.difference:
@@ -70,24 +84,51 @@ class TurnRunner:
         return BacktestThread(sandbox.thread_id, "same", tuple(turns))
 
     def _turn(
-        self, app: Application, sandbox: Sandbox, old: Steps, context: Any, number: int, name: str
+        self,
+        app: Application,
+        sandbox: Sandbox,
+        runs: list[_Run],
+        context: Any,
+        number: int,
+        name: str,
     ) -> BacktestTurn:
+        parts = [self._run(app, sandbox, run, context, number, name) for run in runs]
+        return replace(
+            min(parts, key=lambda part: (part.difference is None, part.outcome != "skipped")),
+            before=sum((part.before for part in parts), Usage()),
+            after=sum((part.after for part in parts), Usage()),
+        )
+
+    def _run(
+        self, app: Application, sandbox: Sandbox, run: _Run, context: Any, number: int, name: str
+    ) -> BacktestTurn:
+        old = run.steps
         reader, first, last = sandbox.original, old[0].point, old[-1].point
         place = Place(reader, first, None, last.checkpoint.tick)
         where = address(sandbox.thread_id, first.checkpoint)
         failure = breakdown(reader, last)
         if reason := _obstacle(app, sandbox, place, last, failure, context):
             return BacktestTurn(number, where, "skipped", reason=reason)
-        check_app(app, place)
+        try:
+            check_app(app, place)
+        except UnknownNodeError as error:
+            gone = TurnDifference("error", None, "UnknownNodeError", str(error))
+            return BacktestTurn(number, where, "broken", gone)
         trial = sandbox.trial(app, place, self.conditions, {"context": context})
         branch = trial.replayer.branch = start_branch(sandbox.saver, place, None, name, {}, app)
-        while True:
+        if run.stops_before_last:  # Such as at a breakpoint that was given to `invoke`.
+            pending = map(task_node, last.checkpoint.tasks)
+            trial.replayer.until = next((node for node in pending if node in app.nodes), None)
+        length = len(without_forks(old))
+        for _ in [first, *with_subgraphs(reader, old)]:  # There is at most one breakpoint a step.
             result, now = trial.run(), sandbox.reader()
             ours = now.root.branches[branch]
             new = root_steps(now, ours.id, ours.tip)
             is_at_breakpoint = result and result.status == "paused" and not result.questions
-            if not (is_at_breakpoint and len(new) < len(old) and result and result.nodes):
+            if not (is_at_breakpoint and len(without_forks(new)) < length):
                 break
+        if run.stops_before_last and is_at_breakpoint:
+            failure = None  # What stopped the original there, such as its step limit, was no node.
         reports = trial.replayer.tape.reports
         self.on_tokens(sum(call.tokens for call in reports if not call.reused))
         verdict = self._verdict(app, trial, now, old, new, failure)
@@ -111,17 +152,26 @@ class TurnRunner:
             )
         comparison = TurnComparison(reader, app, self.compares_state, self.ignored)
         found = None if self.check else comparison.first_difference(old, new)
+        if tape.miss and found is None:
+            if tape.missed is None:
+                return _Verdict("skipped", reason=str(tape.miss).partition(" The steps before")[0])
+            if _was_unobserved(reader, old, tape.missed.node):
+                reason = (
+                    f"The calls of node {tape.missed.node!r} were not recorded. Use attach() for "
+                    f"new threads, or let {tape.missed.name!r} run."
+                )
+                return _Verdict("skipped", reason=reason)
         if tape.missed and tape.had_failed and found is None:
             if failed and fails and failed.node == fails.node:
                 return _Verdict("same")  # It makes the very call that failed.
             name = tape.missed.name
             reason = f"{name!r} has no recorded result. Give it a stub, or name it as live."
             return _Verdict("skipped", reason=reason)
-        if fails and not tape.missed:
+        if fails and not tape.miss:
             if failed and (failed.node, failed.failed.type) == (fails.node, fails.failed.type):
                 return _Verdict("changed", found) if found else _Verdict("same")
-            error = TurnDifference("error", fails.node, fails.text.partition(":")[0], fails.text)
-            return _Verdict("changed" if failed else "broken", error)
+            raised = TurnDifference("error", fails.node, fails.text.partition(":")[0], fails.text)
+            return _Verdict("changed" if failed else "broken", raised)
         is_past = tape.miss is None or (tape.miss.is_past_recording and len(new) >= len(old))
         if failed and is_past:
             title = f"no {failed.text.partition(':')[0]}"
@@ -133,23 +183,56 @@ class TurnRunner:
         if self.check and found is None:
             snapshot = trial.replayer.app.snapshot
             was, now = (snapshot(reader, steps[-1].point, False).values for steps in (old, new))
-            if not self.check(was, now):
-                found = TurnDifference("check", None, "the check failed")
+            try:
+                if not self.check(was, now):
+                    found = TurnDifference("check", None, "the check failed")
+            except Exception as error:
+                found = TurnDifference("check", None, "the check raised", error_summary(error))
         return _Verdict("changed", found) if found else _Verdict("same")
 
 
-def _turns(steps: Steps) -> list[Steps]:
-    """A turn ends before the next input, or before an edit by hand, which no run repeats."""
-    turns: list[Steps] = []
-    is_open = False
+def _turns(steps: Steps) -> list[list[_Run]]:
+    turns: list[list[_Run]] = []
+    current: Steps = []
+
+    def close(is_cut: bool = False) -> None:
+        if not current:
+            return
+        log = current[-1].point.log
+        has_run = bool(log.ran_since(0) or log.calls()) and not is_cut
+        if has_run or len(without_forks(current)) > 1:
+            turns[-1].append(_Run([*current[:-1], current[-1]._replace(after=None)], not has_run))
+        current.clear()
+
     for step in steps:
         source = step.point.checkpoint.source
-        if source == "input":
+        # LangGraph logs the update of a Command with the step that it resumes.
+        has_update = any(written.is_update for written in step.point.log.written())
+        if source in ("input", "update"):
+            close()
+        elif not current:
+            continue
+        elif has_update:
+            current.append(step)
+            close(is_cut=True)
+        if source == "input" or not turns:
             turns.append([])
-        is_open = source == "input" or (is_open and source != "update")
-        if is_open:
-            turns[-1].append(step)
-    return [[*turn[:-1], turn[-1]._replace(after=None)] for turn in turns]
+        current.append(step)
+    close()
+    return [runs for runs in turns if runs]
+
+
+def _was_unobserved(reader: ThreadReader, steps: Steps, node: str) -> bool:
+    """A task that only a saver saw, an imported one and a cached one have no timing or calls."""
+    ended = (
+        event
+        for (checkpoint, log), _ in with_subgraphs(reader, steps)
+        for task, event in (log.finished | log.failed).items()
+        if task != WHOLE_STEP and task_node(checkpoint.tasks[task]) == node
+    )
+    # Nor is a task logged that a Command's goto starts on a finished thread of LangGraph's.
+    has_goto = any(log.written() and not checkpoint.tasks for (checkpoint, log), _ in steps)
+    return has_goto or any(not event.duration for event in ended)
 
 
 def _obstacle(

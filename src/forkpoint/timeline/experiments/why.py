@@ -56,11 +56,8 @@ def failed_task(place: Place, app: Application, bad: Bad | None) -> tuple[TaskAt
     return TaskAt(reader, failure.point, failure.failed.task), failure.text
 
 
-def _values(reader: ThreadReader, checkpoint: Checkpoint, app: Application) -> Any:
-    images = reader.state(checkpoint).images | app.computed_state(reader, checkpoint)
-    values = thaw(images, app.classes)
-    keys = reader.shape(checkpoint)["keys"]
-    return values.get(keys) if isinstance(keys, str) else values
+def _images(reader: ThreadReader, checkpoint: Checkpoint, app: Application) -> dict[str, Image]:
+    return reader.state(checkpoint).images | app.computed_state(reader, checkpoint)
 
 
 def _first_bad(place: Place, app: Application, bad: Bad) -> TaskAt:
@@ -77,12 +74,39 @@ def _first_bad(place: Place, app: Application, bad: Bad) -> TaskAt:
             f"No node of thread {place.thread_id!r} made its state bad: it is not bad at its end, "
             "or an input or an edit made it so. Name a step of the root graph."
         )
-    return TaskAt(reader, reader.linked("", culprit.tick), 0)
+    point = reader.linked("", culprit.tick)
+    return TaskAt(reader, point, _bad_writer(place, point, app, bad))
 
 
-def _is_bad(bad: Bad, reader: ThreadReader, checkpoint: Checkpoint, app: Application) -> bool:
+def _bad_writer(place: Place, point: Point, app: Application, bad: Bad) -> int:
+    """The task of a step without whose keys the next state is not bad."""
+    reader, checkpoint = place.reader, point.checkpoint
+    after = next((c for c in lineage(reader, "", place.tip) if c.parent == checkpoint.tick), None)
+    if after is None or len(checkpoint.tasks) == 1:
+        return 0
+    old, new = (_images(reader, one, app) for one in (checkpoint, after))
+    for task, finished in sorted(point.log.finished.items()):
+        keys = {write[0] for write in finished.writes}
+        undone = {k: v for k, v in new.items() if k not in keys} | {
+            k: old[k] for k in keys & old.keys()
+        }
+        if not _is_bad(bad, reader, after, app, undone):
+            return task
+    return 0
+
+
+def _is_bad(
+    bad: Bad,
+    reader: ThreadReader,
+    checkpoint: Checkpoint,
+    app: Application,
+    images: dict[str, Image] | None = None,
+) -> bool:
+    """`images` stand in for the checkpoint's state."""
+    values = thaw(_images(reader, checkpoint, app) if images is None else images, app.classes)
+    keys = reader.shape(checkpoint)["keys"]
     with suppress(LookupError):  # An early state lacks the key that the predicate looks at.
-        return bool(bad(_values(reader, checkpoint, app)))
+        return bool(bad(values.get(keys) if isinstance(keys, str) else values))
     return False
 
 
@@ -130,6 +154,7 @@ class Investigation:
         if trials.run(inputs) != first:
             note = f"{node!r} is not deterministic: two runs with the same state ended differently."
             return replace(self._found, conclusion="not_repeated", note=note)
+        self._found = replace(self._found, error=first.error)  # The code may have changed since.
         own_calls, candidates, obstacle = trials.calls, self._good_states(good), None
         for twin in candidates:
             edits = list(edits_between(inputs, twin.inputs(self._app)))
