@@ -222,10 +222,10 @@ def test_a_langgraph_json_that_cannot_be_read(shell):
 
 
 def test_a_module_that_is_called_json(shell):
-    (shell.folder / "formats").mkdir()
-    (shell.folder / "formats/__init__.py").touch()
-    (shell.folder / "formats/json.py").write_text("from factories import plain")
-    assert shell.json(*run("formats.json:plain"))["values"]["reply"] == "HI"
+    (shell.folder / "parsers").mkdir()
+    (shell.folder / "parsers/__init__.py").touch()
+    (shell.folder / "parsers/json.py").write_text("from factories import plain")
+    assert shell.json(*run("parsers.json:plain"))["values"]["reply"] == "HI"
 
 
 def made_test_passes(shell, app):
