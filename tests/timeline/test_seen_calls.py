@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from typing import Annotated, Any, TypedDict
@@ -180,6 +181,21 @@ def test_equal_concurrent_prompts_come_back_in_their_own_order():
         return {"out": [reply.text for reply in replies]}
 
     assert check_reused(node, 5, is_async=True) == [f"reply {n}" for n in range(1, 6)]
+
+
+def test_equal_prompts_of_a_batch_come_back_in_their_own_order():
+    numbers, all_started = itertools.count(), threading.Barrier(8, timeout=30)
+
+    class Together(Model):
+        def _generate(self, messages, stop=None, run_manager=None, **options):
+            all_started.wait()
+            return ChatResult(generations=[ChatGeneration(message=AIMessage(str(next(numbers))))])
+
+    def node(state):
+        return {"out": [m.text for m in Together().batch(["hi"] * 8, {"max_concurrency": 8})]}
+
+    for _ in range(5):
+        check_reused(node, 8)
 
 
 def test_a_setting_that_cannot_be_stored_matches_nothing():

@@ -14,6 +14,7 @@ import threading
 import warnings
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import aclosing, closing, contextmanager, suppress
+from contextvars import ContextVar
 from functools import wraps
 from typing import Any
 
@@ -21,6 +22,7 @@ from langchain_core.language_models.chat_models import BaseChatModel
 from langchain_core.messages import AIMessageChunk, BaseMessage, message_chunk_to_message
 from langchain_core.messages.ai import add_ai_message_chunks
 from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.runnables.config import get_config_list
 
 from forkpoint.engine.calls.recorded_calls import Call, CallSite, running
 from forkpoint.errors import ForkpointWarning
@@ -34,19 +36,27 @@ _PRIVATE = (
     "_identifying_params",
 )  # fmt: skip
 _wrapping = threading.Lock()
+_TURN = "__forkpoint_turn"
+"""In the config of an item of a batch: that the item before it has begun, and that it has."""
+_TURN_SECONDS = 2.0
+"""A subclass's `invoke` may never reach ours, so no item waits for ever."""
+_begun: ContextVar[threading.Event | None] = ContextVar("forkpoint_begun", default=None)
 
 
 def _begin(
     site: CallSite | None, model: Any, messages: Any, stop: Any, options: dict[str, Any]
 ) -> Call | None:
     given = model, messages, stop, options
-    return site and Call.begin(
+    call = site and Call.begin(
         site,
         "model",
         model.get_name(),
         lambda: model_inputs(*given),
         lambda: format_1_model_inputs(*given),
     )
+    if begun := _begun.get():
+        begun.set()
+    return call
 
 
 def _end(call: Call, replies: Sequence[BaseMessage]) -> None:
@@ -133,9 +143,33 @@ def _keep_out_of_offline_replays(name: str) -> None:
     setattr(BaseChatModel, name, guarded)
 
 
+def _batch(model: Any, inputs: Any, config: Any = None, *, _original: Any, **options: Any) -> Any:
+    """Equal prompts are told apart by the order in which they begin, so threads must keep it."""
+    first = config[0] if config and isinstance(config, Sequence) else config
+    if inputs and find_site(first) is not None:
+        begun = [threading.Event() for _ in inputs]
+        config = [
+            {**each, "configurable": {**each.get("configurable", {}), _TURN: turn}}
+            for each, *turn in zip(
+                get_config_list(config, len(begun)), [None, *begun], begun, strict=False
+            )
+        ]
+    return _original(model, inputs, config, **options)
+
+
 def _invoke(model: Any, input: Any, config: Any = None, *, _original: Any, **options: Any) -> Any:
-    with given_config(config):
-        return _original(model, input, config, **options)
+    configurable = (config or {}).get("configurable") or {}
+    before, begun = configurable.pop(_TURN) if _TURN in configurable else (None, None)
+    if before is not None:
+        before.wait(_TURN_SECONDS)
+    token = _begun.set(begun)
+    try:
+        with given_config(config):
+            return _original(model, input, config, **options)
+    finally:
+        _begun.reset(token)
+        if begun is not None:
+            begun.set()
 
 
 async def _ainvoke(
@@ -224,7 +258,8 @@ def wrap_models() -> None:
                 ForkpointWarning,
                 stacklevel=1,
             )
-        for name, wrapper in {**wrappers, "invoke": _invoke, "ainvoke": _ainvoke}.items():
+        wrappers.update(invoke=_invoke, ainvoke=_ainvoke, batch=_batch)
+        for name, wrapper in wrappers.items():
             original = getattr(BaseChatModel, name)
             wrapper.__kwdefaults__ = {"_original": original}
             setattr(BaseChatModel, name, wraps(original)(wrapper))
