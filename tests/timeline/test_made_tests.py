@@ -99,7 +99,8 @@ def test_the_test_of_a_wrong_value_uses_the_predicate(tmp_path, engine):
     quiet = engine.source(APP).replace('model.invoke(f"{total}")', 'model.invoke("done")')
     timeline = record(tmp_path, quiet.replace("float(text)", "float(text[0])"))
     file = tmp_path / "agent.py"
-    timeline.make_test("t@1", tmp_path / "tests/test_x.py", f"{file}:graph", bad=f"{file}:is_wrong")
+    settings = {"bad": f"{file}:is_wrong", "live": ["parse"]}  # The fix changes that task.
+    timeline.make_test("t@1", tmp_path / "tests/test_x.py", f"{file}:graph", **settings)
     assert "1 failed" in run_test(tmp_path).stdout
     file.write_text(quiet.replace("float(text)", FIX))
     assert "1 passed" in run_test(tmp_path).stdout
