@@ -52,6 +52,14 @@ def test_every_checkpoint_reads_as_it_was_written(kept):
     assert statuses == {"paused": "paused", "failed": "failed"}
 
 
+def test_a_backtest_finds_no_change_and_makes_no_call(kept):
+    graph, seen = kept
+    report = Timeline(graph.checkpointer, app=graph).backtest()
+    assert [(one.outcome, one.difference) for one in report.threads] == [("same", None)] * 2
+    assert not [name for name in stored_app.ran if name.startswith("quote")]
+    assert {name: outline(graph, name) for name in seen} == seen
+
+
 def test_the_pause_takes_its_answer_and_nothing_runs_again(kept):
     graph, _ = kept
     (question,) = graph.get_state(thread("paused")).interrupts

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from copy import copy
 from dataclasses import fields, is_dataclass
-from itertools import count
+from itertools import chain, count
 from types import MappingProxyType
 from typing import Any
 from urllib.parse import unquote
 
-from forkpoint.codec import freeze
+from forkpoint.codec import Image, freeze
 from forkpoint.errors import UnstorableValueError
 
 _SECRET = re.compile(
@@ -35,6 +35,11 @@ _PASSWORD_IN_ADDRESS = re.compile(
     r"|^jdbc:oracle:\w+:[^\s/@]+/[^\s@]+@"
     r"|^(Bearer|Basic) [\w.~+/=-]+$"
 )
+_KEY_TEXT = re.compile(
+    r"(sk-|sk_live_|gh[pous]_|github_pat_|xox[abp]-)[\w-]{20,}$"
+    r"|-----BEGIN [A-Z ]*PRIVATE KEY-----|(?i:authorization): *\S+ \S+$"
+)
+"""How a text starts that is a credential under any name."""
 _SETTING = re.compile(r"""(?<![\w.-])([\w.-]++)(?:\s*+=|\\*+["']\s*+:)""")
 """A name in a connection string, a URL's query or JSON."""
 _SIGNATURE = re.compile(r"(^|[-_])(sig|signature)$", re.IGNORECASE)
@@ -58,11 +63,15 @@ def is_secret_name(name: str) -> bool:
 
 
 def holds_secret(value: str) -> bool:
+    if _KEY_TEXT.match(value):
+        return True
     if "=" not in value and ":" not in value and " " not in value and "%" not in value:
         return False
     return any(
         _PASSWORD_IN_ADDRESS.search(text)
-        or any(is_secret_name(name) or _SIGNATURE.search(name) for name in _SETTING.findall(text))
+        or any(
+            is_secret_name(name) or _SIGNATURE.search(name) for name in {*_SETTING.findall(text)}
+        )
         for text in {value, unquote(value)}  # One address may be a parameter of another.
     )
 
@@ -130,11 +139,12 @@ def _guarded(value: Any, left_out: list[str], path: str, depth: int) -> Any:
 
 
 def _scrubbed(value: Any, left_out: list[str], path: str, depth: int, seen: Iterator[int]) -> Any:
-    def part(name: Any, item: Any) -> Any:
+    def part(name: Any, item: Any, label: Any = None) -> Any:
+        """`label` is the name that a neighbour gives it, as in a list of headers."""
         where = f"{path}.{name}".removeprefix(".")
         if depth > _DEEPEST or next(seen) > _MOST_PARTS:
             raise _TooLarge
-        is_secret = isinstance(name, str) and is_secret_name(name)
+        is_secret = _names_secret(name) or _names_secret(label)
         if is_secret and item is not None and type(item) is not bool:
             left_out.append(where)
             return LEFT_OUT
@@ -143,25 +153,53 @@ def _scrubbed(value: Any, left_out: list[str], path: str, depth: int, seen: Iter
         return _scrubbed(item, left_out, where, depth + 1, seen)
 
     if isinstance(value, dict | MappingProxyType):  # Reading another mapping may have effects.
-        parts = {name: part(name, item) for name, item in value.items()}
-        return {name: item for name, item in parts.items() if item is not LEFT_OUT}
-    if type(value) in (list, tuple, set, frozenset):
-        items = [part(index, item) for index, item in enumerate(value)]
+        label = value.get("name", value.get("key"))
+        parts = {k: part(k, v, label if k == "value" else None) for k, v in value.items()}
+        if not any(map(_shows_secret, parts)):
+            return {name: item for name, item in parts.items() if item is not LEFT_OUT}
+    elif type(value) in (list, tuple, set, frozenset):
+        items = [part(index, *pair) for index, pair in enumerate(_labelled(value))]
         return type(value)(None if item is LEFT_OUT else item for item in items)
-    if names := field_names(value):
+    elif names := field_names(value):
         parts = {name: part(name, getattr(value, name, None)) for name in names}
         value = with_fields(value, {k: None if v is LEFT_OUT else v for k, v in parts.items()})
-    if _is_plain(value):
+        # What the copy holds besides its fields is stored too.
+        for held in (getattr(value, n, None) or {} for n in ("__dict__", "__pydantic_private__")):
+            others = {name: part(name, item) for name, item in held.items() if name not in parts}
+            held.update({k: None if v is LEFT_OUT else v for k, v in others.items()})
+        if _image(value) is not LEFT_OUT:
+            return value
+    elif (image := _image(value)) is not LEFT_OUT and not _shows_secret(image):
         return value
     left_out.append(path or "the value")
     return LEFT_OUT
 
 
-def _is_plain(value: Any) -> bool:
-    if isinstance(value, str):
-        return not holds_secret(value)
+def _labelled(items: Collection[Any]) -> Iterator[tuple[Any, Any]]:
+    """Each item, with the one before it if they may be a name and its value, or an option's."""
+    for before, item in zip(chain([None], items), items, strict=False):
+        is_word = type(before) is bytes or (type(before) is str and " " not in before)
+        is_option = type(before) is str and before.startswith("--")
+        yield item, before if is_word and (len(items) == 2 or is_option) else None
+
+
+def _names_secret(name: Any) -> bool:
+    name = name.decode("latin-1") if type(name) is bytes else name
+    return isinstance(name, str) and is_secret_name(name)
+
+
+def _image(value: Any) -> Image:
     try:
-        freeze(value, "")
+        return LEFT_OUT if hasattr(value, "get_secret_value") else freeze(value, "")
     except UnstorableValueError:
-        return False
-    return not hasattr(value, "get_secret_value")
+        return LEFT_OUT
+
+
+def _shows_secret(image: Image) -> bool:
+    """For a value that is kept or left out as a whole."""
+    if isinstance(image, str | bytes):
+        return holds_secret(image if isinstance(image, str) else image.decode("latin-1"))
+    if type(image) is dict:
+        named = (name for name, item in image.items() if item not in (None, True, False))
+        return any(map(_names_secret, named)) or any(map(_shows_secret, image.values()))
+    return type(image) is list and any(map(_shows_secret, image))
