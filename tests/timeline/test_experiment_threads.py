@@ -1,6 +1,7 @@
 """Experiments on threads that were edited, stopped or fanned out, and on graphs that hold more."""
 
-from typing import Any, TypedDict
+import operator
+from typing import Annotated, Any, TypedDict
 
 import pytest
 from langchain_core.tools import tool
@@ -75,6 +76,19 @@ def test_the_steps_after_an_edit_by_hand_are_tried_too(saver, edit):
     same, other = tried(saver, app), tried(saver, desk(lambda s: {"paid": 0}))
     assert (same.outcome, len(same.turns)) == ("same", 1)
     assert (other.outcome, other.node) == ("changed", "settle")
+
+
+@both
+def test_a_task_that_finished_before_an_edit_is_not_run_with_it(saver):
+    def desk(last):
+        builder = in_a_row(ask=lambda s: {"note": interrupt("Sure?")}, last=last)
+        return builder.add_node(settle).add_edge(START, "settle")
+
+    app = desk(note).compile(saver)
+    app.invoke({"amount": 1}, THREAD)
+    app.invoke(Command(resume="yes", update={"amount": 2}), THREAD)
+    assert tried(saver, app).outcome == "same"
+    assert tried(saver, desk(lambda s: None)).node == "last"
 
 
 @both
@@ -179,6 +193,17 @@ def test_why_is_not_misled_by_a_second_send_that_fails():
     )
     (cause,) = explained(builder, [1], [1, "x", "y"]).causes
     assert (cause.path, cause.value in "xy") == ("$input.amount", True)
+
+
+@both
+def test_why_explains_a_reducers_error():
+    class Basket(TypedDict):
+        amount: Any
+        total: Annotated[int, operator.add]
+
+    builder = StateGraph(Basket).add_node("add", lambda s: {"total": s["amount"]})
+    found = explained(builder.add_edge(START, "add"), 1, "1")
+    assert (found.node, [cause.path for cause in found.causes]) == ("add", ["amount"])
 
 
 @both

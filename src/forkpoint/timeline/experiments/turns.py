@@ -13,7 +13,7 @@ from forkpoint.errors import UnknownNodeError
 from forkpoint.runtime import RunControl
 from forkpoint.storage.reader import Point, ThreadReader
 from forkpoint.storage.records import task_node
-from forkpoint.storage.task_log import WHOLE_STEP
+from forkpoint.storage.task_log import WHOLE_STEP, Finished, Written
 from forkpoint.timeline.experiments.comparison import TurnComparison, usage, without_forks
 from forkpoint.timeline.experiments.results import (
     BacktestOutcome,
@@ -194,6 +194,7 @@ class TurnRunner:
 def _turns(steps: Steps) -> list[list[_Run]]:
     turns: list[list[_Run]] = []
     current: Steps = []
+    starts_next = False
 
     def close(is_cut: bool = False) -> None:
         if not current:
@@ -210,16 +211,32 @@ def _turns(steps: Steps) -> list[list[_Run]]:
         has_update = any(written.is_update for written in step.point.log.written())
         if source in ("input", "update"):
             close()
-        elif not current:
+        elif not (current or starts_next):
             continue
         elif has_update:
             current.append(step)
             close(is_cut=True)
         if source == "input" or not turns:
             turns.append([])
-        current.append(step)
+        # A trial would run the finished tasks again, with an edit that they never saw.
+        starts_next = _was_half_done(step.point) and (has_update or source == "update")
+        if not starts_next:
+            current.append(step)
     close()
     return [runs for runs in turns if runs]
+
+
+def _was_half_done(point: Point) -> bool:
+    """Whether one of its tasks had finished when the state was edited."""
+    checkpoint, log = point
+    edits = (tick for tick, event in log.entries if isinstance(event, Written) and event.is_update)
+    edited = next(edits, 0)
+    return any(
+        tick < edited
+        or (checkpoint.source == "update" and 0 < event.started < checkpoint.created_at)
+        for tick, event in log.entries
+        if isinstance(event, Finished)
+    )
 
 
 def _was_unobserved(reader: ThreadReader, steps: Steps, node: str) -> bool:

@@ -47,6 +47,10 @@ def failed_task(place: Place, app: Application, bad: Bad | None) -> tuple[TaskAt
     if bad is not None:
         return _first_bad(place, app, bad), None
     failure = breakdown(reader, point)
+    if failure and failure.failed.task == WHOLE_STEP and len(failure.point.log.finished) == 1:
+        # On LangGraph's engine, a reducer's error is the step's. Only one task gave it anything.
+        (task,) = failure.point.log.finished
+        failure = failure._replace(failed=failure.failed._replace(task=task))
     if failure is None or failure.is_cancellation or failure.failed.task == WHOLE_STEP:
         stop = f" It stopped on {failure.text}, which no node raised." if failure else ""
         raise UnknownPlaceError(
