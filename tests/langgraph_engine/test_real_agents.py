@@ -8,6 +8,7 @@ import pytest
 from langgraph.types import Command
 
 from forkpoint.langgraph import attach
+from forkpoint.timeline import Timeline
 from support import real_agents
 from support.fake_openai import FakeOpenAI
 from support.real_agents import APPROVE, says
@@ -140,3 +141,23 @@ def test_a_failure_is_found_forked_fixed_and_replayed_offline(desk, factory):
     assert "Done. Refunded B2 1200.00" in after
     assert after[-1] == "Done. Refunded C3 7.00"
     assert shell.thread_ids("--status", "done") == ["t"]
+
+
+@pytest.mark.filterwarnings("ignore:create_react_agent has been moved")
+@pytest.mark.parametrize(
+    ("factory", "database"),
+    list(zip(real_agents.FACTORIES, ["sqlite", "postgres"] * 2, strict=True)),
+)
+def test_a_backtest_finds_no_change_and_why_finds_the_amount(desk, factory):
+    def refund(order, amount):
+        return f"Refunded {order} {float(amount):.2f}"
+
+    with pytest.raises(ValueError, match="1,200"):
+        desk.tell("Refund 40 for order A1", "Refund 1,200 for order B2")
+    requests = desk.server.count
+    with Timeline(desk.database, app=getattr(real_agents, factory)()) as timeline:
+        (cause,) = timeline.why("t", stubs={"refund": refund}).causes
+        assert (cause.path, cause.good) == ("$input[0].args.amount", "40")
+        assert (timeline.backtest().counts, desk.server.count) == ({"same": 1}, requests)
+        assert timeline.backtest(models="live").counts == {"same": 1}
+    assert desk.paid() == ["A1 40.00"]
