@@ -130,6 +130,19 @@ def test_breakpoints_before_the_first_node_and_in_a_subgraph_are_passed(saver):
 
 
 @both
+def test_another_error_of_the_same_type_is_a_change_and_another_id_in_it_is_not(saver):
+    def failing(text):
+        def charge(state):
+            raise ValueError(text)
+
+        return in_a_row(charge=charge)
+
+    Timeline(saver, app=failing("No card (request a-17f)")).run("t", {"amount": 1})
+    assert tried(saver, failing("No card (request b-20c)")).outcome == "same"
+    assert tried(saver, failing("No address")).difference.title == "another error message"
+
+
+@both
 def test_a_check_that_raises_is_a_finding(saver):
     app = in_a_row(note=note).compile(saver)
     app.invoke({"amount": 1}, THREAD)

@@ -31,6 +31,8 @@ from forkpoint.timeline.replay.settings import run_context
 
 Steps = list[RecordedStep]
 
+_WITH_DIGIT = re.compile(r"\b(?=[\w-]*\d)[\w-]+")
+"""Addresses, ids and times, which may differ in the message of the same error."""
 _NO_INPUT = 'It has no stored input: it was pruned, or ran with durability="exit".'
 
 
@@ -169,6 +171,10 @@ class TurnRunner:
             return _Verdict("skipped", reason=reason)
         if fails and not tape.miss:
             if failed and (failed.node, failed.failed.type) == (fails.node, fails.failed.type):
+                texts = {_WITH_DIGIT.sub("", one.text) for one in (failed, fails)}
+                if found is None and len(texts) > 1 and self.compares_state and not self.check:
+                    detail = f"{failed.text} → {fails.text}"
+                    found = TurnDifference("error", fails.node, "another error message", detail)
                 return _Verdict("changed", found) if found else _Verdict("same")
             raised = TurnDifference("error", fails.node, fails.text.partition(":")[0], fails.text)
             return _Verdict("changed" if failed else "broken", raised)
