@@ -161,6 +161,17 @@ def test_a_graph_with_a_thread_of_its_own_is_not_run(saver, tmp_path):
     assert (thread.outcome, "'diary'" in thread.reason) == ("skipped", True)
 
 
+def test_a_graph_with_the_saver_alone_does_not_write_to_its_thread(saver, tmp_path):
+    with ForkpointSaver(tmp_path / "own.db") as own:
+        inner = in_a_row(langgraph.StateGraph, note=note).compile(own)
+        outer = in_a_row(langgraph.StateGraph, ask=lambda state: inner.invoke(state, THREAD))
+        app = attach(outer.compile(), saver)
+        app.invoke({"amount": 1}, THREAD)
+        before = list(inner.get_state_history(THREAD))
+        assert tried(saver, app).outcome == "skipped"
+        assert list(inner.get_state_history(THREAD)) == before
+
+
 def test_a_subgraphs_own_store_gets_an_overlay(saver):
     def remember(state, runtime):
         runtime.store.put(("orders",), "last", {"amount": state["amount"]})

@@ -18,6 +18,8 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from forkpoint.codec import Image, thaw
+from forkpoint.engine.calls.isolation import check_own_thread
+from forkpoint.engine.calls.recorded_calls import current_site
 from forkpoint.engine.driver.effects import (
     Emit,
     Program,
@@ -131,6 +133,14 @@ class ForkpointSaver(base.BaseCheckpointSaver[Any]):
         view._codec, view._run, view._is_own = codec, run, False
         return view
 
+    def _thread_to_write(
+        self, config: RunnableConfig
+    ) -> tuple[ThreadWriter, ObservingOwner | None]:
+        writer, run = self._thread(config)
+        if run is None:  # A run that holds its thread was checked when it began.
+            check_own_thread(current_site(), self.storage.store, writer.thread_id)
+        return writer, run
+
     def _thread(self, config: RunnableConfig) -> tuple[ThreadWriter, ObservingOwner | None]:
         key, run = thread_key(config["configurable"]["thread_id"]), self._run
         if run is not None and run.writer.thread_id == key:
@@ -240,7 +250,11 @@ class ForkpointSaver(base.BaseCheckpointSaver[Any]):
         metadata: CheckpointMetadata,
         is_async: bool,
     ) -> Program[RunnableConfig]:
-        (writer, run), given, codec = self._thread(config), config["configurable"], self._codec
+        (writer, run), given, codec = (
+            self._thread_to_write(config),
+            config["configurable"],
+            self._codec,
+        )
         namespace = given.get("checkpoint_ns") or ""
         channels = checkpoint.get("channel_values") or {}
         if pointers := transcripts.pointers(channels):
@@ -274,7 +288,7 @@ class ForkpointSaver(base.BaseCheckpointSaver[Any]):
     def _put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, path: str
     ) -> Program[None]:
-        (writer, run), given = self._thread(config), config["configurable"]
+        (writer, run), given = self._thread_to_write(config), config["configurable"]
         namespace = given.get("checkpoint_ns") or ""
         mirrors, error = writer.mirrors(namespace), dict(writes).get(ERROR)
         batch = TaskWrites(
