@@ -6,6 +6,7 @@ import inspect
 import io
 import os
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Annotated
@@ -13,7 +14,7 @@ from typing import Annotated
 import typer
 
 from forkpoint.cli import terminal, text
-from forkpoint.cli.commands import execution, history, maintenance, ui, workers
+from forkpoint.cli.commands import execution, experiments, history, maintenance, ui, workers
 from forkpoint.cli.errors import FAILED, INTERRUPTED, MISUSED, UserError
 from forkpoint.errors import ForkpointError, ForkpointWarning, UnrecordedCallError
 
@@ -40,7 +41,7 @@ def _add(*commands: Callable[..., None]) -> None:
 # In the order of `forkpoint --help`.
 _add(ui.demo, execution.run)
 _add(history.threads, history.log, history.show, history.diff, history.blame, history.bisect)
-_add(execution.fork, execution.replay, execution.resume)
+_add(execution.fork, execution.replay, execution.resume, experiments.backtest, experiments.why)
 _add(maintenance.checkout, maintenance.export, maintenance.import_, execution.make_test, ui.ui)
 _add(workers.worker, workers.submit, workers.runs, workers.cancel)
 _add(maintenance.prune, maintenance.delete)
@@ -74,7 +75,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # The encoding may lack a character.
     code = execute(arguments)
-    if code == INTERRUPTED:
+    has_overrun = any(thread.name == "forkpoint-trial" for thread in threading.enumerate())
+    if code == INTERRUPTED or has_overrun:
         # A normal exit would wait for a sync node, which cannot be stopped. The database is closed.
         sys.stdout.flush()
         sys.stderr.flush()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Collection, Iterable
+from datetime import timedelta
 from functools import partial
 from typing import Any, Literal, Unpack
 
@@ -11,7 +12,7 @@ from forkpoint.applications import App, application_of, compiled
 from forkpoint.engine.application import Application
 from forkpoint.engine.driver.shared_loop import SharedLoop
 from forkpoint.runtime import RunControl
-from forkpoint.storage.retention import ThreadStatus
+from forkpoint.storage.retention import FailureReason, ThreadStatus
 from forkpoint.storage.saver import thread_key
 from forkpoint.storage.thread_filter import Since, Where
 from forkpoint.timeline.experiments.results import BacktestReport, Explanation
@@ -34,7 +35,9 @@ class Experimenter(Inspector):
         *,
         folder: str | os.PathLike[str] | None = None,
         status: ThreadStatus | None = None,
+        reason: FailureReason | None = None,
         prefix: str = "",
+        older_than: timedelta | None = None,
         since: Since | None = None,
         where: Where | None = None,
         search: str = "",
@@ -59,7 +62,9 @@ class Experimenter(Inspector):
             threads: Thread ids. By default, every thread that the filters select.
             folder: Take the exported threads in this folder instead of the database's.
             status: As for `threads`.
+            reason: As for `threads`.
             prefix: As for `threads`.
+            older_than: As for `threads`.
             since: As for `threads`.
             where: As for `threads`.
             search: As for `threads`.
@@ -104,7 +109,7 @@ class Experimenter(Inspector):
             RunControl(),
         )
         filters: dict[str, Any] = {"status": status, "prefix": prefix, "since": since}
-        filters |= {"where": where, "search": search}
+        filters |= {"where": where, "search": search, "reason": reason, "older_than": older_than}
         if sum([threads is not None, folder is not None, any(filters.values())]) > 1:
             raise ValueError("Select threads by their ids, by a folder or by filters, not by two.")
         if folder is not None:

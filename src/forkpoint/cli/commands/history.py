@@ -49,6 +49,34 @@ Search = Annotated[
 ]
 
 
+def read_filters(
+    status: str | None,
+    reason: str | None,
+    prefix: str,
+    older_than: str | None,
+    since: str | None,
+    where: list[str] | None,
+    search: str,
+) -> dict[str, Any]:
+    """The options that select threads, as the library's keywords."""
+    if status is not None and status not in terminal.STATUS_STYLES:
+        from forkpoint.timeline.places import suggestion
+
+        hint = suggestion(status, terminal.STATUS_STYLES) or f" Use one of: {_STATUSES}."
+        raise UserError(f"There is no status {status!r}.{hint}")
+    if reason not in (None, "cancelled", "error"):
+        raise UserError(f"There is no reason {reason!r}. Use cancelled or error.")
+    return {
+        "status": status,
+        "reason": reason,
+        "prefix": prefix,
+        "older_than": read_age("--older-than", older_than),
+        "since": read_since(since),
+        "where": read_where(where or ()),
+        "search": search,
+    }
+
+
 def threads(
     status: Status = None,
     reason: Reason = None,
@@ -68,22 +96,7 @@ def threads(
       forkpoint threads --prefix order- --older-than 30d --limit 0
       forkpoint threads --since 7d --where user=u7 --search timeout
     """
-    if status is not None and status not in terminal.STATUS_STYLES:
-        from forkpoint.timeline.places import suggestion
-
-        hint = suggestion(status, terminal.STATUS_STYLES) or f" Use one of: {_STATUSES}."
-        raise UserError(f"There is no status {status!r}.{hint}")
-    if reason not in (None, "cancelled", "error"):
-        raise UserError(f"There is no reason {reason!r}. Use cancelled or error.")
-    filters: dict[str, Any] = {
-        "status": status,
-        "reason": reason,
-        "prefix": prefix,
-        "older_than": read_age("--older-than", older_than),
-        "since": read_since(since),
-        "where": read_where(where or ()),
-        "search": search,
-    }
+    filters = read_filters(status, reason, prefix, older_than, since, where, search)
     database = Database.choose(db)
     with database.open("read") as saver:
         # One more than is shown, to know whether there are more.
