@@ -42,10 +42,14 @@ def test_it_fits_80_columns_and_its_commands_work(shell):
 def test_the_commands_in_its_story_do_what_it_did(shell):
     story = shell("demo").stdout.replace("\\\n", "").replace("--name fix", "--name again")
     commands = map(shlex.split, re.findall(r"\$ forkpoint (.*)", story))
-    show, blame, fork, replay = (shell.json(*command) for command in commands)
+    show, blame, fork, replay, why, backtest = (shell.json(*command) for command in commands)
     assert show["error"]["node"] == "match_order"
     assert blame["subject"]["origin"]["node"] == "parse_amounts"
     assert (fork["status"], replay["calls_reused"]) == ("done", 4)
+    assert [cause["path"] for cause in why["causes"]] == ['amounts["Rack server"]']
+    assert 'amounts["Rack server"]  written by parse_amounts at step 3' in story
+    assert backtest["counts"] == {"fixed": 1}
+    assert "1 thread: match_order, no ValueError (fixed)" in story
 
 
 def test_it_leaves_other_threads_alone(shell):

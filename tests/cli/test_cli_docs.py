@@ -38,7 +38,7 @@ def run_line(shell, line):
     return done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("page", ["tutorial.md", "debugger.md"])
+@pytest.mark.parametrize("page", ["tutorial.md", "debugger.md", "experiments.md"])
 def test_the_shell_examples(page, tmp_path):
     shell, printed = Shell(tmp_path), None
     text = (DOCS / page).read_text(encoding="utf-8")

@@ -19,9 +19,11 @@ from forkpoint.cli.progress import ProgressDisplay
 from forkpoint.cli.run_support import Launcher, RunReport
 from forkpoint.cli.terminal import indented, line, mark, table
 from forkpoint.cli.value_text import Printer
+from forkpoint.cli.views import backtest as backtest_view
 from forkpoint.cli.views import history as history_view
+from forkpoint.cli.views import why as why_view
 from forkpoint.demo import agent
-from forkpoint.timeline import CheckpointView, Failure, Origin, Timeline
+from forkpoint.timeline import BacktestReport, CheckpointView, Explanation, Failure, Origin, Timeline
 from forkpoint.timeline.paths import format_path
 from forkpoint.timeline.tracebacks import own_frames
 
@@ -65,6 +67,8 @@ class Report(NamedTuple):
     fork: Count
     replay: Count
     values: dict[str, Any]
+    why: Explanation
+    backtest: BacktestReport
 
 
 class Tour:
@@ -86,13 +90,15 @@ class Tour:
             origin = self._blame(timeline, path)
             fork = self._fork(timeline, {path: right})
             replay = self._replay(timeline, origin)
-        counts = Count.of(first), Count.of(fork), Count.of(replay)
-        self._compare(*counts)
+            counts = Count.of(first), Count.of(fork), Count.of(replay)
+            self._compare(*counts)
+            experiments = self._why(timeline, replay.result.branch), self._backtest(timeline)
         self._suggest(origin)
         return Report(
             *(self._database.name, self._thread, first.error, broken.state, origin, {path: right}),
             *counts,
             fork.result.values,
+            *experiments,
         )
 
     def _introduce(self) -> None:
@@ -187,6 +193,26 @@ class Tour:
             (f"reused {text.count(replay.calls_reused, 'recorded call')}", "bold green"),
             f" and made {replay.calls_made}. The failed run is untouched, and is still the head.",
         )
+
+    def _why(self, timeline: Timeline, branch: str) -> Explanation:
+        self._chapter("7. Prove by experiment which value the failure depends on")
+        good, timeline.app = f"{self._thread}@{branch}", agent.graph
+        self._typed("why", self._thread, "--good", good, "--yes", "--app", _APP)
+        found = timeline.why(self._thread, good=good)
+        for part in why_view.causes(found, self._out.width - 2):
+            self._show(part)
+        self._say(f"With the good value, {found.node} passes. That took {found.trials} trials.")
+        return found
+
+    def _backtest(self, timeline: Timeline) -> BacktestReport:
+        self._chapter("8. Before you ship the fix, try it on past threads")
+        self._typed("backtest", self._thread, "--app", _FIXED_APP)
+        timeline.app = agent.fixed
+        report = timeline.backtest([self._thread])
+        for group in report.groups:
+            self._show(backtest_view.group_heading(group))
+        self._say("It ran offline, on a copy. With --since 7d, it tries a week of threads.")
+        return report
 
     def _suggest(self, origin: Origin) -> None:
         self._chapter("Try next")

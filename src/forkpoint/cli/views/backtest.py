@@ -96,9 +96,14 @@ def lines(
         yield line(("To keep the trials, and open them with diff or ui, add --save FILE.", "dim"))
 
 
+def group_heading(group: BacktestGroup) -> Text:
+    size = text.count(len(group.thread_ids), "thread")
+    return line((f"{size}: {headline(group)}", "bold"), " (", _outcome(group.outcome), ")")
+
+
 def _group_lines(group: BacktestGroup) -> Iterator[Text]:
-    size, example = text.count(len(group.thread_ids), "thread"), group.example
-    yield line((f"{size}: {headline(group)}", "bold"), " (", _outcome(group.outcome), ")")
+    example = group.example
+    yield group_heading(group)
     yield line(("  For example ", "dim"), group.thread_ids[0], (f", turn {example.turn}", "dim"))
     detail = text.with_flags(example.difference.detail) if example.difference else ""
     rows = text.safe_lines(detail).split("\n") if detail else []
