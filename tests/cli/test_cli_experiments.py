@@ -18,7 +18,7 @@ import operator
 import os
 import socket
 import sys
-import threading
+import time
 from typing import Annotated, TypedDict
 
 from forkpoint.graph import START, StateGraph
@@ -54,7 +54,8 @@ def raises(state):
 def hangs(state):
     if state["order"]["amount"] == "1":
         print("waiting", file=sys.stderr, flush=True)
-        threading.Event().wait()
+        while not os.path.exists("go"):
+            time.sleep(0.01)
     return bill(state)
 
 
@@ -205,13 +206,15 @@ def test_stored_text_stays_text_in_the_terminal_and_in_the_xml(shell):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("concurrency", ["1", "2"])
-def test_ctrl_c_gives_the_report_so_far(shell, concurrency):
+def test_ctrl_c_gives_the_report_so_far(shell, engine, concurrency):
     arguments = ("t1", "t2", "t3") if concurrency == "2" else ("t3", "t1", "t2")
     how = ("--app", "desk:hanging", "--concurrency", concurrency, "--json")
     with shell.start("backtest", *arguments, *how) as process:
         try:
             assert any("waiting" in line for line in process.stderr)
             process.send_signal(signal.SIGINT)
+            if (engine, concurrency) == ("langgraph", "1"):
+                (shell.folder / "go").touch()  # LangGraph waits for the node that is running.
             report = json.loads(process.communicate(timeout=30)[0])
         finally:
             process.kill()

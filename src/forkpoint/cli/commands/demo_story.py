@@ -23,7 +23,14 @@ from forkpoint.cli.views import backtest as backtest_view
 from forkpoint.cli.views import history as history_view
 from forkpoint.cli.views import why as why_view
 from forkpoint.demo import agent
-from forkpoint.timeline import BacktestReport, CheckpointView, Explanation, Failure, Origin, Timeline
+from forkpoint.timeline import (
+    BacktestReport,
+    CheckpointView,
+    Explanation,
+    Failure,
+    Origin,
+    Timeline,
+)
 from forkpoint.timeline.paths import format_path
 from forkpoint.timeline.tracebacks import own_frames
 
