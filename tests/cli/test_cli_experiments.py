@@ -122,6 +122,15 @@ def test_an_unchanged_app_passes_and_a_change_is_grouped_with_a_command_that_ope
     assert shell.json("log", "t3") == before
 
 
+def test_a_baseline_with_the_same_file_name_is_not_taken_for_the_app(shell):
+    new = shell.folder / "desk.py"
+    (shell.folder / "old").mkdir()
+    (shell.folder / "old/desk.py").write_text(new.read_text())
+    new.write_text(f"{new.read_text()}\ngraph = double\n")
+    report = shell.json("backtest", "--baseline", "old/desk.py:graph", code=1)
+    assert (report["counts"], report["noise"]) == ({"changed": 3}, 0)
+
+
 def test_a_saved_turn_is_compared_with_the_end_of_that_turn(shell):
     order(shell, "t1", amount="50")
     done = shell("backtest", "t1", "--app", "desk:double", "--save", "out/trials.db", code=1)

@@ -140,10 +140,14 @@ def backtest(
     with suppress(KeyboardInterrupt), terminal.reserving_stdout(as_json), ExitStack() as stack:
         enter = stack.enter_context
         timeline = enter(Timeline(MemorySaver()) if folder else setup.database.timeline("read"))
-        old = baseline and enter(loaded(baseline, timeline.open_app(baseline, None, given)))
-        enter(loaded(target, timeline.open_app(target, None, given)))
+        graph = enter(loaded(target, timeline.open_app(target, None, given)))
         settings = _settings(setup, given, hosts)
         judge = load_function(check, "the old and the new state") if check else None
+        # Last, or a module of the old code could be taken for the app's of the same name.
+        old = (
+            enter(loaded(baseline, timeline.open_app(baseline, None, given))) if baseline else None
+        )
+        timeline.app = graph
         with _refusals(), view.progress_bar() as progress:
             report = timeline.backtest(
                 None if folder else subjects or None,
@@ -155,7 +159,7 @@ def backtest(
                 compare=cast(Any, compare),
                 ignore_paths=ignored or (),
                 check=judge,
-                baseline=old or None,
+                baseline=old,
                 concurrency=concurrency,
                 max_tokens=max_tokens,
                 save=save,
