@@ -77,7 +77,7 @@ def test_an_imported_thread_is_the_same_and_resumes_and_replays(saver, tmp_path,
     )
     assert everything(target) == everything(Inspector(source))
     assert target.app.invoke(Command(resume=3), on())["n"] == 3
-    target.fork("t@a", "again", offline=True)
+    target.fork("t@a", "again", offline=True, live=["fetch"] * (engine == "langgraph"))
     assert target.show("t@again").state["value"] == "page " * 100
     if engine == "forkpoint":  # LangGraph's @task calls are not recorded.
         assert len(calls) == 1

@@ -430,6 +430,18 @@ def test_one_tenant_never_gets_anothers_tool_result(saver):
         timeline.replay("t@main:0", offline=True, context=Caller("other"))
 
 
+@pytest.mark.parametrize("large", [lambda n: f"{n} " * 100_000, lambda n: [n] * 5000])
+def test_a_field_too_large_to_store_still_tells_contexts_apart(saver, large):
+    builder = desk(context=Caller)
+    builder.compile(saver).invoke(
+        {"messages": ["refund 5"]}, T, context=Caller("a", client=large(1))
+    )
+    timeline = Timeline(saver, app=builder)
+    assert timeline.replay("t@0", offline=True, context=Caller("a", client=large(1))).calls_reused
+    with pytest.raises(UnrecordedCallError, match="arguments are the same"):
+        timeline.replay("t@main:0", offline=True, context=Caller("a", client=large(2)))
+
+
 APP = '''
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool

@@ -50,7 +50,7 @@ _CREDENTIAL = re.compile(
 """The names that a provider takes a credential under. `_SECRET` also takes in what may be one."""
 _USER_IN_ADDRESS = re.compile(r"(?<=://)[^/\s?#]*@")
 _PARAMETER = re.compile(r"(?<=[?&])([\w.-]+)=[^&#]*&?")
-_DEEPEST, _MOST_PARTS = 20, 2000
+_DEEPEST, _MOST_PARTS, _LONGEST_TEXT = 20, 2000, 50_000
 
 LEFT_OUT: Any = object()
 
@@ -115,42 +115,51 @@ def with_fields(value: Any, changes: Mapping[str, Any]) -> Any:
     return twin
 
 
-def without_secrets(value: Any, left_out: list[str]) -> Any:
+def without_secrets(value: Any, left_out: list[str], unscanned: list[Any] | None = None) -> Any:
     """A copy without credentials and without what cannot be stored, or else LEFT_OUT.
 
     A dict loses such a key, and a field becomes None. Their paths are added to `left_out`. So is
-    a top-level field that is too large to look through, or that raises when it is read.
+    a top-level field that is too large to look through, or that raises when it is read. The
+    large ones are also added to `unscanned`.
     """
-    return _guarded(value, left_out, "", 0)
+    return _guarded(value, left_out, [] if unscanned is None else unscanned, "", 0)
 
 
-class _TooLarge(Exception):
+class _TooMuchToScan(Exception):
     pass
 
 
-def _guarded(value: Any, left_out: list[str], path: str, depth: int) -> Any:
+def _guarded(value: Any, left_out: list[str], unscanned: list[Any], path: str, depth: int) -> Any:
     found: list[str] = []
     try:
-        kept = _scrubbed(value, found, path, depth, count())
-    except Exception:  # A context is any object, and looking at it must not fail a run.
+        kept = _scrubbed(value, found, unscanned, path, depth, count())
+    except Exception as error:  # A context is any object, and looking at it must not fail a run.
+        unscanned += [value] if isinstance(error, _TooMuchToScan) else []
         kept, found = LEFT_OUT, [path or "the value"]
     left_out += found
     return kept
 
 
-def _scrubbed(value: Any, left_out: list[str], path: str, depth: int, seen: Iterator[int]) -> Any:
+def _scrubbed(
+    value: Any,
+    left_out: list[str],
+    unscanned: list[Any],
+    path: str,
+    depth: int,
+    seen: Iterator[int],
+) -> Any:
     def part(name: Any, item: Any, label: Any = None) -> Any:
         """`label` is the name that a neighbour gives it, as in a list of headers."""
         where = f"{path}.{name}".removeprefix(".")
         if depth > _DEEPEST or next(seen) > _MOST_PARTS:
-            raise _TooLarge
+            raise _TooMuchToScan
         is_secret = _names_secret(name) or _names_secret(label)
         if is_secret and item is not None and type(item) is not bool:
             left_out.append(where)
             return LEFT_OUT
         if depth == 0:
-            return _guarded(item, left_out, where, 1)
-        return _scrubbed(item, left_out, where, depth + 1, seen)
+            return _guarded(item, left_out, unscanned, where, 1)
+        return _scrubbed(item, left_out, unscanned, where, depth + 1, seen)
 
     if isinstance(value, dict | MappingProxyType):  # Reading another mapping may have effects.
         label = value.get("name", value.get("key"))
@@ -198,6 +207,8 @@ def _image(value: Any) -> Image:
 def _shows_secret(image: Image) -> bool:
     """For a value that is kept or left out as a whole."""
     if isinstance(image, str | bytes):
+        if len(image) > _LONGEST_TEXT:
+            raise _TooMuchToScan
         return holds_secret(image if isinstance(image, str) else image.decode("latin-1"))
     if type(image) is dict:
         named = (name for name, item in image.items() if item not in (None, True, False))

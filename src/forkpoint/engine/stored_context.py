@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 from forkpoint.codec import Image, freeze
 from forkpoint.engine.calls.call_key import call_key
 from forkpoint.engine.secrets import LEFT_OUT, field_names, with_fields, without_secrets
+from forkpoint.errors import UnstorableValueError
 
 StoreContext: TypeAlias = bool | Collection[str]
 
@@ -44,16 +45,26 @@ def check_store_context(choice: Any, schema: Any) -> StoreContext:
     return tuple(choice)
 
 
+def _digest(value: Any) -> bytes | None:
+    try:
+        return call_key(value)
+    except UnstorableValueError:
+        return None
+
+
 def stored_context(context: Any, choice: StoreContext) -> StoredContext:
     left_out: list[str] = []
-    kept = without_secrets(context, left_out)
+    unscanned: list[Any] = []
+    kept = without_secrets(context, left_out, unscanned)
+    # A field that is too large to be stored still tells two contexts apart.
+    large = sorted(filter(None, map(_digest, unscanned)))
     if kept is LEFT_OUT:
-        return StoredContext(b"")
+        return StoredContext(b"".join(large)[:8])
     names = list(kept) if isinstance(kept, Mapping) else field_names(kept)
     parts = kept if isinstance(kept, Mapping) else {n: getattr(kept, n) for n in names or ()}
     # By field, so that a dict and the schema's instance are the same context.
     fields = sorted(((str(k), v) for k, v in parts.items() if v is not None), key=lambda p: p[0])
-    digest = call_key(kept if names is None else fields)[:8]
+    digest = call_key([kept if names is None else fields, large])[:8]
     if not choice:
         return StoredContext(digest)
     if choice is not True and names is not None:
