@@ -68,8 +68,13 @@ class SharedLoop:
         with ThreadPoolExecutor(1) as thread:
 
             def until_ended() -> None:
+                if not running:
+                    return finish()
                 # A thread that runs another loop, as in a notebook, cannot run this one.
-                return thread.submit(finish).result() if running else finish()
+                finished = thread.submit(finish)
+                while not finished.done():  # A Ctrl-C just before a wait does not end that wait.
+                    wait([finished], _SECONDS_BETWEEN_WAKES)
+                return finished.result()
 
             try:
                 until_ended()
