@@ -22,7 +22,7 @@ from forkpoint.errors import GraphBubbleUp, UnstorableValueError
 from forkpoint.storage.fork_writer import now
 from forkpoint.storage.framing import new_tuple
 from forkpoint.storage.reader import StateImages
-from forkpoint.storage.records import Checkpoint, Nesting, Stored, TaskKind
+from forkpoint.storage.records import CONTEXT_KEY, Checkpoint, Nesting, Stored, TaskKind
 from forkpoint.storage.revisions import Chain, Known, ValueReader, store_alone
 from forkpoint.storage.session import Session
 from forkpoint.storage.state_cache import StateCache
@@ -90,6 +90,8 @@ class Recorder:
         if self._constants is None:
             blueprint, metadata = self.blueprint, self.run_metadata
             shape = self.session.stage_shape(blueprint.fingerprint, blueprint.shape)
+            # For its size limit. The context's entry is an image already.
+            freeze({key: item for key, item in metadata.items() if key != CONTEXT_KEY}, "metadata")
             stored = store_alone(dict(metadata), self.session) if metadata else None
             if metadata and not self.nesting.namespace:
                 self.session.label(metadata)
