@@ -132,6 +132,10 @@ class Application(ABC):
         """The keys that a checkpoint's state lacks, because it takes reducers to make them."""
         return {}
 
+    def whole_state(self, reader: ThreadReader, checkpoint: Checkpoint) -> dict[str, Image]:
+        """A new dict of the stored keys and the computed ones."""
+        return reader.state(checkpoint).images | self.computed_state(reader, checkpoint)
+
     @abstractmethod
     def inner_nodes(self) -> Collection[str]:
         """The nodes of its subgraphs."""

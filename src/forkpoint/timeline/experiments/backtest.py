@@ -17,7 +17,6 @@ from forkpoint.engine.recorder.stored_errors import error_summary
 from forkpoint.graph import START, StateGraph
 from forkpoint.storage.backends.open_store import open_store
 from forkpoint.storage.contract import ThreadQuery, ThreadStore
-from forkpoint.storage.labels import scan_labels
 from forkpoint.storage.saver import BaseCheckpointSaver
 from forkpoint.timeline.experiments.results import (
     BacktestGroup,
@@ -187,9 +186,7 @@ def _save_thread(saver: BaseCheckpointSaver, sandbox: Sandbox) -> None:
     with saver._session(copy.thread_id) as session:
         if session.head:
             raise ValueError("Another file holds a thread with this id, so it cannot be saved.")
-        session.adopt(copy.root, copy.records)
-        session.relabel(scan_labels(copy.reader))
-        session.report(copy.summary)
+        copy.write_to(session)
 
 
 def _save_report(saver: BaseCheckpointSaver, report: BacktestReport) -> None:

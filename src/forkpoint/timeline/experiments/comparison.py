@@ -151,7 +151,7 @@ class TurnComparison:
 
     def _state(self, checkpoint: Checkpoint) -> dict[str, Image]:
         reader = self._reader
-        return reader.state(checkpoint).images | self._app.computed_state(reader, checkpoint)
+        return self._app.whole_state(reader, checkpoint)
 
     def _image(self, stored: Stored | None) -> Image:
         self._reader.values.fetch([stored])

@@ -43,7 +43,7 @@ class TaskAt(NamedTuple):
 
     def inputs(self, app: Application) -> dict[str, Image]:
         reader, checkpoint = self.reader, self.point.checkpoint
-        state = reader.state(checkpoint).images | app.computed_state(reader, checkpoint)
+        state = app.whole_state(reader, checkpoint)
         if (slot := self.argument_slot()) is not None:
             state[INPUT] = self.arguments()[slot]
         return state

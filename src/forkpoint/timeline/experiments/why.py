@@ -61,7 +61,7 @@ def failed_task(place: Place, app: Application, bad: Bad | None) -> tuple[TaskAt
 
 
 def _images(reader: ThreadReader, checkpoint: Checkpoint, app: Application) -> dict[str, Image]:
-    return reader.state(checkpoint).images | app.computed_state(reader, checkpoint)
+    return app.whole_state(reader, checkpoint)
 
 
 def _first_bad(place: Place, app: Application, bad: Bad) -> TaskAt:

@@ -17,7 +17,6 @@ from forkpoint.errors import DamagedRecordError, FormatVersionError, StorageErro
 from forkpoint.storage.backends.schema import FORMAT_VERSION as STORE_VERSION
 from forkpoint.storage.backends.sqlite.files import belongs_to_database
 from forkpoint.storage.contract import Record, Status, Summary, ThreadStore
-from forkpoint.storage.labels import scan_labels
 from forkpoint.storage.records import FIRST_TICK, ROOT_LANE, Root
 from forkpoint.storage.revisions import Revision
 from forkpoint.storage.saver import BaseCheckpointSaver, storable_text, thread_key
@@ -71,9 +70,7 @@ def import_file(saver: BaseCheckpointSaver, file: _Path, thread_id: str | None) 
     with saver._session(target) as session:
         if session.head:
             raise taken
-        session.adopt(copy.root, copy.records)
-        session.relabel(scan_labels(copy.reader))
-        session.report(copy.summary)
+        copy.write_to(session)
     return _bundle(copy, target, path, _HEADER.size + len(frame), keys)
 
 

@@ -9,6 +9,7 @@ from forkpoint.errors import DamagedRecordError, ThreadBusyError, UnknownThreadE
 from forkpoint.storage.backends.memory import MemoryStore
 from forkpoint.storage.contract import Commit, Record, Span, Summary, ThreadStore
 from forkpoint.storage.framing import damaged, seal
+from forkpoint.storage.labels import scan_labels
 from forkpoint.storage.reader import Point, ThreadReader
 from forkpoint.storage.records import (
     ALIASES_LANE,
@@ -21,6 +22,7 @@ from forkpoint.storage.records import (
     Root,
 )
 from forkpoint.storage.retention import all_records
+from forkpoint.storage.session import Session
 from forkpoint.storage.task_log import WHOLE_STEP, Log
 from forkpoint.timeline.queries.value_versions import with_manifests
 
@@ -67,6 +69,12 @@ class ThreadCopy:
         raise problem or ThreadBusyError(
             f"Thread {thread_id!r} was being pruned all the while it was copied. Try again."
         )
+
+    def write_to(self, session: Session) -> None:
+        """Make it the session's thread, which must have no checkpoints."""
+        session.adopt(self.root, self.records)
+        session.relabel(scan_labels(self.reader))
+        session.report(self.summary)
 
     def _is_still_in(self, store: ThreadStore) -> bool:
         kept = [r for r in self.records if r.lane < SHAPES_LANE]

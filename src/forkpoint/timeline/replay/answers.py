@@ -123,9 +123,7 @@ class AnswerBook:
             checkpoint, log = step.point
             task = next((at[0] for at, asked in log.every_question() if asked.id == id), None)
             if task is not None:
-                state = reader.state(checkpoint).images | self._app.computed_state(
-                    reader, checkpoint
-                )
+                state = self._app.whole_state(reader, checkpoint)
                 if checkpoint.arguments is not None:
                     state["(the tasks' input)"] = _image(reader, checkpoint.arguments)
                 returned = (e for _, e in log.entries if isinstance(e, Returned) and e.task == task)
