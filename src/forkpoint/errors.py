@@ -12,6 +12,7 @@ __all__ = [
     "BlockedConnectionError",
     "DamagedRecordError",
     "EmptyInputError",
+    "EncryptionKeyError",
     "ForkpointError",
     "ForkpointWarning",
     "FormatVersionError",
@@ -70,6 +71,10 @@ class StorageError(ForkpointError):
 
 class DamagedRecordError(StorageError):
     """Stored bytes are missing, fail their checksum or make no sense."""
+
+
+class EncryptionKeyError(StorageError):
+    """An encryption key is missing, malformed or not the database's. Nothing was written."""
 
 
 class FormatVersionError(StorageError):

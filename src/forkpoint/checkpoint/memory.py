@@ -18,7 +18,7 @@ class InMemorySaver(BaseCheckpointSaver):
     Args:
         serde: Not supported. Use `register_type` for your own types.
         factory: Not supported. Use `SqliteSaver` to keep threads in a file.
-        **settings: `lease_seconds` and `wait_seconds`, as for `BaseCheckpointSaver`.
+        **settings: `encryption_key` and the others that `BaseCheckpointSaver` takes.
 
     Example:
         graph = builder.compile(checkpointer=InMemorySaver())

@@ -12,8 +12,9 @@ import msgpack
 import zstandard
 
 from forkpoint.codec.limits import READABLE_BYTES, guards
-from forkpoint.errors import DamagedRecordError
+from forkpoint.errors import DamagedRecordError, StorageError
 from forkpoint.storage.contract import Record
+from forkpoint.storage.encryption import is_encrypted, missing_key
 
 _WORTH_COMPRESSING = 256
 _PLAIN, _COMPRESSED = b"p", b"z"
@@ -33,6 +34,19 @@ class _Codecs(threading.local):
 
 
 _codecs = _Codecs()
+
+
+class Undecrypted(bytes):
+    """Stands for data that did not decrypt. It is empty, so that nothing can take it for good."""
+
+    stored: bytes
+    error: StorageError
+
+    @classmethod
+    def of(cls, stored: bytes, error: StorageError) -> Undecrypted:
+        data = cls()
+        data.stored, data.error = stored, error
+        return data
 
 
 def seal(lane: int, position: int, fields: Sequence[Any], squeeze: bool = True) -> Record:
@@ -59,6 +73,10 @@ def unseal(record: Record, thread_id: str) -> list[Any]:
     lane, position, data = record
     body = data[:-4]
     if data[-4:] != _checksum(lane, position, body):
+        if type(data) is Undecrypted:
+            raise data.error
+        if is_encrypted(data):
+            raise missing_key(f"Thread {thread_id!r}", (), None)
         raise damaged(thread_id, f"record {position} of lane {lane} fails its checksum")
     try:
         packed = body[1:] if body[:1] == _PLAIN else decompress(body[1:])

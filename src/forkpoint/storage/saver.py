@@ -25,6 +25,8 @@ from typing import (
 
 from forkpoint.errors import DamagedRecordError, ForkpointError, ThreadBusyError, UnknownThreadError
 from forkpoint.storage.contract import ThreadStore
+from forkpoint.storage.encrypted_store import EncryptedStore, backend_of, keys_of
+from forkpoint.storage.encryption import EncryptionKey, Keys
 from forkpoint.storage.labels import scan_labels
 from forkpoint.storage.leases import Lease, LeaseKeeper, current_caller
 from forkpoint.storage.reader import ThreadReader
@@ -70,6 +72,7 @@ class SaverSettings(TypedDict, total=False):
     lease_seconds: float
     wait_seconds: float
     watch_limit: int | None
+    encryption_key: EncryptionKey | None
 
 
 def thread_key(thread_id: object) -> str:
@@ -111,6 +114,8 @@ class BaseCheckpointSaver:
             machine can continue the thread when this time has passed.
         wait_seconds: How long a second writer waits before it raises `ThreadBusyError`.
         watch_limit: Has no effect: every in-place edit is found in its own step.
+        encryption_key: Encrypts what is stored: 32 random bytes, raw or in base64 or hex. Of
+            several keys, the first encrypts and any decrypts.
 
     Example:
         with BaseCheckpointSaver(MyStore()) as saver:
@@ -124,9 +129,12 @@ class BaseCheckpointSaver:
         lease_seconds: float = 10,
         wait_seconds: float = 30,
         watch_limit: int | None = None,
+        encryption_key: EncryptionKey | None = None,
     ) -> None:
         if not lease_seconds > 0 or not wait_seconds >= 0:
             raise ValueError("lease_seconds must be above 0, and wait_seconds at least 0.")
+        if keys := Keys.parse(encryption_key):
+            store = EncryptedStore(backend_of(store), keys)
         self.store = store
         self._leases = LeaseKeeper(store, lease_seconds, wait_seconds)
         self._cache = StateCache()
@@ -204,7 +212,7 @@ class BaseCheckpointSaver:
         Returns how many it indexed. It is safe to repeat, and to call while others run.
         """
         count = 0
-        for info in self.list_threads():
+        for info in () if keys_of(self.store) else self.list_threads():
             row = self.store.thread(info.thread_id)
             root = Root.unpack(row.root if row else None, info.thread_id)
             if root.labeled is None and root.has_checkpoints:

@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 from forkpoint.errors import DamagedRecordError
 from forkpoint.storage.contract import Span, ThreadRow, ThreadStore
+from forkpoint.storage.encrypted_store import keys_of
 from forkpoint.storage.labels import SCALARS, labels_of, scan_labels
 from forkpoint.storage.reader import ThreadReader, despite_pruning
 from forkpoint.storage.records import LABELS_LANE, Root
@@ -55,7 +56,7 @@ class ThreadFilter(NamedTuple):
         return (not self.labels or self._has_labels(store, row)) and self._has_text(store, row)
 
     def _has_labels(self, store: ThreadStore, row: ThreadRow) -> bool:
-        if Root.unpack(row.root, row.thread_id).labeled is None:
+        if keys_of(store) or Root.unpack(row.root, row.thread_id).labeled is None:
             return scan_labels(ThreadReader(store, row.thread_id)).issuperset(self.labels)
         return all(store.read(row.thread_id, [Span(LABELS_LANE, at, at) for at in self.labels]))
 

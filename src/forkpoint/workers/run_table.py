@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from forkpoint.errors import FormatVersionError, StorageError
+from forkpoint.storage.backends.dialect import Row
 from forkpoint.storage.backends.postgres import errors
 from forkpoint.storage.backends.postgres.protocol import Request
 from forkpoint.storage.backends.postgres.retry import RetryingClient
-from forkpoint.storage.backends.sql import Row
 from forkpoint.storage.records import digest
 from forkpoint.storage.saver import storable_text
 from forkpoint.workers import schema as tables

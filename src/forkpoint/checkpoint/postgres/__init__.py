@@ -20,7 +20,7 @@ class PostgresSaver(BaseCheckpointSaver):
         serde: Not supported. Use `register_type` for your own types.
         schema: The PostgreSQL schema that holds the tables.
         pool_size: The most connections that the saver opens itself.
-        **settings: `lease_seconds` and `wait_seconds`, as for `BaseCheckpointSaver`.
+        **settings: `encryption_key` and the others that `BaseCheckpointSaver` takes.
 
     Example:
         with PostgresSaver.from_conn_string("postgresql://localhost/agents") as saver:
@@ -59,6 +59,6 @@ class PostgresSaver(BaseCheckpointSaver):
             serde: Not supported. Use `register_type` for your own types.
             schema: The PostgreSQL schema that holds the tables.
             pool_size: The most connections that the saver opens itself.
-            **settings: `lease_seconds` and `wait_seconds`, as for `BaseCheckpointSaver`.
+            **settings: `encryption_key` and the others that `BaseCheckpointSaver` takes.
         """
         return cls(conn_string, serde=serde, schema=schema, pool_size=pool_size, **settings)

@@ -18,7 +18,7 @@ class SqliteSaver(BaseCheckpointSaver):
     Args:
         conn: A sqlite3 or aiosqlite connection, or a path.
         serde: Not supported. Use `register_type` for your own types.
-        **settings: `lease_seconds` and `wait_seconds`, as for `BaseCheckpointSaver`.
+        **settings: `encryption_key` and the others that `BaseCheckpointSaver` takes.
 
     Example:
         with SqliteSaver.from_conn_string("threads.db") as saver:
@@ -44,6 +44,6 @@ class SqliteSaver(BaseCheckpointSaver):
         Args:
             conn_string: The path of the database file, or ":memory:".
             serde: Not supported. Use `register_type` for your own types.
-            **settings: `lease_seconds` and `wait_seconds`, as for `BaseCheckpointSaver`.
+            **settings: `encryption_key` and the others that `BaseCheckpointSaver` takes.
         """
         return cls(conn_string, serde=serde, **settings)

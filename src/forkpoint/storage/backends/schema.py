@@ -198,10 +198,12 @@ _MARK_UNLABELED = f"""INSERT INTO {{schema}}forkpoint_records (thread, lane, pos
 SELECT id, {LABELS_LANE}, {UNLABELED}, substr(root, 1, 1) FROM {{schema}}forkpoint_threads
 WHERE root IS NOT NULL"""
 
+_KEYS = "CREATE TABLE {schema}forkpoint_keys (id TEXT PRIMARY KEY, proof {bytes} NOT NULL)"
+
 MIGRATIONS = (
     Migration((_THREADS, _LISTING, _RECORDS), VERSION_1),
     # Records also gain fields that a format 1 reader would take for damage.
-    Migration((_MARK_UNLABELED, _LABELS)),
+    Migration((_MARK_UNLABELED, _LABELS, _KEYS)),
 )
 
 FORMAT_VERSION = len(MIGRATIONS)

@@ -1,19 +1,15 @@
-"""The SQL store: set-up, format checks, leases and listing, for any dialect.
-
-A dialect supplies connections and errors, and the calls whose best shape depends on whether the
-database is a library or a server: a loop of statements in SQLite, one statement in PostgreSQL.
-"""
+"""The SQL store: set-up, format checks, leases and listing, for any dialect."""
 
 from __future__ import annotations
 
 import sys
 import time
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any, get_args
+from collections.abc import Sequence
+from typing import get_args
 
 from forkpoint.errors import DamagedRecordError, FormatVersionError, StorageError
-from forkpoint.storage.backends import errors, langgraph_check
+from forkpoint.storage.backends import errors, key_table, langgraph_check
+from forkpoint.storage.backends.dialect import THREAD_COLUMNS, Dialect, Row, Values
 from forkpoint.storage.backends.schema import FORMAT_VERSION, IS_LABEL
 from forkpoint.storage.contract import (
     Commit,
@@ -25,10 +21,8 @@ from forkpoint.storage.contract import (
     ThreadRow,
     ThreadStore,
 )
+from forkpoint.storage.encryption import Keys
 from forkpoint.storage.records import LABELS_LANE, UNLABELED
-
-Row = tuple[Any, ...]
-Values = Mapping[str, object]
 
 _STATUSES: tuple[Status, ...] = get_args(Status)
 _ALWAYS_SHRINK = 2**20  # Bytes.
@@ -36,11 +30,6 @@ _LAST_MOMENT = 2**37  # Seconds; a datetime can hold it.
 
 _MOST_SORTED = 2000
 """A prefix or a label with more threads than this is not sorted anew for each page."""
-
-THREAD_COLUMNS = (
-    "thread_id, root, status, node, error, updated_at, CASE WHEN expires_at > {now} THEN lease END"
-)
-THREAD = f"SELECT {THREAD_COLUMNS} FROM {{schema}}forkpoint_threads WHERE thread_id = :thread_id"
 
 # Hops from lane to lane through the index, where DISTINCT would visit every record.
 _LANES = """
@@ -67,66 +56,6 @@ _HAS_LABEL = f"""(SELECT 1 FROM {{schema}}forkpoint_records
 WHERE thread = id AND lane = {LABELS_LANE} AND pos IN ({UNLABELED}, {{label}}) LIMIT 1) = 1"""
 
 
-class Dialect(ABC):
-    """One database. Statements reach it with {words} to fill in and :named values."""
-
-    name: str
-    """For messages: it holds no secret."""
-    argument: str
-    """What stands for it in a command that a message suggests."""
-    blocking = True
-    shared = True
-    connections = 1
-    removed = 0
-    """About how many bytes it has deleted since space was last reclaimed."""
-
-    @abstractmethod
-    def version(self) -> int:
-        """The stored format version, or 0 without tables. Creates nothing."""
-
-    @abstractmethod
-    def has_langgraph_tables(self) -> bool:
-        """Creates nothing."""
-
-    @abstractmethod
-    def migrate(self) -> None:
-        """Apply the missing migrations in one transaction that excludes other processes."""
-
-    @abstractmethod
-    def select(self, statement: str, values: Values) -> list[Row]: ...
-
-    def thread(self, thread_id: str) -> Row | None:
-        """The thread's THREAD_COLUMNS."""
-        rows = self.select(THREAD, {"thread_id": thread_id})
-        return rows[0] if rows else None
-
-    @abstractmethod
-    def acquire(self, values: Values) -> Row:
-        """Run routines.ACQUIRE, and return the thread's THREAD_COLUMNS."""
-
-    @abstractmethod
-    def renew(self, leases: Sequence[tuple[str, str]], seconds: float) -> list[str]: ...
-
-    @abstractmethod
-    def commit(self, commits: Sequence[Commit]) -> list[bool]: ...
-
-    @abstractmethod
-    def delete(self, thread_id: str, lease: str) -> bool: ...
-
-    @abstractmethod
-    def read(self, thread_id: str, spans: Sequence[Span]) -> list[list[Record]]: ...
-
-    @abstractmethod
-    def size(self) -> int:
-        """The bytes on disk that `reclaim` would have to go through."""
-
-    @abstractmethod
-    def reclaim(self) -> None: ...
-
-    @abstractmethod
-    def close(self) -> None: ...
-
-
 class SqlStore(ThreadStore):
     """Threads in the `forkpoint_` tables of a SQL database."""
 
@@ -139,9 +68,16 @@ class SqlStore(ThreadStore):
         self._current = False  # The tables were seen, at this code's format version.
         self._closed = False
         self._no_langgraph_until = 0.0
+        self._keys: Keys | None = None
+        self._may_read_until = self._may_write_until = 0.0
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self._dialect.name}>"
+
+    def use_keys(self, keys: Keys | None) -> None:
+        """Name the keys that its values are under. Encrypting them is the caller's job."""
+        self._keys = keys
+        self._may_read_until = self._may_write_until = 0.0
 
     def acquire(
         self, thread_id: str, lease: str, seconds: float, replacing: str | None = None
@@ -214,14 +150,21 @@ class SqlStore(ThreadStore):
             raise langgraph_check.refusal(thread_id, self._dialect.name, self._dialect.argument)
 
     def setup(self) -> None:
-        if self._current and not self.read_only:
+        if self._current and time.monotonic() < self._may_write_until:
             return
         if self.read_only:
             self._has_tables()
             raise self._read_only_error()
-        if self._stored_version() < FORMAT_VERSION:
+        if not self._current and (stored := self._stored_version()) < FORMAT_VERSION:
+            if stored and self._keys:
+                key_table.refuse_plain_data(self._dialect)
             self._dialect.migrate()
             self._stored_version()  # A newer forkpoint may have got there first.
+        until = time.monotonic() + key_table.RECHECK_SECONDS
+        known = key_table.check(self._dialect, self._keys)
+        if self._keys:
+            key_table.admit(self._dialect, self._keys, known)
+        self._may_read_until = self._may_write_until = until
 
     def reclaim(self) -> None:
         if not self._has_tables():
@@ -272,7 +215,15 @@ class SqlStore(ThreadStore):
         return self._dialect.select(statement, values) if self._has_tables() else []
 
     def _has_tables(self) -> bool:
-        return self._current or self._stored_version() > 0
+        if self._current and time.monotonic() < self._may_read_until:
+            return True
+        if not self._current and (stored := self._stored_version()) < FORMAT_VERSION:
+            if self._keys:
+                self._keys.accepts_plain = True  # Format 1 has no encryption.
+            return stored > 0
+        key_table.check(self._dialect, self._keys)
+        self._may_read_until = time.monotonic() + key_table.RECHECK_SECONDS
+        return True
 
     def _stored_version(self) -> int:
         if self._closed:

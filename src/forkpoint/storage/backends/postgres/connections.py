@@ -20,9 +20,9 @@ from forkpoint.errors import StorageError
 from forkpoint.storage.at_fork import ForkAware
 from forkpoint.storage.backends import errors
 from forkpoint.storage.backends.ctrl_c import shielded, take_into
+from forkpoint.storage.backends.dialect import Row
 from forkpoint.storage.backends.postgres.conninfo import Address
 from forkpoint.storage.backends.postgres.protocol import Request, exchange
-from forkpoint.storage.backends.sql import Row
 
 T = TypeVar("T")
 

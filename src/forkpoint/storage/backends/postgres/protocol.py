@@ -17,7 +17,7 @@ from psycopg.abc import PQGen
 from psycopg.pq.abc import PGconn, PGresult
 
 from forkpoint.errors import StorageError
-from forkpoint.storage.backends.sql import Row
+from forkpoint.storage.backends.dialect import Row
 
 try:  # psycopg does not document these two.
     from psycopg.errors import error_from_result

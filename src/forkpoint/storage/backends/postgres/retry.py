@@ -9,11 +9,11 @@ from collections.abc import Callable
 import psycopg
 
 from forkpoint.errors import StorageError
+from forkpoint.storage.backends.dialect import Row
 from forkpoint.storage.backends.postgres.connections import OwnPool, lender_for
 from forkpoint.storage.backends.postgres.conninfo import Address
 from forkpoint.storage.backends.postgres.errors import READ_ONLY, diagnose, is_transient
 from forkpoint.storage.backends.postgres.protocol import Request
-from forkpoint.storage.backends.sql import Row
 
 # A server that has never answered is more often a wrong address than a restart.
 _FIRST_CONTACT_SECONDS = 3.0

@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from forkpoint.errors import StorageError
 from forkpoint.storage.backends import langgraph_check
 from forkpoint.storage.backends import schema as tables
+from forkpoint.storage.backends.dialect import THREAD, THREAD_COLUMNS, Dialect, Row, Values
 from forkpoint.storage.backends.postgres import errors
 from forkpoint.storage.backends.postgres.protocol import Request
 from forkpoint.storage.backends.postgres.retry import RetryingClient
-from forkpoint.storage.backends.sql import THREAD, THREAD_COLUMNS, Dialect, Row, SqlStore, Values
+from forkpoint.storage.backends.sql import SqlStore
 from forkpoint.storage.contract import Commit, Record, Span
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ _WORDS = {
     "bytes": "BYTEA",
     "bytewise": 'COLLATE "C"',
 }
+_NAME = re.compile(r"(?<!:):(\w+)")
 _SETUP_LOCK = int.from_bytes(b"forkpoin")
 _COMMITS_PER_STATEMENT = 4096  # A statement takes at most 65,535 values.
 _BYTES_PER_STATEMENT = 2**27  # Commits that fit alone must not be refused together.
@@ -117,7 +119,7 @@ class _Postgres(Dialect):
             if found is None:
                 return 0
             self._schema = _quote(found)
-        if not self._exists("to_regclass", f"{self._schema}.forkpoint_format"):
+        if not self.has_table("forkpoint_format"):
             return 0
         return int(self.select(tables.STORED_VERSION, {})[0][0])
 
@@ -147,6 +149,20 @@ class _Postgres(Dialect):
     def select(self, statement: str, values: Values) -> list[Row]:
         text, names = _render(statement, self._schema)
         return self._client.run(Request(text, [values[name] for name in names]))
+
+    def change(self, changes: Sequence[tuple[str, Values]]) -> None:
+        # One statement is one transaction, with no wait for this client in between.
+        parts = []
+        merged: dict[str, object] = {}
+        for n, (statement, values) in enumerate(changes):
+            renamed = _NAME.sub(rf":n{n}_\1", statement)
+            parts.append(f"change{n} AS ({renamed})")
+            merged |= {f"n{n}_{name}": value for name, value in values.items()}
+        if parts:
+            self.select(f"WITH {', '.join(parts)} SELECT 1", merged)
+
+    def has_table(self, name: str) -> bool:
+        return self._exists("to_regclass", f"{self._schema}.{name}")
 
     def acquire(self, values: Values) -> Row:
         [row] = self.select(_ACQUIRE, values)
@@ -285,8 +301,8 @@ def _arguments(commit: Commit) -> Row:
 def _render(statement: str, schema: str) -> tuple[str, tuple[str, ...]]:
     """The statement with $n for each :name, and the names in that order."""
     numbers: dict[str, int] = {}
-    numbered = re.sub(
-        r"(?<!:):(\w+)", lambda name: f"${numbers.setdefault(name[1], len(numbers) + 1)}", statement
+    numbered = _NAME.sub(
+        lambda name: f"${numbers.setdefault(name[1], len(numbers) + 1)}", statement
     )
     return numbered.format(**_WORDS, schema=f"{schema}."), tuple(numbers)
 

@@ -16,7 +16,8 @@ from typing import Any, Protocol, TypeVar
 
 from forkpoint.errors import StorageError
 from forkpoint.storage.backends import langgraph_check, schema
-from forkpoint.storage.backends.sql import THREAD, Dialect, Row, SqlStore, Values
+from forkpoint.storage.backends.dialect import THREAD, Dialect, Row, Values
+from forkpoint.storage.backends.sql import SqlStore
 from forkpoint.storage.backends.sqlite.connections import ConnectionHandle, FileHandle, Handle
 from forkpoint.storage.backends.sqlite.errors import diagnose, records_in, require, thread_key
 from forkpoint.storage.contract import Commit, Record, Span
@@ -105,6 +106,16 @@ class _Sqlite(Dialect):
 
     def select(self, statement: str, values: Values) -> list[Row]:
         return self._handle.read(lambda cursor: _run(cursor, statement, values))
+
+    def change(self, changes: Sequence[tuple[str, Values]]) -> None:
+        handle = self._handle
+        write = handle.erase if type(handle) is ConnectionHandle else handle.write
+        write(lambda cursor: [_run(cursor, *each) for each in changes])
+
+    def has_table(self, name: str) -> bool:
+        return bool(
+            self._handle.read(lambda cursor: cursor.execute(_HAS_TABLE, (name,)).fetchall())
+        )
 
     def thread(self, thread_id: str) -> Row | None:
         return self._handle.read(lambda cursor: _thread(cursor, {"thread_id": thread_id}))
