@@ -18,6 +18,7 @@ from forkpoint.web import api_read, api_write, pages
 RECORD = Path(__file__).with_name("public_surface.txt")
 PUBLIC = re.compile(
     r"forkpoint\.(checkpoint\..*|graph(\.state|\.message|\.drawing)?|timeline|workers"
+    r"|store\.(base|memory|sqlite|postgres)(\.\w+)?"
     r"|(?!(__main__|active_task|applications|compat|checkpoint|cli|codec|demo|engine|importer|interop|storage|web)$)\w+)"
 )
 

@@ -25,6 +25,8 @@ _LANGGRAPH_RECORDS = (
     "langgraph.types:Send",
     "langgraph.store.base:Item",
     "langgraph.store.base:SearchItem",
+    "forkpoint.store.base:Item",
+    "forkpoint.store.base:SearchItem",
 )
 """Plain data in all but name: classes with slots, which LangGraph's own savers store."""
 _DATA_METHODS = ("_asdict", "model_dump", "dict", "get_secret_value")
