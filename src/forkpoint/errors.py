@@ -4,15 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any, Literal
+
+from forkpoint.types import Interrupt
+from forkpoint.warnings import LangGraphDeprecatedSinceV10, warn_deprecated
 
 __all__ = [
     "AmbiguousCallError",
     "AppLoadError",
     "BlockedConnectionError",
     "DamagedRecordError",
+    "EmptyChannelError",
     "EmptyInputError",
     "EncryptionKeyError",
+    "ErrorCode",
     "ForkpointError",
     "ForkpointWarning",
     "FormatVersionError",
@@ -26,10 +32,12 @@ __all__ = [
     "MissingExtraError",
     "NodeCancelledError",
     "NodeError",
+    "NodeInterrupt",
     "NodeTimeoutError",
     "ParentCommand",
     "StorageError",
     "StoredClassError",
+    "TaskNotFound",
     "ThreadBusyError",
     "ThreadMayBeRunningError",
     "UnimportedThreadError",
@@ -40,6 +48,7 @@ __all__ = [
     "UnknownThreadError",
     "UnrecordedCallError",
     "UnstorableValueError",
+    "create_error_message",
     "is_invalid_resume",
 ]
 
@@ -160,6 +169,29 @@ class EmptyInputError(Exception):
     """There is neither an input nor a checkpoint to continue from."""
 
 
+class EmptyChannelError(Exception):
+    """Never raised: a key without a value is left out. It exists for `except` clauses."""
+
+
+class TaskNotFound(Exception):
+    """Never raised. It exists for `except` clauses."""
+
+
+class ErrorCode(Enum):
+    """LangGraph's codes for common mistakes, for programs that raise errors in its manner."""
+
+    GRAPH_RECURSION_LIMIT = "GRAPH_RECURSION_LIMIT"
+    INVALID_CHAT_HISTORY = "INVALID_CHAT_HISTORY"
+    INVALID_CONCURRENT_GRAPH_UPDATE = "INVALID_CONCURRENT_GRAPH_UPDATE"
+    INVALID_GRAPH_NODE_RETURN_VALUE = "INVALID_GRAPH_NODE_RETURN_VALUE"
+    MULTIPLE_SUBGRAPHS = "MULTIPLE_SUBGRAPHS"
+
+
+def create_error_message(*, message: str, error_code: ErrorCode) -> str:
+    """Return `message` with a second line that names `error_code`."""
+    return f"{message}\nError code: {error_code.value}"
+
+
 class GraphBubbleUp(Exception):
     """Control flow, not a failure: it is never retried or handled. Let it pass."""
 
@@ -173,6 +205,22 @@ class GraphInterrupt(GraphBubbleUp):
 
     def __init__(self, interrupts: Sequence[Any] = ()) -> None:
         super().__init__(interrupts)
+
+
+class NodeInterrupt(GraphInterrupt):
+    """Deprecated: call `interrupt()`. Raising this pauses the run, and takes no resume value.
+
+    Args:
+        value: What the caller sees as `Interrupt.value`.
+        id: The interrupt's id.
+    """
+
+    def __init__(self, value: Any, id: str | None = None) -> None:
+        warn_deprecated(
+            "NodeInterrupt is deprecated. Please use `forkpoint.types.interrupt` instead.",
+            LangGraphDeprecatedSinceV10,
+        )
+        super().__init__([Interrupt(value) if id is None else Interrupt(value, id)])
 
 
 class ParentCommand(GraphBubbleUp):

@@ -17,7 +17,7 @@ from forkpoint.engine.calls.task_calls import start_call
 from forkpoint.engine.channels import Channel, Write
 from forkpoint.graph import callables
 from forkpoint.graph.compiled import CompiledStateGraph
-from forkpoint.graph.validation import refuse_unsupported, retry_policies
+from forkpoint.graph.validation import or_old_name, refuse_unsupported, retry_policies
 from forkpoint.types import Checkpointer, RetryPolicy, TimeoutPolicy
 
 __all__ = ["entrypoint", "task"]
@@ -55,6 +55,7 @@ def task(
         retry_policy: When a failed call runs again.
         timeout: Limits one attempt of an async task: seconds, or a `TimeoutPolicy`.
     """
+    retry_policy = or_old_name(retry_policy, "retry", unsupported)
     refuse_unsupported("@task", unsupported)
     if function is None:
         return partial(task, name=name, retry_policy=retry_policy, timeout=timeout)
@@ -117,9 +118,12 @@ class entrypoint:  # noqa: N801
         timeout: _Timeout = None,
         **unsupported: Any,
     ) -> None:
+        context_schema = or_old_name(context_schema, "config_schema", unsupported)
+        retry_policy = or_old_name(retry_policy, "retry", unsupported)
         refuse_unsupported("@entrypoint", unsupported)
         if callable(checkpointer):
             raise TypeError("Write @entrypoint() with parentheses.")
+        self.context_schema, self.retry_policy = context_schema, retry_policy
         self._node = partial(_node, retry_policy=retry_policy, timeout=timeout)
         self._graph = partial(
             CompiledStateGraph,

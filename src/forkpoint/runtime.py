@@ -11,7 +11,7 @@ from forkpoint.active_task import active_task, current_task
 from forkpoint.constants import REPLAY_KEY
 from forkpoint.types import StreamWriter
 
-__all__ = ["ExecutionInfo", "RunControl", "Runtime", "get_runtime", "is_replay"]
+__all__ = ["DEFAULT_RUNTIME", "ExecutionInfo", "RunControl", "Runtime", "get_runtime", "is_replay"]
 
 ContextT = TypeVar("ContextT")
 
@@ -128,6 +128,10 @@ class Runtime(Generic[ContextT]):
     def override(self, **overrides: Any) -> Runtime[ContextT]:
         """Return a copy with the fields in `overrides` replaced."""
         return replace(self, **overrides)
+
+
+DEFAULT_RUNTIME: Runtime[Any] = Runtime()
+"""A runtime with nothing set, for calling a node outside a graph."""
 
 
 def get_runtime(context_schema: type[ContextT] | None = None) -> Runtime[ContextT]:

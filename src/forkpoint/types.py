@@ -7,25 +7,76 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
-from typing import Any, ClassVar, Generic, Literal, NamedTuple, Protocol, TypeAlias, TypeVar, cast
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Generic,
+    Literal,
+    NamedTuple,
+    Protocol,
+    TypeAlias,
+    TypeVar,
+    cast,
+)
 
 from forkpoint.active_task import current_task
+from forkpoint.warnings import (
+    LangGraphDeprecatedSinceV10,
+    LangGraphDeprecatedSinceV11,
+    warn_deprecated,
+)
+
+if TYPE_CHECKING:
+    from forkpoint.stream_parts import (
+        CheckpointPayload,
+        CheckpointStreamPart,
+        CheckpointTask,
+        CustomStreamPart,
+        DebugPayload,
+        DebugStreamPart,
+        MessagesStreamPart,
+        StreamPart,
+        TaskPayload,
+        TaskResultPayload,
+        TasksStreamPart,
+        ToolsPayload,
+        ToolsStreamPart,
+        UpdatesStreamPart,
+        ValuesStreamPart,
+    )
 
 __all__ = [
     "All",
+    "CheckpointPayload",
+    "CheckpointStreamPart",
+    "CheckpointTask",
     "Checkpointer",
     "Command",
+    "CustomStreamPart",
+    "DebugPayload",
+    "DebugStreamPart",
     "Durability",
     "GraphOutput",
     "Interrupt",
+    "MessagesStreamPart",
     "Overwrite",
     "PregelTask",
     "RetryPolicy",
     "Send",
     "StateSnapshot",
     "StreamMode",
+    "StreamPart",
     "StreamWriter",
+    "TaskPayload",
+    "TaskResultPayload",
+    "TasksStreamPart",
     "TimeoutPolicy",
+    "ToolsPayload",
+    "ToolsStreamPart",
+    "UpdatesStreamPart",
+    "ValuesStreamPart",
+    "default_retry_on",
     "interrupt",
 ]
 
@@ -250,6 +301,28 @@ class Interrupt:
     id: str = "placeholder-id"
     response_schema: dict[str, Any] | None = None
 
+    def __init__(
+        self,
+        value: Any,
+        id: str = "placeholder-id",
+        response_schema: dict[str, Any] | None = None,
+        **dropped: Any,
+    ) -> None:
+        if unknown := dropped.keys() - {"ns", "resumable", "when"}:  # Fields until LangGraph 0.6.
+            raise TypeError(f"Interrupt() has no argument {min(unknown)!r}.")
+        self.value, self.id, self.response_schema = value, id, response_schema
+
+    def __class_getitem__(cls, response_type: object) -> Any:
+        return cls
+
+    @property
+    def interrupt_id(self) -> str:
+        """Deprecated: use `id`."""
+        warn_deprecated(
+            "`interrupt_id` is deprecated. Use `id` instead.", LangGraphDeprecatedSinceV10
+        )
+        return self.id
+
 
 class PregelTask(NamedTuple):
     """One task of a checkpoint, with what became of it.
@@ -309,15 +382,21 @@ class GraphOutput(Generic[T]):
     value: T
     interrupts: tuple[Interrupt, ...] = ()
 
-    def _as_v1(self) -> dict[str, Any]:
+    def _as_v1(self, spelling: str) -> dict[str, Any]:
+        warn_deprecated(
+            f"Accessing GraphOutput via `{spelling}` is deprecated. "
+            "Use `result.value` or `result.interrupts`.",
+            LangGraphDeprecatedSinceV11,
+        )
         fields = self.value if isinstance(self.value, dict) else getattr(self.value, "__dict__", {})
         return {**fields, "__interrupt__": self.interrupts} if self.interrupts else fields
 
     def __getitem__(self, key: str) -> Any:
-        return self._as_v1()[key]
+        fields = self._as_v1("result[key]")
+        return self.interrupts if key == "__interrupt__" else fields[key]
 
     def __contains__(self, key: object) -> bool:
-        return key in self._as_v1()
+        return key in self._as_v1("key in result")
 
 
 def interrupt(value: Any, *, response_schema: Any = None) -> Any:
@@ -330,3 +409,12 @@ def interrupt(value: Any, *, response_schema: Any = None) -> Any:
         response_schema: A type that validates the resume value, or a JSON Schema to show.
     """
     return current_task("interrupt()").ask(value, response_schema)
+
+
+def __getattr__(name: str) -> Any:
+    """The types of stream parts are made on first use, since few programs name them."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from forkpoint import stream_parts
+
+    return getattr(stream_parts, name)

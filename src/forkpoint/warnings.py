@@ -5,6 +5,8 @@ A program's warning filters and `pytest.warns` calls go on working when its impo
 
 from __future__ import annotations
 
+import sys
+import warnings
 from typing import Any
 
 __all__ = [
@@ -14,6 +16,8 @@ __all__ = [
     "LangGraphDeprecatedSinceV13",
     "LangGraphDeprecationWarning",
 ]
+
+_LIBRARIES = ("forkpoint.", "langchain_core.")
 
 
 class LangGraphDeprecationWarning(DeprecationWarning):
@@ -67,3 +71,11 @@ class LangGraphDeprecatedSinceV13(LangGraphDeprecationWarning):
     """A spelling that LangGraph 1.3 deprecated."""
 
     since, expected_removal = (1, 3), (1, 4)
+
+
+def warn_deprecated(message: str, category: type[LangGraphDeprecationWarning]) -> None:
+    """Warn at the program's own line: Python hides the deprecations that point elsewhere."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_LIBRARIES):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, category, stacklevel=level)

@@ -62,7 +62,6 @@ WRONG_TYPES = {
     "compile.*support 'cache'": lambda b: b.compile(cache=object()),
     "@task.*support 'cache_policy'": lambda b: task(cache_policy=object()),
     "@entrypoint.*support 'cache'": lambda b: entrypoint(cache=object()),
-    "Use 'context_schema'": lambda b: StateGraph(Trail, config_schema=dict),
     "serde": lambda b: MemorySaver(serde=object()),
 }
 
@@ -76,7 +75,7 @@ def test_a_wrong_or_unsupported_argument_is_refused(message):
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"checkpoint_during": False}, TypeError, "durability"),
+        ({"checkpoint_during": False, "durability": "sync"}, ValueError, "both"),
         ({"colour": 1}, TypeError, "colour"),
         ({"stream_mode": "events"}, ValueError, "'events'"),
         ({"durability": "later"}, ValueError, "'later'"),

@@ -37,3 +37,21 @@ def test_a_plain_run_loads_no_optional_package(tmp_path):
     loaded = set(done.stdout.split())
     assert "forkpoint" in loaded
     assert loaded & OPTIONAL == set()
+
+
+LANGCHAIN_COMES_LATER = """
+import sys
+from forkpoint.graph import StateGraph
+
+graph = StateGraph(int).add_node("a", lambda n: n + 1).set_entry_point("a").compile()
+assert not hasattr(graph, "colour") and isinstance(graph, graph.__class__)
+assert "langchain_core" not in sys.modules
+from langchain_core.runnables import Runnable, RunnableLambda
+
+assert isinstance(graph, Runnable)
+assert (RunnableLambda(abs) | graph | graph).invoke(-1) == 3
+"""
+
+
+def test_a_graph_is_a_runnable_though_langchain_is_imported_after_it_is_compiled():
+    subprocess.run([sys.executable, "-c", LANGCHAIN_COMES_LATER], check=True)

@@ -61,12 +61,9 @@ def _root(
 
 
 def _version() -> str:
-    from importlib import metadata
+    from forkpoint.version import __version__
 
-    try:
-        return metadata.version("forkpoint")
-    except metadata.PackageNotFoundError:
-        return "(a source tree that is not installed)"
+    return __version__ or "(a source tree that is not installed)"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -98,7 +98,7 @@ def _what(parameter: inspect.Parameter, provided: Mapping[str, str]) -> str | No
     return provided.get(parameter.name)
 
 
-def _hint(source: Any, name: str) -> Any:
+def hint_of(source: Any, name: str) -> Any:
     """One annotation. Those that cannot be evaluated, such as local names, count as absent."""
     target = inspect.unwrap(_underlying(source))
     annotation = annotations_of(target).get(name)
@@ -120,19 +120,19 @@ def input_schema_of(source: Any) -> Any:
     """The schema that a function's first parameter is annotated with, if any."""
     if not _is_annotated(source) or not (parameters := parameters_of(source)):
         return None
-    hint = _hint(source, parameters[0].name)
+    hint = hint_of(source, parameters[0].name)
     return hint if isinstance(hint, type) and has_keys(hint) else None
 
 
 def literal_routes(source: Any) -> list[Any] | None:
     """The choices of a router that is annotated as returning a Literal."""
-    hint = _hint(source, "return") if _is_annotated(source) else None
+    hint = hint_of(source, "return") if _is_annotated(source) else None
     return list(get_args(hint)) if get_origin(hint) is Literal else None
 
 
 def command_destinations(source: Any) -> list[str]:
     """The choices of a node that is annotated as returning Command[Literal[...]]."""
-    hint = _hint(source, "return") if _is_annotated(source) else None
+    hint = hint_of(source, "return") if _is_annotated(source) else None
     commands = [part for part in (hint, *get_args(hint)) if is_command_class(get_origin(part))]
     literals = [a for command in commands for a in get_args(command) if get_origin(a) is Literal]
     return [name for literal in literals for name in get_args(literal)]

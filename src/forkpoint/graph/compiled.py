@@ -25,18 +25,21 @@ from forkpoint.engine.output.snapshots import Viewer, empty_snapshot
 from forkpoint.engine.subgraph_discovery import find_blueprint
 from forkpoint.graph import config_dict
 from forkpoint.graph.config_dict import Config
-from forkpoint.graph.run_setup import GraphSettings, present_output, run
+from forkpoint.graph.run_setup import checked_saver, present_output, run
+from forkpoint.graph.runnable import RunnableGraph
+from forkpoint.graph.validation import breakpoints
 from forkpoint.interop.langchain.hooks import before_call
 from forkpoint.storage.reader import ThreadReader, despite_pruning
 from forkpoint.storage.records import Checkpoint
 from forkpoint.storage.saver import BaseCheckpointSaver, thread_key
 from forkpoint.types import StateSnapshot
+from forkpoint.warnings import LangGraphDeprecatedSinceV13, warn_deprecated
 
 if TYPE_CHECKING:
     from forkpoint.graph.drawing import Graph
 
 
-class CompiledStateGraph(GraphSettings):
+class CompiledStateGraph(RunnableGraph):
     """A graph that can run, made by `StateGraph.compile()` or by `@entrypoint`.
 
     Example:
@@ -54,9 +57,47 @@ class CompiledStateGraph(GraphSettings):
         """The nodes by name, including START."""
         return self.blueprint.nodes
 
-    def get_name(self) -> str:
-        """The name that traces and drawings show."""
-        return self.name
+    @property
+    def channels(self) -> Mapping[str, object]:
+        """The state's keys. Their values are not LangGraph's channel objects."""
+        return dict(self.blueprint.channels)
+
+    @property
+    def output_channels(self) -> str | list[str]:
+        """The keys that `invoke` returns."""
+        return keys if isinstance(keys := self.blueprint.output_keys, str) else list(keys)
+
+    @property
+    def stream_channels(self) -> str | list[str]:
+        """The keys that snapshots and streams show."""
+        return keys if isinstance(keys := self.blueprint.state_keys, str) else list(keys)
+
+    stream_channels_asis = stream_channels
+
+    @property
+    def stream_channels_list(self) -> list[str]:
+        """`stream_channels`, as a list even if the state is one bare value."""
+        return [keys] if isinstance(keys := self.stream_channels, str) else keys
+
+    def validate(self) -> Self:
+        """Check the breakpoints, which may have been changed since `compile`. Return the graph."""
+        breakpoints(self.blueprint, "interrupt_before", self.interrupt_before_nodes)
+        breakpoints(self.blueprint, "interrupt_after", self.interrupt_after_nodes)
+        return self
+
+    def copy(self, update: Mapping[str, Any] | None = None) -> Self:
+        """Return a copy with other settings.
+
+        Args:
+            update: Attributes to replace, such as `{"checkpointer": saver}`.
+        """
+        made = copy(self)
+        for name, value in (update or {}).items():
+            if name not in vars(self):
+                raise TypeError(f"copy() cannot set {name!r}. It takes: {', '.join(vars(self))}.")
+            setattr(made, name, value)
+        made.checkpointer = checked_saver(made.checkpointer)
+        return made.validate()
 
     def with_config(self, config: Config | None = None, **settings: Any) -> Self:
         """Return a copy that adds a config to every call.
@@ -83,6 +124,7 @@ class CompiledStateGraph(GraphSettings):
         Returns:
             The output keys of the state and, after `interrupt()`, the key "__interrupt__".
         """
+        self._warn_of_step_timeout()
         return complete(self._invoke(input, config, arguments))
 
     async def ainvoke(
@@ -102,6 +144,7 @@ class CompiledStateGraph(GraphSettings):
             arguments: `stream_mode` ("updates" by default), `subgraphs` and the other
                 `RunArguments`. With a list of modes, each chunk is a (mode, data) pair.
         """
+        self._warn_of_step_timeout()
         return iterate(self._stream(input, config, arguments))
 
     def astream(
@@ -224,6 +267,14 @@ class CompiledStateGraph(GraphSettings):
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
         return self.get_graph()._repr_mimebundle_(**options)
+
+    def _warn_of_step_timeout(self) -> None:
+        if self.step_timeout:
+            warn_deprecated(
+                "Using `step_timeout` with `invoke()` or `stream()` is deprecated, since a sync "
+                "node cannot be stopped. Use `ainvoke()` or `astream()` instead.",
+                LangGraphDeprecatedSinceV13,
+            )
 
     def _stream(self, input: Any, config: Config | None, arguments: RunArguments) -> Program[Any]:
         (yield from run(self, RunRequest(input, config, arguments, is_streamed=True))).checked()

@@ -1,8 +1,9 @@
 """A conversation as state: the `add_messages` reducer and `MessagesState`."""
 
+import sys
 from collections.abc import Callable
 from functools import cache, partial
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict, overload
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, TypedDict, overload
 
 from forkpoint.constants import REMOVE_ALL_MESSAGES
 from forkpoint.errors import MissingExtraError
@@ -13,7 +14,17 @@ else:
     # Schemas are inspected at run time, which must not load langchain-core.
     AnyMessage = Any
 
-__all__ = ["REMOVE_ALL_MESSAGES", "MessagesState", "add_messages"]
+__all__ = [
+    "REMOVE_ALL_MESSAGES",
+    "AnyMessage",
+    "MessageGraph",  # noqa: F822
+    "Messages",
+    "MessagesState",
+    "add_messages",
+]
+
+Messages: TypeAlias = Any
+"""What `add_messages` takes: a message, a string, a tuple or a dict, or a list of them."""
 
 
 _Format = Literal["langchain-openai"]
@@ -68,3 +79,10 @@ class MessagesState(TypedDict):
     """A state that holds a conversation. Subclass it to add keys."""
 
     messages: Annotated[list[AnyMessage], add_messages]
+
+
+def __getattr__(name: str) -> Any:
+    """`MessageGraph` is a `StateGraph`, whose module imports this one."""
+    if name != "MessageGraph":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return sys.modules["forkpoint.graph"].MessageGraph

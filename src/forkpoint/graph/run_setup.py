@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import is_dataclass
+from dataclasses import is_dataclass, replace
 from functools import cache, partial
-from typing import Any, Self, get_args
+from typing import Any, Self, cast, get_args
 
 from forkpoint.constants import INTERRUPT, START
 from forkpoint.engine.application import RunArguments, RunOutcome, RunRequest
@@ -30,7 +30,7 @@ from forkpoint.engine.stored_context import StoreContext, check_store_context, s
 from forkpoint.engine.subgraph_discovery import calls_tasks, subgraphs_of
 from forkpoint.graph import config_dict
 from forkpoint.graph.config_dict import Config
-from forkpoint.graph.validation import breakpoints, refuse_unsupported
+from forkpoint.graph.validation import breakpoints, or_old_name, refuse_unsupported
 from forkpoint.interop.langchain.hooks import before_call
 from forkpoint.runtime import RunControl
 from forkpoint.storage.records import CONTEXT_KEY
@@ -58,13 +58,7 @@ class GraphSettings:
         store_context: StoreContext = False,
         views: tuple[View, View] | None = None,
     ) -> None:
-        checkpointer = unwrapped(checkpointer)
-        if not isinstance(checkpointer, BaseCheckpointSaver | bool | None):
-            kind = type(checkpointer)
-            raise TypeError(
-                "checkpointer is a saver from forkpoint.checkpoint, None, True or False, "
-                f"not {kind.__module__}.{kind.__name__}."
-            )
+        checkpointer = checked_saver(checkpointer)
         breakpoints(blueprint, "interrupt_before", interrupt_before)
         breakpoints(blueprint, "interrupt_after", interrupt_after)
         self.blueprint = blueprint
@@ -99,8 +93,21 @@ class GraphSettings:
                 yield from (pair for pair in found if namespace in (None, pair[0]))
 
 
+def checked_saver(checkpointer: Checkpointer) -> Checkpointer:
+    checkpointer = unwrapped(checkpointer)
+    if not isinstance(checkpointer, BaseCheckpointSaver | bool | None):
+        kind = type(checkpointer)
+        raise TypeError(
+            "checkpointer is a saver from forkpoint.checkpoint, None, True or False, "
+            f"not {kind.__module__}.{kind.__name__}."
+        )
+    return checkpointer
+
+
 def run(graph: GraphSettings, request: RunRequest) -> Program[RunOutcome]:
     """The entry point of our engine."""
+    if "checkpoint_during" in request.arguments:
+        request = replace(request, arguments=_with_durability(request.arguments))
     arguments = request.arguments
     if unknown := arguments.keys() - RunArguments.__annotations__.keys():
         refuse_unsupported("A run", {name: arguments.get(name) for name in unknown})
@@ -118,6 +125,18 @@ def run(graph: GraphSettings, request: RunRequest) -> Program[RunOutcome]:
     for key in ("run_name", "run_id", "callbacks"):
         config.pop(key, None)
     return (yield from run_graph(frame, native(request.input)))
+
+
+def _with_durability(given: RunArguments) -> RunArguments:
+    """Translate the old argument `checkpoint_during`."""
+    arguments: dict[str, Any] = dict(given)
+    if arguments["checkpoint_during"] is None:
+        del arguments["checkpoint_during"]
+        return cast(RunArguments, arguments)
+    every_step = or_old_name(None, "checkpoint_during", arguments)
+    if arguments.get("durability") is not None:
+        raise ValueError("Cannot use both `checkpoint_during` and `durability`. Keep the latter.")
+    return cast(RunArguments, {**arguments, "durability": "async" if every_step else "exit"})
 
 
 def _observers(frame: Frame, config: dict[str, Any]) -> list[Observer]:

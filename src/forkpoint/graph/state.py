@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar
 
 from forkpoint.constants import END, START
 from forkpoint.engine.blueprint import (
@@ -21,7 +21,7 @@ from forkpoint.engine.blueprint import (
 from forkpoint.engine.channels import ROOT, Channel
 from forkpoint.graph import callables
 from forkpoint.graph.schemas import Schema, input_aliases, read_schema
-from forkpoint.graph.validation import refuse_unsupported, retry_policies
+from forkpoint.graph.validation import or_old_name, refuse_unsupported, retry_policies
 from forkpoint.types import All, Checkpointer, RetryPolicy, TimeoutPolicy
 
 if TYPE_CHECKING:
@@ -33,6 +33,13 @@ StateT = TypeVar("StateT")
 Timeout = float | timedelta | TimeoutPolicy | None
 Retry = RetryPolicy | Sequence[RetryPolicy] | None
 PathMap = Mapping[Any, str] | Sequence[str] | None
+
+
+class ConditionalEdge(NamedTuple):
+    """A router, and the node for each of its choices if those are known."""
+
+    path: Any
+    ends: Mapping[Hashable, str] | None
 
 
 class StateGraph(Generic[StateT]):
@@ -64,12 +71,16 @@ class StateGraph(Generic[StateT]):
         output_schema: Any = None,
         **unsupported: Any,
     ) -> None:
+        context_schema = or_old_name(context_schema, "config_schema", unsupported)
+        input_schema = or_old_name(input_schema, "input", unsupported)
+        output_schema = or_old_name(output_schema, "output", unsupported)
         refuse_unsupported("StateGraph()", unsupported)
         self.state_schema = state_schema
         self.context_schema = context_schema
         self.input_schema = input_schema or state_schema
         self.output_schema = output_schema or state_schema
         self.nodes: dict[str, NodeSpec] = {}
+        self.compiled = False
         self._edges: dict[tuple[str, str], None] = {}
         self._joins: dict[str, Join] = {}
         self._routers: list[tuple[str, Action, View | None, Mapping[Hashable, str] | None]] = []
@@ -81,6 +92,38 @@ class StateGraph(Generic[StateT]):
 
     def __class_getitem__(cls, parameters: object) -> Any:
         return cls  # Programs write from one to four type parameters.
+
+    @property
+    def edges(self) -> set[tuple[str, str]]:
+        """The plain edges, as (source, target)."""
+        return set(self._edges)
+
+    @property
+    def waiting_edges(self) -> set[tuple[tuple[str, ...], str]]:
+        """The edges that wait for several nodes, as (sorted sources, target)."""
+        return {(tuple(sorted(join.sources)), join.target) for join in self._joins.values()}
+
+    @property
+    def branches(self) -> dict[str, dict[str, ConditionalEdge]]:
+        """The conditional edges, by their source and then by their router's name."""
+        found: dict[str, dict[str, ConditionalEdge]] = {}
+        for source, router, _, targets in self._routers:
+            found.setdefault(source, {})[router.name] = ConditionalEdge(router.source, targets)
+        return found
+
+    @property
+    def channels(self) -> Mapping[str, object]:
+        """The state's keys. Their values are not LangGraph's channel objects."""
+        return dict(self._channels)
+
+    def validate(self, interrupt: Sequence[str] | None = None) -> Self:
+        """Check the graph as `compile` does, and return the builder.
+
+        Args:
+            interrupt: Breakpoints, which must name nodes.
+        """
+        self.compile(interrupt_before=interrupt)
+        return self
 
     def _view(self, source: Any) -> View:
         """Every schema in use adds its keys to the state."""
@@ -127,6 +170,8 @@ class StateGraph(Generic[StateT]):
             destinations: The nodes that its Commands go to, for drawings. A dict adds labels.
             timeout: Limits one attempt of an async node: seconds, or a `TimeoutPolicy`.
         """
+        retry_policy = or_old_name(retry_policy, "retry", unsupported)
+        input_schema = or_old_name(input_schema, "input", unsupported)
         refuse_unsupported("add_node()", unsupported)
         if isinstance(node, str):
             name = _text(node)
@@ -282,6 +327,7 @@ class StateGraph(Generic[StateT]):
 
         refuse_unsupported("compile()", unsupported)
         self._validate(renamed_nodes or {})
+        self.compiled = True
         schemas = self._schemas.values()
         blueprint = Blueprint(
             name=name or "LangGraph",  # Traces and xray drawings of existing programs show it.
@@ -369,6 +415,10 @@ class StateGraph(Generic[StateT]):
 
 def __getattr__(name: str) -> Any:
     """Import the run loop and the backends on first use, so that building a graph stays light."""
+    if name == "RunnableConfig":  # Editors offer LangGraph's module as the place to import it from.
+        from forkpoint.interop.langchain.runnable import RunnableConfig
+
+        return RunnableConfig
     if name != "CompiledStateGraph":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from forkpoint.graph.compiled import CompiledStateGraph

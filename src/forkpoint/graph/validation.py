@@ -8,21 +8,36 @@ from typing import Any
 from forkpoint.engine.blueprint import Blueprint
 from forkpoint.engine.langgraph_values import native
 from forkpoint.types import RetryPolicy
+from forkpoint.warnings import (
+    LangGraphDeprecatedSinceV05,
+    LangGraphDeprecatedSinceV10,
+    warn_deprecated,
+)
 
 _RENAMED = {
-    "retry": "retry_policy",
-    "input": "input_schema",
-    "output": "output_schema",
-    "config_schema": "context_schema",
-    "checkpoint_during": "durability",
+    "retry": ("retry_policy", LangGraphDeprecatedSinceV05),
+    "input": ("input_schema", LangGraphDeprecatedSinceV05),
+    "output": ("output_schema", LangGraphDeprecatedSinceV05),
+    "config_schema": ("context_schema", LangGraphDeprecatedSinceV10),
+    "checkpoint_during": ("durability", LangGraphDeprecatedSinceV10),
 }
 _OUT_OF_SCOPE = {"cache", "cache_policy", "trace_policy", "transformers"}
 
 
+def or_old_name(value: Any, old: str, arguments: dict[str, Any]) -> Any:
+    """`value` or, if that is None, the argument under its old name, which is taken out."""
+    if old not in arguments:
+        return value
+    new, category = _RENAMED[old]
+    warn_deprecated(
+        f"`{old}` is deprecated and will be removed. Please use `{new}` instead.", category
+    )
+    given = arguments.pop(old)
+    return given if value is None else value
+
+
 def refuse_unsupported(where: str, arguments: Mapping[str, Any]) -> None:
     for name, value in arguments.items():
-        if name in _RENAMED:
-            raise TypeError(f"{where} does not take {name!r}, an old name. Use {_RENAMED[name]!r}.")
         if name not in _OUT_OF_SCOPE:
             raise TypeError(f"{where} has no argument {name!r}.")
         if value is not None:

@@ -24,6 +24,7 @@ from typing import (
 )
 
 from forkpoint.errors import DamagedRecordError, ForkpointError, ThreadBusyError, UnknownThreadError
+from forkpoint.storage.checkpoint_tuples import ReadsTuples
 from forkpoint.storage.contract import ThreadStore
 from forkpoint.storage.encrypted_store import EncryptedStore, backend_of, keys_of
 from forkpoint.storage.encryption import EncryptionKey, Keys
@@ -105,7 +106,7 @@ def storable_text(text: str) -> str:
     return text.replace("\0", "\\0").encode(errors="backslashreplace").decode()
 
 
-class BaseCheckpointSaver:
+class BaseCheckpointSaver(ReadsTuples):
     """Keeps threads in a `ThreadStore`. Every saver serves both sync and async runs.
 
     Args:
@@ -361,6 +362,9 @@ class BaseCheckpointSaver:
     ) -> PruneReport:
         """The async form of `prune`, with the same arguments."""
         return await in_thread(lambda: self.prune(thread_ids, **options))
+
+    def _reader(self, thread_id: object) -> ThreadReader:
+        return ThreadReader(self.store, thread_key(thread_id))
 
     def _background(self) -> Background:
         if self._workers is None or self._workers.pid != os.getpid():

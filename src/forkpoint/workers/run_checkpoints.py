@@ -7,8 +7,8 @@ from typing import Any
 
 from forkpoint.codec import Classes, thaw
 from forkpoint.constants import PREVIOUS, START
-from forkpoint.engine.output.snapshots import metadata
 from forkpoint.engine.recorder.state_tracker import read_writes
+from forkpoint.storage.checkpoint_tuples import metadata
 from forkpoint.storage.contract import LAST_POSITION
 from forkpoint.storage.reader import ThreadReader
 from forkpoint.storage.records import Checkpoint, Stored, task_node

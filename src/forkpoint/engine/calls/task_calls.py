@@ -14,6 +14,7 @@ from inspect import iscoroutinefunction
 from typing import Any
 
 from forkpoint.codec import freeze
+from forkpoint.compat import signature_of
 from forkpoint.engine.blueprint import Action, NodeSpec
 from forkpoint.engine.calls.call_key import code_digest
 from forkpoint.engine.calls.call_matching import Match
@@ -189,9 +190,20 @@ def _attempts(
         scope.started = started
         try:
             invoke = Invoke(scope, node.action, args, kwargs, node.timeout)
-            return scope, (yield from perform(scope, invoke, args))
+            given = _by_name(node.action.source, args, kwargs) if scope.frame.observers else args
+            return scope, (yield from perform(scope, invoke, given))
         except Exception as error:
             if not (yield from wait_to_retry(scope, error)):
                 raise
             failed, scope = scope, outer.within(node, scope.place)
             scope.attempt, scope.call_number = failed.attempt + 1, failed.call_number
+
+
+def _by_name(function: Any, args: Any, kwargs: Any) -> Any:
+    """A call's arguments as a trace shows them."""
+    try:
+        bound = signature_of(function).bind_partial(*args, **kwargs)
+    except (TypeError, ValueError):
+        return args  # The call itself will say what is wrong.
+    bound.apply_defaults()
+    return {name: value for name, value in bound.arguments.items() if name not in ("self", "cls")}

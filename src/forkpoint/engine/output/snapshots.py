@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 from forkpoint.codec import Image, thaw
@@ -24,6 +23,7 @@ from forkpoint.engine.output import chunks
 from forkpoint.engine.recorder.state_tracker import read_writes
 from forkpoint.engine.subgraph_discovery import stores_subgraph, subgraphs_of, without_task_ids
 from forkpoint.errors import DamagedRecordError, UnknownCheckpointError
+from forkpoint.storage.checkpoint_tuples import created_at, metadata
 from forkpoint.storage.contract import LAST_POSITION
 from forkpoint.storage.reader import Point, ThreadReader
 from forkpoint.storage.records import Checkpoint, Stored, TaskKind, task_id, task_kind, task_node
@@ -33,7 +33,6 @@ from forkpoint.types import Interrupt, PregelTask, StateSnapshot
 
 FindGraph = Callable[[ThreadReader, Checkpoint], Blueprint | None]
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _BLANK = (None,) * len(StateSnapshot._fields)
 
 
@@ -49,10 +48,6 @@ class TaskError(str):
         error = cls(failed.text)
         error.type, error.message, error.traceback = failed.type, failed.message, failed.traceback
         return error
-
-
-def created_at(checkpoint: Checkpoint) -> datetime:
-    return _EPOCH + timedelta(microseconds=checkpoint.created_at)
 
 
 def empty_snapshot(config: dict[str, Any]) -> StateSnapshot:
@@ -129,12 +124,6 @@ class Viewer(NamedTuple):
                 raise
             return self._fetched(left, wanted, limit)  # A prune came in between.
         return points
-
-
-def metadata(reader: ThreadReader, checkpoint: Checkpoint) -> dict[str, Any]:
-    parents = dict(checkpoint.nesting.parents) if checkpoint.nesting else {}
-    own = {"source": checkpoint.source, "step": checkpoint.step, "parents": parents}
-    return {**own, **thaw(reader.metadata(checkpoint), None)}
 
 
 def _matches(found: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:

@@ -4,7 +4,7 @@ import json
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum
@@ -62,6 +62,24 @@ class Graph:
     def last_node(self) -> Node | None:
         """The node that no edge leaves, if there is exactly one."""
         return self._only_node_outside({edge.source for edge in self.edges})
+
+    def trim_first_node(self) -> None:
+        """Remove the first node, if one edge leaves it and another node is then the first."""
+        self._trim(Graph.first_node)
+
+    def trim_last_node(self) -> None:
+        """Remove the last node, if one edge enters it and another node is then the last."""
+        self._trim(Graph.last_node)
+
+    def _trim(self, find: Callable[["Graph"], Node | None]) -> None:
+        if (end := find(self)) is None:
+            return
+        rest = Graph(
+            {id: node for id, node in self.nodes.items() if id != end.id},
+            [edge for edge in self.edges if end.id not in (edge.source, edge.target)],
+        )
+        if len(rest.edges) == len(self.edges) - 1 and find(rest):
+            self.nodes, self.edges = rest.nodes, rest.edges
 
     def to_json(self) -> dict[str, list[dict[str, Any]]]:
         """The nodes and edges as lists of dicts."""

@@ -19,6 +19,10 @@ class Node(NamedTuple):
     data: Any = None
     metadata: dict[str, Any] | None = None
 
+    def copy(self, *, id: str | None = None, name: str | None = None) -> "Node":
+        """Return a copy with another `id` or `name`. LangChain uses it to draw a pipe."""
+        return self._replace(id=id or self.id, name=name or self.name)
+
 
 class Edge(NamedTuple):
     """An edge between two node ids, with its label as `data`."""
@@ -27,6 +31,10 @@ class Edge(NamedTuple):
     target: str
     data: Any = None
     conditional: bool = False
+
+    def copy(self, *, source: str | None = None, target: str | None = None) -> "Edge":
+        """Return a copy with another `source` or `target`. LangChain uses it to draw a pipe."""
+        return self._replace(source=source or self.source, target=target or self.target)
 
 
 Role = Literal["first", "default", "last"]

@@ -110,12 +110,21 @@ class CallbackObserver:
         for streamer in self._streamers():
             streamer.task_ended(self._scope, output)
         run = self._run
+        if self._scope and not error:
+            _show_as_chunk(run, output)
         notify = partial(run.on_chain_error, error) if error else partial(run.on_chain_end, output)
         yield Either(notify, notify)
 
     def _streamers(self) -> list[Any]:
         handlers = self._run.handlers if self._scope else ()
         return [handler for handler in handlers if isinstance(handler, MessageStreamer)]
+
+
+def _show_as_chunk(run: Any, output: Any) -> None:
+    """`astream_events` and `astream_log` get a node's result as its one chunk."""
+    for handler in run.handlers:
+        if tap := getattr(handler, "tap_output_iter", None):
+            list(tap(run.run_id, iter([output])))
 
 
 class _Activity(BaseCallbackHandler):

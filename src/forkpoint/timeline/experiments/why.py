@@ -12,8 +12,8 @@ from typing import Any
 from forkpoint.codec import Image, thaw
 from forkpoint.constants import START
 from forkpoint.engine.application import Application
-from forkpoint.engine.output.snapshots import created_at
 from forkpoint.errors import ForkpointError, UnknownPlaceError, UnrecordedCallError
+from forkpoint.storage.checkpoint_tuples import created_at
 from forkpoint.storage.contract import ThreadQuery, ThreadStore
 from forkpoint.storage.reader import Point, ThreadReader
 from forkpoint.storage.records import Checkpoint, task_node

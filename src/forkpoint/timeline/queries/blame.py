@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from forkpoint.codec import Image, equal, pack
 from forkpoint.constants import START
-from forkpoint.engine.output.snapshots import created_at
+from forkpoint.storage.checkpoint_tuples import created_at
 from forkpoint.storage.reader import Point, ThreadReader
 from forkpoint.storage.records import Checkpoint, TaskKind, task_kind, task_node
 from forkpoint.storage.task_log import Entered, Finished

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import chain, pairwise
 
-from forkpoint.engine.output.snapshots import created_at
 from forkpoint.errors import UnknownPlaceError, UnknownThreadError
+from forkpoint.storage.checkpoint_tuples import created_at
 from forkpoint.storage.contract import LAST_POSITION, Span
 from forkpoint.storage.reader import Manifest, Point, ThreadReader
 from forkpoint.storage.records import Checkpoint, Root, checkpoint_lane

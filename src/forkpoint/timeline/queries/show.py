@@ -9,7 +9,7 @@ from typing import Any, get_args
 from forkpoint.codec import Image
 from forkpoint.compat import cached_property
 from forkpoint.constants import START
-from forkpoint.engine.output.snapshots import created_at
+from forkpoint.storage.checkpoint_tuples import created_at
 from forkpoint.storage.fork_writer import ancestry
 from forkpoint.storage.records import Stored, TaskKind, task_id, task_kind, task_node
 from forkpoint.storage.retention import NO_OWNER
