@@ -132,7 +132,9 @@ def test_the_schemas_of_entrypoints(api):
     return [(flow.get_input_jsonschema(), flow.get_output_jsonschema()) for flow in flows]
 
 
-@pytest.mark.parametrize("make", [graph_of, flow_of, lambda api: chain(api, Model, ("a", lambda _: None))])
+@pytest.mark.parametrize(
+    "make", [graph_of, flow_of, lambda api: chain(api, Model, ("a", lambda _: None))]
+)
 @on_both
 def test_as_tool(api, make):
     tool = make(api).as_tool(name="order", description="Orders.")
@@ -203,7 +205,8 @@ def test_the_events_of_a_pause_and_of_a_subgraph(api):
 
 @on_both
 def test_the_events_of_an_entrypoint(api):
-    return [summary(event) for event in collected(flow_of(api).astream_events({"item": 1}))]
+    events = map(summary, collected(flow_of(api).astream_events({"item": 1})))
+    return sorted(events, key=lambda event: event[1])  # A task's chunk races with its caller.
 
 
 def test_astream_events_keeps_the_recursion_limit_of_the_graph():

@@ -133,9 +133,9 @@ def _with_durability(given: RunArguments) -> RunArguments:
     if arguments["checkpoint_during"] is None:
         del arguments["checkpoint_during"]
         return cast(RunArguments, arguments)
-    every_step = or_old_name(None, "checkpoint_during", arguments)
     if arguments.get("durability") is not None:
         raise ValueError("Cannot use both `checkpoint_during` and `durability`. Keep the latter.")
+    every_step = or_old_name(None, "checkpoint_during", arguments)
     return cast(RunArguments, {**arguments, "durability": "async" if every_step else "exit"})
 
 
