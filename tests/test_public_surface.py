@@ -17,7 +17,7 @@ from forkpoint.web import api_read, api_write, pages
 
 RECORD = Path(__file__).with_name("public_surface.txt")
 PUBLIC = re.compile(
-    r"forkpoint\.(checkpoint\..*|graph(\.state|\.message|\.drawing)?|timeline|workers"
+    r"forkpoint\.(channels\..*|checkpoint\..*|graph(\.state|\.message|\.drawing)?|timeline|workers"
     r"|(pregel|managed)\.\w+"
     r"|store\.(base|memory|sqlite|postgres)(\.\w+)?"
     r"|(?!(__main__|active_task|applications|compat|checkpoint|cli|codec|demo|engine|importer|interop|storage|stream_parts|web)$)\w+)"

@@ -65,6 +65,7 @@ __all__ = [
     "RetryPolicy",
     "Send",
     "StateSnapshot",
+    "StateUpdate",
     "StreamMode",
     "StreamPart",
     "StreamWriter",
@@ -322,6 +323,20 @@ class Interrupt:
             "`interrupt_id` is deprecated. Use `id` instead.", LangGraphDeprecatedSinceV10
         )
         return self.id
+
+
+class StateUpdate(NamedTuple):
+    """One of the updates that `bulk_update_state` takes.
+
+    Attributes:
+        values: The update, which goes through the reducers.
+        as_node: The node that it acts as. It is required if the step has other updates too.
+        task_id: Which pending task it stands for, if the node has several.
+    """
+
+    values: Any
+    as_node: str | None = None
+    task_id: str | None = None
 
 
 class PregelTask(NamedTuple):

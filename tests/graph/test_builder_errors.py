@@ -3,7 +3,7 @@
 from typing import Annotated, TypedDict
 
 import pytest
-from langgraph.channels import LastValue
+from langgraph.channels import LastValueAfterFinish
 from langgraph.checkpoint.memory import InMemorySaver as ForeignSaver
 
 from forkpoint.checkpoint.memory import MemorySaver
@@ -56,7 +56,7 @@ WRONG_TYPES = {
     "'generator' is not a str": lambda b: b.add_edge("a", generator),
     "not langgraph": lambda b: b.compile(checkpointer=ForeignSaver()),
     "retry_policy is a": lambda b: b.add_node("b", idle, retry_policy=[3]),
-    "channel classes": lambda b: StateGraph(TypedDict("S", {"item": Annotated[int, LastValue]})),
+    "with LastValueAfterFinish": lambda b: StateGraph(Annotated[int, LastValueAfterFinish]),
     "add_node.*support 'cache_policy'": lambda b: b.add_node("b", idle, cache_policy=object()),
     "defaults.*support 'cache_policy'": lambda b: b.set_node_defaults(cache_policy=object()),
     "compile.*support 'cache'": lambda b: b.compile(cache=object()),

@@ -115,6 +115,28 @@ class Blueprint:
     """The subgraphs that it has been seen to call, by fingerprint."""
 
     @cached_property
+    def ephemeral_keys(self) -> tuple[str, ...]:
+        return tuple(key for key, channel in self.channels.items() if channel.is_ephemeral)
+
+    @cached_property
+    def untracked_keys(self) -> frozenset[str]:
+        return frozenset(key for key, channel in self.channels.items() if channel.is_untracked)
+
+    @cached_property
+    def untracked_inside(self) -> dict[str, frozenset[str]]:
+        """The untracked keys of each node that is a subgraph and has some."""
+        return {
+            name: keys
+            for name, node in self.nodes.items()
+            if node.action and node.action.is_graph
+            if (keys := node.action.source.blueprint.untracked_keys)
+        }
+
+    @cached_property
+    def handler_names(self) -> frozenset[str]:
+        return frozenset(node.handler.name for node in self.nodes.values() if node.handler)
+
+    @cached_property
     def watches_idleness(self) -> bool:
         return any(node.timeout and node.timeout.idle_timeout for node in self.nodes.values())
 
@@ -134,6 +156,8 @@ class Blueprint:
                         [node.name, target, "route", None if label == target else str(label)]
                     )
         keys = self.state_keys
+        if not isinstance(keys, str):
+            keys = tuple(key for key in keys if key not in self.untracked_keys)
         return {"name": self.name, "nodes": list(self.nodes), "edges": edges, "keys": keys}
 
     @cached_property

@@ -27,6 +27,14 @@ class Channel(NamedTuple):
     """Applied to a write before it is shown or stored."""
     is_pure: bool = False
     """Whether the reducer is known to leave its arguments as they are."""
+    is_batched: bool = False
+    """The reducer takes the list of a step's writes."""
+    takes_last: bool = False
+    """With no reducer: of several writes in a step the last wins, and they are no conflict."""
+    is_ephemeral: bool = False
+    """Each step starts it afresh, so it has a value only after a step that wrote it."""
+    is_untracked: bool = False
+    """It is never stored."""
 
 
 class Managed(NamedTuple):
@@ -69,11 +77,24 @@ def overwritten(value: Any) -> Any:
     return value.value if type(value) is Overwrite else value[OVERWRITE]
 
 
+def publish(items: list[Any], updates: list[Any]) -> list[Any]:
+    """The batched reducer of a Topic."""
+    return list(chain(items, *(new if isinstance(new, list) else [new] for new in updates)))
+
+
 def apply_writes(
-    channels: Mapping[str, Channel], values: Values, writes: Iterable[Write]
+    channels: Mapping[str, Channel],
+    values: Values,
+    writes: Iterable[Write],
+    cleared: Iterable[str] = (),
 ) -> Values:
-    """The state after one step's writes. A reducer may edit what is inside `values`."""
+    """The state after some writes. A reducer may edit what is inside `values`.
+
+    If the writes are a whole step's, `cleared` are the graph's ephemeral keys.
+    """
     result = values.copy()
+    for key in cleared:
+        result.pop(key, None)
     by_key: dict[str, list[Any]] = {}
     for key, value in writes:
         by_key.setdefault(key, []).append(value)
@@ -82,8 +103,10 @@ def apply_writes(
         try:
             if channel and channel.reducer:
                 result[key] = _reduce(key, channel, values, updates)
-            elif len(updates) == 1:
-                result[key] = updates[0].value if type(updates[0]) is Overwrite else updates[0]
+                if channel.reducer is publish and not result[key]:
+                    del result[key]
+            elif len(updates) == 1 or (channel and channel.takes_last):
+                result[key] = updates[-1].value if type(updates[-1]) is Overwrite else updates[-1]
             else:
                 raise InvalidUpdateError(
                     f"State key {key!r} got {len(updates)} writes in one step but holds one value. "
@@ -100,12 +123,17 @@ def editable_keys(channels: Mapping[str, Channel], writes: Iterable[Write]) -> l
     return [key for key, _ in writes if (c := channels.get(key)) and c.reducer and not c.is_pure]
 
 
-def try_writes(channels: Mapping[str, Channel], values: Values, writes: list[Write]) -> Values:
+def try_writes(
+    channels: Mapping[str, Channel],
+    values: Values,
+    writes: list[Write],
+    cleared: Iterable[str] = (),
+) -> Values:
     """As `apply_writes`, but on copies, for writes that will be applied again later."""
     if keys := set(editable_keys(channels, writes)):
         values = {key: _copied(value) if key in keys else value for key, value in values.items()}
         writes = [(key, _copied(value) if key in keys else value) for key, value in writes]
-    return apply_writes(channels, values, writes)
+    return apply_writes(channels, values, writes, cleared)
 
 
 def _copied(value: Any, depth: int = 8) -> Any:
@@ -130,8 +158,14 @@ def _reduce(key: str, channel: Channel, values: Values, updates: list[Any]) -> A
                 f"State key {key!r} got {len(overwrites)} Overwrite values in one step. "
                 "Let only one node overwrite it."
             )
-        return overwritten(overwrites[0])
-    value, rest = (values[key], updates) if key in values else (updates[0], updates[1:])
+        value = overwritten(overwrites[0])
+        is_reset = value is None and channel.is_batched
+        return channel.initial() if is_reset and channel.initial else value
+    if channel.is_batched:
+        empty: Any = [] if reducer is publish else None
+        value, rest = empty if channel.is_ephemeral else values.get(key, empty), [updates]
+    else:
+        value, rest = (values[key], updates) if key in values else (updates[0], updates[1:])
     if reducer is operator.add:
         if len(rest) > 2 and {type(value), *map(type, rest)} == {list}:
             return list(chain(value, *rest))  # One by one, a wide fan-in is quadratic.

@@ -27,6 +27,7 @@ from forkpoint.engine.interrupts import Place, Questions, json_schema, validated
 from forkpoint.engine.output.streams import Streams
 from forkpoint.engine.progress import CallNesting, Position, StepProgress
 from forkpoint.engine.recorder.checkpoint_writer import Recorder
+from forkpoint.engine.untracked import Untracked
 from forkpoint.errors import GraphInterrupt, NodeError
 from forkpoint.runtime import ExecutionInfo, RunControl, Runtime
 from forkpoint.storage.fork_writer import new_nonce, now
@@ -148,6 +149,9 @@ class Frame:
         self.position = Position(initial_values(blueprint.channels), new_nonce())
         self.progress = StepProgress()
         self.recorder: Recorder | None = None
+        self.untracked = Untracked.of(blueprint)
+        self.last_output: Values | None = None
+        """With ephemeral keys: the state after the last step that wrote an output key."""
         self.streams = Streams()
         self.observers: Sequence[Observer] = ()
         self.last_step = 0
@@ -164,6 +168,7 @@ class Frame:
             self.run.questions,
             is_deferred=self.run.durability == "exit",
             parent=self.caller.frame.recorder if self.caller else None,
+            untracked=self.untracked,
         )
         return self.recorder
 

@@ -32,7 +32,7 @@ from forkpoint.interop.langchain.hooks import before_call
 from forkpoint.storage.reader import ThreadReader, despite_pruning
 from forkpoint.storage.records import Checkpoint
 from forkpoint.storage.saver import BaseCheckpointSaver, thread_key
-from forkpoint.types import StateSnapshot
+from forkpoint.types import StateSnapshot, StateUpdate
 from forkpoint.warnings import LangGraphDeprecatedSinceV13, warn_deprecated
 
 if TYPE_CHECKING:
@@ -235,13 +235,31 @@ class CompiledStateGraph(RunnableGraph):
             as_node: The node whose edges give the next tasks. By default, the last that ran.
             task_id: Which pending task the update stands for, if the node has several.
         """
-        return complete(self._update(config, values, as_node, task_id))
+        return self.bulk_update_state(config, [[StateUpdate(values, as_node, task_id)]])
 
     async def aupdate_state(
         self, config: Config, values: Any, as_node: str | None = None, task_id: str | None = None
     ) -> dict[str, Any]:
         """The async form of `update_state`."""
-        return await acomplete(self._update(config, values, as_node, task_id))
+        return await self.abulk_update_state(config, [[StateUpdate(values, as_node, task_id)]])
+
+    def bulk_update_state(
+        self, config: Config, supersteps: Sequence[Sequence[StateUpdate]]
+    ) -> dict[str, Any]:
+        """Write a checkpoint for each list of updates, and return the config of the last.
+
+        Args:
+            config: As for `update_state`.
+            supersteps: The updates of a list act as parallel tasks, and apply in their order.
+                No run comes between two lists. If one fails, those before it stay written.
+        """
+        return complete(self._update(config, supersteps))
+
+    async def abulk_update_state(
+        self, config: Config, supersteps: Sequence[Sequence[StateUpdate]]
+    ) -> dict[str, Any]:
+        """The async form of `bulk_update_state`."""
+        return await acomplete(self._update(config, supersteps))
 
     async def aget_subgraphs(
         self, **options: Any
@@ -362,7 +380,7 @@ class CompiledStateGraph(RunnableGraph):
                 yield Emit(snapshot)
 
     def _update(
-        self, given: Config, values: Any, as_node: str | None, task_id: str | None
+        self, given: Config, supersteps: Sequence[Sequence[StateUpdate]]
     ) -> Program[dict[str, Any]]:
         saver, config = self._addressed(given)
         thread_id, start = config_dict.thread_id_of(config), config_dict.position_of(config)
@@ -373,6 +391,6 @@ class CompiledStateGraph(RunnableGraph):
             store=self.store,
             before_call=before_call,
         )
-        shared = RunContext(RunRequest(values, config), saver, thread_id, start=start)
+        shared = RunContext(RunRequest(None, config), saver, thread_id, start=start)
         frame = Frame(self.blueprint, shared, options)
-        return (yield from update_state(frame, self._find_subgraph, values, as_node, task_id))
+        return (yield from update_state(frame, self._find_subgraph, supersteps))

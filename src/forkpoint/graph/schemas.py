@@ -1,4 +1,4 @@
-"""Reading state keys and their reducers out of a schema's annotations."""
+"""Reading state keys and their channels out of a schema's annotations."""
 
 from __future__ import annotations
 
@@ -21,10 +21,11 @@ from typing import (
 )
 
 from forkpoint.compat import annotations_of, signature_of
-from forkpoint.engine.blueprint import View
-from forkpoint.engine.channels import ROOT, Channel, Managed
+from forkpoint.engine.blueprint import Blueprint, View
+from forkpoint.engine.channels import ROOT, Channel, Managed, publish
 from forkpoint.errors import ForkpointWarning
 from forkpoint.graph.message import _identified, add_messages
+from forkpoint.managed import IsLastStep, RemainingSteps
 
 _CONCRETE: dict[Any, type] = {
     abc.Sequence: list,
@@ -34,6 +35,12 @@ _CONCRETE: dict[Any, type] = {
     abc.Mapping: dict,
     abc.MutableMapping: dict,
 }
+_LIBRARY_MODULES = ("forkpoint.channels", "langgraph.channels", "langgraph.managed")
+_LANGGRAPH_MANAGED: dict[str | None, Any] = {
+    "IsLastStepManager": IsLastStep,
+    "RemainingStepsManager": RemainingSteps,
+}
+_ROLES = ("user", "human", "assistant", "ai", "system", "developer", "tool", "function")
 
 
 class Schema(NamedTuple):
@@ -61,8 +68,7 @@ def read_schema(source: Any) -> Schema:
     kind = get_origin(source) or source
     channels, managed = {}, []
     for key, annotation in _annotations(kind).items():
-        marks = _marks(annotation)
-        if computed := next((mark for mark in marks if isinstance(mark, Managed)), None):
+        if computed := next(filter(None, map(_managed, _marks(annotation))), None):
             managed.append((key, computed))
         else:
             channels[key] = _channel(f"State key {key!r}", annotation)
@@ -76,6 +82,12 @@ def read_schema(source: Any) -> Schema:
                 )
     build = None if issubclass(kind, dict) else _builder(kind)
     return Schema(source, channels, View(tuple(channels), tuple(managed), build))
+
+
+def _managed(mark: Any) -> Managed | None:
+    if theirs := _LANGGRAPH_MANAGED.get(_library_class(mark)):
+        return _managed(get_args(theirs)[1])
+    return mark if isinstance(mark, Managed) else None
 
 
 def _pydantic_fields(kind: Any) -> dict[str, Any]:
@@ -171,17 +183,71 @@ def _marks(annotation: Any) -> tuple[Any, ...]:
 
 def _channel(who: str, annotation: Any) -> Channel:
     marks = _marks(annotation)
-    if any(
-        type(mark).__module__.startswith("langgraph.") or _is_foreign_class(mark) for mark in marks
-    ):
-        raise TypeError(
-            f"{who} is annotated with one of LangGraph's channel classes or managed values. "
-            "Channel classes are not supported: use a reducer function, whose changes are stored "
-            "as deltas anyway. Import managed values from forkpoint.managed."
-        )
-    reducer = marks[-1] if marks else None
-    if not callable(reducer):
+    if not marks:
         return Channel()
+    value_type = get_args(_unwrapped(annotation))[0]
+    for mark in marks:
+        if name := _library_class(mark):
+            return _translated(who, name, mark, value_type)
+    return _reduced(who, marks[-1], value_type) if callable(marks[-1]) else Channel()
+
+
+def _class_of(mark: Any) -> type:
+    kind = get_origin(mark) or mark
+    return kind if isinstance(kind, type) else type(kind)
+
+
+def _library_class(mark: Any) -> str | None:
+    """The name of a mark's class, if that is a channel or a managed value: ours or LangGraph's."""
+    kind = _class_of(mark)
+    if kind.__module__.startswith(_LIBRARY_MODULES):
+        return kind.__name__
+    is_subclass = any(base.__module__.startswith(_LIBRARY_MODULES) for base in kind.__mro__)
+    return f"{kind.__module__}.{kind.__name__}" if is_subclass else None
+
+
+def _translated(who: str, name: str, mark: Any, value_type: Any) -> Channel:
+    """Both libraries' classes have the same attributes. A bare class has the default settings."""
+    settings = None if isinstance(get_origin(mark) or mark, type) else mark
+    takes_last = not getattr(settings, "guard", True)
+    match name:
+        case "LastValue":
+            return Channel()
+        case "AnyValue":
+            return Channel(takes_last=True, is_ephemeral=True)
+        case "EphemeralValue":
+            return Channel(takes_last=takes_last, is_ephemeral=True)
+        case "UntrackedValue":
+            return Channel(takes_last=takes_last, is_untracked=True)
+        case "Topic":
+            is_ephemeral = not getattr(settings, "accumulate", False)
+            return Channel(publish, is_pure=True, is_batched=True, is_ephemeral=is_ephemeral)
+        case "BinaryOperatorAggregate" | "DeltaChannel" if settings is None:
+            raise TypeError(f"{who} is annotated with the class {name}. Call it with its reducer.")
+        case "BinaryOperatorAggregate":
+            return _reduced(who, mark.operator, mark.typ)
+        case "DeltaChannel":
+            channel = _reduced(who, mark.reducer, value_type)
+            return channel._replace(prepare=_with_message_ids, is_pure=False, is_batched=True)
+    raise TypeError(
+        f"{who} is annotated with {name}, which forkpoint's engine does not have. Use a reducer "
+        "function, or one of the classes in forkpoint.channels or forkpoint.managed."
+    )
+
+
+def _with_message_ids(update: Any) -> Any:
+    """A DeltaChannel's reducer counts on the engine to give messages their ids."""
+    messages = sys.modules.get("langchain_core.messages")
+
+    def identified(item: Any) -> Any:
+        is_message = messages and isinstance(item, messages.BaseMessage)
+        is_dict = messages and type(item) is dict and item.get("role") in _ROLES
+        return _identified(item) if is_message or is_dict else item
+
+    return list(map(identified, update)) if type(update) is list else identified(update)
+
+
+def _reduced(who: str, reducer: Any, value_type: Any) -> Channel:
     try:
         signature_of(reducer).bind(None, None)
     except TypeError:
@@ -190,7 +256,7 @@ def _channel(who: str, annotation: Any) -> Channel:
         ) from None
     except ValueError:
         pass  # A built-in such as max has no signature.
-    value_type = _unwrapped(get_args(_unwrapped(annotation))[0])
+    value_type = _unwrapped(value_type)
     value_type = get_origin(value_type) or value_type
     initial = _CONCRETE.get(value_type, value_type)
     prepare = _identified if reducer is add_messages else None
@@ -202,5 +268,29 @@ def _channel(who: str, annotation: Any) -> Channel:
     return Channel(reducer, initial, prepare, is_pure)
 
 
-def _is_foreign_class(mark: Any) -> bool:
-    return isinstance(mark, type) and mark.__module__.startswith("langgraph.")
+def shared_channel(key: str, known: Channel | None, channel: Channel) -> Channel:
+    """The channel of a key that two schemas have. A plain annotation gives way to any other."""
+    if known is None or known == Channel():
+        return channel
+    if channel == Channel():
+        return known
+    unreduced = dict.fromkeys(["reducer", "initial", "prepare", "is_pure"])
+    if known._replace(**unreduced) != channel._replace(**unreduced):  # type: ignore[arg-type]
+        raise ValueError(f"State key {key!r} has different channels in two schemas.")
+    # Two lambdas cannot be compared, so the first schema's is trusted.
+    names = [getattr(each.reducer, "__name__", None) for each in (known, channel)]
+    if known.reducer != channel.reducer and "<lambda>" not in names:
+        raise ValueError(f"State key {key!r} has different reducers in two schemas.")
+    return known
+
+
+def warn_if_stored(blueprint: Blueprint) -> None:
+    """A subgraph's result is written to its parent's keys, which the parent's schema governs."""
+    for name, keys in blueprint.untracked_inside.items():
+        for key in sorted((keys & blueprint.channels.keys()) - blueprint.untracked_keys):
+            warnings.warn(
+                f"State key {key!r} is an UntrackedValue in subgraph {name!r} but not in its "
+                "parent, which will store it. Annotate it in the parent's schema too.",
+                ForkpointWarning,
+                stacklevel=3,
+            )

@@ -20,7 +20,13 @@ from forkpoint.engine.blueprint import (
 )
 from forkpoint.engine.channels import ROOT, Channel
 from forkpoint.graph import callables
-from forkpoint.graph.schemas import Schema, input_aliases, read_schema
+from forkpoint.graph.schemas import (
+    Schema,
+    input_aliases,
+    read_schema,
+    shared_channel,
+    warn_if_stored,
+)
 from forkpoint.graph.validation import or_old_name, refuse_unsupported, retry_policies
 from forkpoint.types import All, Checkpointer, RetryPolicy, TimeoutPolicy
 
@@ -130,10 +136,7 @@ class StateGraph(Generic[StateT]):
         if id(source) not in self._schemas:
             schema = read_schema(source)
             for key, channel in schema.channels.items():
-                known = self._channels.get(key, channel)
-                if channel.reducer and known.reducer and not _same(channel.reducer, known.reducer):
-                    raise ValueError(f"State key {key!r} has different reducers in two schemas.")
-                self._channels[key] = known if known.reducer else channel
+                self._channels[key] = shared_channel(key, self._channels.get(key), channel)
             self._schemas[id(source)] = schema
         return self._schemas[id(source)].view
 
@@ -343,6 +346,7 @@ class StateGraph(Generic[StateT]):
             renamed_nodes=dict(renamed_nodes or {}),
             upgrade_state=upgrade_state,
         )
+        warn_if_stored(blueprint)
         return CompiledStateGraph(
             blueprint,
             checkpointer,
@@ -436,8 +440,3 @@ def _text(name: Any) -> str:
 
 def _handler(name: str, source: Any) -> Action | None:
     return None if source is None else callables.make_action(name, source)
-
-
-def _same(first: Any, second: Any) -> bool:
-    # Two lambdas cannot be compared, so the first schema's is trusted.
-    return first == second or "<lambda>" in (callables.name_of(first), callables.name_of(second))

@@ -32,7 +32,7 @@ def run_graph(frame: Frame, given: Any) -> Program[RunOutcome]:
         if ended:
             ended.set_result(None)
         if frame.recorder and not frame.stopping:
-            frame.position.values = {}
+            frame.position.values, frame.last_output = {}, None
             frame.recorder.forget_state()
 
 
@@ -83,7 +83,9 @@ def _run(frame: Frame, given: Any) -> Program[RunOutcome]:
     raised, interrupts, position = ending.error, tuple(ending.interrupts), frame.position
     if frame.caller and ending.status == "paused" and raised is None:
         raised = GraphInterrupt(interrupts)
-    value = select(position.values, frame.options.output_keys) if frame.has_output else None
+    # The result is the last `values` chunk. A later step with no output only clears keys.
+    values = position.values if frame.last_output is None else frame.last_output
+    value = select(values, frame.options.output_keys) if frame.has_output else None
     status = ending.status or ("paused" if position.tasks else "done")
     return RunOutcome(status, value, interrupts, frame.checkpoint_id, raised)
 

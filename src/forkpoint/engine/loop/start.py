@@ -19,6 +19,7 @@ from forkpoint.engine.loop.routes import interpret
 from forkpoint.engine.output import chunks
 from forkpoint.engine.progress import StepProgress
 from forkpoint.engine.subgraph_discovery import without_task_ids
+from forkpoint.engine.untracked import Untracked
 from forkpoint.errors import EmptyInputError, GraphRecursionError, UnknownThreadError
 from forkpoint.storage.fork_writer import Forker, ancestry, can_run_in_place, new_nonce
 from forkpoint.storage.reader import Point, ThreadReader
@@ -70,6 +71,8 @@ def _open_thread(frame: Frame, given: Any, session: Session) -> bool:
         else:
             point, is_tip = path[0], path[0].checkpoint.tick == session.tip
             load_state(frame, reader, point, is_tip)
+            if point.checkpoint.tasks:
+                _end_abandoned_step(frame)
             if is_tip and point.checkpoint.tasks:
                 links = in_flight_links(reader, point.log)
                 frame.position.links = {**frame.position.links, **links}
@@ -77,6 +80,11 @@ def _open_thread(frame: Frame, given: Any, session: Session) -> bool:
     if proceed and frame.position.tasks:
         session.report(summary(frame, "running"))
     return proceed
+
+
+def _end_abandoned_step(frame: Frame) -> None:
+    for key in frame.blueprint.ephemeral_keys:
+        frame.position.values.pop(key, None)
 
 
 def _begin(frame: Frame, given: Any, nonce: int) -> None:
@@ -200,7 +208,11 @@ def _open_subgraph(frame: Frame, given: Any) -> Program[None]:
             "which is the limit. If a graph calls itself, make that a loop in one graph."
         )
     above, nesting, label, number = caller.frame, frame.nesting, "0", 0
-    if caller.is_routing or not (caller.node.action and caller.node.action.is_graph):
+    is_node = not caller.is_routing and caller.node.action and caller.node.action.is_graph
+    if outer := above.untracked:
+        handed = outer.keys if is_node else outer.passed_in(given, above.position.values)
+        frame.untracked = Untracked.of(frame.blueprint, handed)
+    if not is_node:
         label, number = yield from Match(caller, None, (given,), frame.blueprint).wait()
         if frame.options.is_stateless:  # Any other subgraph commits before its first node.
             yield from run.save()
@@ -253,12 +265,18 @@ def _reenter(frame: Frame, call: Entered, given: Any, nonce: int) -> None:
     reader = frame.writer.session.reader()
     if point := reader.position(call):
         _load_checkpoint(frame, reader, point, point.checkpoint.step)
+        if frame.untracked and frame.blueprint.entry == START:  # The caller may still have them.
+            writes, _ = interpret(frame.blueprint, "", given, is_input=True)
+            frame.position.values.update(frame.untracked.live(writes))
         chunks.state(frame)
         chunks.checkpoint(frame)
         return
     frame.writer.line = call.owner
     if tick := frame.position.links.get(call.namespace):
         links, newest = frame.position.links, next(reader.pages(call.namespace, size=1))[0]
-        load_state(frame, reader, reader.linked(call.namespace, tick), newest.tick == tick)
+        memory = reader.linked(call.namespace, tick)
+        load_state(frame, reader, memory, newest.tick == tick)
+        if memory.checkpoint.tasks:
+            _end_abandoned_step(frame)
         frame.position.links = links
     _begin(frame, given, nonce)

@@ -195,7 +195,7 @@ def _advance(frame: Frame, unreported: list[TaskOutcome]) -> bool:
         plan.follow(frame.position.tasks[outcome.index].node, outcome)
         if outcome.links:
             links = {**links, **outcome.links}
-    tasks, recorder = plan.tasks(), frame.recorder
+    tasks, recorder, cleared = plan.tasks(), frame.recorder, frame.blueprint.ephemeral_keys
     stage: Stage = "apply"
     try:
         values = outcomes[0].applied if alone else None
@@ -203,9 +203,9 @@ def _advance(frame: Frame, unreported: list[TaskOutcome]) -> bool:
             before_reducers(frame, unreported, writes)
             if not all(outcome.is_done for outcome in unreported):
                 return False  # A result cannot be stored.
-            values = apply_writes(frame.blueprint.channels, frame.position.values, writes)
+            values = apply_writes(frame.blueprint.channels, frame.position.values, writes, cleared)
         stage = "node"  # What cannot be stored has to be computed again.
-        draft = recorder and recorder.draft(values, tasks, unreported)
+        draft = recorder and recorder.draft(values, tasks, unreported, writes)
     except WriteFailure as failure:
         blame_writers(outcomes, failure, stage, unreported)
         return False
@@ -240,10 +240,8 @@ def _advance(frame: Frame, unreported: list[TaskOutcome]) -> bool:
         frame.caller.show_activity()
     if recorder and draft:
         recorder.checkpoint(frame.position, draft, unlogged)
-    if frame.streams.modes or not frame.has_output:
-        if chunks.writes_output(frame, writes):
-            chunks.state(frame)
-        chunks.checkpoint(frame)
+    if frame.streams.modes or not frame.has_output or cleared:
+        chunks.step_ended(frame, writes)
     return True
 
 

@@ -100,7 +100,8 @@ def _with_finished_work(frame: Frame, unreported: list[TaskOutcome] | None) -> V
     done = in_write_order(frame, [o for o in frame.progress.outcomes.values() if o.is_done])
     writes = all_writes(done)
     try:
-        values = try_writes(frame.blueprint.channels, frame.position.values, writes)
+        channels, cleared = frame.blueprint.channels, frame.blueprint.ephemeral_keys
+        values = try_writes(channels, frame.position.values, writes, cleared)
     except WriteFailure as failure:
         if unreported is not None:
             blame_writers(done, failure, "apply", unreported)

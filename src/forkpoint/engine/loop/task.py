@@ -61,6 +61,8 @@ def execute(frame: Frame, outcome: TaskOutcome) -> Program[TaskOutcome]:
         if not isinstance(failure, GraphBubbleUp):
             part = "the router after" if outcome.stage == "route" else "node"
             failure.add_note(f"In {part} {node.name!r}, at step {frame.position.step + 1}.")
+            if frame.untracked and frame.recorder:
+                frame.untracked.explain(failure)
     if frame.recorder and not outcome.has_result and len(frame.position.tasks) > 1:
         clear_if_unedited(frame, outcome)
     outcome.duration = now() - outcome.started
@@ -215,7 +217,8 @@ def route(
                 before_reducers(frame, [outcome], writes)
                 if outcome.error:  # Its result cannot be stored.
                     raise outcome.error
-            outcome.applied = (apply_writes if is_final else try_writes)(channels, values, writes)
+            apply = apply_writes if is_final else try_writes
+            outcome.applied = apply(channels, values, writes, frame.blueprint.ephemeral_keys)
     values = outcome.applied
     outcome.stage, scope.is_routing = "route", True
     chosen: list[PendingTask] = []

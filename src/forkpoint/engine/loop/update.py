@@ -1,70 +1,116 @@
-"""update_state: a checkpoint written by hand, as if a node had returned the values."""
+"""update_state and its bulk form: checkpoints written as if nodes had returned the values."""
 
 from __future__ import annotations
 
 import warnings
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from hashlib import blake2b
+from itertools import pairwise, zip_longest
 from typing import Any
 
-from forkpoint.codec import freeze, pack
 from forkpoint.constants import END, START
-from forkpoint.engine.blueprint import NodeSpec, PendingTask, View
-from forkpoint.engine.channels import Values, apply_writes, plain_errors, try_writes
-from forkpoint.engine.driver.effects import Program
-from forkpoint.engine.frame import Frame, Scope
+from forkpoint.engine.blueprint import PendingTask
+from forkpoint.engine.channels import apply_writes, plain_errors
+from forkpoint.engine.driver.effects import Program, UseStore
+from forkpoint.engine.frame import Frame
 from forkpoint.engine.loop.lease import abandon, hold_thread, release_thread, summary
+from forkpoint.engine.loop.node_update import NodeUpdates, UpdateResult
 from forkpoint.engine.loop.restore import in_flight_links, load_state, load_tasks
 from forkpoint.engine.loop.routes import Plan, all_writes, in_write_order, interpret
-from forkpoint.engine.loop.task import route
 from forkpoint.engine.output import chunks
 from forkpoint.engine.output.snapshots import FindGraph, stored_namespace
-from forkpoint.engine.progress import StepProgress, TaskOutcome
-from forkpoint.errors import ForkpointWarning, InvalidUpdateError, UnknownNodeError
+from forkpoint.engine.progress import StepProgress
+from forkpoint.engine.untracked import Untracked
+from forkpoint.errors import ForkpointWarning, InvalidUpdateError
 from forkpoint.storage.fork_writer import ancestry, call_of, new_nonce, now
 from forkpoint.storage.reader import Point, ThreadReader
 from forkpoint.storage.records import Checkpoint, Source, TaskKind, task_node
 from forkpoint.storage.session import Session
 from forkpoint.storage.task_log import Asked, Entered, Event, Invoked, Log, Returned
+from forkpoint.types import StateUpdate
 
 _COPY, _INPUT = "__copy__", "__input__"
-# An update as a node follows its edges and routers again, which plans only these kinds of task.
-_PLANNED_AGAIN = (TaskKind.EDGE, TaskKind.SEND, TaskKind.INPUT)
 
 
 def update_state(
-    frame: Frame, find_graph: FindGraph, values: Any, as_node: str | None, task_id: str | None
+    frame: Frame, find_graph: FindGraph, supersteps: Iterable[Iterable[Sequence[Any]]]
 ) -> Program[dict[str, Any]]:
+    """Write and commit a checkpoint for each list of updates, all under one lease."""
+    steps, run, root = _steps(supersteps), frame.run, frame
     try:
-        update = yield from hold_thread(frame.run, partial(_Update, frame, find_graph, as_node))
-        with plain_errors:
-            yield from update.write(values, as_node, task_id)
-        frame, nesting = update.frame, update.frame.nesting
-        status = summary(frame, "paused" if frame.position.tasks else "done")
-        yield from release_thread(frame, None if nesting.namespace else status)
+        update = yield from hold_thread(run, partial(_Update, root, find_graph, steps[0][0]))
+        for updates, following in zip_longest(steps, steps[1:]):
+            with plain_errors:
+                yield from update.write(updates)
+            frame, nesting = update.frame, update.frame.nesting
+            status = summary(frame, "paused" if frame.position.tasks else "done")
+            if following is None:
+                yield from release_thread(frame, None if nesting.namespace else status)
+                break
+            session = frame.writer.session
+            if not nesting.namespace:
+                session.report(status)
+            yield from run.save()
+            assert run.saver is not None
+            frame.writer.cache_state(run.saver._cache)
+            run.start = nesting.namespace, frame.checkpoint_id
+            root = Frame(root.blueprint, run, root.options)
+            read = partial(_Update, root, find_graph, following[0], session)
+            update = yield UseStore(run.saver, read)
     except BaseException:
-        yield from abandon(frame.run)
+        yield from abandon(run)
         raise
-    thread_id = frame.run.thread_id
     return chunks.checkpoint_config(
-        thread_id, nesting.namespace, frame.checkpoint_id, nesting.parents
+        run.thread_id, nesting.namespace, frame.checkpoint_id, nesting.parents
     )
+
+
+def _steps(supersteps: Iterable[Iterable[Sequence[Any]]]) -> list[list[StateUpdate]]:
+    """Check all that needs no thread, before anything is written."""
+    steps = []
+    for given in supersteps:
+        updates = list(map(_state_update, given))
+        if not updates:
+            raise ValueError("No updates provided: each superstep needs at least one StateUpdate.")
+        for update in updates if len(updates) > 1 else ():
+            if update.as_node in (None, END, _COPY, _INPUT):
+                raise InvalidUpdateError(
+                    "When a superstep has several updates, each needs a node as its as_node, "
+                    f"and not {update.as_node!r}."
+                )
+        values, as_node, _ = updates[0]
+        if as_node == _COPY and isinstance(values, list):  # A copy, and then updates of it.
+            steps += [[StateUpdate(None, _COPY)], *(_steps([values]) if values else ())]
+        else:
+            steps.append(updates)
+    if not steps:
+        raise ValueError("No supersteps provided: pass a list of lists of StateUpdate.")
+    return steps
+
+
+def _state_update(given: Any) -> StateUpdate:
+    if not (isinstance(given, list | tuple) and 1 <= len(given) <= 3):
+        raise InvalidUpdateError(
+            "A superstep is a list of StateUpdate(values, as_node), and this one holds a "
+            f"{type(given).__name__}. For one update, pass [[StateUpdate(values, as_node)]]."
+        )
+    return StateUpdate(*given)
 
 
 class _Update:
     def __init__(
-        self, frame: Frame, find_graph: FindGraph, as_node: str | None, session: Session
+        self, frame: Frame, find_graph: FindGraph, first: StateUpdate, session: Session
     ) -> None:
         """Read all that the update needs, so that writing it does not wait for the store."""
         reader, (namespace, checkpoint_id) = session.reader(), frame.run.start
-        point = None
+        point, as_node = None, first.as_node
         if namespace or checkpoint_id is not None:
             point = reader.require(stored_namespace(reader, namespace), checkpoint_id)
         elif session.tip:
             point = reader.linked("", session.tip)
         reader.explain_absence()
+        if point is None and as_node == _COPY:
+            raise InvalidUpdateError(f"Thread {frame.run.thread_id!r} has no checkpoint to copy.")
         self.frame = frame
         self._log = point.log if point else Log()
         self._is_tip = point is None or point.checkpoint.tick == session.tip
@@ -76,7 +122,7 @@ class _Update:
         if point and point.checkpoint.nesting:
             self._enter_subgraph(reader, point, find_graph)
         self._recorder = self.frame.start_recording(session)
-        self.frame.position.step = -1
+        self.frame.position.step = -2 if as_node == _INPUT else -1
         if point:
             checkpoint = point.checkpoint
             load_state(self.frame, reader, point, self._is_tip)
@@ -103,12 +149,24 @@ class _Update:
         newest = reader.position(call)
         self._enclosing = path[0], call_of(reader, path[0], path[1].checkpoint).task, call.path
         self._is_tip = newest is not None and newest.checkpoint.tick == checkpoint.tick
+        # A subgraph that is a node shares its parent's keys, and so which of them are untracked.
+        inherited = set[str]()
+        for above, below in pairwise(path):
+            graph = find_graph(reader, above.checkpoint) if above is not path[0] else None
+            graph = graph or self.frame.blueprint
+            task = above.checkpoint.tasks[call_of(reader, above, below.checkpoint).task]
+            node = graph.nodes.get(task_node(task))
+            is_node = node and node.action and node.action.is_graph
+            inherited = inherited | graph.untracked_keys if is_node else set()
         frame = self.frame = Frame(blueprint, self.frame.run, self.frame.options)
+        frame.untracked = Untracked.of(blueprint, inherited)
         frame.nesting.namespace, frame.nesting.parents, frame.nesting.owner = nesting[:3]
         frame.position.as_of = nesting.as_of or (0 if self._is_tip else checkpoint.tick)
 
-    def write(self, values: Any, as_node: str | None, task_id: str | None) -> Program[None]:
+    def write(self, updates: Sequence[StateUpdate]) -> Program[None]:
         frame, recorder, position = self.frame, self._recorder, self.frame.position
+        values, as_node, _ = updates[0]
+        authors = [str(as_node)]
         waiting = [task.node for task in position.tasks]
         source: Source = "update"
         inherited: list[Event] = []
@@ -116,25 +174,31 @@ class _Update:
             source, recorder.saved = "fork", self._grandparent
         elif as_node == END and values is None:
             finished = all_writes(in_write_order(frame, frame.progress.outcomes.values()))
-            position.values = apply_writes(frame.blueprint.channels, position.values, finished)
+            channels, cleared = frame.blueprint.channels, frame.blueprint.ephemeral_keys
+            cleared = cleared if waiting else ()
+            position.values = apply_writes(channels, position.values, finished, cleared)
             position.links = {**position.links, **self._links}
             plan = Plan(frame)  # With nothing else left, the deferred nodes are due.
             position.tasks = plan.tasks()
             position.joins, position.deferred = plan.joins, plan.deferred
         elif as_node == _INPUT:
+            if values is None:
+                raise InvalidUpdateError(f"An update as {_INPUT!r} needs an input, and not None.")
             writes, _ = interpret(frame.blueprint, "The update", values, is_input=True)
             source, position.tasks = ("input", [PendingTask(START, TaskKind.INPUT, None, writes)])
         else:
             has_begun = self._is_tip and bool(self._log.asked or self._log.failed)
-            update = _NodeUpdate(frame, as_node, task_id, has_begun)
-            position.values = yield from update.apply(values)
-            self._log_as_result(update)
+            update = NodeUpdates(frame, updates, has_begun)
+            position.values = yield from update.apply()
+            for result in update.results:
+                self._log_as_result(result)
             update.plan()
-            as_node = update.node
+            authors = update.nodes
             if self._is_tip:
                 inherited = self._inherited(update.carried)
                 self._warn_repeated_work(waiting, update.carried)
-        same_step = [task.node for task in position.tasks] == waiting and as_node not in waiting
+        same_step = [task.node for task in position.tasks] == waiting
+        same_step = same_step and set(authors).isdisjoint(waiting)
         if self._enclosing and not (self._is_tip and same_step):
             self._withdraw_questions(*self._enclosing)
         elif self._enclosing:
@@ -143,15 +207,15 @@ class _Update:
         position.step += 1
         position.nonce, position.source = new_nonce(), source
         frame.progress = StepProgress()
-        recorder.checkpoint(position, draft, author=as_node)
+        recorder.checkpoint(position, draft, author=", ".join(authors))
         recorder.log.note(*inherited)
 
-    def _log_as_result(self, update: _NodeUpdate) -> None:
+    def _log_as_result(self, result: UpdateResult) -> None:
         """An update in place of a task that has no result shows as that task's result."""
-        log, index = self._log, update.replaced
-        if index is None or index in log.finished or not self._is_tip or not update.outcome.writes:
+        writer, outcome = self._recorder.log, result.outcome
+        is_open = result.replaces and self._is_tip and outcome.index not in self._log.finished
+        if not (is_open and outcome.writes):
             return
-        writer, outcome = self._recorder.log, update.outcome
         outcome.started = now()
         writer.freeze([outcome])
         if outcome.error:
@@ -221,207 +285,3 @@ def _finished_work(reader: ThreadReader, log: Log) -> Iterator[tuple[int, str]]:
             names += [task_node(point.checkpoint.tasks[task]) for task in point.log.finished]
             names += [name for _, name in _finished_work(reader, point.log)]
             yield from ((event.task, name) for name in names if name != START)
-
-
-class _NodeUpdate:
-    """Computes the state and the next tasks after `update_state(as_node=...)`.
-
-    The step may be half done, and the results of its finished tasks are kept.
-    """
-
-    def __init__(
-        self, frame: Frame, as_node: str | None, task_id: str | None, has_begun: bool
-    ) -> None:
-        """`has_begun` if a task of the pending step has paused or failed."""
-        self._frame = frame
-        self._node = _author(frame, as_node)
-        self.node = self._node.name
-        self.replaced = self._pending_task(task_id)
-        """The unfinished task whose result the update stands for."""
-        self.outcome = TaskOutcome(
-            len(frame.position.tasks) if self.replaced is None else self.replaced
-        )
-        if self.node not in frame.blueprint.nodes:
-            self.outcome.handler = self.node
-        in_step = any(task.node == self.node for task in frame.position.tasks)
-        self._joins_step = in_step and (task_id is not None or self.node not in frame.position.last)
-        """Whether it acts as a task of the pending step, and not as one that led to that step."""
-        self._has_begun = has_begun
-        others = [o for o in frame.progress.outcomes.values() if o.index != self.replaced]
-        self._finished = in_write_order(frame, others)
-        self.carried: dict[int, int] = {}
-        """The new index of each unfinished task that goes on."""
-
-    def _pending_task(self, task_id: str | None) -> int | None:
-        frame = self._frame
-        for index, task in enumerate(frame.position.tasks):
-            if task.node == self.node and task.kind != TaskKind.HELD:
-                unfinished = index not in frame.progress.outcomes
-                if unfinished if task_id is None else frame.task_id(index) == task_id:
-                    return index
-        return None
-
-    def apply(self, update: Any) -> Program[Values]:
-        """Ask the routers, and return the state with the finished work and then the update."""
-        frame, own = self._frame, self.outcome
-        node, channels = self._node, frame.blueprint.channels
-        if node.to_writes:
-            own.writes = node.to_writes(update)
-        else:
-            own.writes, own.routes = interpret(frame.blueprint, "The update", update)
-        # As in a step, a router does not see the work of parallel tasks.
-        tasks = frame.position.tasks
-        frame.position.tasks = [*tasks, PendingTask(self.node)]
-        if node.routers:
-            yield from route(Scope(frame, own.index, node), own, frame.position.values)
-        frame.position.tasks = tasks
-        for outcome in self._finished:
-            if not outcome.routed:  # Its router failed, and may succeed on the updated state.
-                scope = Scope(
-                    frame, outcome.index, frame.blueprint.nodes[tasks[outcome.index].node]
-                )
-                asking = TaskOutcome(outcome.index)
-                asking.writes = own.writes
-                yield from route(
-                    scope, asking, try_writes(channels, frame.position.values, outcome.writes or [])
-                )
-                outcome.routes += asking.routes
-        values = apply_writes(channels, frame.position.values, all_writes(self._finished))
-        return apply_writes(channels, values, own.writes)
-
-    def plan(self) -> None:
-        """Set the frame's next tasks."""
-        frame = self._frame
-        for outcome in self._finished:
-            frame.position.links = {**frame.position.links, **(outcome.links or {})}
-        frame.position.tasks = self._rest_of_step() if self._joins_step else self._step_again()
-        if frame.position.tasks and all(
-            task.kind == TaskKind.HELD for task in frame.position.tasks
-        ):
-            plan = Plan(frame)
-            for index, task in enumerate(frame.position.tasks):
-                plan.follow(task.node, TaskOutcome.held(index, task))
-            frame.position.tasks, frame.position.joins, frame.position.deferred = (
-                plan.tasks(),
-                plan.joins,
-                plan.deferred,
-            )
-
-    def _held(self, task: PendingTask, outcome: TaskOutcome) -> PendingTask:
-        routes = [list(route) for route in outcome.routes]
-        return PendingTask(task.node, TaskKind.HELD, [outcome.handler, _identity(task)[1]], routes)
-
-    def _goes_on(self, task: PendingTask) -> bool:
-        return task.kind not in _PLANNED_AGAIN and task.node in self._frame.blueprint.nodes
-
-    def _leads_to(self, task: PendingTask) -> bool:
-        """Whether the update's own routes decide about this task."""
-        if task.node not in self._frame.blueprint.nodes:
-            return True
-        if task.kind in TaskKind.SENT:
-            return any(route.node == task.node for route in self.outcome.routes)
-        return any(task.node in (r.path_map or {}).values() for r in self._node.routers)
-
-    def _rest_of_step(self) -> list[PendingTask]:
-        """The update is one more result of the step, whose other tasks go on if it has begun."""
-        old, done = (
-            self._frame.position.tasks,
-            {outcome.index: outcome for outcome in self._finished},
-        )
-        tasks = []
-        for index, task in enumerate(old):
-            if index in done and not (task.node == self.node and not done[index].routed):
-                tasks.append(self._held(task, done[index]))
-            elif index == self.replaced or index in done:
-                continue
-            elif self._goes_on(task) or (
-                (self._has_begun or done) and task.node in self._frame.blueprint.nodes
-            ):
-                self.carried[index] = len(tasks)
-                tasks.append(task)
-        own = PendingTask(self.node) if self.replaced is None else old[self.replaced]
-        return [*tasks, self._held(own, self.outcome)]
-
-    def _step_again(self) -> list[PendingTask]:
-        """The update decides anew which step comes next. Work that is finished stays so."""
-        frame, old = self._frame, self._frame.position.tasks
-        plan = Plan(frame)
-        # After a parallel step no one node leads to all the tasks, and none that began may be lost.
-        keeps_all = (
-            self._has_begun and len(frame.position.last) > 1 and self.node in frame.position.last
-        )
-        for task in old:
-            if self._goes_on(task) or (keeps_all and not self._leads_to(task)):
-                plan.add(task)
-        plan.follow(self.node, self.outcome)
-        tasks = _without_held(plan.tasks())
-        # A join whose target is pending is full, so the update does not begin its next round.
-        full = {task.detail for task in old if task.kind == TaskKind.JOIN}
-        # A node that ran last has already counted towards its joins.
-        if not (full and self.node in frame.position.last):
-            frame.position.joins = {
-                name: came for name, came in plan.joins.items() if name not in full
-            }
-        frame.position.deferred = plan.deferred
-        self.carried = _match(old, tasks)
-        for outcome in self._finished:
-            held = self._held(old[outcome.index], outcome)
-            if outcome.index in self.carried:
-                tasks[self.carried.pop(outcome.index)] = held
-            else:
-                tasks.append(held)
-        return tasks
-
-
-def _author(frame: Frame, as_node: str | None) -> NodeSpec:
-    blueprint = frame.blueprint
-    if as_node is None:
-        last = frame.position.last or [blueprint.entry]
-        if len(last) > 1:
-            raise InvalidUpdateError(
-                f"Nodes {', '.join(map(repr, last))} ran last, in parallel, so the update "
-                "could be from any of them. Say which with as_node."
-            )
-        as_node = last[0]
-    if as_node in blueprint.nodes:
-        return blueprint.nodes[as_node]
-    if any(node.handler and node.handler.name == as_node for node in blueprint.nodes.values()):
-        return NodeSpec(as_node, None, View(()))  # An error handler has no edges.
-    raise UnknownNodeError(
-        f"An update cannot act as {as_node!r}, which is not a node. "
-        f"Pass one of these as as_node: {blueprint.node_names()}."
-    )
-
-
-def _identity(task: PendingTask) -> tuple[str, bytes | None]:
-    """Two tasks are the same if they have the same node and, for a Send, the same input."""
-    if task.kind == TaskKind.HELD:
-        return task.node, task.detail[1]
-    if task.kind not in TaskKind.SENT:
-        return task.node, None
-    packed = pack(freeze(task.argument, f"the input of {task.node!r}"))
-    return task.node, blake2b(packed, digest_size=12).digest()
-
-
-def _without_held(tasks: list[PendingTask]) -> list[PendingTask]:
-    """Leave out the tasks that were planned again although an earlier update holds their work."""
-    held = Counter(_identity(task) for task in tasks if task.kind == TaskKind.HELD)
-    kept = []
-    for task in tasks:
-        if held and task.kind != TaskKind.HELD and held[identity := _identity(task)]:
-            held[identity] -= 1
-        else:
-            kept.append(task)
-    return kept
-
-
-def _match(old: Sequence[PendingTask], new: Sequence[PendingTask]) -> dict[int, int]:
-    free: dict[tuple[str, bytes | None], list[int]] = {}
-    for index, task in reversed(list(enumerate(new))):
-        if task.kind != TaskKind.HELD:
-            free.setdefault(_identity(task), []).append(index)
-    return {
-        index: places.pop()
-        for index, task in enumerate(old)
-        if task.kind != TaskKind.HELD and (places := free.get(_identity(task)))
-    }

@@ -40,6 +40,8 @@ def task_result(writes: Sequence[Write], keys: str | Sequence[str] | None) -> An
 
 def state(frame: Frame, hold: bool = False) -> None:
     frame.has_output = True
+    if frame.blueprint.ephemeral_keys:
+        frame.last_output = frame.position.values
     if "values" in frame.streams.modes:
         shown = select(frame.position.values, frame.options.output_keys)
         frame.streams.emit(frame.nesting.namespace, "values", shown, hold)
@@ -49,6 +51,12 @@ def writes_output(frame: Frame, writes: Sequence[Write]) -> bool:
     keys = frame.options.output_keys
     shown = (keys,) if isinstance(keys, str) else keys
     return any(key in shown for key, _ in writes)
+
+
+def step_ended(frame: Frame, writes: Sequence[Write]) -> None:
+    if writes_output(frame, writes):
+        state(frame)
+    checkpoint(frame)
 
 
 def checkpoint(frame: Frame) -> None:

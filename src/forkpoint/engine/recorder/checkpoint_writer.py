@@ -9,15 +9,16 @@ from functools import partial
 from itertools import starmap
 from typing import Any
 
-from forkpoint.codec import Image, freeze, freeze_together, thaw
+from forkpoint.codec import Image, equal, freeze, freeze_together, thaw
 from forkpoint.constants import START
 from forkpoint.engine.blueprint import Blueprint, PendingTask, has_stored_argument
 from forkpoint.engine.calls.recorded_calls import FrozenCall
-from forkpoint.engine.channels import Values, WriteFailure
+from forkpoint.engine.channels import Values, Write, WriteFailure
 from forkpoint.engine.interrupts import Answer, Place, Questions, read_questions
 from forkpoint.engine.progress import CallNesting, FrozenWrite, Position, TaskOutcome
 from forkpoint.engine.recorder.state_tracker import Images, TrackedState
 from forkpoint.engine.recorder.stored_errors import failed_event, freeze_error
+from forkpoint.engine.untracked import Removed, Untracked, rejoined, removed_from
 from forkpoint.errors import GraphBubbleUp, UnstorableValueError
 from forkpoint.storage.fork_writer import now
 from forkpoint.storage.framing import new_tuple
@@ -44,8 +45,9 @@ LogEntries = Callable[[], Sequence[Event]]
 """Stores some events' values and returns the events. With durability="exit", few are called."""
 
 
-Draft = tuple[Images, list[Image], list[FrozenWrite] | None]
-"""All of a checkpoint that could refuse to be stored: its state, task arguments and input."""
+Draft = tuple[Images, list[Image], list[FrozenWrite] | None, dict[int, Removed]]
+"""All of a checkpoint that could refuse to be stored: its state, task arguments and input. Then
+the untracked values that were left out of the arguments."""
 
 
 @dataclass(eq=False)
@@ -62,15 +64,19 @@ class Recorder:
     is_deferred: bool
     """With durability="exit", only the last checkpoint is staged."""
     parent: Recorder | None
+    untracked: Untracked | None
 
     def __post_init__(self) -> None:
-        self.state = TrackedState(self.session, self.blueprint.classes)
+        untracked = self.untracked.keys if self.untracked else ()
+        self.state = TrackedState(self.session, self.blueprint.classes, untracked)
         self.log = LogWriter(self)
         self.saved: Checkpoint | None = None
         """The last checkpoint that was staged."""
         self.tick = self.created_at = self.line = 0
         """Of the current checkpoint, which is later than `saved` only while deferred."""
         self.arguments: list[Image] | None = None
+        self._left_out: dict[int, Removed] = {}
+        """The untracked values that `arguments` lack, by task."""
         self.loaded_values: ValueReader | None = None
         self._input: list[FrozenWrite] | None = None
         self._author: str | None = None
@@ -99,16 +105,25 @@ class Recorder:
         return self._constants
 
     def draft(
-        self, values: Values, tasks: Sequence[PendingTask], outcomes: Sequence[TaskOutcome] = ()
+        self,
+        values: Values,
+        tasks: Sequence[PendingTask],
+        outcomes: Sequence[TaskOutcome] = (),
+        written: Sequence[Write] = (),
     ) -> Draft:
-        """Freeze the next checkpoint, or raise WriteFailure."""
+        """Freeze the next checkpoint, or raise WriteFailure. `written` are its step's writes."""
         images = self.state.capture(values)
         freeze_write, arguments, given = self.state.freeze_write, [], None
+        untracked, left_out = self.untracked, dict[int, Removed]()
+        if untracked:
+            live = untracked.live(self.position.values.items(), values.items(), written)
+            tasks, left_out = untracked.split_tasks(tasks, live)
         try:
             for outcome in outcomes:
                 node = self.position.tasks[outcome.index].node
                 if outcome.frozen_writes is None and outcome.writes and node != START:
-                    outcome.frozen_writes = [freeze_write(node, w, True) for w in outcome.writes]
+                    writes = untracked.stored(outcome.writes) if untracked else outcome.writes
+                    outcome.frozen_writes = [freeze_write(node, w, True) for w in writes]
             for task in tasks:
                 if task.kind not in TaskKind.WITH_ARGUMENT:
                     continue
@@ -119,7 +134,7 @@ class Recorder:
             sent = freeze_together(arguments, "the input of this step's Sends") if arguments else []
         except UnstorableValueError as error:
             raise WriteFailure("", error) from None
-        return images, sent, given
+        return images, sent, given, left_out
 
     def checkpoint(
         self,
@@ -159,7 +174,7 @@ class Recorder:
         self, position: Position, draft: Draft, ended: Sequence[TaskOutcome], author: str | None
     ) -> None:
         log, results = self.log, list[Event]()
-        self.state.images, self.arguments, self._input = draft
+        self.state.images, self.arguments, self._input, self._left_out = draft
         self.state.kept, self._argument_indexes = {}, None
         if not self.is_deferred:
             for outcome in ended:
@@ -212,8 +227,18 @@ class Recorder:
         )
         session.stage_checkpoint(self.saved, results)
 
-    def argument_of(self, index: int) -> Image:
-        """The stored input of a task that has one."""
+    def fresh_argument(self, index: int) -> Any:
+        """A new copy of the input of a task that has a stored one."""
+        return rejoined(self.thaw(self._argument_of(index)), self._left_out.get(index, []))
+
+    def is_argument_edited(self, index: int, argument: Any) -> bool:
+        try:
+            stored = removed_from(argument, self._left_out.get(index, []))
+            return not equal(freeze(stored, ""), self._argument_of(index))
+        except (UnstorableValueError, RuntimeError, LookupError):
+            return True
+
+    def _argument_of(self, index: int) -> Image:
         if self._argument_indexes is None:
             indexes = (i for i, task in enumerate(self.position.tasks) if has_stored_argument(task))
             self._argument_indexes = {task: at for at, task in enumerate(indexes)}
@@ -252,6 +277,7 @@ class Recorder:
     def forget_state(self) -> None:
         """Drop the state now: a recorder is in a reference cycle, which is collected only later."""
         self.state, self.loaded_values = TrackedState(self.session, self.blueprint.classes), None
+        self._left_out = {}
 
     def interrupts(self, index: int) -> tuple[Interrupt, ...]:
         asked = self.log.stored.asked.get(index)
@@ -297,20 +323,23 @@ class LogWriter:
 
     def freeze(self, outcomes: Iterable[TaskOutcome]) -> None:
         """Take images of results. One that cannot be stored becomes its task's failure."""
-        state, checked = self._recorder.state, set()
+        state, untracked, checked = self._recorder.state, self._recorder.untracked, set()
         for outcome in outcomes:
             if outcome.writes is None or outcome.logged:
                 continue
             node, frozen = self._recorder.position.tasks[outcome.index].node, []
+            writes = untracked.stored(outcome.writes) if untracked else outcome.writes
             try:
                 if outcome.frozen_writes is None:
-                    for write in () if node == START else outcome.writes:  # The checkpoint has it.
+                    for write in () if node == START else writes:  # The checkpoint has it.
                         frozen.append(state.freeze_write(node, write, write[0] in checked))
                         checked.add(write[0])
                     outcome.frozen_writes = frozen
                 if outcome.routes and outcome.frozen_routes is None:
-                    routes = [list(route) for route in outcome.routes]
-                    outcome.frozen_routes = freeze(routes, f"{node}'s Sends")
+                    routes, values = outcome.routes, self._recorder.position.values
+                    if untracked:
+                        routes = untracked.stored_routes(routes, values.items(), outcome.writes)
+                    outcome.frozen_routes = freeze(list(map(list, routes)), f"{node}'s Sends")
             except UnstorableValueError as error:
                 outcome.writes, outcome.error, outcome.stage = None, error, "node"
 

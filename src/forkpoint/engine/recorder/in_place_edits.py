@@ -11,13 +11,13 @@ from __future__ import annotations
 import warnings
 from collections.abc import Collection, Iterable, Sequence
 
-from forkpoint.codec import ATOMS, equal, freeze
+from forkpoint.codec import ATOMS
 from forkpoint.engine.blueprint import has_stored_argument
 from forkpoint.engine.channels import Channel, Write, editable_keys, is_overwrite
 from forkpoint.engine.frame import Frame
 from forkpoint.engine.progress import TaskOutcome
 from forkpoint.engine.recorder.state_tracker import UNSTORABLE
-from forkpoint.errors import ForkpointWarning, UnstorableValueError
+from forkpoint.errors import ForkpointWarning
 from forkpoint.storage.records import TaskKind
 
 
@@ -88,7 +88,7 @@ def undo_attempt(frame: Frame, outcome: TaskOutcome) -> None:
         if edited and _may_have_edited(frame, outcome, edited):
             _undo(frame, edited)
     if has_stored_argument(tasks[index]):
-        argument = frame.writer.thaw(frame.writer.argument_of(index))
+        argument = frame.writer.fresh_argument(index)
         tasks[index] = tasks[index]._replace(argument=argument)
 
 
@@ -148,7 +148,9 @@ def warn_rerun(frame: Frame, outcomes: Iterable[TaskOutcome]) -> None:
 
 
 def _mutable_keys(frame: Frame) -> list[str]:
-    return [key for key, value in frame.position.values.items() if type(value) not in ATOMS]
+    values = frame.position.values.items()
+    stored = frame.untracked.stored(values) if frame.untracked else values
+    return [key for key, value in stored if type(value) not in ATOMS]
 
 
 def _needs_edits(frame: Frame, outcome: TaskOutcome, keys: Collection[str]) -> bool:
@@ -169,10 +171,8 @@ def _may_have_edited(frame: Frame, outcome: TaskOutcome, keys: Collection[str]) 
         return True
     if task.kind not in TaskKind.SENT:
         return any(key in keys for key in _visible_keys(frame, outcome))
-    try:  # A Send reaches the state only through objects that its argument shares with it.
-        return not equal(freeze(task.argument, ""), frame.writer.argument_of(outcome.index))
-    except (UnstorableValueError, RuntimeError):
-        return True
+    # A Send reaches the state only through objects that its argument shares with it.
+    return frame.writer.is_argument_edited(outcome.index, task.argument)
 
 
 def _visible_keys(frame: Frame, outcome: TaskOutcome) -> Collection[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from forkpoint.codec import ATOMS, Classes, Image, Mirror, equal, pack
@@ -52,8 +52,9 @@ _OVERWRITE_OBJECT, _OVERWRITE_DICT = 1, 2
 
 
 class TrackedState:
-    def __init__(self, session: Session, classes: Classes) -> None:
+    def __init__(self, session: Session, classes: Classes, untracked: Collection[str] = ()) -> None:
         self._session = session
+        self._untracked = untracked
         self._classes = classes
         self._mirrors = _Mirrors()
         self.chains: defaultdict[str, Chain] = defaultdict(Chain)
@@ -76,8 +77,12 @@ class TrackedState:
 
     def fresh_values(self) -> Values:
         """A new copy of the state, with only the edits that are logged."""
-        images = self.images | self.kept
+        images = self._tracked(self.images | self.kept)
         return {key: self._mirrors[key].load(image, self._classes) for key, image in images.items()}
+
+    def _tracked(self, by_key: dict[str, Any]) -> dict[str, Any]:
+        """Stored images can have an untracked key too, from code in which it was tracked."""
+        return {key: item for key, item in by_key.items() if key not in self._untracked}
 
     def forget_live_values(self) -> None:
         """For after Ctrl-C, which may have left a mirror half updated."""
@@ -92,7 +97,7 @@ class TrackedState:
         """Images of `values` as they are now, in-place edits included."""
         mirrors, images, key = self._mirrors, {}, ""
         try:
-            for key, value in values.items():
+            for key, value in (self._tracked(values) if self._untracked else values).items():
                 images[key] = mirrors[key].capture(value)
         except UnstorableValueError as error:
             raise WriteFailure(key, error) from None
@@ -102,7 +107,7 @@ class TrackedState:
         """The images of the keys that were edited in place. Tasks may be running."""
         edited = {}
         for key, before in (self.images | self.kept).items():
-            if key in values and type(before) not in ATOMS:
+            if key in values and type(before) not in ATOMS and key not in self._untracked:
                 try:
                     image = self._mirrors[key].capture(values[key])
                 except (UnstorableValueError, RuntimeError):  # The latter if it is being edited.
@@ -167,7 +172,7 @@ class TrackedState:
         return self._manifest_chain.advance(manifest, session)
 
     def differs_from(self, values: Values) -> bool:
-        return pack(self.capture(values)) != pack(self.images)
+        return pack(self.capture(values)) != pack(self._tracked(self.images))
 
 
 def _label(writer: str, key: str) -> str:
