@@ -19,6 +19,7 @@ _TWINS = {
     "runtime": ["RunControl"],
     "types": ["Command", "Overwrite", "RetryPolicy", "Send", "interrupt"],
 }
+_HELPERS = ("encryption", "graphs", "histories", "web")
 _IMPORT = re.compile(r"from forkpoint\.(func|graph|graph\.message|prebuilt|types|config) import")
 
 
@@ -57,7 +58,7 @@ def engine(request, monkeypatch):
         for module, names in _TWINS.items():
             pair = [import_module(f"{package}.{module}") for package in ("forkpoint", "langgraph")]
             twins |= {name: [getattr(side, name) for side in pair] for name in names}
-        helpers = [sys.modules.get(f"support.{name}") for name in ("graphs", "histories", "web")]
+        helpers = [sys.modules.get(f"support.{name}") for name in _HELPERS]
         for module in filter(None, [request.module, *helpers]):
             for name, (ours, theirs) in twins.items():
                 if vars(module).get(name) is ours:

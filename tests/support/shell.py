@@ -106,7 +106,7 @@ class Shell:
 
     def __init__(self, folder: Path, engine=OURS):
         self.folder = folder
-        unwanted = ("FORKPOINT_DB", "FORKPOINT_APP", "FORCE_COLOR", "NO_COLOR")
+        unwanted = ("FORKPOINT_DB", "FORKPOINT_APP", "FORKPOINT_KEY", "FORCE_COLOR", "NO_COLOR")
         self.env = {k: v for k, v in os.environ.items() if k not in unwanted}
         shop = Path(__file__).with_name("shop.py").read_text()
         (folder / "shop.py").write_text(engine.source(shop))

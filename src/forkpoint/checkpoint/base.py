@@ -1,6 +1,7 @@
 """The base of every saver, and the contract for keeping threads in a database of your own."""
 
 from forkpoint.errors import EmptyChannelError
+from forkpoint.storage.backends.rekey import RekeyReport
 from forkpoint.storage.checkpoint_tuples import (
     ChannelVersions,
     CheckpointData,
@@ -39,6 +40,7 @@ __all__ = [
     "PendingWrite",
     "PruneReport",
     "Record",
+    "RekeyReport",
     "SaverSettings",
     "Span",
     "Status",

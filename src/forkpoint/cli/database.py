@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from forkpoint.timeline import Timeline
 
 VARIABLE = "FORKPOINT_DB"
+KEY_VARIABLE = "FORKPOINT_KEY"
 DEFAULT = "forkpoint.db"
 
 _THREADS_TO_SUGGEST_FROM = 2000
@@ -34,6 +35,11 @@ class Database(NamedTuple):
         if location := os.environ.get(VARIABLE):
             return cls(location, "variable")
         return cls(DEFAULT, "default")
+
+    @property
+    def key(self) -> str | None:
+        """There is no option for it, since other users can read a command's arguments."""
+        return os.environ.get(KEY_VARIABLE)
 
     @property
     def is_file(self) -> bool:
@@ -63,7 +69,8 @@ class Database(NamedTuple):
             raise UserError(f"{self.location} is a folder. Give --db the path of a database file.")
         if access != "create" and self.is_file and not os.path.exists(path):
             raise UserError(f"There is no database at {self.location}.{_other_files(path)}")
-        return BaseCheckpointSaver(open_store(self.location, read_only=access == "read"))
+        store = open_store(self.location, read_only=access == "read")
+        return BaseCheckpointSaver(store, encryption_key=self.key)
 
     @contextmanager
     def timeline(self, access: Literal["read", "change", "create"]) -> Iterator[Timeline]:

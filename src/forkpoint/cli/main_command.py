@@ -44,7 +44,7 @@ _add(history.threads, history.log, history.show, history.diff, history.blame, hi
 _add(execution.fork, execution.replay, execution.resume, experiments.backtest, experiments.why)
 _add(maintenance.checkout, maintenance.export, maintenance.import_, execution.make_test, ui.ui)
 _add(workers.worker, workers.submit, workers.runs, workers.cancel)
-_add(maintenance.prune, maintenance.delete)
+_add(maintenance.prune, maintenance.delete, maintenance.rekey)
 
 
 @app.callback(invoke_without_command=True, epilog="New here? Try: forkpoint demo")

@@ -61,7 +61,7 @@ def attach(
         record_calls: Store the results of model and tool calls, for recorded replays.
         store_context: Store each run's context without its secrets, or only these fields of it,
             so that replays have it.
-        **settings: `lease_seconds` and `wait_seconds`, as every forkpoint saver takes them.
+        **settings: `encryption_key`, `lease_seconds` and `wait_seconds`, as every saver has them.
 
     Example:
         agent = attach(create_agent(model, tools), "app.db")

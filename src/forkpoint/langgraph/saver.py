@@ -68,7 +68,7 @@ class ForkpointSaver(base.BaseCheckpointSaver[Any]):
         database: A SQLite path, a PostgreSQL URL, or one of forkpoint's savers.
         serde: A `JsonPlusSerializer` for the values that forkpoint cannot store itself, such as
             one with `pickle_fallback=True`. Reading those values trusts the database.
-        **settings: `lease_seconds` and `wait_seconds`, as every forkpoint saver takes them.
+        **settings: `encryption_key`, `lease_seconds` and `wait_seconds`, as every saver has them.
 
     Attributes:
         storage: The forkpoint saver underneath, with `list_threads` and more ways to prune.
@@ -87,7 +87,8 @@ class ForkpointSaver(base.BaseCheckpointSaver[Any]):
         if serde is not None and not isinstance(serde, JsonPlusSerializer):
             raise TypeError(
                 f"ForkpointSaver writes its own format, so a {type(serde).__name__} would not get "
-                "to encrypt or encode the state. Leave serde out, or give a JsonPlusSerializer."
+                "to encrypt or encode the state. Leave serde out, or give a JsonPlusSerializer. "
+                "To encrypt, pass encryption_key=."
             )
         if not isinstance(database, BaseCheckpointSaver | str | os.PathLike):
             raise TypeError(

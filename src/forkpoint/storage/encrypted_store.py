@@ -123,3 +123,8 @@ def keys_of(store: ThreadStore) -> Keys | None:
 
 def backend_of(store: ThreadStore) -> ThreadStore:
     return store.inner if isinstance(store, EncryptedStore) else store
+
+
+def secrets_of(store: ThreadStore) -> Sequence[bytes] | None:
+    """The `encryption_key` that gives something else the same keys."""
+    return store.keys.secrets if isinstance(store, EncryptedStore) else None

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from hashlib import sha256
 from typing import TypeAlias
 
-from forkpoint.errors import DamagedRecordError, EncryptionKeyError
+from forkpoint.errors import DamagedRecordError, EncryptionKeyError, MissingExtraError
 
 EncryptionKey: TypeAlias = str | bytes | Sequence[str | bytes]
 
@@ -23,7 +23,6 @@ TEXT_MARK = "\x01"
 _KEY_BYTES, _ID_BYTES, _NONCE_BYTES = 32, 4, 12
 _HEADER_BYTES = len(MARK) + _ID_BYTES
 _BODY = _HEADER_BYTES + _NONCE_BYTES
-GIVE_A_KEY = "Pass encryption_key=, or set FORKPOINT_KEY for the commands."
 
 
 class Keys:
@@ -34,9 +33,7 @@ class Keys:
             from cryptography.exceptions import InvalidTag
             from cryptography.hazmat.primitives.ciphers.aead import AESGCM
         except ImportError as error:
-            raise ImportError(
-                "Encryption needs the cryptography package. Install forkpoint[encryption]."
-            ) from error
+            raise MissingExtraError.of("Encryption", "encryption") from error
         self.secrets = tuple(secrets)
         self._ciphers = {MARK + sha256(key).digest()[:_ID_BYTES]: AESGCM(key) for key in secrets}
         self._invalid = InvalidTag
@@ -87,8 +84,7 @@ class Keys:
             ) from None
 
     def encrypt_text(self, text: str, context: bytes) -> str:
-        data = self.encrypt(text.encode(), context)
-        return TEXT_MARK + binascii.b2a_base64(data, newline=False).decode()
+        return as_text(self.encrypt(text.encode(), context))
 
     def decrypt_text(self, text: str, context: bytes, what: str) -> str:
         """Plain text passes, since the database writes some errors itself."""
@@ -105,9 +101,16 @@ def is_encrypted(data: bytes) -> bool:
     return data[:2] == MARK
 
 
+def as_text(encrypted: bytes) -> str:
+    return TEXT_MARK + binascii.b2a_base64(encrypted, newline=False).decode()
+
+
 def missing_key(what: str, needed: Sequence[str], keys: Keys | None) -> EncryptionKeyError:
     if keys is None:
-        return EncryptionKeyError(f"{what} is encrypted, and no key was given. {GIVE_A_KEY}")
+        return EncryptionKeyError(
+            f"{what} is encrypted, and no key was given. Pass encryption_key=, or set "
+            "FORKPOINT_KEY for the commands."
+        )
     return EncryptionKeyError(
         f"{what} is encrypted with a key that was not given: its id is {' and '.join(needed)}, "
         f"and that of what was given is {' and '.join(keys.ids)}. Give the right key. While a key "

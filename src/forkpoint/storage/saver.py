@@ -20,6 +20,7 @@ from typing import (
     Self,
     TypedDict,
     TypeVar,
+    cast,
     get_args,
 )
 
@@ -48,6 +49,7 @@ from forkpoint.storage.thread_filter import Since, ThreadFilter, Where
 if TYPE_CHECKING:
     from uuid import UUID
 
+    from forkpoint.storage.backends.rekey import RekeyReport
     from forkpoint.storage.executor import Background
 
     ThreadId = str | int | UUID
@@ -221,6 +223,20 @@ class BaseCheckpointSaver(ReadsTuples):
                     session.relabel(scan_labels(session.reader()))
                 count += 1
         return count
+
+    def rekey(self, progress: Callable[[int], object] = lambda _: None) -> RekeyReport:
+        """Encrypt all of a SQL database with the saver's first key, so that it needs no other.
+
+        It covers the store, the cache and the workers' runs too. It can be killed and run again.
+
+        Args:
+            progress: Called with the number of values rewritten so far.
+        """
+        if not keys_of(self.store):
+            raise ValueError("rekey needs a saver with encryption_key=[new_key, old_key, ...].")
+        if (rekey := getattr(backend_of(self.store), "rekey", None)) is None:
+            raise TypeError("rekey works on SQLite and PostgreSQL. Export and import the threads.")
+        return cast("RekeyReport", rekey(progress))
 
     def delete_thread(self, thread_id: ThreadId) -> None:
         """Remove a thread and all its history. A missing thread is no error.

@@ -12,6 +12,7 @@ from forkpoint.applications import App, application_of, compiled
 from forkpoint.engine.application import Application
 from forkpoint.engine.driver.shared_loop import SharedLoop
 from forkpoint.runtime import RunControl
+from forkpoint.storage.encrypted_store import keys_of
 from forkpoint.storage.retention import FailureReason, ThreadStatus
 from forkpoint.storage.saver import thread_key
 from forkpoint.storage.thread_filter import Since, Where
@@ -113,7 +114,7 @@ class Experimenter(Inspector):
         if sum([threads is not None, folder is not None, any(filters.values())]) > 1:
             raise ValueError("Select threads by their ids, by a folder or by filters, not by two.")
         if folder is not None:
-            subjects = backtest.exported(folder)
+            subjects = backtest.exported(folder, keys_of(self.saver.store))
         else:
             if threads is None:
                 names = [thread.thread_id for thread in self.threads(limit=limit, **filters)]
@@ -127,6 +128,7 @@ class Experimenter(Inspector):
             concurrency or (1 if is_offline else _LIVE_CONCURRENCY),
             save,
             progress,
+            keys_of(self.saver.store),
         )
 
     def why(

@@ -5,13 +5,16 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable
 from datetime import timedelta
+from functools import partial
 from typing import Any, Self
 
 from forkpoint.codec import Classes, Image, thaw
-from forkpoint.errors import StorageError, UnknownPlaceError
+from forkpoint.errors import EncryptionKeyError, StorageError, UnknownPlaceError
 from forkpoint.storage.backends.open_store import open_store
 from forkpoint.storage.backends.sqlite.store import SqliteStore
 from forkpoint.storage.contract import LAST_POSITION, ThreadStore
+from forkpoint.storage.encrypted_store import keys_of
+from forkpoint.storage.encryption import EncryptionKey, Keys
 from forkpoint.storage.reader import ThreadReader
 from forkpoint.storage.records import Checkpoint, tick_of
 from forkpoint.storage.retention import FailureReason, ThreadStatus
@@ -52,22 +55,31 @@ class Inspector:
 
     Args:
         db: A saver or a `ForkpointSaver`, the path of a SQLite file, or a PostgreSQL URL.
+        encryption_key: For a path or a URL, as a saver takes it.
     """
 
-    def __init__(self, db: BaseCheckpointSaver | WrapsSaver | File) -> None:
+    def __init__(
+        self,
+        db: BaseCheckpointSaver | WrapsSaver | File,
+        *,
+        encryption_key: EncryptionKey | None = None,
+    ) -> None:
         db = unwrapped(db)
         self._file: str | None = None
         self._opened: BaseCheckpointSaver | None = None
         if isinstance(db, BaseCheckpointSaver):
+            if encryption_key is not None:
+                raise TypeError("Give encryption_key to the saver that is passed in.")
             self.saver = self._reading = db
         elif not isinstance(db, str | os.PathLike):
             raise TypeError(f"db is a saver, a path or a URL, not {type(db).__name__}.")
         else:
             # Stores connect on first use, so the one that can write stays unused until then.
-            self.saver = self._reading = self._opened = BaseCheckpointSaver(open_store(db))
+            saver = partial(BaseCheckpointSaver, encryption_key=encryption_key)
+            self.saver = self._reading = self._opened = saver(store := open_store(db))
             if self.saver.store.shared:
-                self._reading = BaseCheckpointSaver(open_store(db, read_only=True))
-                if isinstance(self.saver.store, SqliteStore):
+                self._reading = saver(open_store(db, read_only=True))
+                if isinstance(store, SqliteStore):
                     self._file = os.path.abspath(os.path.expanduser(db))
 
     def close(self) -> None:
@@ -276,31 +288,48 @@ class Inspector:
         """
         return bisect.bisect(self._resolve(place), bad, self._classes(), self._computed_state)
 
-    def export(self, thread: str, file: File, redact: Iterable[str] = ()) -> Bundle:
+    def export(
+        self,
+        thread: str,
+        file: File,
+        redact: Iterable[str] = (),
+        *,
+        encrypt: bool | EncryptionKey = False,
+    ) -> Bundle:
         """Write a thread, with all its branches, to one file.
 
         Args:
             thread: The thread's id.
             file: The path to write.
             redact: Keys whose values are removed wherever they occur.
+            encrypt: True encrypts the file with the database's key. Or give it a key of its own.
         """
         from forkpoint.timeline.export import export_file
 
-        keys = [redact] if isinstance(redact, str) else list(dict.fromkeys(redact))
-        return export_file.export(self._store(), self._resolve(thread).thread_id, file, keys)
+        names = [redact] if isinstance(redact, str) else list(dict.fromkeys(redact))
+        if not isinstance(encrypt, bool):
+            keys = Keys.parse(encrypt or "")
+        elif (keys := keys_of(self.saver.store) if encrypt else None) is None and encrypt:
+            raise EncryptionKeyError(
+                "There is no key to encrypt the export with. Pass encrypt=KEY, or set "
+                "FORKPOINT_KEY for the commands."
+            )
+        return export_file.export(self._store(), self._resolve(thread).thread_id, file, names, keys)
 
-    def import_file(self, file: File, thread: str | None = None) -> Bundle:
+    def import_file(
+        self, file: File, thread: str | None = None, *, encryption_key: EncryptionKey | None = None
+    ) -> Bundle:
         """Add an exported thread to the database. It never overwrites a thread.
 
         Args:
             file: A file that `export` wrote.
             thread: A new id for the thread. By default, it keeps its own.
+            encryption_key: For a file that is encrypted with another key than the database.
         """
         from forkpoint.timeline.export import export_file
 
-        return export_file.import_file(
-            self.saver, file, None if thread is None else thread_key(thread)
-        )
+        thread_id = None if thread is None else thread_key(thread)
+        return export_file.import_file(self.saver, file, thread_id, Keys.parse(encryption_key))
 
     def _classes(self) -> Classes:
         return Classes()

@@ -17,6 +17,7 @@ from forkpoint.engine.langgraph_values import native
 from forkpoint.errors import UnknownPlaceError
 from forkpoint.graph import config_dict
 from forkpoint.storage.contract import Status
+from forkpoint.storage.encryption import EncryptionKey
 from forkpoint.storage.reader import ThreadReader
 from forkpoint.storage.records import Checkpoint, task_node
 from forkpoint.storage.retention import PruneReport
@@ -51,6 +52,7 @@ class Timeline(Experimenter):
     Args:
         db: A saver or a `ForkpointSaver`, a SQLite file or a PostgreSQL URL.
         app: The graph, of forkpoint or of LangGraph. Only the calls that run nodes need it.
+        encryption_key: For a path or a URL, as a saver takes it.
 
     Example:
         timeline = Timeline("orders.db", app=graph)
@@ -58,8 +60,14 @@ class Timeline(Experimenter):
         timeline.fork("order-17@bill", "fix", set={"quantity": 2}).values
     """
 
-    def __init__(self, db: BaseCheckpointSaver | WrapsSaver | File, app: App | None = None) -> None:
-        super().__init__(db)
+    def __init__(
+        self,
+        db: BaseCheckpointSaver | WrapsSaver | File,
+        app: App | None = None,
+        *,
+        encryption_key: EncryptionKey | None = None,
+    ) -> None:
+        super().__init__(db, encryption_key=encryption_key)
         self.app = compiled(app)
         self._loop = SharedLoop()  # Async clients stay bound to the loop that first used them.
 

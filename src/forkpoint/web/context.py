@@ -17,6 +17,7 @@ from fastapi import Depends, Request
 
 from forkpoint.errors import StorageError, is_invalid_resume
 from forkpoint.runtime import RunControl
+from forkpoint.storage.encryption import EncryptionKey
 from forkpoint.timeline import RunResult, RunSettings
 from forkpoint.web.schemas import BackgroundRun
 from forkpoint.web.views import Reader
@@ -123,13 +124,13 @@ class Queued:
 
 
 class QueueStatus:
-    def __init__(self, url: str | None) -> None:
+    def __init__(self, url: str | None, encryption_key: EncryptionKey | None = None) -> None:
         self._client = None
         if url is not None and find_spec("psycopg"):
             from forkpoint.workers import Client
 
             with suppress(StorageError):  # SQLite has no queue.
-                self._client = Client(url)
+                self._client = Client(url, encryption_key=encryption_key)
         self.exists = self._client is not None
 
     def unfinished(self) -> list[Queued]:

@@ -24,7 +24,8 @@ from forkpoint.applications import App
 from forkpoint.checkpoint.base import BaseCheckpointSaver
 from forkpoint.engine.driver.shared_loop import SharedLoop
 from forkpoint.errors import ForkpointError, UnknownInterruptError
-from forkpoint.storage.saver import WrapsSaver
+from forkpoint.storage.encrypted_store import secrets_of
+from forkpoint.storage.saver import WrapsSaver, unwrapped
 from forkpoint.web import api_read, api_write, pages
 from forkpoint.web.context import QueueStatus, RunDefaults, Runs, ServerContext
 from forkpoint.web.schemas import Problem, RequestError, document, status_of
@@ -115,7 +116,11 @@ def create_application(
     defaults: RunDefaults | None = None,
 ) -> ASGIApp:
     site = ServerContext(
-        Reader(saver, app), Runs(), QueueStatus(url), name, defaults or RunDefaults()
+        Reader(saver, app),
+        Runs(),
+        QueueStatus(url, secrets_of(unwrapped(saver).store)),
+        name,
+        defaults or RunDefaults(),
     )
     if loop is not None:
         site.reader._loop = loop

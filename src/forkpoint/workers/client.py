@@ -21,10 +21,11 @@ from forkpoint.engine.driver.effects import (
 )
 from forkpoint.errors import UnknownInterruptError
 from forkpoint.graph.config_dict import Config
+from forkpoint.storage.encryption import EncryptionKey
 from forkpoint.storage.reader import ThreadReader, despite_pruning
 from forkpoint.storage.saver import BaseCheckpointSaver, storable_text, thread_key
 from forkpoint.workers import run_checkpoints
-from forkpoint.workers.database import Database, location, open_database
+from forkpoint.workers.database import Database, Location
 from forkpoint.workers.payloads import Submission, answering, bind, has_answer, unpack_result
 from forkpoint.workers.types import (
     Result,
@@ -63,8 +64,8 @@ class RunFilters(TypedDict, total=False):
 class Requests:
     """The clients' operations, each written once as a generator that either client drives."""
 
-    def __init__(self, url: Database, schema: str | None) -> None:
-        store, self._runs = open_database(*location(url, schema), read_only=True)
+    def __init__(self, location: Location) -> None:
+        store, self._runs = location.open(read_only=True)
         self._saver = BaseCheckpointSaver(store)
 
     def close(self) -> None:
@@ -216,6 +217,7 @@ class Client:
     Args:
         url: The PostgreSQL URL that the workers use, or a saver that was opened from it.
         schema: The schema that the workers were given.
+        encryption_key: The workers' key. By default, that of the saver given as `url`.
 
     Example:
         with Client("postgresql://app@localhost/agents") as client:
@@ -223,8 +225,14 @@ class Client:
             print(client.wait(run.id).value)
     """
 
-    def __init__(self, url: Database, *, schema: str | None = None) -> None:
-        self._requests = Requests(url, schema)
+    def __init__(
+        self,
+        url: Database,
+        *,
+        schema: str | None = None,
+        encryption_key: EncryptionKey | None = None,
+    ) -> None:
+        self._requests = Requests(Location.of(url, schema, encryption_key))
 
     def submit(
         self, graph: str, thread_id: ThreadId, input: Any, **options: Unpack[SubmitOptions]
@@ -335,6 +343,7 @@ class AsyncClient:
     Args:
         url: The PostgreSQL URL that the workers use, or a saver that was opened from it.
         schema: The schema that the workers were given.
+        encryption_key: The workers' key. By default, that of the saver given as `url`.
 
     Example:
         async with AsyncClient("postgresql://app@localhost/agents") as client:
@@ -342,8 +351,14 @@ class AsyncClient:
             print((await client.wait(run.id)).value)
     """
 
-    def __init__(self, url: Database, *, schema: str | None = None) -> None:
-        self._requests = Requests(url, schema)
+    def __init__(
+        self,
+        url: Database,
+        *,
+        schema: str | None = None,
+        encryption_key: EncryptionKey | None = None,
+    ) -> None:
+        self._requests = Requests(Location.of(url, schema, encryption_key))
 
     async def submit(
         self, graph: str, thread_id: ThreadId, input: Any, **options: Unpack[SubmitOptions]

@@ -141,7 +141,7 @@ class Dispatcher:
             if status := await self._retrying(self.ledger.hand_on, delivery, *ending):
                 logs.event(logging.INFO, "run_handed_on", "Run handed on", status=status)
                 return
-        elif await self._retrying(self.ledger.end, delivery, ending, execution.last_tick):
+        elif await self._retrying(self.ledger.end, delivery, ending, execution.last_tick, run.id):
             _log_ending(ending.storable(self.ledger.address.redact))
             return
         logs.event(logging.WARNING, "run_lost", "The run is no longer this worker's")

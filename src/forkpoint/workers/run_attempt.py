@@ -78,10 +78,11 @@ class Execution:
         run, step = self.run, self._step
         return {"thread_id": run.thread_id, "run_id": run.id, "graph": run.graph, "step": step}
 
-    async def perform(self, packed: bytes) -> RunEnding | HandOn:
+    async def perform(self, stored: bytes) -> RunEnding | HandOn:
         logs.current.set(self.log_fields)
         self._task = asyncio.current_task()
         try:
+            packed = self._run_table.decrypted_submission(self.run, stored)
             return await self._follow_plan(Submission.unpacked(packed, self._app.classes))
         except BaseException as error:  # A node's SystemExit fails its run, not its worker.
             return self._ending_for(error)

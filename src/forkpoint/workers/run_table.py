@@ -4,19 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 from forkpoint.errors import FormatVersionError, StorageError
+from forkpoint.storage.backends import encrypted_columns as columns
 from forkpoint.storage.backends.dialect import Row
 from forkpoint.storage.backends.postgres import errors
 from forkpoint.storage.backends.postgres.protocol import Request
 from forkpoint.storage.backends.postgres.retry import RetryingClient
+from forkpoint.storage.backends.sql import SqlStore
+from forkpoint.storage.encryption import Keys
 from forkpoint.storage.records import digest
 from forkpoint.storage.saver import storable_text
 from forkpoint.workers import schema as tables
 from forkpoint.workers.types import Run, RunEnding, ServedGraph, UnknownRunError
 
+Value = TypeVar("Value")
+
 _SETUP_LOCK = int.from_bytes(b"forkwork")
+_POOL_SIZE = 4
 _DELETIONS_PER_STATEMENT = 5_000
 
 _FIND_HOME = """SELECT nspname::text FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
@@ -65,8 +71,10 @@ class RunRow(NamedTuple):
 
 
 class RunTable:
-    def __init__(self, url: str, schema: str | None, pool_size: int = 4) -> None:
-        self._client = RetryingClient(url, pool_size, retry_seconds=30)
+    def __init__(self, url: str, schema: str | None, threads: SqlStore, keys: Keys | None) -> None:
+        """`threads` checks `keys` against the database."""
+        self._threads, self._keys = threads, keys
+        self._client = RetryingClient(url, _POOL_SIZE, retry_seconds=30)
         self.address = self._client.address
         self._home = schema
         self._exists = False
@@ -119,24 +127,32 @@ class RunTable:
     ) -> Run | None:
         """None if the graph is unknown."""
         call = f"SELECT {_RUN} FROM {{home}}.forkpoint_submit($1, $2, $3, $4, $5, $6)"
+        if self._keys and self.exists():
+            self._threads.setup()
+        submission = self._encrypted(submission, columns.RUN_SUBMISSION, id, thread_id)
         rows = self._read(call, id, thread_id, graph, key, delay, submission)
-        return _run(rows[0]) if rows else None
+        return self._run(rows[0]) if rows else None
 
     def cancel(self, id: str) -> None:
         self._read("SELECT {home}.forkpoint_cancel($1)", storable_text(id))
 
     def entry(self, id: str) -> RunRow:
         base, last_tick, *run = self._columns(id, f"base, last_tick, {_RUN}")
-        return RunRow(_run(run), base, last_tick)
+        return RunRow(self._run(run), base, last_tick)
 
     def outcome(self, id: str) -> tuple[bytes | None, str | None]:
         """Its result and its traceback."""
         result, traceback = self._columns(id, "result, traceback")
-        return result, traceback
+        result = self._decrypted(result, columns.RUN_RESULT, id)
+        return result, self._decrypted(traceback, columns.RUN_TRACEBACK, id)
 
     def submission(self, id: str) -> tuple[Run, bytes | None]:
         submission, *run = self._columns(id, f"submission, {_RUN}")
-        return _run(run), submission
+        return self._run(run), submission
+
+    def decrypted_submission(self, run: Run, stored: bytes) -> bytes:
+        """Apart from `submission`, so that a damaged one fails its run and is not read again."""
+        return self._decrypted(stored, columns.RUN_SUBMISSION, run.id, run.thread_id)
 
     def runs(self, wanted: Mapping[str, Sequence[str]], limit: int | None) -> list[Run]:
         """Newest first. `wanted` has the accepted values of some columns."""
@@ -150,7 +166,7 @@ class RunTable:
         )
         # A plain comparison lets an index give the order too.
         accepted = [values[0] if len(values) == 1 else list(values) for values in wanted.values()]
-        return [_run(row) for row in self._read(statement, limit, *accepted)]
+        return [self._run(row) for row in self._read(statement, limit, *accepted)]
 
     def graphs(self) -> list[ServedGraph]:
         rows = self._read(
@@ -176,8 +192,11 @@ class RunTable:
         base: int | None = self._call("begin", *delivery, clock)
         return base
 
-    def end(self, delivery: Delivery, ending: RunEnding, last_tick: int | None = None) -> bool:
-        return bool(self._call("end", *delivery, *ending.storable(self.address.redact), last_tick))
+    def end(self, delivery: Delivery, ending: RunEnding, last_tick: int | None, id: str) -> bool:
+        status, *values = ending.storable(self.address.redact)
+        places = columns.RUN_RESULT, columns.RUN_ERROR, columns.RUN_TRACEBACK
+        stored = [self._encrypted(v, column, id) for v, column in zip(values, places, strict=True)]
+        return bool(self._call("end", *delivery, status, *stored, last_tick))
 
     def hand_on(self, delivery: Delivery, cause: str | None, delay: float = 0.0) -> str | None:
         status: str | None = self._call("hand_on", *delivery, cause and storable_text(cause), delay)
@@ -222,7 +241,29 @@ class RunTable:
 
     def _read(self, statement: str, *values: object) -> list[Row]:
         """Query for a client. If no worker has created the tables, there are no rows."""
-        return self._send(statement, *values) if self.exists() else []
+        if not self.exists():
+            return []
+        self._threads.check_keys()
+        return self._send(statement, *values)
+
+    def _encrypted(self, value: Value, column: columns.EncryptedColumn, *bound: str) -> Value:
+        if not self._keys or value is None:
+            return value
+        return cast(Value, column.encrypt(self._keys, value, bound))
+
+    def _decrypted(self, value: Value, column: columns.EncryptedColumn, *bound: str) -> Value:
+        if not self._keys or value is None:
+            return value
+        what = f"The {column.name} of run {bound[0]}"
+        return cast(Value, column.decrypt(self._keys, value, bound, what))
+
+    def _run(self, row: Sequence[Any]) -> Run:
+        fields = list(row[: -len(_TIMES)])
+        run = Run(*fields, *(at and datetime.fromtimestamp(at, UTC) for at in row[-len(_TIMES) :]))
+        try:
+            return run._replace(error=self._decrypted(run.error, columns.RUN_ERROR, run.id))
+        except StorageError as error:  # One damaged run must not stop a listing.
+            return run._replace(error=str(error))
 
     def _send(self, statement: str, *values: object) -> list[Row]:
         return self._client.run(Request(self._fill(statement), values, read_committed=True))
@@ -233,9 +274,3 @@ class RunTable:
 
 def _quote(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
-
-
-def _run(row: Sequence[Any]) -> Run:
-    fields = list(row[: -len(_TIMES)])
-    fields += [at and datetime.fromtimestamp(at, UTC) for at in row[-len(_TIMES) :]]
-    return Run(*fields)

@@ -16,9 +16,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 from forkpoint.applications import App, application_of, compiled, is_builder, is_graph
 from forkpoint.errors import MissingExtraError
+from forkpoint.storage.encryption import EncryptionKey
 from forkpoint.storage.saver import BaseCheckpointSaver, storable_text
 from forkpoint.workers import logs, retention
-from forkpoint.workers.database import Database, location, open_database, require_postgres
+from forkpoint.workers.database import Database, Location
 from forkpoint.workers.retention import Retention
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ class Worker:
         max_tries: A run fails once it has lost its worker this many times.
         lease_seconds: A silent worker's runs move to another within this time.
         retention: What to prune and delete, and on which schedule.
+        encryption_key: As a saver takes it. By default, that of the saver given as `url`.
 
     Example:
         Worker({"agent": graph}, "postgresql://localhost/app").run()
@@ -54,9 +56,9 @@ class Worker:
         max_tries: int = 5,
         lease_seconds: float = 10,
         retention: Retention | None = None,
+        encryption_key: EncryptionKey | None = None,
     ) -> None:
-        url, schema = location(url, schema)
-        require_postgres(url)
+        self._location = Location.of(url, schema, encryption_key)
         _check_graphs(graphs)
         if concurrency < 1 or max_tries < 1 or not lease_seconds > 0:
             raise ValueError("concurrency and max_tries are at least 1, and lease_seconds above 0.")
@@ -68,7 +70,6 @@ class Worker:
         if retention is not None:
             check_schedule(retention.schedule)
         self._graphs = {name: compiled(graph) for name, graph in graphs.items()}
-        self._url, self._schema = url, schema
         self._settings = Settings(concurrency, max_tries, lease_seconds)
         self._retention = retention
         self._stopping = False
@@ -82,7 +83,7 @@ class Worker:
     def _run_with(self, run_coroutine: Callable[[Coroutine[Any, Any, None]], None]) -> None:
         with suppress(ImportError):
             import_module("opentelemetry.trace")  # The engine makes spans once this is loaded.
-        store, ledger = open_database(self._url, self._schema, read_only=False)
+        store, ledger = self._location.open(read_only=False)
         lease = self._settings.lease_seconds
         saver = BaseCheckpointSaver(store, lease_seconds=lease, wait_seconds=1.5 * lease)
         with saver, closing(ledger), _stopping_on_signals(self.stop):
@@ -123,7 +124,7 @@ class Worker:
         retain = (
             partial(retention.apply, policy, saver.store, ledger, is_stopping) if policy else None
         )
-        queue = Queue(self._url, dispatcher, (policy or Retention()).schedule, retain)
+        queue = Queue(self._location.url, dispatcher, (policy or Retention()).schedule, retain)
         serving = _in_thread(queue.run, "forkpoint-queue")
         message = f"Serving {', '.join(graphs)} from {ledger.address.name}"
         logs.event(logging.INFO, "worker_started", message)

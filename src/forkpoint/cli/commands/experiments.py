@@ -139,7 +139,9 @@ def backtest(
     report = None
     with suppress(KeyboardInterrupt), terminal.reserving_stdout(as_json), ExitStack() as stack:
         enter = stack.enter_context
-        timeline = enter(Timeline(MemorySaver()) if folder else setup.database.timeline("read"))
+        database = setup.database
+        in_memory = Timeline(MemorySaver(encryption_key=database.key))
+        timeline = enter(in_memory if folder else database.timeline("read"))
         graph = enter(loaded(target, timeline.open_app(target, None, given)))
         settings = _settings(setup, given, hosts)
         judge = load_function(check, "the old and the new state") if check else None

@@ -1,4 +1,4 @@
-"""Commands that manage stored threads: checkout, export, import, prune and delete."""
+"""Commands that manage stored threads: checkout, export, import, prune, delete and rekey."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from forkpoint.cli import terminal, text
-from forkpoint.cli.database import Database, find_thread
+from forkpoint.cli.database import KEY_VARIABLE, Database, find_thread
 from forkpoint.cli.errors import FAILED, UserError, as_user_error, require_modules
 from forkpoint.cli.options import APP_HELP, Db, Json, Thread, Yes, argument, option, read_age
 
@@ -64,10 +64,16 @@ Redact = Annotated[
     list[str] | None,
     option("--redact", "KEY", "Remove this key's values wherever they occur. Repeatable."),
 ]
+Encrypt = Annotated[bool, typer.Option("--encrypt", help="Encrypt the file with $FORKPOINT_KEY.")]
 
 
 def export(
-    thread: Thread, output: Output, redact: Redact = None, db: Db = None, as_json: Json = False
+    thread: Thread,
+    output: Output,
+    redact: Redact = None,
+    encrypt: Encrypt = False,
+    db: Db = None,
+    as_json: Json = False,
 ) -> None:
     """Write a thread, with its branches and calls, to one file.
 
@@ -75,8 +81,9 @@ def export(
       forkpoint export order-17 -o bug.forkpoint
       forkpoint export order-17 -o bug.forkpoint --redact api_key
     """
-    with Database.choose(db).timeline("read") as timeline, terminal.working(f"Exporting {thread}"):
-        bundle = timeline.export(thread, output, redact or ())
+    database = Database.choose(db)
+    with database.timeline("read") as timeline, terminal.working(f"Exporting {thread}"):
+        bundle = timeline.export(thread, output, redact or (), encrypt=encrypt)
     if as_json:
         terminal.print_json(bundle)
         return
@@ -89,6 +96,8 @@ def export(
         terminal.say(f"Redacted: {', '.join(bundle.redacted)}.")
     else:
         terminal.say(("It holds every stored value. To leave one out, add --redact KEY.", "dim"))
+    if database.key is not None and not encrypt:
+        terminal.warn("The file is not encrypted. To encrypt it, add --encrypt.")
     terminal.offer("To load it into another database:", terminal.command("import", bundle.file))
 
 
@@ -283,6 +292,31 @@ def delete(thread_ids: Threads, yes: Yes = False, db: Db = None, as_json: Json =
                 terminal.say(f"Deleted thread {thread_id!r}.")
     if as_json:
         terminal.print_json({"deleted": thread_ids})
+
+
+def rekey(db: Db = None, as_json: Json = False) -> None:
+    """Encrypt a database, or replace its key.
+
+    $FORKPOINT_KEY holds the key to use, followed by any old ones, with commas between. Give every
+    process those keys first. It is safe to stop and to run again.
+
+    Examples:
+      FORKPOINT_KEY=$NEW forkpoint rekey
+      FORKPOINT_KEY=$NEW,$OLD forkpoint rekey
+    """
+    database = Database.choose(db)
+    if database.key is None:
+        raise UserError(f"Set {KEY_VARIABLE} to the key. Make one with: openssl rand -base64 32")
+    with database.open("change") as saver, terminal.working(f"Encrypting {database.name}"):
+        report = saver.rekey()
+    if as_json:
+        terminal.print_json(report._asdict())
+        return
+    terminal.say(
+        f"Encrypted {text.count(report.encrypted, 'value')}, and changed the key of "
+        f"{report.rotated:,}. {database.name} now needs only the first key (id {report.key_id}). "
+        "Earlier backups and exports are as they were."
+    )
 
 
 def _thread_of_branch(saver: "BaseCheckpointSaver", given: str) -> str | None:

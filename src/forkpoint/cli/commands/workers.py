@@ -86,8 +86,8 @@ def worker(
     if log_level not in _LEVELS:
         raise UserError(f"--log-level is one of {', '.join(_LEVELS)}, not {log_level!r}.")
     require_modules("A worker", "workers", "procrastinate", "psycopg")
-    url = Database.choose(db).location
-    require_postgres(url)
+    database = Database.choose(db)
+    require_postgres(database.location)
     options: dict[str, Any] = {
         "keep": keep,
         "older_than": read_age("--prune-older-than", older_than),
@@ -104,11 +104,12 @@ def worker(
         with as_user_error():
             made = Worker(
                 graphs,
-                url,
+                database.location,
                 concurrency=concurrency,
                 max_tries=max_tries,
                 lease_seconds=lease,
                 retention=Retention(**policy) if policy else None,
+                encryption_key=database.key,
             )
         made._run_with(loop.run)
 
@@ -185,7 +186,7 @@ def submit(
         "config": None if config is None else read_json("--config", config),
         "context": None if context is None else read_json("--context", context),
     }
-    with Client(database.location) as client:
+    with Client(database.location, encryption_key=database.key) as client:
         with as_user_error(TypeError, UnknownInterruptError):
             if answer is None:
                 run = client.submit(graph, thread, given, **options)
@@ -269,7 +270,7 @@ def runs(
 
     database = Database.choose(db)
     filters: dict[str, Any] = {"status": statuses or None, "thread_id": thread, "graph": graph}
-    with Client(database.location) as client, as_user_error():
+    with Client(database.location, encryption_key=database.key) as client, as_user_error():
         # One more than is shown, to know whether there are more.
         found = client.list_runs(**filters, limit=limit + 1 if limit else None)
     shown = [_without_passwords(run) for run in found[: limit or None]]
@@ -317,7 +318,8 @@ def cancel(
 
     if bool(run_ids) == (thread is not None):
         raise UserError("Name the runs to cancel, or give --thread, but not both.")
-    with Client(Database.choose(db).location) as client:
+    database = Database.choose(db)
+    with Client(database.location, encryption_key=database.key) as client:
         with as_user_error():
             chosen = [client.status(id) for id in run_ids or ()] or client.list_runs(
                 thread_id=thread, status=OPEN, limit=None

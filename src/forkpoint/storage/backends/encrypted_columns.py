@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from forkpoint.storage.encryption import Keys
 
 
 class EncryptedColumn(NamedTuple):
@@ -16,6 +19,13 @@ class EncryptedColumn(NamedTuple):
 
     def context(self, *bound: object) -> bytes:
         return "\0".join([self.table, self.name, *map(str, bound)]).encode(errors="surrogatepass")
+
+    def encrypt(self, keys: Keys, value: Any, bound: Sequence[object]) -> Any:
+        return (keys.encrypt_text if self.is_text else keys.encrypt)(value, self.context(*bound))
+
+    def decrypt(self, keys: Keys, value: Any, bound: Sequence[object], what: str) -> Any:
+        decrypt = keys.decrypt_text if self.is_text else keys.decrypt
+        return decrypt(value, self.context(*bound), what)
 
 
 _THREAD_ID = "(SELECT thread_id FROM {schema}forkpoint_threads WHERE id = thread)"

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import get_args
 
 from forkpoint.errors import DamagedRecordError, FormatVersionError, StorageError
 from forkpoint.storage.backends import errors, key_table, langgraph_check
 from forkpoint.storage.backends.dialect import THREAD_COLUMNS, Dialect, Row, Values
+from forkpoint.storage.backends.rekey import RekeyReport, rekey
 from forkpoint.storage.backends.schema import FORMAT_VERSION, IS_LABEL
 from forkpoint.storage.contract import (
     Commit,
@@ -78,6 +79,21 @@ class SqlStore(ThreadStore):
         """Name the keys that its values are under. Encrypting them is the caller's job."""
         self._keys = keys
         self._may_read_until = self._may_write_until = 0.0
+
+    def check_keys(self) -> None:
+        """Raise if the database is encrypted with a key that `use_keys` did not get."""
+        self._has_tables()
+
+    def rekey(self, progress: Callable[[int], object]) -> RekeyReport:
+        """Bring every value under the first key. `progress` gets the number done so far."""
+        assert self._keys is not None
+        if self.read_only:
+            raise self._read_only_error()
+        if self._stored_version() < FORMAT_VERSION:
+            self._dialect.migrate()
+        report = rekey(self._dialect, self._keys, progress)
+        self.use_keys(self._keys)
+        return report
 
     def acquire(
         self, thread_id: str, lease: str, seconds: float, replacing: str | None = None

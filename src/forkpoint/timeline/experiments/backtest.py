@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -17,6 +18,7 @@ from forkpoint.engine.recorder.stored_errors import error_summary
 from forkpoint.graph import START, StateGraph
 from forkpoint.storage.backends.open_store import open_store
 from forkpoint.storage.contract import ThreadQuery, ThreadStore
+from forkpoint.storage.encryption import Keys
 from forkpoint.storage.saver import BaseCheckpointSaver
 from forkpoint.timeline.experiments.results import (
     BacktestGroup,
@@ -41,20 +43,21 @@ class Subject(NamedTuple):
 
     name: str
     store: ThreadStore | None = None
+    keys: Keys | None = None
 
     def sandbox(self) -> Sandbox:
         if self.store is not None:
             return Sandbox(self.store, self.name)
         saver = MemorySaver()
-        return Sandbox(saver.store, import_file(saver, self.name, None).thread_id)
+        return Sandbox(saver.store, import_file(saver, self.name, None, self.keys).thread_id)
 
 
-def exported(folder: str | os.PathLike[str]) -> list[Subject]:
+def exported(folder: str | os.PathLike[str], keys: Keys | None) -> list[Subject]:
     path = Path(folder).expanduser()
     files = [path] if path.is_file() else sorted(path.rglob("*.forkpoint"))
     if not files:
         raise ValueError(f"{path} holds no .forkpoint file. `forkpoint export` makes them.")
-    return [Subject(str(file)) for file in files]
+    return [Subject(str(file), None, keys) for file in files]
 
 
 def sampled(subjects: Sequence[Subject], size: int | None, seed: int) -> Sequence[Subject]:
@@ -84,11 +87,12 @@ class Backtest:
         concurrency: int,
         save: str | os.PathLike[str] | None,
         progress: BacktestProgress | None,
+        keys: Keys | None,
     ) -> BacktestReport:
         threads: list[BacktestThread] = []
         with ExitStack() as opened:
             if save is not None:
-                self._saved = opened.enter_context(_empty_database(save))
+                self._saved = opened.enter_context(_empty_database(save, keys))
             try:
                 for thread in filter(None, self._results(subjects, concurrency)):
                     threads.append(thread)
@@ -171,12 +175,13 @@ def _groups(threads: Sequence[BacktestThread]) -> tuple[BacktestGroup, ...]:
     )
 
 
-def _empty_database(where: str | os.PathLike[str]) -> BaseCheckpointSaver:
+def _empty_database(where: str | os.PathLike[str], keys: Keys | None) -> BaseCheckpointSaver:
+    open_saver = partial(BaseCheckpointSaver, encryption_key=keys.secrets if keys else None)
     # Asked read-only, since opening it to write would migrate a database that is in use.
-    with BaseCheckpointSaver(open_store(where, read_only=True)) as reading:
+    with open_saver(open_store(where, read_only=True)) as reading:
         if reading.store.threads(ThreadQuery(limit=1)):
             raise ValueError("The database to save the backtest in has threads. Name a new one.")
-    saver = BaseCheckpointSaver(open_store(where))
+    saver = open_saver(open_store(where))
     saver.setup()
     return saver
 

@@ -17,6 +17,8 @@ from forkpoint.errors import DamagedRecordError, FormatVersionError, StorageErro
 from forkpoint.storage.backends.schema import FORMAT_VERSION as STORE_VERSION
 from forkpoint.storage.backends.sqlite.files import belongs_to_database
 from forkpoint.storage.contract import Record, Status, Summary, ThreadStore
+from forkpoint.storage.encrypted_store import keys_of
+from forkpoint.storage.encryption import Keys, is_encrypted, missing_key
 from forkpoint.storage.records import FIRST_TICK, ROOT_LANE, Root
 from forkpoint.storage.revisions import Revision
 from forkpoint.storage.saver import BaseCheckpointSaver, storable_text, thread_key
@@ -26,7 +28,8 @@ from forkpoint.timeline.queries.log import tips
 from forkpoint.timeline.results import Bundle
 
 MAGIC = b"forkpoint thread\n"
-VERSION = 1
+PLAIN_VERSION, VERSION = 1, 2
+"""A file of version 2 has its compressed body encrypted."""
 MOST_BYTES = 1 << 30
 """For the file, for its body, and for all that is compressed inside the body."""
 
@@ -34,7 +37,9 @@ _HEADER = struct.Struct(f">{len(MAGIC)}sHH32s")
 _Path = str | os.PathLike[str]
 
 
-def export(store: ThreadStore, thread_id: str, file: _Path, redact: Sequence[str]) -> Bundle:
+def export(
+    store: ThreadStore, thread_id: str, file: _Path, redact: Sequence[str], keys: Keys | None = None
+) -> Bundle:
     path = os.path.expanduser(file)
     copy = ThreadCopy.take(store, thread_id)
     if redact:
@@ -50,15 +55,24 @@ def export(store: ThreadStore, thread_id: str, file: _Path, redact: Sequence[str
     if max(len(body), _inner_size(copy.sealed_root, copy.records, thread_id)) > MOST_BYTES:
         raise ValueError(f"Thread {thread_id!r} takes {_too_much()}. Prune it first.")
     frame = zstandard.ZstdCompressor(level=6).compress(body)
-    data = _HEADER.pack(MAGIC, VERSION, STORE_VERSION, sha256(frame).digest()) + frame
+    if keys:
+        frame = keys.encrypt(frame, MAGIC)
+    version = VERSION if keys else PLAIN_VERSION
+    data = _HEADER.pack(MAGIC, version, STORE_VERSION, sha256(frame).digest()) + frame
     _write(path, data)
     return _bundle(copy, thread_id, path, len(data), redact)
 
 
-def import_file(saver: BaseCheckpointSaver, file: _Path, thread_id: str | None) -> Bundle:
+def import_file(
+    saver: BaseCheckpointSaver, file: _Path, thread_id: str | None, keys: Keys | None = None
+) -> Bundle:
     path = os.path.expanduser(file)
-    frame = _read(path)
-    copy, keys = _decode(path, frame)
+    frame = stored = _read(path)
+    if is_encrypted(stored):
+        if (keys := keys or keys_of(saver.store)) is None:
+            raise missing_key(path, (), None)
+        frame = keys.decrypt(stored, MAGIC, path)
+    copy, redacted_keys = _decode(path, frame)
     target = thread_id or copy.thread_id
     taken = ValueError(
         f"Thread {target!r} already exists, and an import never overwrites. "
@@ -71,7 +85,7 @@ def import_file(saver: BaseCheckpointSaver, file: _Path, thread_id: str | None) 
         if session.head:
             raise taken
         copy.write_to(session)
-    return _bundle(copy, target, path, _HEADER.size + len(frame), keys)
+    return _bundle(copy, target, path, _HEADER.size + len(stored), redacted_keys)
 
 
 def _bundle(copy: ThreadCopy, thread_id: str, path: str, size: int, keys: Sequence[str]) -> Bundle:

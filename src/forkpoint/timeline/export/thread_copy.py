@@ -8,7 +8,7 @@ from forkpoint.compat import cached_property
 from forkpoint.errors import DamagedRecordError, ThreadBusyError, UnknownThreadError
 from forkpoint.storage.backends.memory import MemoryStore
 from forkpoint.storage.contract import Commit, Record, Span, Summary, ThreadStore
-from forkpoint.storage.framing import damaged, seal
+from forkpoint.storage.framing import Undecrypted, damaged, seal
 from forkpoint.storage.labels import scan_labels
 from forkpoint.storage.reader import Point, ThreadReader
 from forkpoint.storage.records import (
@@ -56,6 +56,9 @@ class ThreadCopy:
                 raise UnknownThreadError(f"Thread {thread_id!r} has just been deleted.")
             root = Root.unpack(row.root, thread_id)._replace(labeled=None)
             records = [r for r in all_records(store, thread_id) if _is_within(root, r)]
+            for record in records:
+                if type(record.data) is Undecrypted:
+                    raise record.data.error
             copy = cls(thread_id, root, row.summary, records)
             if not copy._is_still_in(store):
                 problem = None
