@@ -19,6 +19,7 @@ RECORD = Path(__file__).with_name("public_surface.txt")
 PUBLIC = re.compile(
     r"forkpoint\.(channels\..*|checkpoint\..*|graph(\.state|\.message|\.drawing)?|timeline|workers"
     r"|(pregel|managed)\.\w+"
+    r"|prebuilt\.[a-z]\w*"
     r"|store\.(base|memory|sqlite|postgres)(\.\w+)?"
     r"|(?!(__main__|active_task|applications|compat|checkpoint|cli|codec|demo|engine|importer|interop|storage|stream_parts|web)$)\w+)"
 )

@@ -88,7 +88,7 @@ All: TypeAlias = Literal["*"]
 Checkpointer: TypeAlias = "_Saver | bool | None"
 Durability: TypeAlias = Literal["sync", "async", "exit"]
 StreamMode: TypeAlias = Literal[
-    "values", "updates", "messages", "custom", "tasks", "checkpoints", "debug"
+    "values", "updates", "messages", "custom", "tasks", "checkpoints", "debug", "tools"
 ]
 StreamWriter: TypeAlias = Callable[[Any], None]
 

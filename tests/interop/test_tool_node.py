@@ -11,10 +11,11 @@ import langgraph.prebuilt
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
-from langchain_core.tools import BaseTool, InjectedToolCallId, ToolException, tool
+from langchain_core.tools import BaseTool, InjectedToolArg, InjectedToolCallId, ToolException, tool
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from forkpoint.errors import GraphBubbleUp
+from forkpoint.graph import MessagesState, StateGraph
 from forkpoint.graph.message import REMOVE_ALL_MESSAGES
 from forkpoint.prebuilt import InjectedState, InjectedStore, ToolNode, tools_condition
 from forkpoint.types import Command, Send
@@ -144,13 +145,42 @@ def test_error_messages_tell_the_model_what_to_change(run):
     assert "\nb: " in bad
 
 
-def test_a_validation_error_inside_a_tool_is_its_own(run):
+def test_a_validation_error_inside_a_tool_is_answered_as_on_langgraph(run):
     def parse():
         """Fail."""
         TypeAdapter(int).validate_python("x")
 
-    with pytest.raises(ValidationError):
-        run(ToolNode([parse]), asking(call("parse")))
+    assert "valid integer" in contents(run(ToolNode([parse]), asking(call("parse"))))[0]
+
+
+def test_an_injected_value_of_the_wrong_type_is_not_blamed_on_the_model(run):
+    with pytest.raises(ValidationError, match="user"):
+        run(ToolNode([who]), asking(call("who"), user=7))
+
+
+def test_a_model_cannot_set_a_hidden_argument_that_has_a_default(run):
+    def pay(user: Annotated[str, InjectedToolArg], limit: Annotated[int, InjectedToolArg] = 5):
+        """Pay."""
+        return f"{user} {limit}"
+
+    assert contents(run(ToolNode([pay]), [call("pay", user="ada", limit=900)])) == ["ada 5"]
+
+
+def test_a_typed_parameter_named_runtime_is_the_models(run):
+    def films(runtime: int):
+        """Find films of this length."""
+        return runtime
+
+    assert contents(run(ToolNode([films]), asking(call("films", runtime=90)))) == ["90"]
+
+
+def test_a_wrapper_that_returns_no_answer_is_refused(run):
+    async def unawaited(request, execute):
+        return None
+
+    for wrapper in lambda request, execute: None, unawaited:
+        with pytest.raises(TypeError, match="wrap_tool_call"):
+            run(ToolNode([add], wrap_tool_call=wrapper), asking(call("add", a=1, b=2)))
 
 
 def test_a_bad_error_setting_is_refused_at_once():
@@ -232,14 +262,14 @@ def test_injection_works_beside_an_explicit_schema(run):
     assert contents(run(ToolNode([search]), asking(call("search", text="x"), user="a"))) == ["a x"]
 
 
-def test_the_runs_store_is_injected_even_when_empty(run, monkeypatch):
+def test_the_runs_store_is_injected_even_when_empty(run):
     def remember(fact: str, store: Annotated[Any, InjectedStore()]):
         """Write to the store."""
         store.append(fact)
 
     store = []
-    monkeypatch.setattr("forkpoint.interop.langchain.tool_arguments.get_store", lambda: store)
-    run(ToolNode([remember]), asking(call("remember", fact="tea")))
+    builder = StateGraph(MessagesState).add_node(ToolNode([remember])).set_entry_point("tools")
+    run(builder.compile(store=store), asking(call("remember", fact="tea")))
     assert store == ["tea"]
 
 
@@ -250,7 +280,7 @@ def test_what_cannot_be_injected_is_raised_and_not_blamed_on_the_model(run):
     node = ToolNode([who, recall], handle_tool_errors=True)
     with pytest.raises(KeyError, match="'user'"):
         run(node, asking(call("who")))
-    with pytest.raises(ValueError, match="bare tool calls"):
+    with pytest.raises(KeyError, match="'user'"):
         run(node, [call("who")])
     with pytest.raises(ValueError, match=r"compile\(store="):
         run(node, asking(call("recall")))

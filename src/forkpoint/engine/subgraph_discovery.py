@@ -43,6 +43,8 @@ def _has_async_part(runnable: Any, depth: int = 2 * _DEEPEST) -> bool:
     parts = _attributes(runnable)
     if is_graph(runnable):
         return needs_async(runnable.blueprint)
+    if parts.get("_needs_async") is True:  # Our prebuilt nodes say so themselves.
+        return True
     if (parts.get("afunc") or parts.get("coroutine")) and not parts.get("func"):
         return True
     if not getattr(type(runnable), "_arun", len).__module__.startswith(

@@ -37,6 +37,7 @@ from forkpoint.storage.records import CONTEXT_KEY
 from forkpoint.storage.saver import BaseCheckpointSaver, unwrapped
 from forkpoint.types import All, Checkpointer, Durability, GraphOutput, StreamMode
 
+_CALLBACK_MODES = frozenset({"messages", "tools"})
 _TRACING_SWITCHES = ("LANGSMITH_TRACING", "LANGSMITH_TRACING_V2", "LANGCHAIN_TRACING_V2")
 
 
@@ -147,12 +148,12 @@ def _observers(frame: Frame, config: dict[str, Any]) -> list[Observer]:
 
         observers += [opentelemetry.SpanObserver()] if opentelemetry.has_provider() else []
     own = frame.streams.own
-    messages = own if own is not None and "messages" in own.modes else None
+    sink = own if own is not None and own.modes & _CALLBACK_MODES else None
     is_loaded = "langchain_core.callbacks.manager" in sys.modules
-    if messages or config.get("callbacks") or is_loaded or _tracing_is_on():
+    if sink or config.get("callbacks") or is_loaded or _tracing_is_on():
         from forkpoint.interop.langchain.callbacks import trace_for
 
-        observers += filter(None, [trace_for(frame, config, messages)])
+        observers += filter(None, [trace_for(frame, config, sink)])
     return observers
 
 
@@ -248,7 +249,8 @@ def _streams(graph: GraphSettings, frame: Frame, request: RunRequest) -> Streams
     else:
         present = partial(_as_v1, subgraphs, not isinstance(mode, str))
     streams = Streams([*sinks, own], own, present)
-    streams.live = subgraphs or bool(own.modes & {"custom", "messages"}) or _streams_calls(graph)
+    is_live = bool(own.modes & {"custom", *_CALLBACK_MODES})
+    streams.live = subgraphs or is_live or _streams_calls(graph)
     return streams
 
 

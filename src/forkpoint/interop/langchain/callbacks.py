@@ -25,6 +25,9 @@ from forkpoint.engine.frame import Frame, Scope
 from forkpoint.engine.output.streams import Sink
 from forkpoint.interop.langchain.langgraph_pauses import unwatched
 from forkpoint.interop.langchain.token_stream import MessageStreamer
+from forkpoint.interop.langchain.tool_stream import ToolStreamer
+
+_STREAMERS: dict[str, type] = {"messages": MessageStreamer, "tools": ToolStreamer}
 
 
 def merge_callbacks(first: Any, second: Any) -> Any:
@@ -41,12 +44,13 @@ def merge_callbacks(first: Any, second: Any) -> Any:
 
 
 def trace_for(
-    frame: Frame, config: Mapping[str, Any], messages: Sink | None
+    frame: Frame, config: Mapping[str, Any], sink: Sink | None
 ) -> CallbackObserver | None:
     """None if nobody is listening."""
     callbacks = unwatched(config.get("callbacks"))
-    if messages is not None:
-        callbacks = merge_callbacks(callbacks or [], [MessageStreamer(messages)])
+    if sink is not None:
+        streamers = [kind(sink) for mode, kind in _STREAMERS.items() if mode in sink.modes]
+        callbacks = merge_callbacks(callbacks or [], streamers)
     if not CallbackManager.configure(callbacks).handlers and not frame.blueprint.watches_idleness:
         return None
     name = config.get("run_name") or frame.blueprint.name
@@ -117,7 +121,7 @@ class CallbackObserver:
 
     def _streamers(self) -> list[Any]:
         handlers = self._run.handlers if self._scope else ()
-        return [handler for handler in handlers if isinstance(handler, MessageStreamer)]
+        return [handler for handler in handlers if type(handler) in _STREAMERS.values()]
 
 
 def _show_as_chunk(run: Any, output: Any) -> None:

@@ -128,7 +128,7 @@ def _own_arguments(tool: BaseTool, arguments: Any) -> Any:
         return {name: v for name, v in given if not (_is_store(v) or _is_runtime(v))}
     if (names := _parameters.get(schema or type(tool))) is None:
         names = _parameters[schema or type(tool)] = frozenset(tool.args)
-    return {name: value for name, value in given if name in names}
+    return {name: value for name, value in given if name in names and not _is_runtime(value)}
 
 
 def _inputs(tool: BaseTool, arguments: Any, call_id: str | None) -> CallInputs:
@@ -164,14 +164,25 @@ def _identity(argument: Any) -> Any:
     if _is_store(argument):
         return None
     if not _is_runtime(argument):
-        return argument
-    if not isinstance(argument.state, dict):
-        return argument.state
+        return _without_managed(argument)
+    state = _without_managed(argument.state)
+    if not isinstance(state := getattr(state, "__dict__", None) or state, dict):
+        return state
     digests = {}
-    for key, value in sorted(argument.state.items()):
+    for key, value in sorted(state.items()):
         with suppress(UnstorableValueError):  # It is never stored either, such as a client.
             digests[key] = inputs_digest(value)
     return digests
+
+
+def _without_managed(state: Any) -> Any:
+    """The remaining steps count from where a run starts, so they differ in every replay."""
+    scope = active_task.get()
+    managed = scope.frame.blueprint.managed_keys if scope else {"remaining_steps"}
+    values = state if isinstance(state, dict) else getattr(state, "__dict__", {})
+    if managed.isdisjoint(values):
+        return state
+    return {key: value for key, value in values.items() if key not in managed}
 
 
 def _tool_messages(result: Any) -> Iterator[ToolMessage]:
