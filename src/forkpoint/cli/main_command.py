@@ -14,7 +14,7 @@ from typing import Annotated
 import typer
 
 from forkpoint.cli import terminal, text
-from forkpoint.cli.commands import execution, experiments, history, maintenance, ui, workers
+from forkpoint.cli.commands import check, execution, experiments, history, maintenance, ui, workers
 from forkpoint.cli.errors import FAILED, INTERRUPTED, MISUSED, UserError
 from forkpoint.errors import ForkpointError, ForkpointWarning, UnrecordedCallError
 
@@ -39,7 +39,7 @@ def _add(*commands: Callable[..., None]) -> None:
 
 
 # In the order of `forkpoint --help`.
-_add(ui.demo, execution.run)
+_add(ui.demo, check.check, execution.run)
 _add(history.threads, history.log, history.show, history.diff, history.blame, history.bisect)
 _add(execution.fork, execution.replay, execution.resume, experiments.backtest, experiments.why)
 _add(maintenance.checkout, maintenance.export, maintenance.import_, execution.make_test, ui.ui)

@@ -1,0 +1,1 @@
+"""What `forkpoint check` finds out about a project that uses LangGraph, without running it."""
