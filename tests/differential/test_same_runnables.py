@@ -220,3 +220,13 @@ def test_astream_events_keeps_the_recursion_limit_of_the_graph():
     ):
         with pytest.raises(OURS.GraphRecursionError):
             collected(limited.astream_events({"item": 10}, config))
+
+
+@on_both
+def test_a_router_has_events_but_no_chunk(api):
+    def route(state):
+        return api.END
+
+    builder = api.StateGraph(State).add_node(double).add_conditional_edges("double", route)
+    events = builder.set_entry_point("double").compile().astream_events({"item": 1})
+    return sorted((event["name"], event["event"]) for event in collected(events))

@@ -51,6 +51,12 @@ NAMES: dict[str, WayRound] = {
     "cache": _CACHE,
     **_each(_CACHE, "CachePolicy CacheKey", "types"),
     "callbacks": WayRound('Look for "__interrupt__" in the result or the stream instead.'),
+    **_each(
+        _CHANNEL,
+        "BaseChannel LastValueAfterFinish NamedBarrierValue NamedBarrierValueAfterFinish base "
+        "last_value.LastValueAfterFinish named_barrier_value transcript",
+        "channels",
+    ),
     **_each(_OWN_SAVER, "base.id postgres.base sqlite.utils", "checkpoint"),
     **_each(
         _OWN_SAVER,
@@ -78,6 +84,8 @@ NAMES: dict[str, WayRound] = {
         "base is_last_step.IsLastStepManager is_last_step.RemainingStepsManager",
         "managed",
     ),
+    "prebuilt.ToolCallTransformer": WayRound('Use stream_mode="tools".'),
+    "prebuilt.tool_node.TOOL_EXECUTION_ERROR_TEMPLATE": WayRound("Write the text yourself."),
     **_each(_BY_HAND, "NodeBuilder main.NodeBuilder", "pregel"),
     **_each(_INTERNAL, "debug protocol.StreamProtocol", "pregel"),
     "pregel.remote": WayRound("Keep importing it from langgraph, and call it inside a node."),
@@ -112,7 +120,9 @@ ATTRIBUTES: dict[str, WayRound] = {
     ),
     **_each(WayRound("Use delete_thread or prune."), "adelete_for_runs delete_for_runs", SAVER),
     **_each(_SERDE, "serde with_allowlist", SAVER),
-    **_each(_SAVER_TABLES, "blobs conn cursor storage writes", SAVER),
+    **_each(
+        _SAVER_TABLES, "blobs conn cursor storage transcript_entries transcripts writes", SAVER
+    ),
 }
 
 ARGUMENTS: dict[str, WayRound] = {

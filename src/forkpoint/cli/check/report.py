@@ -10,7 +10,7 @@ from typing import Literal
 
 from forkpoint.cli.check import gaps, libraries, offered
 from forkpoint.cli.check.sources import ProjectFiles
-from forkpoint.cli.check.usage import Location, Usage
+from forkpoint.cli.check.usage import ProjectUsage, SourceLine
 
 
 @dataclass(frozen=True)
@@ -36,10 +36,10 @@ class CheckReport:
 
 
 def report_on(project: ProjectFiles, root: Path) -> CheckReport:
-    usage = Usage(project.sources, _local_modules(project, root))
+    usage = ProjectUsage(project.sources, _local_modules(project, root))
     installed = libraries.installed_dependents(project.environments)
-    names: defaultdict[str, set[Location]] = defaultdict(set)
-    ties: defaultdict[str, set[Location]] = defaultdict(set)
+    names: defaultdict[str, set[SourceLine]] = defaultdict(set)
+    ties: defaultdict[str, set[SourceLine]] = defaultdict(set)
     for name, places in usage.names.items():
         if name.startswith("langgraph."):
             names[offered.public_part(name.removeprefix("langgraph."))] |= places
@@ -86,7 +86,7 @@ def _local_modules(project: ProjectFiles, root: Path) -> set[str]:
     return {name for name in names if not libraries.is_known(name)}
 
 
-def _places(locations: Iterable[Location]) -> list[str]:
+def _places(locations: Iterable[SourceLine]) -> list[str]:
     return [
         f"{file}:{line}" if cell is None else f"{file}:cell {cell}:{line}"
         for file, cell, line in sorted(locations)

@@ -27,7 +27,7 @@ _KINDS = {
 _RETURNS_ITSELF = ("add_", "set_", "copy", "validate", "with_config", "__enter__")
 
 
-class Location(NamedTuple):
+class SourceLine(NamedTuple):
     file: str
     cell: int | None
     line: int
@@ -43,16 +43,16 @@ class Meaning(NamedTuple):
 _UNKNOWN = Meaning()
 
 
-class Usage:
+class ProjectUsage:
     """What a whole project uses, and where."""
 
     def __init__(self, sources: Iterable[SourceFile], local_modules: set[str]) -> None:
         self.local_modules = local_modules
         self.shared: dict[str, Meaning] = {}
         """What the files define at their top level, by module and name, and as `self.name`."""
-        self.names: defaultdict[str, set[Location]] = defaultdict(set)
+        self.names: defaultdict[str, set[SourceLine]] = defaultdict(set)
         """Every dotted name that comes from an import, whatever its library."""
-        self.lacking: defaultdict[tuple[str, WayRound], set[Location]] = defaultdict(set)
+        self.lacking: defaultdict[tuple[str, WayRound], set[SourceLine]] = defaultdict(set)
         """The attributes and arguments that we lack."""
         self.too_deep: set[str] = set()
         sources = list(sources)
@@ -82,7 +82,7 @@ def _is_in_module(name: str) -> bool:
 class _FileReader(ast.NodeVisitor):
     """Visiting an expression notes what it uses, and returns its Meaning or None."""
 
-    def __init__(self, usage: Usage, source: SourceFile) -> None:
+    def __init__(self, usage: ProjectUsage, source: SourceFile) -> None:
         self._usage, self._source = usage, source
         self._module = (
             source.path.parent.name if source.path.stem == "__init__" else source.path.stem
@@ -104,8 +104,8 @@ class _FileReader(ast.NodeVisitor):
             if meaning.kind or meaning.name.startswith("langgraph"):
                 self._usage.shared[f"{self._module}.{name}"] = meaning
 
-    def _here(self, node: ast.AST) -> Location:
-        return Location(str(self._source.path), self._cell, getattr(node, "lineno", 1))
+    def _here(self, node: ast.AST) -> SourceLine:
+        return SourceLine(str(self._source.path), self._cell, getattr(node, "lineno", 1))
 
     def _lack(self, what: str, way: WayRound, node: ast.AST) -> None:
         self._usage.lacking[what, way].add(self._here(node))

@@ -114,7 +114,7 @@ class CallbackObserver:
         for streamer in self._streamers():
             streamer.task_ended(self._scope, output)
         run = self._run
-        if self._scope and not error:
+        if self._scope and not (error or self._scope.is_routing):
             _show_as_chunk(run, output)
         notify = partial(run.on_chain_error, error) if error else partial(run.on_chain_end, output)
         yield Either(notify, notify)
