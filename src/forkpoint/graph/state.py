@@ -325,27 +325,12 @@ class StateGraph(Generic[StateT]):
             store_context: Store each run's context without its secrets, or only these fields of
                 it, so that replays have it.
         """
-        from forkpoint.codec import Classes
         from forkpoint.graph.compiled import CompiledStateGraph
 
         refuse_unsupported("compile()", unsupported)
         self._validate(renamed_nodes or {})
         self.compiled = True
-        schemas = self._schemas.values()
-        blueprint = Blueprint(
-            name=name or "LangGraph",  # Traces and xray drawings of existing programs show it.
-            nodes=self._linked_nodes(),
-            channels=dict(self._channels),
-            input_keys=self._view(self.input_schema).keys,
-            output_keys=self._view(self.output_schema).keys,
-            state_keys=ROOT if list(self._channels) == [ROOT] else tuple(self._channels),
-            classes=Classes([schema.source for schema in schemas]),
-            schemas=tuple(schema.source for schema in schemas),
-            managed_keys=frozenset(key for s in schemas for key, _ in s.view.managed),
-            input_aliases=input_aliases(self.input_schema),
-            renamed_nodes=dict(renamed_nodes or {}),
-            upgrade_state=upgrade_state,
-        )
+        blueprint = self._blueprint(name, renamed_nodes, upgrade_state)
         warn_if_stored(blueprint)
         return CompiledStateGraph(
             blueprint,
@@ -359,6 +344,27 @@ class StateGraph(Generic[StateT]):
             record_calls=record_calls,
             store_context=store_context,
             views=(self._view(self.state_schema), self._view(self.output_schema)),
+        )
+
+    def _blueprint(
+        self, name: str | None, renamed_nodes: Mapping[str, str] | None, upgrade_state: Any
+    ) -> Blueprint:
+        from forkpoint.codec import Classes
+
+        schemas = self._schemas.values()
+        return Blueprint(
+            name=name or "LangGraph",  # Traces and xray drawings of existing programs show it.
+            nodes=self._linked_nodes(),
+            channels=dict(self._channels),
+            input_keys=self._view(self.input_schema).keys,
+            output_keys=self._view(self.output_schema).keys,
+            state_keys=ROOT if list(self._channels) == [ROOT] else tuple(self._channels),
+            classes=Classes([schema.source for schema in schemas]),
+            schemas=tuple(schema.source for schema in schemas),
+            managed_keys=frozenset(key for s in schemas for key, _ in s.view.managed),
+            input_aliases=input_aliases(self.input_schema),
+            renamed_nodes=dict(renamed_nodes or {}),
+            upgrade_state=upgrade_state,
         )
 
     def _validate(self, renamed_nodes: Mapping[str, str]) -> None:
