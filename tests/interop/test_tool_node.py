@@ -17,7 +17,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from forkpoint.errors import GraphBubbleUp
 from forkpoint.graph import MessagesState, StateGraph
 from forkpoint.graph.message import REMOVE_ALL_MESSAGES
-from forkpoint.prebuilt import InjectedState, InjectedStore, ToolNode, tools_condition
+from forkpoint.prebuilt import InjectedState, InjectedStore, ToolNode, ToolRuntime, tools_condition
 from forkpoint.types import Command, Send
 
 CallId = Annotated[str, InjectedToolCallId]
@@ -172,6 +172,27 @@ def test_a_typed_parameter_named_runtime_is_the_models(run):
         return runtime
 
     assert contents(run(ToolNode([films]), asking(call("films", runtime=90)))) == ["90"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_runtimes_type_parameters_are_not_validated(run):
+    class Client:
+        pass
+
+    def look(runtime: ToolRuntime[Client]):
+        """Name the user."""
+        return runtime.state.user
+
+    assert contents(run(ToolNode([look]), Chat(asking(call("look"))["messages"]))) == ["ada"]
+
+
+def test_a_tools_stop_iteration_reaches_its_handler():
+    def first():
+        """Find nothing."""
+        return next(iter(()))
+
+    node = ToolNode([first], handle_tool_errors=StopIteration)
+    assert "StopIteration()" in contents(node.invoke(asking(call("first"))))[0]
 
 
 def test_a_wrapper_that_returns_no_answer_is_refused(run):

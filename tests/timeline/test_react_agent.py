@@ -4,10 +4,11 @@ import asyncio
 import itertools
 import json
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, TypedDict
 
 import langchain.tools
 import langgraph.prebuilt
+import langgraph.types
 import pytest
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
@@ -19,6 +20,8 @@ import forkpoint.prebuilt
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.checkpoint.sqlite import SqliteSaver
 from forkpoint.errors import UnrecordedCallError
+from forkpoint.graph import add_messages
+from forkpoint.langgraph import attach
 from forkpoint.prebuilt import ToolNode, ToolRuntime, create_react_agent
 from forkpoint.prebuilt.chat_agent_executor import AgentState
 from forkpoint.timeline import Timeline
@@ -206,3 +209,21 @@ def test_a_sent_call_does_not_store_the_state_again(server):
     agent = desk(server, refund, MemorySaver())
     tasks = [t for t in agent.stream(ASK, T, stream_mode="tasks") if t["name"] == "tools"]
     assert [call["args"] for call in tasks[0]["input"]] == [{"amount": 5}]
+
+
+@pytest.mark.filterwarnings("ignore::langgraph.warnings.LangGraphDeprecatedSinceV10")
+def test_a_thread_that_paused_on_langgraphs_engine_goes_on(server):
+    def build(names, ask):
+        def approved(amount: int, runtime: names.ToolRuntime):
+            assert ask("May I?")
+            return refund(amount, runtime)
+
+        tools = [langchain.tools.tool("refund", description="Pay a refund.")(approved)]
+        state = {"messages": Annotated[list, add_messages], "remaining_steps": int, "user": str}
+        return names.create_react_agent(chat(server), tools, state_schema=TypedDict("S", state))
+
+    saver = MemorySaver()
+    attach(build(langgraph.prebuilt, langgraph.types.interrupt), saver).invoke(ASK, T)
+    ours = build(forkpoint.prebuilt, interrupt).builder.compile(saver)
+    assert ours.invoke(Command(resume=True), T)["messages"][-1].text == "So: paid ada"
+    assert (server.count, PAID) == (2, [("ada", 5)])

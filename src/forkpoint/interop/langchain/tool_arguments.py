@@ -74,6 +74,9 @@ class ToolRuntime(_DirectlyInjectedToolArg, Generic[ContextT, StateT]):
         """Send `delta`, a part of this call's output, to the `tools` stream if there is one."""
         emit_delta(self.config, self.tool_call_id, delta)
 
+    def __class_getitem__(cls, parameters: object) -> Any:
+        return cls  # Pydantic would ignore the method below on a parameterized dataclass.
+
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> core_schema.CoreSchema:
         # LangChain validates and dumps a tool's arguments, which would walk the whole state.

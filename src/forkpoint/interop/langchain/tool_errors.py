@@ -68,6 +68,8 @@ class ErrorPolicy(NamedTuple):
 
     def answer(self, error: Exception, call: ToolCall) -> ToolMessage:
         """The message that stands for `error`. What this policy does not cover is raised."""
+        if isinstance(stop := error.__cause__, StopIteration) and type(error) is RuntimeError:
+            error = stop if isinstance(stop, self.handled) else error  # Generators rename it.
         if not isinstance(error, self.handled) or _is_for_the_engine(error):
             raise error
         return failure(call, self.describe(error))
