@@ -19,4 +19,6 @@ def test_no_modules_import_each_other_in_a_circle():
 def test_no_two_classes_share_a_name():
     trees = (ast.parse(file.read_text()) for file in Path(forkpoint.__path__[0]).rglob("*.py"))
     names = Counter(n.name for tree in trees for n in tree.body if isinstance(n, ast.ClassDef))
-    assert [name for name, count in names.items() if count > 1] == []
+    # LangGraph's names for the stores of items, which were released for those of threads too.
+    shared = {"PostgresStore": 2, "SqliteStore": 2}
+    assert {name: count for name, count in names.items() if count > 1} == shared

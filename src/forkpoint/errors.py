@@ -40,6 +40,7 @@ __all__ = [
     "TaskNotFound",
     "ThreadBusyError",
     "ThreadMayBeRunningError",
+    "UnimportedItemsError",
     "UnimportedThreadError",
     "UnknownCheckpointError",
     "UnknownInterruptError",
@@ -108,6 +109,10 @@ class UnknownThreadError(ForkpointError, ValueError):
 
 class UnimportedThreadError(ForkpointError):
     """The thread is only in LangGraph's tables, and has to be imported first."""
+
+
+class UnimportedItemsError(ForkpointError):
+    """A store's items are only in LangGraph's table, and have to be imported first."""
 
 
 class UnknownCheckpointError(ForkpointError, ValueError):

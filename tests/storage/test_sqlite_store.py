@@ -128,7 +128,7 @@ def test_reclaim_shrinks_the_files(store, path, connection, borrowed):
     put(store, "kept", b"x")
     remove(store, "big")
     store.reclaim()
-    assert len(on_disk(path)) < 60_000
+    assert len(on_disk(path)) < 100_000  # Each empty table and index takes a page.
     assert got(store, "kept") == [b"x"]
 
 

@@ -12,6 +12,13 @@ from pathlib import Path
 
 import pytest
 
+PGVECTOR = Path(tempfile.gettempdir(), f"forkpoint-pgvector-{os.geteuid()}")
+"""Where scripts/install-postgres.sh puts a server with pgvector, if the system's has none."""
+
+
+def give_up(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
 
 def find_program(name):
     """Its path. A missing program fails the test in CI and skips it elsewhere."""
@@ -22,7 +29,6 @@ def find_program(name):
     folders += sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=True)
     if found := shutil.which(name, path=os.pathsep.join(folders)):
         return found
-    give_up = pytest.fail if os.environ.get("CI") else pytest.skip
     return give_up(f"{name} is not installed")
 
 
@@ -67,8 +73,8 @@ class PostgresServer(_Server):
     As a context manager it starts, and at the end stops and removes its files.
     """
 
-    def __init__(self):
-        self._initdb = find_program("initdb")
+    def __init__(self, initdb=None):
+        self._initdb = initdb or find_program("initdb")
         self._pg_ctl = Path(self._initdb).resolve().with_name("pg_ctl")
         super().__init__()
         self._data = self.folder / "data"
@@ -165,6 +171,28 @@ def postgres_url(postgres_server):
     url = postgres_server.new_database()
     yield url
     postgres_server.drop_database(url)
+
+
+@pytest.fixture(scope="session")
+def pgvector_server(postgres_server):
+    if sql(postgres_server.url, "SELECT 1 FROM pg_available_extensions WHERE name = 'vector'"):
+        yield postgres_server
+        return
+    if (
+        not (initdb := PGVECTOR / "bin" / "initdb").exists()
+        or PGVECTOR.stat().st_uid != os.geteuid()
+    ):
+        give_up("pgvector is not installed. Run scripts/install-postgres.sh")
+    with PostgresServer(initdb) as server:
+        yield server
+
+
+@pytest.fixture
+def pgvector_url(pgvector_server):
+    """The URL of a new, empty database in which the extension can be created."""
+    url = pgvector_server.new_database()
+    yield url
+    pgvector_server.drop_database(url)
 
 
 @pytest.fixture(scope="session")

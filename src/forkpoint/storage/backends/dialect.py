@@ -38,6 +38,10 @@ class Dialect(ABC):
     def version(self) -> int:
         """The stored format version, or 0 without tables. Creates nothing."""
 
+    def exists(self) -> bool:
+        """False for a file that is yet to be created."""
+        return True
+
     @abstractmethod
     def has_langgraph_tables(self) -> bool:
         """Creates nothing."""

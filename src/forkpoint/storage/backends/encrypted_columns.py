@@ -41,7 +41,10 @@ RUN_RESULT = EncryptedColumn("forkpoint_runs", "result", ("id",), ("id",))
 RUN_ERROR = EncryptedColumn("forkpoint_runs", "error", ("id",), ("id",), is_text=True)
 RUN_TRACEBACK = EncryptedColumn("forkpoint_runs", "traceback", ("id",), ("id",), is_text=True)
 
+ITEM = EncryptedColumn("forkpoint_items", "value", ("id",), ("namespace", "key"))
+
 COLUMNS = (
+    ITEM,
     RECORD,
     ROOT,
     THREAD_ERROR,

@@ -200,10 +200,48 @@ WHERE root IS NOT NULL"""
 
 _KEYS = "CREATE TABLE {schema}forkpoint_keys (id TEXT PRIMARY KEY, proof {bytes} NOT NULL)"
 
+# `id` is a hash of the namespace and the key. `stamp` is new with each write, and ties the item's
+# vectors to that write. `value` comes last, so that SQLite reaches the others without reading it.
+_ITEMS = (
+    """CREATE TABLE {schema}forkpoint_items (
+    id TEXT {bytewise} NOT NULL PRIMARY KEY,
+    stamp BIGINT NOT NULL,
+    created_at {real} NOT NULL,
+    updated_at {real} NOT NULL,
+    ttl {real},
+    expires_at {real},
+    namespace TEXT {bytewise} NOT NULL,
+    key TEXT NOT NULL,
+    value {bytes} NOT NULL
+)""",
+    "CREATE INDEX forkpoint_items_listing ON {schema}forkpoint_items (namespace, updated_at, id)",
+    """CREATE INDEX forkpoint_items_expiry ON {schema}forkpoint_items (expires_at)
+    WHERE expires_at IS NOT NULL""",
+    """CREATE TABLE {schema}forkpoint_vectors (
+    item TEXT {bytewise} NOT NULL,
+    stamp BIGINT NOT NULL,
+    number INTEGER NOT NULL,
+    dims INTEGER NOT NULL,
+    embedding {vector} NOT NULL,
+    PRIMARY KEY (item, stamp, number)
+)""",
+    # It outlives the item, so that importing again does not bring a deleted one back.
+    """CREATE TABLE {schema}forkpoint_imported_items (
+    id TEXT {bytewise} NOT NULL PRIMARY KEY,
+    updated_at {real} NOT NULL
+)""",
+)
+_ITEMS_ON_POSTGRES = (
+    "ALTER TABLE {schema}forkpoint_items ALTER value SET STORAGE EXTERNAL",
+    "ALTER TABLE {schema}forkpoint_vectors ALTER embedding SET STORAGE EXTERNAL",
+    """ALTER TABLE {schema}forkpoint_vectors
+    ADD FOREIGN KEY (item) REFERENCES {schema}forkpoint_items ON DELETE CASCADE""",
+)
+
 MIGRATIONS = (
     Migration((_THREADS, _LISTING, _RECORDS), VERSION_1),
     # Records also gain fields that a format 1 reader would take for damage.
-    Migration((_MARK_UNLABELED, _LABELS, _KEYS)),
+    Migration((_MARK_UNLABELED, _LABELS, _KEYS, *_ITEMS), _ITEMS_ON_POSTGRES),
 )
 
 FORMAT_VERSION = len(MIGRATIONS)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from forkpoint.errors import StorageError
 
@@ -53,6 +53,10 @@ class Address:
     def of(cls, connection: psycopg.BaseConnection[Any]) -> Address:
         info = connection.info
         return cls({**info.get_parameters(), "password": info.password or None})
+
+    def conninfo(self) -> str:
+        """It holds the password."""
+        return make_conninfo(**self._parameters)
 
     def connect(self) -> psycopg.Connection[Any]:
         timeout = {"connect_timeout": os.environ.get("PGCONNECT_TIMEOUT", "10")}

@@ -34,6 +34,7 @@ _WORDS = {
     "key": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
     "real": "DOUBLE PRECISION",
     "bytes": "BYTEA",
+    "vector": "REAL[]",
     "bytewise": 'COLLATE "C"',
 }
 _NAME = re.compile(r"(?<!:):(\w+)")
@@ -74,6 +75,8 @@ _READ = "SELECT * FROM {schema}forkpoint_read(:thread_id, :lanes, :firsts, :last
 _REWRITES = {
     "forkpoint_records": ("forkpoint_address", "90 + octet_length(data)"),
     "forkpoint_threads": ("forkpoint_threads_pkey", "400 + coalesce(octet_length(root), 0)"),
+    "forkpoint_items": ("forkpoint_items_listing", "300 + octet_length(value)"),
+    "forkpoint_vectors": ("forkpoint_vectors_pkey", "150 + 4 * dims"),
 }
 
 
@@ -158,8 +161,8 @@ class _Postgres(Dialect):
             renamed = _NAME.sub(rf":n{n}_\1", statement)
             parts.append(f"change{n} AS ({renamed})")
             merged |= {f"n{n}_{name}": value for name, value in values.items()}
-        if parts:
-            self.select(f"WITH {', '.join(parts)} SELECT 1", merged)
+        if parts:  # The server runs the last one first, and the order of locks avoids deadlocks.
+            self.select(f"WITH {', '.join(reversed(parts))} SELECT 1", merged)
 
     def has_table(self, name: str) -> bool:
         return self._exists("to_regclass", f"{self._schema}.{name}")

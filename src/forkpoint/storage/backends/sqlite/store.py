@@ -28,6 +28,7 @@ _WORDS = {
     "key": "INTEGER PRIMARY KEY",
     "real": "REAL",
     "bytes": "BLOB",
+    "vector": "BLOB",
     "bytewise": "COLLATE BINARY",
 }
 
@@ -97,6 +98,9 @@ class _Sqlite(Dialect):
 
     def version(self) -> int:
         return self._handle.read(_version) if self._handle.exists() else 0
+
+    def exists(self) -> bool:
+        return self._handle.exists()
 
     def has_langgraph_tables(self) -> bool:
         return self._handle.exists() and bool(self.select(langgraph_check.SQLITE_PROBE, {})[0][0])
