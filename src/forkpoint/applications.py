@@ -54,13 +54,3 @@ def application_of(graph: Any) -> Application:
             f"The app is a {type(graph).__name__}. Give a compiled graph or an @entrypoint."
         )
     return NativeApplication(graph)
-
-
-def overlaid(store: Any) -> Any:
-    """A store that leaves this one unchanged, if it has LangGraph's API, the only one known."""
-    base: Any = getattr(sys.modules.get("langgraph.store.base"), "BaseStore", ())
-    if not isinstance(store, base):
-        return store
-    from forkpoint.langgraph.store_overlay import StoreOverlay
-
-    return StoreOverlay(store)

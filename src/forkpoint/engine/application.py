@@ -106,11 +106,8 @@ class Application(ABC):
         """A copy that keeps its threads there, whatever the graph was compiled with."""
 
     @abstractmethod
-    def with_store(self, wrap: Callable[[Any], Any]) -> Self:
-        """A copy whose long-term store is what `wrap` makes of the graph's own.
-
-        It has no node cache, which would hide a change and hand a trial's results to real runs.
-        """
+    def stores(self) -> Mapping[str, Any]:
+        """Its long-term stores: its own under "", and a subgraph's under the name of that node."""
 
     @abstractmethod
     def run(self, request: RunRequest) -> Program[RunOutcome]:

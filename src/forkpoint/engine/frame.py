@@ -75,6 +75,8 @@ class Options:
     """Stored with each checkpoint."""
     context: Any = None
     store: Any = None
+    task_store: Callable[[Any, CallSite | None], Any] | None = None
+    """Makes what a task gets in place of `store`."""
     control: RunControl = field(default_factory=RunControl)
     recursion_limit: int = DEFAULT_RECURSION_LIMIT
     max_concurrency: int | None = None
@@ -272,9 +274,8 @@ class Scope:
 
     def call_site(self) -> CallSite | None:
         frame, owner = self.frame, self.log_owner
-        outcome = owner.frame.progress.outcomes.get(owner.index)
-        if not (frame.options.records_calls and owner.frame.recorder):
-            outcome = None
+        logged = owner.frame.progress.outcomes.get(owner.index) if owner.frame.recorder else None
+        outcome = logged if frame.options.records_calls else None
         outer = frame.run.outer_site
         if outcome is None and frame.run.request.tape is None and outer is None:
             return None
@@ -292,6 +293,7 @@ class Scope:
             context=frame.options.context_digest,
             at_end=self._at_end,
             outer=outer if frame.options.records_calls else outer and outer.unlogged(),
+            log_always=logged.calls.append if logged else None,
         )
 
     @property
@@ -421,7 +423,7 @@ class Scope:
         )
         return Runtime(
             context=options.context,
-            store=options.store,
+            store=self.store,
             stream_writer=self.write,
             heartbeat=self.heartbeat,
             previous=frame.position.values.get(PREVIOUS),
@@ -432,9 +434,10 @@ class Scope:
     def provide(self, parameters: Iterable[tuple[str, str]]) -> dict[str, Any]:
         return {name: getattr(self, what) for name, what in parameters}
 
-    @property
+    @cached_property
     def store(self) -> Any:
-        return self.frame.options.store
+        options = self.frame.options
+        return options.task_store and options.task_store(options.store, self.call_site())
 
     @property
     def previous(self) -> Any:

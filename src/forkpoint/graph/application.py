@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from copy import copy
 from dataclasses import replace
+from collections.abc import Mapping
 from typing import Any, Self
 
 from forkpoint.engine.application import Application, RunOutcome, RunRequest
@@ -33,10 +34,9 @@ class NativeApplication(Application):
         bound.checkpointer = saver
         return type(self)(bound)
 
-    def with_store(self, wrap: Callable[[Any], Any]) -> Self:
-        bound = copy(self._graph)
-        bound.store = wrap(bound.store)
-        return type(self)(bound)
+    def stores(self) -> Mapping[str, Any]:
+        graphs = [("", self._graph), *self._graph.get_subgraphs(recurse=True)]
+        return {name: graph.store for name, graph in graphs if graph.store is not None}
 
     def run(self, request: RunRequest) -> Program[RunOutcome]:
         return run(self._graph, request)

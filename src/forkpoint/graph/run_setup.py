@@ -12,8 +12,8 @@ from typing import Any, Self, cast, get_args
 from forkpoint.constants import INTERRUPT, START
 from forkpoint.engine.application import RunArguments, RunOutcome, RunRequest
 from forkpoint.engine.blueprint import Blueprint, View
-from forkpoint.engine.calls.isolation import check_own_thread, isolated_store
-from forkpoint.engine.calls.recorded_calls import current_site, note_graph
+from forkpoint.engine.calls.isolation import check_own_thread
+from forkpoint.engine.calls.recorded_calls import CallSite, current_site, note_graph
 from forkpoint.engine.driver.effects import Program
 from forkpoint.engine.frame import (
     DEFAULT_RECURSION_LIMIT,
@@ -209,9 +209,7 @@ def _options(
         config["configurable"]["__run_id"] = run_id
     before = arguments.get("interrupt_before") or graph.interrupt_before_nodes
     after = arguments.get("interrupt_after") or graph.interrupt_after_nodes
-    store = above.store if above else None
-    if graph.store is not None:
-        store = isolated_store(current_site(), graph.store)
+    store = above.store if above and graph.store is None else graph.store
     return Options(
         config=config,
         output_keys=keys if isinstance(keys, str) else tuple(keys),
@@ -219,6 +217,7 @@ def _options(
         context=above.context if context is None and above else context,
         context_digest=kept.digest if kept else above.context_digest if above else b"",
         store=store,
+        task_store=None if store is None else _task_store,
         control=arguments.get("control") or (above.control if above else RunControl()),
         recursion_limit=config_dict.positive(config, "recursion_limit") or DEFAULT_RECURSION_LIMIT,
         max_concurrency=config_dict.positive(config, "max_concurrency"),
@@ -230,6 +229,12 @@ def _options(
         is_stateless=caller is not None and graph.checkpointer is False,
         before_call=before_call,
     )
+
+
+def _task_store(store: Any, site: CallSite | None) -> Any:
+    from forkpoint.store.recording import for_task
+
+    return for_task(store, site)
 
 
 def _streams(graph: GraphSettings, frame: Frame, request: RunRequest) -> Streams:

@@ -13,6 +13,7 @@ from functools import partial
 from inspect import iscoroutinefunction
 from queue import SimpleQueue
 from threading import Thread
+from collections.abc import Mapping
 from typing import Any, Self, cast
 
 from langgraph import types as theirs
@@ -67,12 +68,8 @@ class LangGraphApplication(Application):
         bound._graph.checkpointer = ForkpointSaver(saver)._with(self._codec())
         return bound
 
-    def with_store(self, wrap: Callable[[Any], Any]) -> Self:
-        bound = copy(self)
-        bound._graph = copy(self._graph)
-        bound._graph.store = wrap(self._graph.store)
-        bound._graph.cache = None
-        return bound
+    def stores(self) -> Mapping[str, Any]:
+        return {} if self._graph.store is None else {"": self._graph.store}  # Subgraphs use it too.
 
     def run(self, request: RunRequest) -> Program[RunOutcome]:
         callers_guard = request.guard

@@ -16,8 +16,8 @@ from langgraph import errors as langgraph_errors
 from langgraph.types import Command
 
 from forkpoint.engine.application import RunRequest
-from forkpoint.engine.calls.isolation import check_own_thread
-from forkpoint.engine.calls.recorded_calls import CallSite, FrozenCall, note_graph
+from forkpoint.engine.calls.isolation import check_own_thread, trial_overlay
+from forkpoint.engine.calls.recorded_calls import CallSite, FrozenAccess, FrozenCall, note_graph
 from forkpoint.engine.driver.effects import Program, StreamClosed, UseStore
 from forkpoint.engine.driver.parallel import ThreadCalls
 from forkpoint.engine.loop.lease import open_session
@@ -49,6 +49,7 @@ from forkpoint.storage.reader import Point
 from forkpoint.storage.records import CONTEXT_KEY, Root
 from forkpoint.storage.session import Session
 from forkpoint.storage.task_log import WHOLE_STEP
+from forkpoint.store.recording import with_recording
 
 T = TypeVar("T")
 
@@ -95,7 +96,7 @@ class OwnedRun(SiteHandler):
         if self._context is None and context is not None:
             self._context = stored_context(context, store_context)
         self._timings: dict[str, Timing] = {}
-        self._calls: dict[str, list[FrozenCall]] = {}
+        self._calls: dict[str, list[FrozenCall | FrozenAccess]] = {}
         """By the namespace of the task that made them."""
         self._deltas: dict[tuple[str, str], tuple[str, DeltaValue]] = {}
         """By namespace and key: a checkpoint's id, and the value there."""
@@ -108,6 +109,12 @@ class OwnedRun(SiteHandler):
             hooks.install()
         bound = copy(graph)
         bound.checkpointer = self._saver
+        tape = self.request.tape
+        overlay = tape.overlay if tape else trial_overlay(self._outer)
+        if overlay or self._records_calls:
+            bound.store = with_recording(graph.store, self._calling_site, overlay)
+        if overlay:  # A cache would hide a change, and hand a trial's results to real runs.
+            bound.cache = None
         if not (self.request.config or {}).get("callbacks"):
             bound.config = self._observing(graph.config)
         try:
@@ -284,7 +291,7 @@ class OwnedRun(SiteHandler):
         **_: Any,
     ) -> None:
         if name and is_task_call(name, metadata):
-            site = self.site(caller) if (caller := self.caller()) else None
+            site = self._calling_site()
             # A run around this one gets the same callback, and has its own record.
             judge_task_call(site and site._replace(outer=None), name)
         elif metadata and is_task_start(tags):
@@ -315,6 +322,9 @@ class OwnedRun(SiteHandler):
     def on_tool_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
         self.on_tool_end(None, run_id=run_id)
 
+    def _calling_site(self) -> CallSite | None:
+        return self.site(caller) if (caller := self.caller()) else None
+
     def site(self, caller: AttachedTask) -> CallSite | None:
         namespace, tape = caller.namespace, self.request.tape
         outer = self._outer
@@ -327,7 +337,7 @@ class OwnedRun(SiteHandler):
             parts = namespace.split("|")[depth(visit.checkpoint.namespace) :]
             if found := visit.roster.caller(parts):
                 task, path = found.task, visit.path(found)
-        timing = self._timings.get(caller.id)
+        timing, log = self._timings.get(caller.id), partial(self._log_call, caller.log_name)
         return CallSite(
             run=self,
             tape=tape,
@@ -336,12 +346,13 @@ class OwnedRun(SiteHandler):
             task=task,
             path=path,
             step=caller.step,
-            log=partial(self._log_call, caller.log_name) if self._records_calls else None,
+            log=log if self._records_calls else None,
+            log_always=log,
             execution=timing.started + timing.attempts if timing else 0,
             at_end=caller.endings.append,
             outer=outer if self._records_calls else outer and outer.unlogged(),
             context=self._context.digest if self._context else b"",
         )
 
-    def _log_call(self, namespace: str, call: FrozenCall) -> None:
+    def _log_call(self, namespace: str, call: FrozenCall | FrozenAccess) -> None:
         self._calls.setdefault(namespace, []).append(call)

@@ -14,6 +14,7 @@ from forkpoint.storage.reader import Point, ThreadReader
 from forkpoint.storage.records import Checkpoint, Nesting, Stored
 from forkpoint.storage.session import Session
 from forkpoint.storage.task_log import (
+    Accessed,
     Answered,
     Asked,
     Called,
@@ -105,7 +106,7 @@ class Forker:
             elif isinstance(event, Written):
                 # LangGraph's task ids change with the checkpoint's. A Command's update has none.
                 events += [event] if event.is_update else []
-            elif isinstance(event, Failed | Started | Called):
+            elif isinstance(event, Failed | Started | Called | Accessed):
                 continue
             elif tick >= as_of and not (tick == as_of and isinstance(event, Answered)):
                 continue  # Answers that came together with the one being replaced still stand.

@@ -267,6 +267,8 @@ class Branch(NamedTuple):
     error: str | None = None
     reused_answers: Sequence[str] = ()
     """The ids of the questions that a replay answered from the recording."""
+    applied: int = 0
+    """The store writes that its line held up to this tick have been applied."""
 
 
 class OpenLog(NamedTuple):

@@ -135,6 +135,34 @@ class Called(NamedTuple):
     duration: int = 0
 
 
+StoreOperation = Literal["get", "search", "list_namespaces", "put", "delete"]
+
+
+class Accessed(NamedTuple):
+    """The task read or wrote the long-term store. A live run never reads it."""
+
+    task: int
+    path: str
+    operation: StoreOperation
+    value: Stored
+    """A dict of the "request" and, for a read, the "result"."""
+    execution: int
+    """As in `Called`."""
+    started: int
+    """Microseconds since 1970."""
+    nested: bool = False
+    """Made inside a recorded call."""
+    reused: bool = False
+    held: str | None = None
+    """For a write that a trial kept from a store: that store's name in `Application.stores`."""
+    is_whole: bool = True
+    """False if `value` lacks something that could not be stored."""
+
+    @property
+    def is_write(self) -> bool:
+        return self.operation in ("put", "delete")
+
+
 class Started(NamedTuple):
     """A subgraph's manual checkpoint was run, so running it again takes a fork."""
 
@@ -186,7 +214,17 @@ class Written(NamedTuple):
 
 
 Event: TypeAlias = (
-    Called | Started | Finished | Failed | Asked | Answered | Entered | Returned | Invoked | Written
+    Called
+    | Started
+    | Finished
+    | Failed
+    | Asked
+    | Answered
+    | Entered
+    | Returned
+    | Invoked
+    | Written
+    | Accessed
 )
 
 _TYPES: tuple[type[Event], ...] = (
@@ -200,6 +238,7 @@ _TYPES: tuple[type[Event], ...] = (
     Called,
     Invoked,
     Written,
+    Accessed,
 )
 _CODES = {kind: code for code, kind in enumerate(_TYPES)}
 
@@ -225,7 +264,7 @@ def stored_values(event: Event) -> Iterator[Stored | None]:
             yield from (question.value, question.schema)
     elif isinstance(event, Called):
         yield from (event.value, *(event.request or {}).values())
-    elif isinstance(event, Answered | Returned):
+    elif isinstance(event, Answered | Returned | Accessed):
         yield event.value
 
 

@@ -47,6 +47,7 @@ from forkpoint.timeline.results import (
     TaskRun,
     ThreadSummary,
 )
+from forkpoint.timeline.store_access import StoreAccess
 from forkpoint.timeline.timeline import Timeline
 
 Edge = ShapeEdge
@@ -90,6 +91,7 @@ __all__ = [
     "Step",
     "StepPair",
     "StepVariation",
+    "StoreAccess",
     "SubgraphCall",
     "Task",
     "TaskRun",

@@ -30,6 +30,7 @@ from forkpoint.timeline.queries.diff import diff_images
 from forkpoint.timeline.queries.divergence import Diff, divergence
 from forkpoint.timeline.queries.show import Contents
 from forkpoint.timeline.queries.trials import with_activity
+from forkpoint.timeline.replay.store_writes import held_writes
 from forkpoint.timeline.results import (
     BranchSummary,
     Bundle,
@@ -42,6 +43,7 @@ from forkpoint.timeline.results import (
     ShapeEdge,
     ThreadSummary,
 )
+from forkpoint.timeline.store_access import StoreAccess, store_access
 
 File = str | os.PathLike[str]
 
@@ -288,6 +290,18 @@ class Inspector:
         """
         return bisect.bisect(self._resolve(place), bad, self._classes(), self._computed_state)
 
+    def held_writes(self, place: str) -> list[StoreAccess]:
+        """The writes that a branch has kept from the long-term store: the last of each item.
+
+        Args:
+            place: THREAD@BRANCH, or a thread for the branch that is checked out.
+        """
+        reader, name = (found := self._resolve(place)).reader, found.branch
+        return [
+            store_access(write.node, write.accessed, write.image, partial(_part_of, write.image))
+            for write in held_writes(reader, reader.root, name or reader.root.checked_out)
+        ]
+
     def export(
         self,
         thread: str,
@@ -347,6 +361,10 @@ class Inspector:
 
     def _resolve(self, place: object) -> Place:
         return resolve(self._store(), place if isinstance(place, str) else thread_key(place))
+
+
+def _part_of(image: Image, *path: str) -> Any:
+    return image_view.decode(image_view.descend(image, path), path, fold=False)
 
 
 def _address(place: Place) -> str:

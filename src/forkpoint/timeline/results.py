@@ -14,8 +14,9 @@ from typing import Any, Literal
 from forkpoint.engine.calls.tape import CallReport
 from forkpoint.storage.records import Source
 from forkpoint.storage.retention import FailureReason, ThreadStatus
+from forkpoint.timeline.store_access import StoreAccess
 
-Section = Literal["state", "tasks", "questions", "calls", "metadata", "writes"]
+Section = Literal["state", "tasks", "questions", "calls", "metadata", "writes", "store"]
 """The part of a checkpoint that a path starts from."""
 
 Form = Literal["mapping", "object", "message", "list", "set", "text", "bytes", "scalar"]
@@ -404,6 +405,7 @@ class CheckpointView:
         subgraphs: The subgraphs that were called.
         may_be_running: A run without a lease stands here: in progress, crashed or at a breakpoint.
         delta_keys: The DeltaChannel keys that `state` lacks. See `Timeline.delta_writes`.
+        store: What its tasks read and wrote in the long-term store.
     """
 
     thread_id: str
@@ -429,6 +431,7 @@ class CheckpointView:
     subgraphs: tuple[SubgraphCall, ...]
     may_be_running: bool = False
     delta_keys: tuple[str, ...] = ()
+    store: tuple[StoreAccess, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -12,9 +13,10 @@ from typing import Any, Unpack
 from forkpoint.applications import App, application_of, compiled
 from forkpoint.codec import Classes, Image
 from forkpoint.engine.calls.tape import CallMatch, CallPolicy
+from forkpoint.engine.driver.effects import acomplete, complete
 from forkpoint.engine.driver.shared_loop import SharedLoop
 from forkpoint.engine.langgraph_values import native
-from forkpoint.errors import UnknownPlaceError
+from forkpoint.errors import ForkpointWarning, UnknownPlaceError
 from forkpoint.graph import config_dict
 from forkpoint.storage.contract import Status
 from forkpoint.storage.encryption import EncryptionKey
@@ -22,10 +24,11 @@ from forkpoint.storage.reader import ThreadReader
 from forkpoint.storage.records import Checkpoint, task_node
 from forkpoint.storage.retention import PruneReport
 from forkpoint.storage.saver import BaseCheckpointSaver, WrapsSaver, in_thread, thread_key
+from forkpoint.store.overlay import LoggedAccess
 from forkpoint.timeline.experimenter import Experimenter
 from forkpoint.timeline.loading.factories import open_app
 from forkpoint.timeline.places import MAIN, Place, address
-from forkpoint.timeline.replay import branches, make_test
+from forkpoint.timeline.replay import branches, make_test, store_writes
 from forkpoint.timeline.replay.determinism import Repetition, compare_runs
 from forkpoint.timeline.replay.replayer import Replayer, RunResult, check_app, check_stopped
 from forkpoint.timeline.replay.settings import (
@@ -376,13 +379,15 @@ class Timeline(Experimenter):
         """
         return run_context(self._resolve(place), context, self._classes()).problem
 
-    def checkout(self, place: str) -> str:
+    def checkout(self, place: str, *, apply_writes: bool | None = None) -> str:
         """Make a branch the thread's head, and return the name of the branch that was.
 
         If there is an app, it must be able to go on from that branch.
 
         Args:
             place: THREAD@BRANCH.
+            apply_writes: Whether to make the branch's `held_writes` in the app's store. If it
+                holds some and this is not given, they are left, with a warning.
         """
         found = self._resolve(place)
         if not found.is_tip or not _is_named_line(found) or place == found.thread_id:
@@ -394,7 +399,24 @@ class Timeline(Experimenter):
         if self.app:
             check_app(self._application(), found)
         name = found.branch or found.reader.root.checked_out or MAIN
-        return branches.check_out(self.saver, found.thread_id, name)
+        apply = self._apply_writes if apply_writes else None
+        before = branches.check_out(self.saver, found.thread_id, name, apply)
+        if apply_writes is None and (held := self.held_writes(place)):
+            warnings.warn(
+                f"Branch {name!r} holds {len(held):,} store write(s), such as {held[0].key!r} in "
+                f"{held[0].namespace}. To make them, check it out with apply_writes=True.",
+                ForkpointWarning,
+                stacklevel=2,
+            )
+        return before
+
+    def _apply_writes(self, writes: list[LoggedAccess]) -> None:
+        app = self._application()
+        program = store_writes.apply(app, writes)
+        if self._loop.has_resources or app.is_async():
+            self._loop.run(acomplete(program))
+        else:
+            complete(program)
 
     def delete_branch(self, place: str) -> PruneReport:
         """Delete a branch that is not checked out, and report the checkpoints and bytes that went.

@@ -189,7 +189,10 @@ def log(
 
 Path = Annotated[str | None, argument("[PATH]", "Show only this value, as in items[0].price.")]
 InSection = Annotated[
-    str, option("--section", "NAME", "Where PATH starts: state, calls, tasks, questions, metadata.")
+    str,
+    option(
+        "--section", "NAME", "Where PATH starts: state, calls, store, tasks, questions, metadata."
+    ),
 ]
 
 

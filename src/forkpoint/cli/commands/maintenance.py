@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -22,31 +22,48 @@ _SECONDS_BETWEEN_LINES = 10
 
 Branch = Annotated[str, argument("THREAD@BRANCH", "The branch to continue on.")]
 CheckedApp = Annotated[str | None, option("--app", "GRAPH", f"{APP_HELP}.")]
+ApplyWrites = Annotated[
+    bool, typer.Option("--apply-writes", help="Make the branch's held writes in the app's store.")
+]
 
 
-def checkout(place: Branch, app: CheckedApp = None, db: Db = None, as_json: Json = False) -> None:
+def checkout(
+    place: Branch,
+    app: CheckedApp = None,
+    apply_writes: ApplyWrites = False,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
     """Make a branch the thread's head.
 
     Only a pointer moves: nothing runs, and the line that was the head stays as a branch. With
-    --app, the graph must be able to go on from that branch.
+    --app, the graph must be able to go on from that branch. What the branch wrote to the
+    long-term store is listed, and is really written only with --apply-writes.
 
     Examples:
       forkpoint checkout order-17@fix
+      forkpoint checkout order-17@fix --apply-writes --app agent:graph
       forkpoint checkout order-17@main
     """
     from forkpoint.cli.app_loader import loaded
+    from forkpoint.cli.run_support import Setup
+    from forkpoint.cli.value_text import Printer
+    from forkpoint.cli.views.show import store_accesses
 
     database = Database.choose(db)
+    app = Setup(database, app).require_target() if apply_writes else app
     with (
         terminal.reserving_stdout(as_json),
         database.timeline("change") as timeline,
         loaded(app, timeline.open_app(app, place)) if app else nullcontext(),
     ):
-        previous = timeline.checkout(place)
+        held = timeline.held_writes(place)
+        previous = timeline.checkout(place, apply_writes=apply_writes)
         thread = timeline.show(place, fold=True).thread_id
         head = timeline.branches(thread)[0]
     if as_json:
-        terminal.print_json({"thread_id": thread, "head": head, "previous": previous})
+        writes = {"applied_writes" if apply_writes else "held_writes": held} if held else {}
+        terminal.print_json({"thread_id": thread, "head": head, "previous": previous} | writes)
         return
     now = "already" if head.name == previous else "now"
     terminal.say(
@@ -55,6 +72,18 @@ def checkout(place: Branch, app: CheckedApp = None, db: Db = None, as_json: Json
         (head.status, terminal.STATUS_STYLES[head.status]),
         ".",
     )
+    if held:
+        count, out = text.count(len(held), "write"), terminal.console()
+        terminal.say(f"Applied {count} to the store:" if apply_writes else f"It holds {count}:")
+        for part in store_accesses(
+            [replace(w, held=False) for w in held], Printer(True), out.width
+        ):
+            out.print(part)
+        if not apply_writes:
+            applying = database.command(
+                "checkout", place, "--apply-writes", "--app", app or "GRAPH"
+            )
+            terminal.offer("The store is unchanged. To apply them:", applying)
     if head.name != previous:
         terminal.offer("To go back:", database.command("checkout", f"{thread}@{previous}"))
 

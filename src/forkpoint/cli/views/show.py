@@ -9,6 +9,7 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from forkpoint.timeline import StoreAccess
 from forkpoint.cli import error_text, terminal, text
 from forkpoint.cli.terminal import indented, line
 from forkpoint.cli.value_text import Printer
@@ -34,6 +35,7 @@ def checkpoint(
         section("Writes", why, *delta_writes(writes, printer, width - 2))
     section("Next", *_tasks(view, printer, width - 2))
     section("Recorded calls", *_calls(view, printer, width - 2))
+    section("Store", *store_accesses(view.store, printer, width - 2))
     section("Open questions", *(question(q, printer, width - 2) for q in view.questions))
     section("Answered questions", *(question(q, printer, width - 2) for q in view.answered))
     errors = [task.error for task in view.tasks if task.error]
@@ -58,6 +60,32 @@ def delta_writes(
             by = writer(write.node, write.is_whole)
             yield line((write.key, "cyan"), (f"  step {write.step}, {by}", "dim"))
             yield indented(printer.value(write.value, width - 2))
+
+
+def store_accesses(
+    accesses: Sequence[StoreAccess], printer: Printer, width: int
+) -> Iterator[RenderableType]:
+    first, omitted, last = printer.ends(accesses)
+    for access in (*first, *[None] * bool(omitted), *last):
+        if access is None:
+            yield line((f"... {omitted:,} more", "dim"))
+            continue
+        asked = [(name, access.request.get(name)) for name in ("query", "filter")]
+        facts = [f"in {access.node}", *(f"{name} {given!r}" for name, given in asked if given)]
+        marks = {"held": access.held, "reused": access.reused, "not stored": not access.is_whole}
+        facts += [mark for mark, applies in marks.items() if applies]
+        facts += ["nothing found"] * (access.result == [])
+        name = " ".join(filter(None, [".".join(access.namespace), access.key]))
+        yield line(f"{access.operation} ", (name, "cyan"), (f"  {', '.join(facts)}", "dim"))
+        if access.value is not None:
+            yield indented(printer.value(access.value, width - 2))
+        elif access.operation == "get" and access.result:
+            yield indented(printer.value(access.result[0]["value"], width - 2))
+        elif access.operation == "search" and access.result:
+            items = {f"{'.'.join(i['namespace'])} {i['key']}": i["value"] for i in access.result}
+            yield indented(printer.state(items, width - 2))
+        elif access.result:
+            yield indented(printer.value([*map(".".join, access.result)], width - 2))
 
 
 def question(asked: Question, printer: Printer, width: int) -> RenderableType:

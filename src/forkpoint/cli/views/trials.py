@@ -45,6 +45,10 @@ def _call_lines(calls: Sequence[CallReport]) -> Iterator[Text]:
 def result_lines(*results: RunResult) -> Iterator[Text]:
     yield line((_savings(*results), "bold"))
     yield from _call_lines([call for result in results for call in result.calls])
+    if held := sum(result.writes_held for result in results):
+        yield line(
+            ("  held: ", "dim"), f"{text.count(held, 'write')} to the store, which is unchanged"
+        )
     answers = [answer for result in results for answer in result.answers]
     for said in dict.fromkeys(_answer_text(a.question, a.answer, a.changed) for a in answers):
         yield line("  ", said)

@@ -17,7 +17,7 @@ from forkpoint.errors import GraphBubbleUp, UnstorableValueError
 from forkpoint.storage.fork_writer import now
 from forkpoint.storage.records import Stored
 from forkpoint.storage.revisions import Chain, Known, Staging, store_alone
-from forkpoint.storage.task_log import Called
+from forkpoint.storage.task_log import Accessed, Called
 
 MESSAGES = "messages"
 """The part of a model's request that mostly repeats a list in the state."""
@@ -71,6 +71,22 @@ class FrozenCall(NamedTuple):
         return staging.store_repeated(name, image, across_runs=part not in (MESSAGES, ARGUMENTS))
 
 
+class FrozenAccess(NamedTuple):
+    accessed: Accessed
+    image: Image
+    node: str
+
+    def event(
+        self, staging: RequestStaging, known: Iterable[Known], state: Mapping[str, Chain]
+    ) -> Accessed:
+        """A node mostly finds what it found the last time, so only the change is stored."""
+        name = f"{self.node} store {self.accessed.operation}"
+        return self.accessed._replace(value=staging.store_repeated(name, self.image, False))
+
+
+TaskLog = Callable[[FrozenCall | FrozenAccess], None]
+
+
 class CallSite(NamedTuple):
     """The task that makes a call, as recording needs to know it on either engine."""
 
@@ -81,7 +97,7 @@ class CallSite(NamedTuple):
     task: int
     path: str
     step: int
-    log: Callable[[FrozenCall], None] | None
+    log: TaskLog | None
     """Keeps a finished call with the task. None if this run records no calls."""
     at_end: Callable[[Callable[[], None]], None]
     """Takes a function to call when the task's code has returned."""
@@ -92,6 +108,8 @@ class CallSite(NamedTuple):
     """The digest of the run's context."""
     outer: CallSite | None = None
     """The task of another run that started this one. A replay of that judges these calls too."""
+    log_always: TaskLog | None = None
+    """As `log`, even if the run records no calls. A write that a trial holds must not be lost."""
 
     def chain(self) -> Iterator[CallSite]:
         yield self
@@ -120,6 +138,10 @@ def note_graph(has_own_thread: bool = False) -> None:
         call._writes_a_thread |= has_own_thread
         call._reenters = not call._writes_a_thread
         call = call._outer
+
+
+def in_call() -> bool:
+    return _enclosing.get() is not None
 
 
 def in_live_call() -> bool:

@@ -146,8 +146,10 @@ class Tape:
         self.missed: Wanted | None = None
         self.had_failed = False
         """Whether the missed call is the same as a recorded one that has no result."""
-        self.overlay: Callable[[Any], Any] | None = None
-        """Set in `backtest` and `why`. It gives the stand-in for a long-term store."""
+        self.is_isolated = False
+        """Set in `backtest` and `why`."""
+        self.overlay: Any = None
+        """On a trial branch, the `store.overlay.Overlay` that takes writes to a long-term store."""
 
     def refuse(self, reason: str) -> NoReturn:
         """End the run at something that it must not do, and that is no recorded kind of call."""

@@ -17,6 +17,7 @@ from weakref import WeakKeyDictionary
 from langchain_core.messages import ToolMessage
 from langchain_core.tools.base import BaseTool
 
+from forkpoint.store.overlay import api_of
 from forkpoint.active_task import active_task
 from forkpoint.engine.calls.call_key import code_digest, inputs_digest
 from forkpoint.engine.calls.recorded_calls import (
@@ -150,9 +151,8 @@ def _format_1_inputs(tool: BaseTool, arguments: Any, call_id: str | None) -> Any
 
 
 def _is_store(argument: Any) -> bool:
-    theirs = getattr(sys.modules.get("langgraph.store.base"), "BaseStore", ())
     store = (scope := active_task.get()) and scope.frame.options.store
-    return isinstance(argument, theirs) or (store is not None and argument is store)
+    return api_of(argument) is not None or (store is not None and argument is store)
 
 
 def _is_runtime(argument: Any) -> bool:

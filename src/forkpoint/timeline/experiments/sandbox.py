@@ -7,7 +7,6 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
-from forkpoint.applications import overlaid
 from forkpoint.engine.application import Application
 from forkpoint.engine.calls.tape import Recorded, Tape
 from forkpoint.engine.driver.shared_loop import SharedLoop
@@ -97,17 +96,11 @@ class Sandbox:
 
         `calls` replace the recordings that the line has after `place`.
         """
-        overlays: dict[int, Any] = {}
-
-        def overlay(store: Any) -> Any:
-            return overlays.setdefault(id(store), overlaid(store))
-
-        app, settings = app.with_store(overlay), conditions.settings | settings
-        replayer = Replayer(self.saver, app, place, settings, conditions.loop)
+        replayer = Replayer(self.saver, app, place, conditions.settings | settings, conditions.loop)
         replayer.follow(place, conditions.policy)
         if calls is not None:
             replayer.tape = Tape(calls, conditions.policy.calls, in_thread=False)
-        replayer.tape.overlay = overlay
+        replayer.tape.is_isolated = True
         return Trial(replayer, conditions)
 
 

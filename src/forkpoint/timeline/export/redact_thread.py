@@ -20,6 +20,7 @@ from forkpoint.storage.framing import compress, seal
 from forkpoint.storage.reader import Manifest, Point
 from forkpoint.storage.records import ALIASES_LANE, SHAPES_LANE, Checkpoint, Stored
 from forkpoint.storage.task_log import (
+    Accessed,
     Answered,
     Asked,
     Called,
@@ -267,6 +268,6 @@ def _event(event: Event, convert: _Convert, reword: Callable[[str], str]) -> Eve
         return event._replace(questions=asked)
     if isinstance(event, Called):  # A prompt can quote a secret in any form, so none is kept.
         return event._replace(value=loose(event.value), request=None)
-    if isinstance(event, Answered | Returned):
+    if isinstance(event, Answered | Returned | Accessed):
         return event._replace(value=loose(event.value))
     return event

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any, get_args
 
 from forkpoint.codec import Image
@@ -13,7 +14,7 @@ from forkpoint.storage.checkpoint_tuples import created_at
 from forkpoint.storage.fork_writer import ancestry
 from forkpoint.storage.records import Stored, TaskKind, task_id, task_kind, task_node
 from forkpoint.storage.retention import NO_OWNER
-from forkpoint.storage.task_log import Answered, Called
+from forkpoint.storage.task_log import Accessed, Answered, Called
 from forkpoint.timeline import image_view
 from forkpoint.timeline.image_view import decode
 from forkpoint.timeline.paths import Path
@@ -22,6 +23,7 @@ from forkpoint.timeline.queries import delta_writes, task_activity
 from forkpoint.timeline.queries.log import branches, tips
 from forkpoint.timeline.replay.recording import read_request
 from forkpoint.timeline.results import CheckpointView, Question, RecordedCall, Section, Task
+from forkpoint.timeline.store_access import store_access
 
 
 class Contents:
@@ -31,6 +33,7 @@ class Contents:
         self._place, self._reader = place, place.reader
         self._checkpoint, self._log = place.point
         self._called = [event for _, event in self._log.entries if isinstance(event, Called)]
+        self._accessed = [event for _, event in self._log.entries if isinstance(event, Accessed)]
 
     def section(self, name: Section) -> Image:
         if name not in get_args(Section):
@@ -73,6 +76,10 @@ class Contents:
             subgraphs=tuple(call for task in tasks for call in task.subgraphs),
             may_be_running=self._may_be_running(),
             delta_keys=tuple(checkpoint.delta_keys or ()),
+            store=tuple(
+                store_access(image["node"], event, image, partial(value, "store", at))
+                for at, (event, image) in enumerate(zip(self._accessed, self._store, strict=True))
+            ),
         )
 
     def _may_be_running(self) -> bool:
@@ -214,4 +221,16 @@ class Contents:
                 "result": self._image(call.value),
             }
             for call in self._called
+        ]
+
+    @cached_property
+    def _store(self) -> list[Image]:
+        self._reader.values.fetch([event.value for event in self._accessed])
+        return [
+            {
+                "node": task_node(self._checkpoint.tasks[event.task]),
+                "operation": event.operation,
+                **self._image(event.value),
+            }
+            for event in self._accessed
         ]

@@ -28,8 +28,10 @@ from forkpoint.storage.retention import PruneReport
 from forkpoint.storage.revisions import Chain
 from forkpoint.storage.saver import BaseCheckpointSaver, storable_text
 from forkpoint.storage.session import Session
+from forkpoint.store.overlay import LoggedAccess
 from forkpoint.timeline.paths import format_path, parse_path
 from forkpoint.timeline.places import MAIN, Place, address, lineage, suggestion
+from forkpoint.timeline.replay.store_writes import held_writes
 
 _NAME = re.compile(r"(?!-?\d+$)\w[\w./-]{0,63}")
 
@@ -62,7 +64,11 @@ def open_branch(
     root = path[0].checkpoint
     name = _free_name(session, reader.shape(root)["nodes"], name, prefix)
     state = edit() if edit else None
-    session.branches[name] = Branch(session.tick(), root.tick, root.branch, False, "paused")
+    head = session.branches.get(session.checked_out or "")
+    base = root.branch or (head and head.id)  # What the checked-out branch runs has no branch id.
+    applied = sum(b.applied for b in (*session.branches.values(), *session.deleted) if b.id == base)
+    branch = Branch(session.tick(), root.tick, root.branch, False, "paused", applied=applied)
+    session.branches[name] = branch
     session.work_on(name)
     Forker(session, reader, run_metadata(reader, root), state).replay(path)
     pending = [task_node(task) for task in root.tasks if task_kind(task) != TaskKind.HELD]
@@ -225,14 +231,25 @@ def _replaced(holder: Any, path: Sequence[str | int], depth: int, value: Any) ->
     return holder
 
 
-def check_out(saver: BaseCheckpointSaver, thread_id: str, name: str) -> str:
-    """Make a branch the head, and return the name of the one that was."""
+def check_out(
+    saver: BaseCheckpointSaver,
+    thread_id: str,
+    name: str,
+    apply: Callable[[list[LoggedAccess]], None] | None = None,
+) -> str:
+    """Make a branch the head, and return the name of the one that was.
+
+    `apply` gets the store writes that it holds. If that raises, the head stays.
+    """
     with saver._session(thread_id) as session:
         before = session.checked_out or MAIN
+        if name != before and name not in session.branches:
+            raise UnknownPlaceError(f"Thread {thread_id!r} has no branch {name!r}.")
+        if apply and (writes := held_writes(session.reader(), session.root(), name)):
+            apply(writes)
+            session.branches[name] = session.branches[name]._replace(applied=session.tick())
         if name == before:
             return before
-        if name not in session.branches:
-            raise UnknownPlaceError(f"Thread {thread_id!r} has no branch {name!r}.")
         if session.checked_out is None:
             session.branches[MAIN] = Branch(session.tick(), session.head, 0, True, *session.summary)
         branch = session.branches[name]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 from itertools import groupby, takewhile
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from forkpoint.codec import Classes, Image, thaw
 from forkpoint.engine.calls.tape import Recorded
@@ -14,8 +14,11 @@ from forkpoint.engine.recorder.state_tracker import read_writes
 from forkpoint.storage.fork_writer import ancestry
 from forkpoint.storage.reader import Point, ThreadReader
 from forkpoint.storage.records import Checkpoint, task_node
-from forkpoint.storage.task_log import Asked, Called, Entered, Log
+from forkpoint.storage.task_log import Accessed, Asked, Called, Entered, Log
+from forkpoint.store.overlay import LoggedAccess
 from forkpoint.timeline.places import Place, lineage
+
+E = TypeVar("E", Called, Accessed)
 
 
 class RecordedStep(NamedTuple):
@@ -73,7 +76,7 @@ def recorded_calls(place: Place, steps: list[RecordedStep]) -> list[Recorded]:
     reader, ranked = place.reader, []
     for step in with_subgraphs(reader, steps):
         checkpoint, log = step.point
-        for tick, called, abandoned in _calls(log):
+        for tick, called, abandoned in _by_attempt(log, Called):
             spare = abandoned or step.is_superseded or tick < place.point.checkpoint.tick
             is_void = called.value is None and not called.reenters
             if not called.stubbed:  # A stub's answer is not what the call would give.
@@ -92,6 +95,39 @@ def recorded_calls(place: Place, steps: list[RecordedStep]) -> list[Recorded]:
     ]
 
 
+def store_accesses(
+    reader: ThreadReader, steps: list[RecordedStep], writes_in_effect: bool = False
+) -> list[tuple[int, LoggedAccess]]:
+    """Each with the tick of its log record, in the order that they were made.
+
+    `writes_in_effect` leaves out reads, and the writes of a step that the line ran again.
+    """
+    found, seen = [], set[int]()
+    for outer in steps:
+        if writes_in_effect and _is_redone(outer):
+            continue  # What stands of its subgraphs' steps is reached through the fork.
+        for step in with_subgraphs(reader, [outer], seen):
+            checkpoint, log = step.point
+            for tick, event, abandoned in _by_attempt(log, Accessed):
+                if not writes_in_effect or (event.is_write and not _is_redone(step)):
+                    node = task_node(checkpoint.tasks[event.task])
+                    where = outer.point.checkpoint.tick, checkpoint.namespace, checkpoint.tick
+                    is_spare = abandoned or step.is_superseded
+                    found.append((tick, LoggedAccess(event, None, node, *where, is_spare)))
+    found.sort(key=lambda entry: (entry[1].step, entry[1].accessed.started))
+    reader.values.fetch([access.accessed.value for _, access in found])
+    return [(t, a._replace(image=reader.values.image(a.accessed.value))) for t, a in found]
+
+
+def _is_redone(step: RecordedStep) -> bool:
+    """Whether the line leaves it by a fork, whose tasks run afresh."""
+    after = step.after
+    is_edited_fork = (
+        after and after.source == "update" and after.branch != step.point.checkpoint.branch
+    )
+    return bool(after and (after.source == "fork" or (is_edited_fork and after.branch)))
+
+
 def read_request(reader: ThreadReader, called: Called) -> dict[str, Image] | None:
     if called.request is None:
         return None
@@ -99,27 +135,25 @@ def read_request(reader: ThreadReader, called: Called) -> dict[str, Image] | Non
     return {part: reader.values.image(stored) for part, stored in called.request.items()}
 
 
-def _calls(log: Log) -> Iterator[tuple[int, Called, bool]]:
+def _by_attempt(log: Log, kind: type[E]) -> Iterator[tuple[int, E, bool]]:
     """An attempt that failed is abandoned. One that paused is not: a replay pauses there too."""
-    entries = [(tick, e) for tick, e in log.entries if isinstance(e, Called | Asked)]
+    entries = [(tick, e) for tick, e in log.entries if isinstance(e, Called | Accessed | Asked)]
     for _, group in groupby(
         sorted(entries, key=lambda entry: entry[1].task), lambda entry: entry[1].task
     ):
         own = list(group)
-        counted, latest = set(), None
+        counted: set[int | None] = set()
+        latest = None
         for _, event in own:
-            if isinstance(event, Called):
-                latest = event.execution
-            else:
+            if isinstance(event, Asked):
                 counted.add(latest)
+            else:
+                latest = event.execution
         for tick, event in own:
-            if isinstance(event, Called):
+            if isinstance(event, kind):
                 # A finished @task is not made again, so it counts whichever attempt made it.
-                yield (
-                    tick,
-                    event,
-                    event.kind != "task" and event.execution not in {latest, *counted},
-                )
+                is_task = isinstance(event, Called) and event.kind == "task"
+                yield tick, event, not is_task and event.execution not in {latest, *counted}
 
 
 class Turn(NamedTuple):

@@ -32,10 +32,12 @@ from forkpoint.storage.retention import NO_OWNER
 from forkpoint.storage.saver import BaseCheckpointSaver, in_thread
 from forkpoint.storage.session import Session
 from forkpoint.storage.task_log import Failed, Log
+from forkpoint.store.overlay import LoggedAccess, Overlay
 from forkpoint.timeline.places import MAIN, Place, address, suggestion
 from forkpoint.timeline.replay import recording
 from forkpoint.timeline.replay.answers import AnswerBook, RecordedAnswer
 from forkpoint.timeline.replay.settings import ReplayPolicy, RunSettings, run_config, run_context
+from forkpoint.timeline.replay.store_writes import held_writes
 from forkpoint.types import Command, Interrupt
 
 T = TypeVar("T")
@@ -61,6 +63,7 @@ class RunResult:
         calls_stubbed: How many calls a stub stood in for.
         answers: The questions that had a recorded answer, and whether they got it.
         turns_left: How many of the thread's later inputs were not run.
+        writes_held: How many writes the branch kept from the long-term store.
     """
 
     thread_id: str
@@ -84,6 +87,7 @@ class RunResult:
     calls_stubbed: int = 0
     answers: tuple[RecordedAnswer, ...] = ()
     turns_left: int = 0
+    writes_held: int = 0
 
 
 def check_app(app: Application, place: Place, until: str | None = None) -> None:
@@ -133,6 +137,8 @@ class Replayer:
         self._answers: AnswerBook | None = None
         self._turns: list[tuple[Place, recording.Turn]] = []
         self._runs_all_turns = False
+        self._accesses: list[LoggedAccess] = []
+        self._followed_from = 0
         self._thread_id = start if isinstance(start, str) else start.thread_id
         self._start = start
         was_async = isinstance(start, Place) and app.ran_async(start.reader, start.point.checkpoint)
@@ -153,6 +159,10 @@ class Replayer:
         steps, calls = recording.steps_after(place), policy.calls
         is_live = calls.models == calls.tools == "live"
         self.tape = Tape(() if is_live else recording.recorded_calls(place, steps), calls)
+        if not is_live:
+            accesses = (access for _, access in recording.store_accesses(place.reader, steps))
+            self._accesses = sorted(accesses, key=lambda access: access.is_spare)
+            self._followed_from = steps[0].point.checkpoint.tick
         if policy.answers != "never":
             self._answers = AnswerBook(place, steps, self.app, policy.answers == "same_state")
         points = {step.point.checkpoint.tick: step.point for step in steps}
@@ -190,6 +200,11 @@ class Replayer:
 
     def _program(self) -> Program[RunResult]:
         before = yield from self._read(lambda: self._reader().root)
+        if self.tape.is_isolated or self.branch not in (None, before.checked_out):
+            held = yield from self._read(lambda: held_writes(self._reader(), before, self.branch))
+            self.tape.overlay = Overlay(
+                self.app.stores(), self.app.classes, held, self._accesses, self._followed_from
+            )
         exception = None
         try:
             outcome = yield from self._turn(self._start, self.input, before)
@@ -323,6 +338,7 @@ class Replayer:
             calls_stubbed=sources.count("stub"),
             answers=tuple(answers),
             turns_left=len(self._turns),
+            writes_held=self.tape.overlay.count if self.tape.overlay else 0,
         )
 
 
