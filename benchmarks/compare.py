@@ -18,7 +18,7 @@ from workloads import CAN_USE_DELTA, WORKLOADS
 from yardsticks import STEPS
 
 DATABASES = {"memory": "memory", "sqlite": "SQLite", "postgres": "PostgreSQL"}
-PARTS = ("peer", "commit", "growth", "head", "import")
+PARTS = ("peer", "commit", "encryption", "growth", "head", "import")
 
 
 class Row(NamedTuple):
@@ -83,6 +83,18 @@ def commit(db, where, options):
     line(*(f"{1000 * best(same).seconds / STEPS:.2f} ms" for same in zip(*runs, strict=True)))
 
 
+def encryption(db, where, options):
+    table(f"Encryption on {DATABASES[db]}", "Workload", "Seconds", "Encrypted", "Time", "Size")
+    for workload in ("loop", "agent", "chat"):
+        runs = [
+            [measure("forkpoint", workload, where, encrypted=is_on) for is_on in (False, True)]
+            for _ in range(options.repeat)
+        ]
+        plain, encrypted = (best(same) for same in zip(*runs, strict=True))
+        costs = (f"{new / old - 1:+.0%}" for old, new in zip(plain[:2], encrypted[:2], strict=True))
+        line(workload, f"{plain.seconds:.3f}", f"{encrypted.seconds:.3f}", *costs)
+
+
 def growth(db, where, options):
     table(f"Ten times the work on {DATABASES[db]}", "Workload", "Time", "Disk", "Peak memory")
     for workload in options.workloads:
@@ -122,7 +134,7 @@ def main():
         with located(db) as where:
             if "peer" in options.parts:
                 ratios[DATABASES[db]] = peer(db, where, options)
-            for part in (commit, growth, head):
+            for part in (commit, encryption, growth, head):
                 if part.__name__ in options.parts and (db != "memory" or part is growth):
                     part(db, where, options)
     if "import" in options.parts:

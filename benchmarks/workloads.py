@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import operator
+import os
 import random
 import time
 from contextlib import asynccontextmanager, contextmanager
@@ -46,6 +47,7 @@ class Engine:
     delta: bool = False
     """Use LangGraph's opt-in DeltaChannel for keys with a reducer."""
     scale: int = 1
+    encrypted: bool = False
 
     def __post_init__(self):
         self.graph = import_module(f"{self.package}.graph")
@@ -59,7 +61,9 @@ class Engine:
             yield self.memory
             return
         module = import_module(f"{self.package}.checkpoint.{self.kind}")
-        with getattr(module, f"{self.kind.title()}Saver").from_conn_string(self.db) as saver:
+        saver_class = getattr(module, f"{self.kind.title()}Saver")
+        settings = {"encryption_key": os.urandom(32)} if self.encrypted else {}
+        with saver_class.from_conn_string(self.db, **settings) as saver:
             saver.setup()
             yield saver
 

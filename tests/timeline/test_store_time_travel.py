@@ -8,13 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, TypedDict
 
 import pytest
+from forkpoint.store.memory import InMemoryStore
+from forkpoint.store.sqlite import SqliteStore
 from langgraph.store import memory as langgraph_memory
 
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.errors import ForkpointWarning
 from forkpoint.graph import START, StateGraph
-from forkpoint.store.memory import InMemoryStore
-from forkpoint.store.sqlite import SqliteStore
 from forkpoint.timeline import Timeline
 from forkpoint.types import Command, interrupt
 from support.shell import Shell
@@ -138,7 +138,12 @@ def test_a_branch_keeps_its_writes_until_they_are_applied(store, record_calls):
     timeline.fork("t@fix:remember", "redone", set={"drink": ""})
     assert timeline.held_writes("t@redone") == []
     [held] = timeline.held_writes("t@fix")
-    assert (held.node, held.key, held.value, held.held) == ("remember", "drink", {"name": "rum"}, True)
+    assert (held.node, held.key, held.value, held.held) == (
+        "remember",
+        "drink",
+        {"name": "rum"},
+        True,
+    )
 
     with pytest.warns(ForkpointWarning, match="holds 1 store write"):
         timeline.checkout("t@fix")

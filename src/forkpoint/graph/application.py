@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from copy import copy
 from dataclasses import replace
-from collections.abc import Mapping
 from typing import Any, Self
 
 from forkpoint.engine.application import Application, RunOutcome, RunRequest

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import copy_context
@@ -13,7 +13,6 @@ from functools import partial
 from inspect import iscoroutinefunction
 from queue import SimpleQueue
 from threading import Thread
-from collections.abc import Mapping
 from typing import Any, Self, cast
 
 from langgraph import types as theirs

@@ -132,7 +132,9 @@ class Overlay:
         recorded_from: int = 0,
     ) -> None:
         """`recorded` is what another line did from the step at the tick `recorded_from`."""
-        self._names: dict[int, str] = {id(store): name for name, store in reversed([*stores.items()])}
+        self._names: dict[int, str] = {
+            id(store): name for name, store in reversed([*stores.items()])
+        }
         self._classes, self._recorded_from = classes, recorded_from
         self._lock = threading.Lock()
         self._writes: dict[str, dict[Address, _Write]] = {}
@@ -157,8 +159,11 @@ class Overlay:
 
     def write(self, store: Any, op: PutOp) -> None:
         image, value = None, op.value
-        with suppress(UnstorableValueError):  # Some stores take any object.
-            image, value = freeze(request_of(op), "the item"), None
+        try:
+            image, value = freeze(request_of(op), f"the item {op.key!r}"), None
+        except UnstorableValueError:
+            if getattr(store, "_records_itself", False):  # Other stores may take any object.
+                raise
         write = _Write(value, op.index, image, datetime.now(UTC), float("inf"))
         with self._lock:
             writes = self._writes.setdefault(self.name_of(store), {})

@@ -1,15 +1,17 @@
-"""The experiments of a Timeline. They run an app on copies, and never write to the database."""
+"""The experiments and generated tests of a Timeline. They work on copies of its threads."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import timedelta
 from functools import partial
+from pathlib import Path
 from typing import Any, Literal, Unpack
 
 from forkpoint.applications import App, application_of, compiled
 from forkpoint.engine.application import Application
+from forkpoint.engine.calls.tape import CallMatch, CallPolicy
 from forkpoint.engine.driver.shared_loop import SharedLoop
 from forkpoint.runtime import RunControl
 from forkpoint.storage.encrypted_store import keys_of
@@ -17,7 +19,8 @@ from forkpoint.storage.retention import FailureReason, ThreadStatus
 from forkpoint.storage.saver import thread_key
 from forkpoint.storage.thread_filter import Since, Where
 from forkpoint.timeline.experiments.results import BacktestReport, Explanation
-from forkpoint.timeline.inspector import Inspector
+from forkpoint.timeline.inspector import File, Inspector
+from forkpoint.timeline.replay import make_test
 from forkpoint.timeline.replay.replayer import check_app
 from forkpoint.timeline.replay.settings import TrialSettings, check_settings
 
@@ -174,6 +177,66 @@ class Experimenter(Inspector):
             trials.on_trial = partial(progress, task.name[1])
         twin = None if good is None else self._resolve(good)
         return why.Investigation(source, task, error, app, trials, bad).explain(twin)
+
+    def make_test(
+        self,
+        place: str,
+        file: File,
+        app: str,
+        *,
+        bad: str | None = None,
+        stubs: Mapping[str, str] | None = None,
+        live: Collection[str] = (),
+        context: Mapping[str, Any] | str | None = None,
+        ignore: Sequence[str] = (),
+        match: CallMatch | None = None,
+    ) -> tuple[Path, Path]:
+        """Write a pytest file that runs from a checkpoint, and its fixture. Return their paths.
+
+        The test really runs the calls that `live_in_test` names, and refuses any other.
+
+        Args:
+            place: The checkpoint to start from.
+            file: The test file, which must not exist yet.
+            app: The app, written as for `open_app`.
+            bad: A predicate of the final state, as module:name or file.py:name. The test fails
+                while it is true, or while a node raises.
+            stubs: For a tool or a task, the function that stands in for it, written like `bad`.
+            live: Tools and tasks that really run, besides those that failed.
+            context: A dict of plain values, or the name of a context or of a function that makes
+                one from the thread's id, written like `bad`.
+            ignore: As in `ReplaySettings`.
+            match: As in `ReplaySettings`.
+        """
+        found, test = self._resolve(place), Path(file)
+        fixture = make_test.fixture_for(test, found, place)
+        if self.app:
+            check_app(self._application(), found)
+        settings: dict[str, Any] = {
+            "live": self.live_in_test(place, stubs=stubs or (), live=live),
+            "stubs": stubs,
+            "context": context,
+            "ignore": CallPolicy(ignore=ignore, match=match or "inputs").ignore,  # It checks both.
+            "match": match,
+        }
+        code = make_test.source_code(test, fixture, found, app, bad, settings)
+        test.parent.mkdir(parents=True, exist_ok=True)
+        self.export(found.thread_id, fixture)
+        test.write_text(code, encoding="utf-8")
+        return test, fixture
+
+    def live_in_test(
+        self, place: str, *, stubs: Collection[str] = (), live: Collection[str] = ()
+    ) -> list[str]:
+        """The tools and tasks that a test from `make_test` really runs each time.
+
+        Args:
+            place: The checkpoint that the test starts from.
+            stubs: The names that have a stub.
+            live: The names that were asked for. Those that failed run too, having no result.
+        """
+        names = {*make_test.failed_calls(self._resolve(place)), *CallPolicy(live=live).live}
+        return sorted(names.difference(stubs))
 
     def _application(self) -> Application:
         if self.app is None:

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 from typing import Any, Unpack
 
 from forkpoint.applications import App, application_of, compiled
 from forkpoint.codec import Classes, Image
-from forkpoint.engine.calls.tape import CallMatch, CallPolicy
 from forkpoint.engine.driver.effects import acomplete, complete
 from forkpoint.engine.driver.shared_loop import SharedLoop
 from forkpoint.engine.langgraph_values import native
@@ -28,7 +26,7 @@ from forkpoint.store.overlay import LoggedAccess
 from forkpoint.timeline.experimenter import Experimenter
 from forkpoint.timeline.loading.factories import open_app
 from forkpoint.timeline.places import MAIN, Place, address
-from forkpoint.timeline.replay import branches, make_test, store_writes
+from forkpoint.timeline.replay import branches, store_writes
 from forkpoint.timeline.replay.determinism import Repetition, compare_runs
 from forkpoint.timeline.replay.replayer import Replayer, RunResult, check_app, check_stopped
 from forkpoint.timeline.replay.settings import (
@@ -425,66 +423,6 @@ class Timeline(Experimenter):
             place: THREAD@BRANCH. What another branch or the head descends from stays.
         """
         return branches.delete_branch(self.saver, self._resolve(place).thread_id, place)
-
-    def make_test(
-        self,
-        place: str,
-        file: File,
-        app: str,
-        *,
-        bad: str | None = None,
-        stubs: Mapping[str, str] | None = None,
-        live: Collection[str] = (),
-        context: Mapping[str, Any] | str | None = None,
-        ignore: Sequence[str] = (),
-        match: CallMatch | None = None,
-    ) -> tuple[Path, Path]:
-        """Write a pytest file that runs from a checkpoint, and its fixture. Return their paths.
-
-        The test really runs the calls that `live_in_test` names, and refuses any other.
-
-        Args:
-            place: The checkpoint to start from.
-            file: The test file, which must not exist yet.
-            app: The app, written as for `open_app`.
-            bad: A predicate of the final state, as module:name or file.py:name. The test fails
-                while it is true, or while a node raises.
-            stubs: For a tool or a task, the function that stands in for it, written like `bad`.
-            live: Tools and tasks that really run, besides those that failed.
-            context: A dict of plain values, or the name of a context or of a function that makes
-                one from the thread's id, written like `bad`.
-            ignore: As in `ReplaySettings`.
-            match: As in `ReplaySettings`.
-        """
-        found, test = self._resolve(place), Path(file)
-        fixture = make_test.fixture_for(test, found, place)
-        if self.app:
-            check_app(self._application(), found)
-        settings: dict[str, Any] = {
-            "live": self.live_in_test(place, stubs=stubs or (), live=live),
-            "stubs": stubs,
-            "context": context,
-            "ignore": CallPolicy(ignore=ignore, match=match or "inputs").ignore,  # It checks both.
-            "match": match,
-        }
-        code = make_test.source_code(test, fixture, found, app, bad, settings)
-        test.parent.mkdir(parents=True, exist_ok=True)
-        self.export(found.thread_id, fixture)
-        test.write_text(code, encoding="utf-8")
-        return test, fixture
-
-    def live_in_test(
-        self, place: str, *, stubs: Collection[str] = (), live: Collection[str] = ()
-    ) -> list[str]:
-        """The tools and tasks that a test from `make_test` really runs each time.
-
-        Args:
-            place: The checkpoint that the test starts from.
-            stubs: The names that have a stub.
-            live: The names that were asked for. Those that failed run too, having no result.
-        """
-        names = {*make_test.failed_calls(self._resolve(place)), *CallPolicy(live=live).live}
-        return sorted(names.difference(stubs))
 
     def _classes(self) -> Classes:
         return application_of(self.app).classes if self.app else Classes()

@@ -9,12 +9,19 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from forkpoint.timeline import StoreAccess
 from forkpoint.cli import error_text, terminal, text
 from forkpoint.cli.terminal import indented, line
 from forkpoint.cli.value_text import Printer
 from forkpoint.storage.retention import NO_OWNER
-from forkpoint.timeline import CheckpointView, DeltaWrite, Question, RecordedCall, Task, to_json
+from forkpoint.timeline import (
+    CheckpointView,
+    DeltaWrite,
+    Question,
+    RecordedCall,
+    StoreAccess,
+    Task,
+    to_json,
+)
 from forkpoint.timeline.queries.delta_writes import why_absent, writer
 
 _SOURCES = {"update": "an edit", "fork": "a fork", "input": "new input"}

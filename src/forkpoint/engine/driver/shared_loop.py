@@ -52,7 +52,8 @@ class SharedLoop:
             task.add_done_callback(lambda _: ended.set_result(None))
 
         async def join() -> None:
-            await started.result()
+            with suppress(SystemExit):  # The task itself raises it out of the loop.
+                await started.result()
 
         def finish() -> None:
             while not ended.done():

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +16,6 @@ from weakref import WeakKeyDictionary
 from langchain_core.messages import ToolMessage
 from langchain_core.tools.base import BaseTool
 
-from forkpoint.store.overlay import api_of
 from forkpoint.active_task import active_task
 from forkpoint.engine.calls.call_key import code_digest, inputs_digest
 from forkpoint.engine.calls.recorded_calls import (
@@ -30,6 +28,7 @@ from forkpoint.engine.langgraph_values import is_command_class
 from forkpoint.engine.secrets import LEFT_OUT, without_secrets
 from forkpoint.errors import UnstorableValueError
 from forkpoint.interop.langchain.call_sites import find_site
+from forkpoint.store.overlay import api_of
 from forkpoint.types import Command
 
 _HANDOFF = "__handoff_destination"
