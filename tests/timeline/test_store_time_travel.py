@@ -8,13 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, TypedDict
 
 import pytest
-from forkpoint.store.memory import InMemoryStore
-from forkpoint.store.sqlite import SqliteStore
 from langgraph.store import memory as langgraph_memory
 
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.errors import ForkpointWarning
 from forkpoint.graph import START, StateGraph
+from forkpoint.store.memory import InMemoryStore
+from forkpoint.store.sqlite import SqliteStore
 from forkpoint.timeline import Timeline
 from forkpoint.types import Command, interrupt
 from support.shell import Shell
@@ -98,7 +98,7 @@ def test_a_recorded_replay_sees_what_the_original_saw(store):
     store.put((*USER, "later"), "none", {"name": "later"})
     before, timeline = contents(store), timeline_of(graph)
 
-    result = timeline.replay("t@recall")
+    result = timeline.replay("t@recall", recorded=True)
     assert result.values == original
     assert timeline.show(f"t@{result.branch}:0").store[0].reused
     assert timeline.fork("t@recall", "live").values["seen"][0] == "milk"
@@ -120,7 +120,7 @@ def test_a_write_under_a_made_up_key_repeats_the_original(store):
 
     graph = chain(store, note, recall_all)
     original, timeline = graph.invoke({"drink": "tea"}, THREAD), timeline_of(graph)
-    assert timeline.replay("t@note").values == original
+    assert timeline.replay("t@note", recorded=True).values == original
     changed = timeline.fork("t@note", set={"drink": "rum"}, recorded=True)
     assert sorted(changed.values["seen"][0]) == ["rum", "water"]
 
@@ -327,7 +327,7 @@ def test_the_commands(tmp_path, engine):
     shown = " ".join(shell("show", "t@0").stdout.split())
     assert "search users in remember, filter {'name': 'tea'}, nothing found" in shown
     assert "put users.7 drink in remember" in shown
-    forked = shell("fork", "t@0", "--name", "fix", "--set", "drink=rum", "--app", "memo:graph")
+    forked = shell("fork", "t@0", "--name", "fix", "--set", 'drink="rum"', "--app", "memo:graph")
     assert "held: 1 write to the store" in forked.stdout
     listed = shell("checkout", "t@fix", "--app", "memo:graph")
     assert "It holds 1 write" in listed.stdout

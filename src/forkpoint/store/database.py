@@ -43,6 +43,7 @@ from forkpoint.store.item_table import (
 )
 from forkpoint.store.matching import check_filter, matches_filter, matches_namespace, own_op
 from forkpoint.store.ranking import MemoryRanking, Ranked, Ranking
+from forkpoint.store.recording import recorded_batch
 from forkpoint.store.sweeper import Sweeper
 
 if TYPE_CHECKING:
@@ -59,6 +60,7 @@ class DatabaseStore(BaseStore):
     """Serves sync and async calls, and closes at the end of `with` or `async with`."""
 
     supports_ttl = True
+    _records_itself = True  # See `recording`.
 
     def __init__(
         self,
@@ -90,10 +92,10 @@ class DatabaseStore(BaseStore):
         return f"<{type(self).__name__}: {self._table.dialect.name}>"
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
-        return complete(self._batch(ops))
+        return complete(recorded_batch(self, ops, self._batch))
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
-        return await acomplete(self._batch(ops))
+        return await acomplete(recorded_batch(self, ops, self._batch))
 
     def setup(self) -> Any:
         """Create the tables now, as the first write would, and any index of the vectors."""

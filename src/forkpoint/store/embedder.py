@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from array import array
 from collections.abc import Mapping, Sequence
+from operator import mul
 from typing import Any
 
 from forkpoint.engine.driver.effects import Either, Program
@@ -69,6 +70,11 @@ class Embedder:
                 "numbers. Nothing was written. Correct 'dims'."
             )
         return vector
+
+
+def cosine(one: Vector, other: Vector) -> float:
+    lengths = math.hypot(*one) * math.hypot(*other)
+    return float(sum(map(mul, one, other)) / lengths) if lengths else 0.0
 
 
 def _paths(given: Any) -> list[str]:

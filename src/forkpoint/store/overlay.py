@@ -20,6 +20,7 @@ from forkpoint.errors import UnstorableValueError
 from forkpoint.storage.task_log import Accessed, StoreOperation
 from forkpoint.store import base
 from forkpoint.store.base import GetOp, ListNamespacesOp, Op, PutOp, SearchOp
+from forkpoint.store.embedder import Embedder, cosine
 from forkpoint.store.matching import check_filter, matches_filter, matches_namespace
 
 Fields: TypeAlias = dict[str, Any]
@@ -52,7 +53,7 @@ class LoggedAccess(NamedTuple):
         return self.accessed.started < other.accessed.started
 
 
-class _Write(NamedTuple):
+class _HeldWrite(NamedTuple):
     value: Any
     """None deletes."""
     index: Any
@@ -137,13 +138,13 @@ class Overlay:
         }
         self._classes, self._recorded_from = classes, recorded_from
         self._lock = threading.Lock()
-        self._writes: dict[str, dict[Address, _Write]] = {}
+        self._writes: dict[str, dict[Address, _HeldWrite]] = {}
         self.count = 0
         """Of the writes that it has taken."""
         for write in (each for each in held if each.accessed.is_whole):
             request = write.image["request"]
             at = datetime.fromtimestamp(write.accessed.started / 1e6, UTC)
-            self._writes.setdefault(write.accessed.held or "", {})[_address(request)] = _Write(
+            self._writes.setdefault(write.accessed.held or "", {})[_address(request)] = _HeldWrite(
                 None, thaw(request["index"], classes), request, at, write.step
             )
         usable = [each for each in recorded if each.accessed.is_whole]
@@ -164,7 +165,7 @@ class Overlay:
         except UnstorableValueError:
             if getattr(store, "_records_itself", False):  # Other stores may take any object.
                 raise
-        write = _Write(value, op.index, image, datetime.now(UTC), float("inf"))
+        write = _HeldWrite(value, op.index, image, datetime.now(UTC), float("inf"))
         with self._lock:
             writes = self._writes.setdefault(self.name_of(store), {})
             writes.pop(address := (tuple(op.namespace), op.key), None)
@@ -211,7 +212,7 @@ class Overlay:
         return found
 
     def _changes(
-        self, ours: Mapping[Address, _Write], read: LoggedAccess
+        self, ours: Mapping[Address, _HeldWrite], read: LoggedAccess
     ) -> dict[Address, Fields | None]:
         """Where this line's writes differ from those that a recorded read came after."""
         theirs = {_address(w.image["request"]): w for w in self._their_writes if w.precedes(read)}
@@ -244,7 +245,7 @@ class Overlay:
                         return dict(thaw(item, self._classes, strict=True))
         return None
 
-    def _items(self, writes: Mapping[Address, _Write]) -> dict[Address, Fields | None]:
+    def _items(self, writes: Mapping[Address, _HeldWrite]) -> dict[Address, Fields | None]:
         items: dict[Address, Fields | None] = {}
         for (namespace, key), write in writes.items():
             image = write.image
@@ -291,7 +292,7 @@ def _merged(
     op: SearchOp,
     found: list[Fields],
     changes: Mapping[Address, Fields | None],
-    writes: Mapping[Address, _Write],
+    writes: Mapping[Address, _HeldWrite],
 ) -> Program[list[Fields]]:
     own = {
         a: item for a, item in changes.items() if item and matches_filter(item["value"], op.filter)
@@ -311,21 +312,22 @@ def _merged(
 
 
 def _scores(
-    index: Any, query: str, items: Mapping[Address, Fields], writes: Mapping[Address, _Write]
+    index: Any, query: str, items: Mapping[Address, Fields], writes: Mapping[Address, _HeldWrite]
 ) -> Program[dict[Address, float | None]]:
-    if not items:
-        return {}
-    from forkpoint.store.memory import InMemoryStore
-
-    config: Any = {name: index[name] for name in ("embed", "dims", "fields") if name in index}
-    puts = [
-        PutOp(*address, item["value"], writes[address].index if address in writes else None)
+    """The cosine similarity of each item's nearest text. These few are in no database."""
+    embedder = Embedder(index, needs_dims=False)
+    texts = {
+        address: embedder.texts(item["value"], writes[address].index if address in writes else None)
         for address, item in items.items()
-    ]
-    with InMemoryStore(index=config) as scratch:
-        yield from call(scratch, "batch", puts)
-        found = yield from call(scratch, "search", (), query=query, limit=len(items))
-    return {(item.namespace, item.key): item.score for item in found}
+    }
+    if not any(texts.values()):
+        return {}
+    vectors = yield from embedder.documents([text for each in texts.values() for text in each])
+    wanted = yield from embedder.query(query)
+    return {
+        address: max((cosine(wanted, vectors[text]) for text in each), default=None)
+        for address, each in texts.items()
+    }
 
 
 def _merged_namespaces(

@@ -8,11 +8,11 @@ import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from importlib import import_module
-from operator import mul
 from typing import Any, TypeVar
 
 from forkpoint.errors import MissingExtraError, StorageError
 from forkpoint.storage.backends.dialect import Row
+from forkpoint.store.embedder import cosine
 from forkpoint.store.item_table import ITEMS, VECTORS, ItemTable, Namespace, by_id, joined, pages
 
 T = TypeVar("T")
@@ -103,13 +103,8 @@ class MemoryRanking(Ranking):
                     yield id, None
 
     def nearest(self, prefix: Namespace, query: Sequence[float], wanted: int) -> Ranked:
-        unpack, length = struct.Struct(f"<{len(query)}f").unpack, math.hypot(*query)
-
-        def cosine(vector: Sequence[float]) -> float:
-            lengths = length * math.hypot(*vector)
-            return float(sum(map(mul, query, vector)) / lengths) if lengths else 0.0
-
-        best = self._scores(prefix, len(query), lambda blobs: [cosine(unpack(b)) for b in blobs])
+        unpack = struct.Struct(f"<{len(query)}f").unpack
+        best = self._scores(prefix, len(query), lambda bs: [cosine(query, unpack(b)) for b in bs])
         ids = sorted((id for id, _ in self.listed(prefix, 0)), key=lambda id: -best.get(id, -2))
         return ((id, best.get(id)) for id in ids)
 
