@@ -52,8 +52,9 @@ class SharedLoop:
             task.add_done_callback(lambda _: ended.set_result(None))
 
         async def join() -> None:
-            with suppress(SystemExit):  # The task itself raises it out of the loop.
-                await started.result()
+            if own := asyncio.current_task():  # Or a SystemExit is logged as never retrieved.
+                own.add_done_callback(lambda task: task.cancelled() or task.exception())
+            await started.result()
 
         def finish() -> None:
             while not ended.done():
