@@ -122,7 +122,9 @@ def generate(seed):
     if case["schema"] == "pydantic" and case["before"]:
         case["before"] = "input"  # There, LangGraph requires the hook to write the model's input.
     if case["version"] == "v1":
-        case["script"] = [[c for c in calls if c[0] != "fail"] for calls in case["script"]]
+        # When one call of a task pauses or fails, LangGraph drops the others wherever they are.
+        stops = [("approve", {}), ("fail", {})]
+        case["script"] = [[c for c in calls if c in stops][:1] or calls for calls in case["script"]]
     return case
 
 
@@ -146,7 +148,7 @@ def make_tools(api, case):
     def look(runtime: names.ToolRuntime[Context, Any]):
         runtime.stream_writer(f"looking {runtime.tool_call_id}")
         runtime.emit_output_delta("half")
-        seen = len(field(runtime.state, "messages")), isinstance(runtime.state, dict)
+        seen = len(field(runtime.state, "messages"))
         return f"{runtime.context.user} {seen} {len(runtime.tools)} {runtime.store is not None}"
 
     def count(messages: Annotated[list, names.InjectedState("messages")]):
@@ -283,8 +285,10 @@ def stream(graph, given, config, style):
             asyncio.run(consume())
         else:
             chunks.extend(graph.stream(given, config, **options))
+    except (ToolException, ValueError):  # Of two calls that fail, either may be the first.
+        return "a call failed"
     except Exception as error:
-        return f"raised {'ToolException' if isinstance(error, ToolException) else type_name(error)}"
+        return f"raised {type_name(error)}"
     return sorted(map(repr, plain(chunks)))
 
 

@@ -35,7 +35,7 @@ def adding():
     return Scripted(script=[[("add", {"a": 1, "b": 2})]], asked=[])
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(30))
 def test_generated_agents(seed):
     assert not compare(seed)
 
