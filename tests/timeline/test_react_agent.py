@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import json
 from dataclasses import dataclass
-from typing import Annotated, Any, TypedDict
+from typing import Annotated, TypedDict
 
 import langchain.tools
 import langgraph.prebuilt
@@ -13,7 +13,6 @@ import pytest
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_openai import ChatOpenAI
-from langgraph.store.memory import InMemoryStore
 from pydantic import BaseModel
 
 import forkpoint.prebuilt
@@ -24,6 +23,8 @@ from forkpoint.graph import add_messages
 from forkpoint.langgraph import attach
 from forkpoint.prebuilt import ToolNode, ToolRuntime, create_react_agent
 from forkpoint.prebuilt.chat_agent_executor import AgentState
+from forkpoint.store.base import BaseStore
+from forkpoint.store.memory import InMemoryStore
 from forkpoint.timeline import Timeline
 from forkpoint.types import Command, interrupt
 from support.fake_openai import Call, FakeOpenAI
@@ -89,7 +90,7 @@ def refunds(names):
     def by_marks(
         amount: int,
         state: Annotated[dict, names.InjectedState],
-        store: Annotated[Any, names.InjectedStore()],
+        store: Annotated[BaseStore, names.InjectedStore()],
         config: RunnableConfig,
     ):
         store.put(("paid",), config["metadata"]["lc_tool_call_id"], {})
