@@ -119,12 +119,12 @@ class RunContext:
         self.thread_calls = ThreadCalls()
         self._saving: Future[None] | None = None
 
-    def save(self) -> Program[None]:
-        """Commit what is staged, as far as the durability mode asks for it."""
+    def save(self, wait: bool = False) -> Program[None]:
+        """Commit what is staged, as the durability mode asks. `wait` makes "async" wait too."""
         saver, session = self.saver, self.session
         if saver is None or session is None:
             return
-        if self.durability == "async" and saver.store.blocking:
+        if self.durability == "async" and saver.store.blocking and not wait:
             if self._saving is not None:
                 yield Settle(self._saving)
             session.check()

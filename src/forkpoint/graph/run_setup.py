@@ -38,6 +38,8 @@ from forkpoint.storage.saver import BaseCheckpointSaver, unwrapped
 from forkpoint.types import All, Checkpointer, Durability, GraphOutput, StreamMode
 
 _CALLBACK_MODES = frozenset({"messages", "tools"})
+_IN_METADATA = ("checkpoint_id", "checkpoint_ns", "task_id", "run_id", "assistant_id", "graph_id")
+"""Keys of `configurable` that nodes, tracers and the `messages` stream see as metadata too."""
 _TRACING_SWITCHES = ("LANGSMITH_TRACING", "LANGSMITH_TRACING_V2", "LANGCHAIN_TRACING_V2")
 
 
@@ -203,6 +205,8 @@ def _options(
         metadata[CONTEXT_KEY] = kept.image()
     if (thread_id := config["configurable"].get("thread_id")) is not None:
         config["metadata"] = {**config.get("metadata", {}), "thread_id": thread_id}
+    if ids := {key: id for key in _IN_METADATA if (id := config["configurable"].get(key))}:
+        config["metadata"] = ids | config.get("metadata", {})
     if above and around:
         config.setdefault("metadata", {})["checkpoint_ns"] = around.namespace
     if run_id := config.get("run_id"):

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 from forkpoint.engine.blueprint import Blueprint
 from forkpoint.engine.langgraph_values import native
+from forkpoint.errors import ForkpointWarning
 from forkpoint.types import RetryPolicy
 from forkpoint.warnings import (
     LangGraphDeprecatedSinceV05,
@@ -59,7 +61,16 @@ def breakpoints(
         return blueprint.nodes
     chosen = [names] if isinstance(names, str) else list(names or ())
     for name in chosen:
-        if name not in blueprint.nodes:
+        if name in blueprint.handler_names:
+            if argument == "interrupt_before" and name not in blueprint.warned_keys:
+                blueprint.warned_keys.add(name)
+                warnings.warn(
+                    f"interrupt_before names the error handler {name!r}, which starts within its "
+                    "node's step, so the run will not pause. Call interrupt() in the handler.",
+                    ForkpointWarning,
+                    stacklevel=2,
+                )
+        elif name not in blueprint.nodes:
             raise ValueError(
                 f"{argument} names {name!r}, which is not a node. "
                 f"The nodes are: {blueprint.node_names()}."

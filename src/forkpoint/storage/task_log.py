@@ -277,8 +277,12 @@ class Log:
         self.has_run = False
         self.finished: dict[int, Finished] = {}
         self.failed: dict[int, Failed] = {}
+        self.handled: dict[int, Failed] = {}
+        """The failures that went to an error handler, also if that then failed itself."""
         self.asked: dict[int, Asked] = {}
         self.answers: dict[tuple[int, str], Answered] = {}
+        self.refused: set[int] = set()
+        """The tasks of which a resume value has failed validation."""
         self.unsettled: set[int] = set()
         """Finished tasks whose writes could not be applied or whose router failed."""
 
@@ -307,6 +311,8 @@ class Log:
                 self.unsettled.discard(task)
             elif isinstance(event, Failed):
                 self.failed[task] = event
+                if event.stage == "handled":
+                    self.handled[task] = event
                 if event.stage in ("apply", "route"):
                     self.unsettled.add(task)
                 else:
@@ -317,11 +323,16 @@ class Log:
                     self.answers.pop((task, question.path), None)
             elif isinstance(event, Answered) and event.value is None:
                 self.answers.pop((task, event.path), None)
+                self.refused.add(task)
             elif isinstance(event, Answered):
                 self.answers[task, event.path] = event
 
     def is_done(self, task: int) -> bool:
         return task in self.finished and task not in self.unsettled
+
+    def error_of(self, task: int) -> Failed | None:
+        """A task's own failure, which comes before that of its error handler."""
+        return self.handled.get(task) or self.failed.get(task)
 
     def edits(self, tasks: Container[int]) -> dict[str, Stored]:
         """The keys that these finished tasks edited in place, as they were last logged."""

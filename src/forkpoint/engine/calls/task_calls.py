@@ -25,7 +25,7 @@ from forkpoint.engine.driver.parallel import DEFAULT_THREADS
 from forkpoint.engine.frame import Scope
 from forkpoint.engine.loop.task import perform, wait_to_retry
 from forkpoint.engine.output import chunks
-from forkpoint.errors import GraphBubbleUp, GraphInterrupt
+from forkpoint.errors import GraphBubbleUp, GraphInterrupt, is_invalid_resume
 from forkpoint.storage.fork_writer import now
 from forkpoint.storage.task_log import Returned
 
@@ -90,7 +90,9 @@ class Calls:
 
     def settle(self, error: BaseException | None) -> Program[None]:
         """Wait for every call, so that none outlives its node, and gather their interrupts."""
-        abandon = error is not None and not isinstance(error, GraphBubbleUp)
+        abandon = error is not None and not (
+            isinstance(error, GraphBubbleUp) or is_invalid_resume(error)
+        )
         is_cancelled = abandon and not isinstance(error, Exception)
         yield Either(lambda: self._wait(abandon), lambda: self._await(abandon, is_cancelled))
         ended = [f.exception() for f in self._futures if f.done() and not f.cancelled()]

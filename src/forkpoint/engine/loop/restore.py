@@ -124,12 +124,11 @@ def load_tasks(frame: Frame, reader: ThreadReader, point: Point, with_results: b
             progress.format_1_keys.setdefault((event.task, event.key), []).append(event.path)
         elif isinstance(event, Entered) and not progress.invoked:
             _load_format_1_call(frame, reader, event)
-    for index, failed in log.failed.items():
-        if failed.stage == "handled":
-            progress.handled[index] = RuntimeError(failed.text)
-            with suppress(StoredClassError):
-                if failed.exception is not None:
-                    progress.handled[index] = rebuilt_error(recorder.read(failed.exception))
+    for index, failed in log.handled.items():
+        progress.handled[index] = RuntimeError(failed.text)
+        with suppress(StoredClassError):
+            if failed.exception is not None:
+                progress.handled[index] = rebuilt_error(recorder.read(failed.exception))
     root_task = frame.caller.root.index if frame.caller else None
     frame.run.questions.imported.load(log, root_task, reader.values.image)
     if not frame.nesting.namespace:

@@ -15,7 +15,7 @@ from forkpoint.engine.loop.start import open_frame
 from forkpoint.engine.loop.step import run_steps
 from forkpoint.engine.loop.stop import Ending, end_without_running
 from forkpoint.engine.loop.task import observed
-from forkpoint.errors import ForkpointError, GraphInterrupt
+from forkpoint.errors import ForkpointError, GraphInterrupt, is_invalid_resume
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -51,7 +51,8 @@ class _SubgraphCalls:
         scope.finalizers = [*scope.finalizers, self._settle]
 
     def _settle(self, error: BaseException | None) -> Program[None]:
-        for frame, _ in self.running if error and not isinstance(error, GraphInterrupt) else ():
+        stops = error and not (isinstance(error, GraphInterrupt) or is_invalid_resume(error))
+        for frame, _ in self.running if stops else ():
             frame.stopping = True
         for _, ended in self.running if isinstance(error, Exception) else ():
             yield Settle(ended)

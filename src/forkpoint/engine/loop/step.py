@@ -24,7 +24,7 @@ from forkpoint.engine.recorder.in_place_edits import (
     log_unfinished_step,
     warn_rerun,
 )
-from forkpoint.errors import ForkpointError
+from forkpoint.errors import ForkpointError, GraphDrained, is_invalid_resume
 from forkpoint.storage.records import TaskKind
 from forkpoint.storage.task_log import Stage
 
@@ -169,7 +169,7 @@ def _supervise(
             raise TimeoutError(
                 f"Step {step} passed its step_timeout of {limit:g} s, running {names}."
             )
-        if any(outcome.error for outcome in ended):
+        if any(outcome.error and _stops_siblings(outcome.error) for outcome in ended):
             pool.stop(everything=False)
         if len(frame.position.tasks) > 1 and (done := [o for o in ended if o.is_done]):
             unreported[:] = [outcome for outcome in unreported if not outcome.is_done]
@@ -179,6 +179,11 @@ def _supervise(
             for outcome in done:
                 chunks.outcome(frame, outcome)
         yield from _flush(frame)
+
+
+def _stops_siblings(error: BaseException) -> bool:
+    """A task that was answered together with an invalid answer must not be cut off midway."""
+    return not (is_invalid_resume(error) or isinstance(error, GraphDrained))
 
 
 def _advance(frame: Frame, unreported: list[TaskOutcome]) -> bool:

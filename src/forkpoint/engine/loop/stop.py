@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
 from forkpoint.constants import START
@@ -42,6 +42,11 @@ def halt(frame: Frame, unreported: list[TaskOutcome]) -> Ending:
     position = frame.position
     if frame.recorder:
         log_unfinished_step(frame, unreported)
+    if any(outcome.pause for outcome in unreported):
+        # A pause comes before a subgraph's drain, after which the caller would just continue.
+        for outcome in unreported:
+            if isinstance(outcome.error, GraphDrained):
+                outcome.error = None
     partial = None
     if not any(outcome.error for outcome in unreported):
         partial = _with_finished_work(frame, unreported)
@@ -132,7 +137,8 @@ def blame_writers(
 def reason_to_stop(frame: Frame, ran: Sequence[Any]) -> Ending | None:
     """Whether to stop between two steps, after the tasks that `ran`."""
     options = frame.options
-    if options.interrupt_after and _any_in(ran, options.interrupt_after):
+    after = options.interrupt_after
+    if after and (_any_in(ran, after) or (ran and _handler_ran(frame, after))):
         chunks.pause(frame, ())
         return Ending("paused" if frame.position.tasks or frame.caller else "done")
     before = options.interrupt_before
@@ -153,11 +159,21 @@ def reason_to_stop(frame: Frame, ran: Sequence[Any]) -> Ending | None:
         return Ending("failed", error)
     if not frame.position.tasks:
         return Ending("done")
-    if (reason := options.control.drain_reason) is not None:
+    if (reason := options.control.drain_reason) is not None and _can_drain(frame):
         return Ending(frame.run.request.drained_status, GraphDrained(reason))
     if frame.caller and frame.is_stopping():
         return Ending("paused", GraphDrained("its caller stopped"))
     return None
+
+
+def _handler_ran(frame: Frame, names: Container[str]) -> bool:
+    handlers = frame.blueprint.handler_names
+    return any(name in handlers and name in names for name in frame.position.last)
+
+
+def _can_drain(frame: Frame) -> bool:
+    """A subgraph that does not store each step runs to its end, and its parent stops instead."""
+    return frame.caller is None or not (frame.recorder is None or frame.recorder.is_deferred)
 
 
 def _any_in(tasks: Sequence[Any], names: Any) -> bool:

@@ -242,7 +242,8 @@ def _note_handled(frame: Frame, outcome: TaskOutcome, error: Exception) -> Progr
     if frame.recorder:
         undo_attempt(frame, outcome)
         frame.recorder.log.handled(outcome, error)
-        yield from frame.run.save()
+        # A handler may undo the node's work, so no crash after this may run the node again.
+        yield from frame.run.save(wait=True)
 
 
 def _handle(

@@ -74,7 +74,7 @@ def checkpoint(frame: Frame) -> None:
             child = f"{namespace}|{task.node}:{id}".removeprefix("|")
             inside = {"configurable": {"thread_id": thread_id, "checkpoint_ns": child}}
         known: dict[str, Any] = {"interrupts": tuple(map(vars, asked))}
-        if failed := recorder.log.stored.failed.get(index):  # As in history, it outlives a retry.
+        if failed := recorder.log.stored.error_of(index):  # As in history, it outlives a retry.
             known = {"error": failed.text}
         elif (done := frame.progress.outcomes.get(index)) and done.is_done and done.writes:
             known = {"result": task_result(done.writes, frame.blueprint.state_keys), **known}

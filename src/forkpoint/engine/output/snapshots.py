@@ -229,13 +229,16 @@ class _Fields:
         asked = self._log.asked.get(index)
         if asked is None or asked.inherited or (self._at_head and self._log.is_done(index)):
             return ()
-        return read_questions(asked.questions, self._read)
+        questions, log = asked.questions, self._log
+        if self._at_head and index in log.refused:  # Its other questions kept their answers.
+            questions = [q for q in questions if (index, q.path) not in log.answers] or questions
+        return read_questions(questions, self._read)
 
     def _task(self, index: int) -> PregelTask:
         checkpoint, log = self._checkpoint, self._log
         name = task_node(checkpoint.tasks[index])
         id = task_id(checkpoint.nonce, checkpoint.step, index)
-        finished, failed, result = log.finished.get(index), log.failed.get(index), None
+        finished, failed, result = log.finished.get(index), log.error_of(index), None
         if failed is None and not log.is_done(index):
             failed = log.failed.get(WHOLE_STEP)
         if finished and finished.handler is None:

@@ -14,7 +14,7 @@ from langchain_core.outputs import LLMResult
 from forkpoint.constants import TAG_HIDDEN, TAG_NOSTREAM
 from forkpoint.engine.frame import Scope
 from forkpoint.engine.output.streams import Chunk, Sink
-from forkpoint.types import Command
+from forkpoint.types import Command, Send
 
 
 class MessageStreamer(BaseCallbackHandler):
@@ -34,14 +34,15 @@ class MessageStreamer(BaseCallbackHandler):
         return output
 
     def task_started(self, scope: Scope, given: Any) -> None:
-        self._seen.update(message.id for message in _messages(given) if message.id)
+        # What a subgraph that is not streamed has seen is still new when its node returns it.
         if self._sink in scope.frame.streams.sinks:
             self._scopes[scope.namespace] = scope
+            if not scope.is_routing:
+                self._seen.update(m.id for m in _messages(given) if m.id is not None)
 
     def task_ended(self, scope: Scope, output: Any) -> None:
-        if self._scopes.pop(scope.namespace, None) and TAG_HIDDEN not in scope.config.get(
-            "tags", ()
-        ):
+        is_streamed = self._scopes.pop(scope.namespace, None) and not scope.is_routing
+        if is_streamed and TAG_HIDDEN not in scope.config.get("tags", ()):
             for message in _messages(output):
                 self._send_once(scope, message, scope.config["metadata"])
 
@@ -80,7 +81,8 @@ class MessageStreamer(BaseCallbackHandler):
             self._send(scope, message, metadata)
 
     def _send(self, scope: Scope, message: BaseMessage, metadata: dict[str, Any]) -> None:
-        message.id = message.id or str(uuid4())
+        if message.id is None:
+            message.id = str(uuid4())
         self._seen.add(message.id)
         namespace = scope.frame.nesting.namespace
         self._sink.put(
@@ -103,6 +105,6 @@ def _parts(value: Any) -> Any:
         return list(value.values())
     if isinstance(value, list | tuple):
         return value
-    if is_dataclass(value) and not isinstance(value, type):
+    if is_dataclass(value) and not isinstance(value, type | Send):
         return [getattr(value, field.name, None) for field in fields(value)]
     return list(vars(value).values()) if hasattr(type(value), "model_fields") else ()
