@@ -58,7 +58,7 @@ def compare(case, patience):
         for number, action in enumerate(case["actions"]):
             step = _concrete(case, action, f"{action['do']}{number}", before, shared)
             situation = Situation(case, step, before, verdict.story)
-            if rule := next((rule for rule in intended.AVOIDED if rule(situation)), None):
+            if rule := next((rule for rule in intended.AVOIDED if situation.meets(rule)), None):
                 verdict.excused[rule.__name__] += 1
                 continue
             situation.after, mine = reference.perform(step), ours.perform(step)
@@ -80,7 +80,7 @@ def _examine(verdict, situation, mine):
     for view in pair:
         if view["stream"] and situation.is_parallel:
             view["stream"] = _without_races(view["stream"])
-    if pair[0] != pair[1] and (rules := [rule for rule in intended.FINAL if rule(situation)]):
+    if pair[0] != pair[1] and (rules := [rule for rule in intended.FINAL if situation.meets(rule)]):
         verdict.ended_by = rules[0].__name__
         verdict.excused.update(rule.__name__ for rule in rules)
         pair = [
@@ -156,8 +156,13 @@ def _concrete(case, action, tag, view, inner):
     style = action.get("answer", "fit")
     if step.do == "resume" and asked and style != "plain" and (style != "fit" or len(asked) > 1):
         step.answered = asked[-1:] if style == "one" else asked
-    step.node = action.get("as", action.get("goto"))
-    if isinstance(step.node, int):
-        names = list(graph_at(case, step.namespace)["nodes"])
-        step.node = names[step.node % len(names)]
+    names = list(graph_at(case, step.namespace)["nodes"])
+
+    def named(node):
+        return names[node % len(names)] if isinstance(node, int) else node
+
+    step.node = named(action.get("as", action.get("goto")))
+    if step.node and (action.get("beside") or action.get("then")):
+        supersteps = [[step.node, *action.get("beside", ())], *action.get("then", ())]
+        step.bulk = [list(map(named, nodes)) for nodes in supersteps if nodes]
     return step

@@ -23,6 +23,8 @@ class Step:
     node: str | None = None
     answered: list | None = None
     """The questions to answer by id. None stands for a plain answer."""
+    bulk: list | None = None
+    """For bulk_update_state: the nodes of each superstep. `node` is the very first."""
 
 
 @dataclass
@@ -83,8 +85,10 @@ class Side:
         # The default depends on the machine, and a task that waits for a thread may never start.
         config["max_concurrency"] = 64
         action, chunks = step.action, None
-        if step.do == "update":
-            values = None if action.get("empty") else {"log": [step.tag]}
+        if step.bulk:
+            result = self._call("bulk_update_state", config, self._supersteps(step))
+        elif step.do == "update":
+            values = None if action.get("empty") else _values(step)
             result = self._call("update_state", config, values, as_node=step.node)
         else:
             options = {"version": "v2" if action.get("v2") else "v1"}
@@ -101,12 +105,24 @@ class Side:
             view.stream = [self._chunk(chunk, action) for chunk in chunks]
         return view
 
+    def _supersteps(self, step):
+        supersteps = [
+            [
+                self._api.StateUpdate(_values(step, f".{i}.{j}"), node)
+                for j, node in enumerate(nodes)
+            ]
+            for i, nodes in enumerate(step.bulk)
+        ]
+        if step.action.get("empty"):
+            supersteps[0][0] = self._api.StateUpdate(None, step.node)
+        return supersteps
+
     def _input(self, step):
         command = self._api.Command
         if step.do == "input":
-            return {"log": [step.tag]}
+            return _values(step)
         if step.do == "command":
-            return command(update={"log": [step.tag]}, goto=step.node or ())
+            return command(update=_values(step), goto=step.node or ())
         if step.do == "resume" and step.answered is None:
             return command(resume=step.tag)
         if step.do == "resume":
@@ -159,6 +175,11 @@ class Side:
         for snapshot in history:
             for question in snapshot.interrupts:
                 self._questions[question.value, self._labels.text(question.id)] = question.id
+
+
+def _values(step, suffix=""):
+    tag = step.tag + suffix
+    return {"log": [tag], **dict.fromkeys(step.action.get("writes", ()), tag)}
 
 
 def _config(namespace=""):

@@ -4,6 +4,8 @@ from importlib import import_module
 from types import SimpleNamespace
 
 _NAMES = {
+    "channels": "AnyValue BinaryOperatorAggregate DeltaChannel EphemeralValue LastValue Topic "
+    "UntrackedValue",
     "checkpoint.memory": "MemorySaver",
     "config": "get_config get_store get_stream_writer",
     "constants": "TAG_HIDDEN TAG_NOSTREAM",
@@ -12,7 +14,7 @@ _NAMES = {
     "graph": "END START MessagesState StateGraph add_messages",
     "managed": "IsLastStep RemainingSteps",
     "runtime": "RunControl Runtime get_runtime",
-    "types": "Command Overwrite RetryPolicy Send TimeoutPolicy interrupt",
+    "types": "Command Overwrite RetryPolicy Send StateUpdate TimeoutPolicy interrupt",
 }
 
 

@@ -12,6 +12,8 @@ _FEATURES = {
     "route": 0.5, "fan": 0.55, "join": 0.3, "defer": 0.2, "cycle": 0.3, "breaks": 0.25,
     "overwrite": 0.15, "plain": 0.3, "handler": 0.35, "parent": 0.35,
 }  # fmt: skip
+_EXTRAS = {"channels": 0.5, "bulk": 0.4, "handler breaks": 0.5, "handler fails": 0.5}
+_KEYS = ["any", "brief", "delta", "loose", "news", "once", "single", "sum", "topic"]
 
 
 def generate(seed):
@@ -19,11 +21,44 @@ def generate(seed):
     # A few features a case: with all of them at once, nearly every run ends at its first step.
     features = {name for name, share in _FEATURES.items() if rng.random() < share}
     dice = _Dice(rng, features)
-    return {
+    case = {
         "async": rng.random() < 0.4,
         "graph": _graph(dice, "", []),
         "actions": [_run(rng, "input"), *(_action(dice) for _ in range(rng.randint(2, 6)))],
     }
+    # These are drawn last, so that adding one leaves the rest of each seed's case as it is.
+    extras = _Dice(rng, {name for name, share in _EXTRAS.items() if rng.random() < share})
+    keys = rng.sample(_KEYS, rng.randint(1, 3)) if extras.roll("channels", 1) else []
+    _extend_graph(extras, case["graph"], keys)
+    for action in case["actions"]:
+        _extend_action(extras, action, keys)
+    return {**case, "keys": keys} if keys else case
+
+
+def _extend_graph(dice, graph, keys):
+    for name, node in graph["nodes"].items():
+        if written := [key for key in keys if dice.roll("channels", 0.45)]:
+            node["writes"] = written
+        if "handler" in node and dice.roll("handler fails", 0.6):
+            node["handler"]["fails"] = 1
+        if "handler" in node and dice.roll("handler breaks", 0.7):
+            side = dice.rng.choice(["before", "after", "after"])
+            graph.setdefault(side, []).append(f"__error_handler__{name}")
+        if "child" in node:
+            _extend_graph(dice, node["child"], keys)
+
+
+def _extend_action(dice, action, keys):
+    rng = dice.rng
+    if written := [key for key in keys if dice.roll("channels", 0.3)]:
+        action["writes"] = written
+    if action["do"] != "update" or not dice.roll("bulk", 0.8):
+        return
+    if isinstance(action.setdefault("as", rng.randrange(8)), int) and rng.random() < 0.7:
+        action["beside"] = [rng.randrange(8) for _ in range(rng.randint(1, 2))]
+    if rng.random() < 0.5:
+        later = [[rng.randrange(8) for _ in range(rng.randint(1, 2))], ["__input__"]]
+        action["then"] = rng.choices(later, [4, 1], k=rng.randint(1, 2))
 
 
 class _Dice:

@@ -12,14 +12,26 @@ def _recent(old, new):
     return (old + new)[-16:]
 
 
-class Outer(TypedDict, total=False):
-    log: Annotated[list, _recent]
-    last: str
+def _recent_of_all(old, updates):
+    return _recent(old, updates)
 
 
-class Inner(TypedDict, total=False):
-    log: Annotated[list, _recent]
-    own: str
+def _schema(api, keys, is_inner):
+    kinds = {
+        "any": Annotated[str, api.AnyValue],
+        "brief": Annotated[str, api.EphemeralValue(str, guard=False)],
+        "delta": Annotated[list, api.DeltaChannel(_recent_of_all, snapshot_frequency=3)],
+        "loose": Annotated[str, api.UntrackedValue(str, guard=False)],
+        "news": Annotated[list, api.Topic(str)],
+        "once": Annotated[str, api.EphemeralValue],
+        "single": Annotated[str, api.LastValue],
+        "sum": Annotated[str, api.BinaryOperatorAggregate(str, _recent)],
+        "topic": Annotated[list, api.Topic(str, accumulate=True)],
+    }
+    # A subgraph returns what it was given too, which would make these two grow without end.
+    chosen = {key: kinds[key] for key in keys if not (is_inner and key in ("delta", "topic"))}
+    fields = {"log": Annotated[list, _recent], "own" if is_inner else "last": str, **chosen}
+    return TypedDict("Inner" if is_inner else "Outer", fields, total=False)
 
 
 def _digest(state):
@@ -32,11 +44,12 @@ class Program:
         self.ran, self.namespaces = [], set()
         self._attempts, self._turnstile = Counter(), Turnstile(patience)
         self._retry = api.RetryPolicy(initial_interval=0, max_attempts=2, jitter=False)
+        self._keys = case.get("keys", ())
         self.graph = self._compile(case["graph"], None)
 
     def _compile(self, spec, outer):
         api, nodes = self.api, spec["nodes"]
-        builder = api.StateGraph(Outer if outer is None else Inner)
+        builder = api.StateGraph(_schema(api, self._keys, outer is not None))
         for name, node in nodes.items():
             options = {"defer": node.get("defer", False)}
             if node.get("retry"):
@@ -53,15 +66,19 @@ class Program:
         for target, sources in spec.get("joins", {}).items():
             if sources and {target, *sources} <= set(nodes):
                 builder.add_edge(sources, target)
+        names = {*nodes, *(f"__error_handler__{n}" for n in nodes if "handler" in nodes[n])}
         return builder.compile(
             checkpointer=api.MemorySaver() if outer is None else spec.get("checkpointer"),
-            interrupt_before=[name for name in spec.get("before", ()) if name in nodes],
-            interrupt_after=[name for name in spec.get("after", ()) if name in nodes],
+            interrupt_before=[name for name in spec.get("before", ()) if name in names],
+            interrupt_after=[name for name in spec.get("after", ()) if name in names],
         )
 
     def _targets(self, tag, targets, nodes):
+        loose = {"loose": tag} if "loose" in self._keys else {}
         return [
-            self.api.Send(target[5:], {"log": [f"{tag}>{index}"]}) if " " in target else target
+            self.api.Send(target[5:], {"log": [f"{tag}>{index}"], **loose})
+            if " " in target
+            else target
             for index, target in enumerate(targets)
             if target.removeprefix("send ") in nodes
         ]
@@ -85,6 +102,9 @@ class Program:
     def _handler(self, name, spec, nodes):
         def handle(state):
             self.ran.append(f"handler of {name}.{_digest(state)}")
+            if self._attempts[tag := f"{name}!"] < spec.get("fails", 0):
+                self._attempts[tag] += 1
+                raise ConnectionError(tag)
             update = {"log": [f"{name}!handled"]}
             goto = self._targets(name, spec.get("goto", ()), nodes)
             return self.api.Command(update=update, goto=goto) if goto else update
@@ -145,6 +165,7 @@ class Program:
             return api.Command(graph=api.Command.PARENT, update=update, goto=node["parent"])
         if node.get("plain"):
             update["last" if outer is None else "own"] = tag
+        update |= dict.fromkeys(node.get("writes", ()), tag)
         update = None if node.get("silent") else update
         goto = self._targets(tag, node.get("goto", ()), nodes)
         return api.Command(update=update, goto=goto) if goto else update

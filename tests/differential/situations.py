@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from differential.driving import Step, View
 
@@ -43,6 +43,12 @@ class Situation:
     before: View
     story: list
     after: View | None = None
+
+    def meets(self, rule):
+        """A bulk update meets a rule if an update as any of its first nodes would."""
+        nodes = self.step.bulk[0][1:] if self.step.bulk else ()
+        others = (replace(self, step=replace(self.step, node=node)) for node in nodes)
+        return rule(self) or any(map(rule, others))
 
     @property
     def target(self):
@@ -214,6 +220,23 @@ class Situation:
         due = self.target["next"] if self.target else ()
         deferred = any(self.nodes.get(name, {}).get("defer") for name in due)
         return (deferred and self.step.node) or (self.step.node in due and self.step.node in joins)
+
+    @property
+    def can_have_a_waiting_node(self):
+        graph = graph_at(self.case, self.step.namespace)
+        return graph.get("joins") or any(node.get("defer") for node in graph["nodes"].values())
+
+    @property
+    def may_load_untracked(self):
+        """The run goes on from an input checkpoint, or from an update that led to Sends."""
+
+        def has_input(snapshot):
+            is_edit = snapshot["metadata"]["source"] in ("update", "fork")
+            sends = is_edit and any(map(_is_sent, snapshot["tasks"]))
+            return sends or "__start__" in snapshot["next"]
+
+        inner = [history[-1] for name, history in self.before.histories.items() if name]
+        return any(map(has_input, filter(None, [self.target, *inner])))
 
     @property
     def follows_an_unfinished_node(self):

@@ -238,9 +238,28 @@ def task_order_after_an_update(situation, reference, ours):
     """Streams list tasks by name. At an update or a fork, LangGraph lists them as added."""
     found = False
     for part in _dicts(reference["stream"]):
-        if "next" in part and part["metadata"]["source"] in ("update", "fork"):
+        if "next" in part and part["metadata"]["source"] != "loop":
             sent = situation.sent_task_ids
             tasks = sorted(part["tasks"], key=lambda t: "" if t["id"] in sent else t["name"])
             found |= tasks != part["tasks"]
             part.update(tasks=tasks, next=[task["name"] for task in tasks])
     return found
+
+
+@adjusted
+def delta_channels_need_no_counters(situation, reference, ours):
+    """Every key is stored as its changes. LangGraph counts steps until its next snapshot."""
+    counting = [part for part in _dicts(reference) if "counters_since_delta_snapshot" in part]
+    for metadata in counting:
+        del metadata["counters_since_delta_snapshot"]
+    return bool(counting)
+
+
+@adjusted
+def untracked_value_of_an_update_is_not_stored(situation, reference, ours):
+    """LangGraph stores it as the result of the task that the update stands for."""
+    results = [task["result"] or {} for task in _tasks(reference)]
+    found = [result for result in results if str(result.get("loose")).startswith("update")]
+    for result in found:
+        del result["loose"]
+    return bool(found)

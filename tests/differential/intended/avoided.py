@@ -79,3 +79,9 @@ def update_after_sends_acts_as_their_node(situation):
     """The node that ran last is the one that was sent to. LangGraph does not count Sends."""
     step = situation.step
     return step.do == "update" and step.node is None and situation.follows_sends
+
+
+@avoided
+def later_superstep_plans_a_waiting_node_anew(situation):
+    """As `update_plans_a_waiting_node_anew`, at a checkpoint in the midst of a bulk update."""
+    return situation.step.bulk and situation.step.bulk[1:] and situation.can_have_a_waiting_node

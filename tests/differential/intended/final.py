@@ -225,3 +225,10 @@ def resume_in_the_past_forks(situation):
 def replay_in_a_subgraph_keeps_its_namespace(situation):
     """The fork is written beside the checkpoint. LangGraph opens a new namespace."""
     return situation.replays_subgraph
+
+
+@final()
+def untracked_value_of_a_task_input_is_not_stored(situation):
+    """LangGraph stores it in an input checkpoint, and in the Sends that an update leads to."""
+    goes_on = situation.step.do in ("continue", "resume", "command")
+    return goes_on and "loose" in situation.case.get("keys", ()) and situation.may_load_untracked

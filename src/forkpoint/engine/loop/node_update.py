@@ -83,6 +83,7 @@ class NodeUpdates:
                 own.writes = node.to_writes(update)
             else:
                 own.writes, own.routes = interpret(blueprint, "The update", update)
+                own.returned = update if type(update) is dict else None
             # As in a step, a router does not see the work of parallel tasks.
             frame.position.tasks = [*tasks, PendingTask(node.name)]
             if node.routers:

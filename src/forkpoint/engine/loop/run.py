@@ -85,7 +85,7 @@ def _run(frame: Frame, given: Any) -> Program[RunOutcome]:
     if frame.caller and ending.status == "paused" and raised is None:
         raised = GraphInterrupt(interrupts)
     # The result is the last `values` chunk. A later step with no output only clears keys.
-    values = position.values if frame.last_output is None else frame.last_output
+    values = position.values if frame.last_output is None or interrupts else frame.last_output
     value = select(values, frame.options.output_keys) if frame.has_output else None
     status = ending.status or ("paused" if position.tasks else "done")
     return RunOutcome(status, value, interrupts, frame.checkpoint_id, raised)

@@ -14,7 +14,7 @@ from forkpoint.engine.driver.parallel import Job, JobPool
 from forkpoint.engine.frame import Frame, Scope
 from forkpoint.engine.loop.routes import Plan, all_writes, in_write_order
 from forkpoint.engine.loop.stop import Ending, blame_writers, halt, reason_to_stop
-from forkpoint.engine.loop.task import execute, task_input
+from forkpoint.engine.loop.task import execute, handler_scope, task_input
 from forkpoint.engine.output import chunks
 from forkpoint.engine.progress import Position, StepProgress, TaskOutcome
 from forkpoint.engine.recorder.in_place_edits import (
@@ -117,6 +117,8 @@ def _emit_task_starts(frame: Frame) -> None:
             with suppress(Exception):  # An invalid state is the task's failure, a moment later.
                 given = task_input(frame, task, node.view)
             chunks.task_started(Scope(frame, index, node), given)
+            if node.handler and index in frame.progress.handled:
+                chunks.task_started(handler_scope(frame, index, node), given)
 
 
 def _run_together(frame: Frame, pending: Sequence[TaskOutcome]) -> Program[list[TaskOutcome]]:

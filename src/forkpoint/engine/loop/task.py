@@ -249,13 +249,17 @@ def _note_handled(frame: Frame, outcome: TaskOutcome, error: Exception) -> Progr
 def _handle(
     frame: Frame, node: NodeSpec, outcome: TaskOutcome, error: BaseException
 ) -> Program[None]:
-    assert node.handler is not None
     outcome.writes, outcome.routes, outcome.error = None, [], None
-    handler = NodeSpec(node.handler.name, node.handler, node.view)
-    scope = Scope(frame, outcome.index, node).within(handler, "handler")
+    scope = handler_scope(frame, outcome.index, node)
     scope.failure, scope.started = NodeError(node.name, error), now()
     yield from _run_node(scope, outcome)
-    outcome.handler = handler.name
+    outcome.handler = scope.name
+
+
+def handler_scope(frame: Frame, index: int, node: NodeSpec) -> Scope:
+    assert node.handler is not None
+    handler = NodeSpec(node.handler.name, node.handler, node.view)
+    return Scope(frame, index, node).within(handler, "handler")
 
 
 def retry_delay(policies: Sequence[RetryPolicy], error: Exception, attempts: int) -> float | None:

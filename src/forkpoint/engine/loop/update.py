@@ -182,10 +182,7 @@ class _Update:
             position.tasks = plan.tasks()
             position.joins, position.deferred = plan.joins, plan.deferred
         elif as_node == _INPUT:
-            if values is None:
-                raise InvalidUpdateError(f"An update as {_INPUT!r} needs an input, and not None.")
-            writes, _ = interpret(frame.blueprint, "The update", values, is_input=True)
-            source, position.tasks = ("input", [PendingTask(START, TaskKind.INPUT, None, writes)])
+            source, position.tasks = "input", self._with_input(values)
         else:
             has_begun = self._is_tip and bool(self._log.asked or self._log.failed)
             update = NodeUpdates(frame, updates, has_begun)
@@ -209,6 +206,16 @@ class _Update:
         frame.progress = StepProgress()
         recorder.checkpoint(position, draft, author=", ".join(authors))
         recorder.log.note(*inherited)
+
+    def _with_input(self, values: Any) -> list[PendingTask]:
+        """The input joins the pending step. One that has begun is abandoned, as by a new run."""
+        if values is None:
+            raise InvalidUpdateError(f"An update as {_INPUT!r} needs an input, and not None.")
+        writes, _ = interpret(self.frame.blueprint, "The update", values, is_input=True)
+        kept = [] if self._is_tip and self._log.ran_since(0) else self.frame.position.tasks
+        sent = [task for task in kept if task.kind in TaskKind.SENT]
+        named = [task for task in kept if task.kind not in TaskKind.SENT and task.node != START]
+        return [*sent, PendingTask(START, TaskKind.INPUT, None, writes), *named]
 
     def _log_as_result(self, result: UpdateResult) -> None:
         """An update in place of a task that has no result shows as that task's result."""

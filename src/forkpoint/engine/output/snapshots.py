@@ -197,7 +197,9 @@ class _Fields:
         writes = [write for index in sorted(applied, key=order) for write in self._writes(index)]
         edits = {key: self._read(stored) for key, stored in log.edits(set(applied)).items()}
         with suppress(WriteFailure):
-            return apply_writes(graph.channels, values | edits, writes, graph.ephemeral_keys)
+            values = apply_writes(graph.channels, values | edits, writes)
+            # An ephemeral key's value is spent, and its next one counts from the step's end.
+            return {key: value for key, value in values.items() if key not in graph.ephemeral_keys}
         return values
 
     def _writes(self, index: int) -> list[Write]:
