@@ -231,3 +231,56 @@ def test_history_filters(api):
         {"filter": {"who": "y", "step": 3}},
     ]
     return [list(graph.get_state_history(thread(), **choice)) for choice in choices]
+
+
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+@pytest.mark.parametrize("checkpointer", [None, False])
+@on_both
+def test_drain_in_a_subgraph_that_may_not_store_its_steps(api, durability, checkpointer):
+    control, ran = api.RunControl(), []
+    nodes = [("stop", lambda s: control.request_drain()), ("x", lambda s: ran.append("x"))]
+    inner = chain(api, State, *nodes, checkpointer=checkpointer)
+    graph = chain(api, State, ("inner", inner), say("b"), checkpointer=api.MemorySaver())
+    # LangGraph fails under "sync" if a subgraph has no checkpointer.
+    durability = "async" if (durability, checkpointer) == ("sync", False) else durability
+    ending = attempt(graph.invoke, {"log": []}, thread(), control=control, durability=durability)
+    return ending, ran[:], graph.get_state(thread()).next, graph.invoke(None, thread()), ran
+
+
+@on_both
+def test_a_pause_comes_before_a_drain_in_the_same_step(api):
+    control = api.RunControl()
+    inner = chain(api, State, ("stop", lambda s: control.request_drain()), say("x"))
+    builder = api.StateGraph(State).add_node("inner", inner).add_edge(api.START, "inner")
+    builder.add_node("ask", lambda s: {"log": [api.interrupt("go")]}).add_edge(api.START, "ask")
+    graph = builder.compile(checkpointer=api.MemorySaver())
+    paused = graph.invoke({"log": []}, thread(), control=control)
+    return paused, graph.invoke(api.Command(resume="yes"), thread())
+
+
+@pytest.mark.filterwarnings("ignore:interrupt_before names the error handler")
+@pytest.mark.parametrize("side", ["interrupt_before", "interrupt_after"])
+@on_both
+def test_a_breakpoint_names_a_handler(api, side):
+    builder = api.StateGraph(State).add_edge(api.START, "a").add_node(*say("b"))
+    builder.add_node("a", lambda s: 1 / 0, error_handler=lambda s: api.Command(goto="b"))
+    graph = builder.compile(checkpointer=api.MemorySaver(), **{side: ["__error_handler__a"]})
+    return list(graph.stream({"log": []}, thread())), graph.invoke(None, thread())
+
+
+@on_both
+def test_an_invalid_answer_lets_the_other_task_finish(api):
+    async def ask(given):
+        answer = api.interrupt(given["name"], response_schema=int)
+        for _ in range(200):  # Long enough for a cancellation to arrive.
+            await asyncio.sleep(0)
+        return {"log": [answer]}
+
+    builder = api.StateGraph(State).add_node(ask)
+    builder.add_conditional_edges(api.START, lambda s: [api.Send("ask", {"name": n}) for n in "ab"])
+    graph = builder.compile(checkpointer=api.MemorySaver())
+    ids = {q.value: q.id for q in asyncio.run(graph.ainvoke({}, thread()))["__interrupt__"]}
+    answers = api.Command(resume={ids["a"]: "many", ids["b"]: 2})
+    refusal = attempt(asyncio.run, graph.ainvoke(answers, thread()))
+    state = graph.get_state(thread())
+    return refusal, state.values, state.next, [question.value for question in state.interrupts]

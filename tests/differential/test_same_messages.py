@@ -1,6 +1,10 @@
 """Chat models, message streams and tracers, on both engines."""
 
 import asyncio
+import copy
+import operator
+import random
+from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
@@ -176,3 +180,45 @@ def test_run_tree_of_other_endings(api, ending):
     attempt(graph.invoke, {"n": 0}, {"callbacks": [tree]})
     # Sorted, because forkpoint ends a node's run before its router's and LangGraph after.
     return sorted(brief(tree.events), key=lambda event: next(iter(event.items())))
+
+
+def random_chat(api, rng, given_id, prefix=""):
+    """Nodes, subgraphs and Sends that pass messages on, under one of three kinds of key."""
+    kinds = [Annotated[list, api.add_messages], Annotated[list, operator.add], list]
+    builder, previous = api.StateGraph(TypedDict("S", {"messages": rng.choice(kinds)})), api.START
+    for name in (prefix + letter for letter in "ab"):
+        sent = [api.Send(name, {"messages": [HumanMessage("sent", id=given_id)]})]
+        actions = [
+            lambda s, name=name: {"messages": [AIMessage(name, id=given_id)]},
+            lambda s, name=name: {"messages": [*s["messages"], AIMessage(name, id=given_id)]},
+            lambda s, name=name: {"messages": [model(name).invoke("hi")]},
+            lambda s: {"messages": copy.deepcopy(s["messages"])},
+        ]
+        is_subgraph = not prefix and rng.random() < 0.4
+        action = random_chat(api, rng, given_id, name) if is_subgraph else rng.choice(actions)
+        builder.add_node(name, action)
+        route = rng.choice([name, name, sent])
+        builder.add_conditional_edges(previous, lambda s, route=route: route)
+        previous = name
+    return builder.compile()
+
+
+@pytest.mark.parametrize("seed", range(24))
+@on_both
+def test_which_messages_are_streamed(api, seed):
+    given_id, nested = [None, None, ""][seed % 3], seed % 2 == 0
+    graph = random_chat(api, random.Random(seed), given_id)
+    given = {"messages": [HumanMessage("hello", id=given_id)]}
+    chunks = graph.stream(given, stream_mode="messages", subgraphs=nested)
+    pairs = [chunk[1] if nested else chunk for chunk in chunks]
+    return [[(message.content, metadata["langgraph_node"]) for message, metadata in pairs]]
+
+
+@on_both
+def test_the_ids_of_a_config_are_stream_metadata(api):
+    answer = "answer", lambda state: {"messages": [AIMessage("hi")]}
+    graph = chain(api, api.MessagesState, answer, checkpointer=api.MemorySaver())
+    graph.invoke(HELLO, thread())
+    at = {**history(graph, thread())[1].config["configurable"], "assistant_id": "clerk"}
+    ((_, metadata),) = graph.stream(None, {"configurable": at}, stream_mode="messages")
+    return brief(metadata), metadata["checkpoint_id"] == at["checkpoint_id"]

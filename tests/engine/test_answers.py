@@ -332,3 +332,26 @@ def test_a_graph_without_a_saver_pauses_but_cannot_be_answered(rig):
     assert asked(thread.start()) == ["pay"]
     with pytest.raises(RuntimeError, match="checkpointer"):
         thread.answer("yes")
+
+
+@pytest.mark.parametrize("place", ["subgraph", "tasks"])
+def test_only_the_question_with_an_invalid_answer_stays_listed(rig, place):
+    def asks(name):
+        return lambda state: {"trail": [interrupt(name, response_schema=int)]}
+
+    calls = [task(rig.function(asks(name), name)) for name in "ab"]
+
+    def call_both(state):
+        first, second = (call(state) for call in calls)
+        return {"trail": (yield rig.result(first))["trail"] + (yield rig.result(second))["trail"]}
+
+    inner = rig.build("START>a START>b", Shared, a=asks("a"), b=asks("b")).compile()
+    action = inner if place == "subgraph" else call_both
+    thread = rig.thread(rig.build("START>both", Shared, both=action))
+    thread.start()
+    with pytest.raises(pydantic.ValidationError):
+        thread.answer({thread.ids["a"]: "many", thread.ids["b"]: 2})
+    assert thread.questions == ["a"]
+    rig.take_ran()
+    assert sorted(thread.answer(1)["trail"]) == [1, 2]
+    assert "b" not in rig.ran

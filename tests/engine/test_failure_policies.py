@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from forkpoint.errors import NodeError, NodeTimeoutError
+from forkpoint.errors import ForkpointWarning, NodeError, NodeTimeoutError
 from forkpoint.graph import START
 from forkpoint.types import Command, Send, TimeoutPolicy
 from support.calling_styles import AT_ONCE, Shared, ask, asked, failing, mark, node
@@ -108,6 +108,13 @@ def test_a_failing_handler_leaves_the_thread_resumable(rig):
     with pytest.raises(KeyError):
         thread.start()
     assert thread.resume()["trail"] == ["handled"]
+    assert rig.ran == ["a"]
+
+
+def test_a_breakpoint_before_a_handler_says_that_it_will_not_pause(rig):
+    builder = rig.build("START>a", a=node(failing(mark("a")), error_handler=mark("handled")))
+    with pytest.warns(ForkpointWarning, match=r"Call interrupt\(\) in the handler"):
+        rig.thread(builder, interrupt_before=["__error_handler__a"])
 
 
 def test_a_parents_handler_takes_a_subgraphs_failure(rig):

@@ -143,7 +143,8 @@ def _call(
     site = scope.call_site()
 
     def inputs(class_lines: bool = True) -> Any:
-        return code_digest(source, class_lines), args, dict(kwargs)
+        given = code_digest(source, class_lines), args, dict(kwargs)
+        return frame.untracked.without(given, frame.position.values) if frame.untracked else given
 
     call = Call.begin(site, "task", node.name, lambda: CallInputs({}, inputs(False)), inputs)
     if call and call.stub:

@@ -175,9 +175,11 @@ def _identity(argument: Any) -> Any:
 
 
 def _without_managed(state: Any) -> Any:
-    """The remaining steps count from where a run starts, so they differ in every replay."""
+    """A replay has other remaining steps, which count from its start, and no untracked values."""
     scope = active_task.get()
     managed = scope.frame.blueprint.managed_keys if scope else {"remaining_steps"}
+    if scope and scope.frame.untracked:
+        managed = managed | scope.frame.untracked.keys
     values = state if isinstance(state, dict) else getattr(state, "__dict__", {})
     if managed.isdisjoint(values):
         return state
