@@ -254,6 +254,6 @@ def test_the_debugger_works_with_every_kind():
     assert timeline.value("t@1") == {"hint": "ab", "news": ["n"], "total": 1}
     assert timeline.replay("t@0", "again").values == {"total": 3}
     assert timeline.fork("t@1", "longer", set={"hint": "abcd"}).values == {"total": 5}
-    assert "second" in repr(timeline.blame("t", "total"))
+    assert [line.origin.node for line in timeline.blame("t").lines] == ["second"]
     with pytest.raises(ForkpointError, match="no key 'client'"):
         timeline.fork("t@1", set={"client": SECRET})
