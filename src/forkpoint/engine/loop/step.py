@@ -218,9 +218,7 @@ def _advance(frame: Frame, unreported: list[TaskOutcome]) -> bool:
         return False
 
     if frame.streams.modes:
-        frame.streams.release_held()
-        for outcome in unreported:
-            chunks.outcome(frame, outcome)
+        chunks.outcomes(frame, unreported)
     old, unlogged = frame.position, unreported
     if frame.progress.withheld:
         unlogged = list(dict.fromkeys(frame.progress.withheld + unreported))

@@ -132,6 +132,13 @@ def task_ended(
     _report(frame, "tasks", "task_result", frame.position.step + 1, payload, hold=bool(asked))
 
 
+def outcomes(frame: Frame, ended: Sequence[TaskOutcome]) -> None:
+    """Report the last tasks of a step that went through."""
+    frame.streams.release_held()
+    for each in ended:
+        outcome(frame, each)
+
+
 def outcome(frame: Frame, ended: TaskOutcome, cached: bool = False) -> None:
     task = frame.position.tasks[ended.index]
     if not frame.streams.modes or task.node == START or task.kind == TaskKind.HELD:
