@@ -85,10 +85,12 @@ def python_api():
                 yield from members(label, value)
 
 
-def commands():
-    for name, command in typer.main.get_command(command_line).commands.items():
-        yield f"$ forkpoint {name}"
-        yield from (f"$ forkpoint {name} {flag}" for p in command.params for flag in p.opts)
+def commands(group=None, words="$ forkpoint"):
+    for name, command in (group or typer.main.get_command(command_line)).commands.items():
+        yield f"{words} {name}"
+        yield from (f"{words} {name} {flag}" for p in command.params for flag in p.opts)
+        if hasattr(command, "commands"):
+            yield from commands(command, f"{words} {name}")
 
 
 def routes():

@@ -33,8 +33,8 @@ def import_threads(
 ) -> ImportReport:
     """Copy threads in from a LangGraph database or from an exported file.
 
-    A LangGraph thread that cannot be carried over exactly raises nothing: it is in the report's
-    `refused`.
+    The items of LangGraph's store come along, unless `thread` is given. What cannot be carried
+    over exactly raises nothing: it is in the report's `refused` or `items_refused`.
 
     Args:
         source: A LangGraph SQLite file or PostgreSQL URL, which may be `db` itself, or an exported
@@ -67,9 +67,27 @@ def import_threads(
             report.add(_import_export(location, db, key))
         else:
             opened.enter_context(closing(tables))
-            for result in _import_tables(tables, db, app, key, progress or (lambda _: None)):
-                report.add(result)
+            has_items = key is None and _import_items(tables, db, report)
+            if tables.is_langgraph() or not has_items:
+                for result in _import_tables(tables, db, app, key, progress or (lambda _: None)):
+                    report.add(result)
     return report
+
+
+def _import_items(tables: Tables, saver: BaseCheckpointSaver, report: ImportReport) -> bool:
+    """Whether the source has the table of LangGraph's store."""
+    from forkpoint.importer.items import has_items, import_items
+    from forkpoint.storage.backends.sql import SqlStore
+    from forkpoint.storage.encrypted_store import backend_of, keys_of
+    from forkpoint.store.item_table import ItemTable
+
+    if not has_items(tables):
+        return False
+    if isinstance(threads := backend_of(saver.store), SqlStore):
+        import_items(tables, ItemTable(threads, keys_of(saver.store)), report)
+    elif tables.number("SELECT count(*) FROM store"):
+        report.items_refused["*"] = "Items can be imported only into SQLite or PostgreSQL."
+    return True
 
 
 def _open_tables(location: str) -> Tables | None:

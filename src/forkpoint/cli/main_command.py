@@ -14,7 +14,16 @@ from typing import Annotated
 import typer
 
 from forkpoint.cli import terminal, text
-from forkpoint.cli.commands import check, execution, experiments, history, maintenance, ui, workers
+from forkpoint.cli.commands import (
+    check,
+    execution,
+    experiments,
+    history,
+    maintenance,
+    store,
+    ui,
+    workers,
+)
 from forkpoint.cli.errors import FAILED, INTERRUPTED, MISUSED, UserError
 from forkpoint.errors import ForkpointError, ForkpointWarning, UnrecordedCallError
 
@@ -29,13 +38,13 @@ app = typer.Typer(
 )
 
 
-def _add(*commands: Callable[..., None]) -> None:
+def _add(*commands: Callable[..., None], to: typer.Typer = app) -> None:
     """Register commands. The examples in a docstring are printed after the options."""
     for command in commands:
         summary, _, examples = (inspect.getdoc(command) or "").partition("\n\nExamples:")
         name = command.__name__.rstrip("_").replace("_", "-")
         # A paragraph that starts with \b is not re-wrapped.
-        app.command(name, help=summary, epilog=f"\b\nExamples:{examples}")(command)
+        to.command(name, help=summary, epilog=f"\b\nExamples:{examples}")(command)
 
 
 # In the order of `forkpoint --help`.
@@ -45,6 +54,17 @@ _add(execution.fork, execution.replay, execution.resume, experiments.backtest, e
 _add(maintenance.checkout, maintenance.export, maintenance.import_, execution.make_test, ui.ui)
 _add(workers.worker, workers.submit, workers.runs, workers.cancel)
 _add(maintenance.prune, maintenance.delete, maintenance.rekey)
+
+_store = typer.Typer(rich_markup_mode=None)
+_add(store.list_, store.show, store.search, store.delete, to=_store)
+app.add_typer(_store, name="store")
+
+
+@_store.callback(invoke_without_command=True)
+def _store_root(context: typer.Context) -> None:
+    """List, show, search and delete the store's items."""
+    if context.invoked_subcommand is None:
+        print(context.get_help())
 
 
 @app.callback(invoke_without_command=True, epilog="New here? Try: forkpoint demo")
@@ -135,7 +155,7 @@ def explain(error: Exception, arguments: Sequence[str]) -> str:
 
 
 def _advice(command: str, option: str | None) -> str:
-    if not command and option in ("--db", "--app", "--json"):
+    if command in ("", "store") and option in ("--db", "--app", "--json"):
         return " Options go after the command."
     if option == "--app" and command in ("run", "worker"):
         return f" The graph is an argument: {command} agent.py:graph."

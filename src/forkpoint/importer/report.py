@@ -60,6 +60,12 @@ class ImportReport:
     """The reason, by thread id."""
     notes: dict[str, list[str]] = field(default_factory=dict)
     """For each note, the threads that it applies to."""
+    items_imported: int = 0
+    """The items of LangGraph's store that were written."""
+    items_skipped: int = 0
+    """Those that are unchanged, newer here, or deleted here."""
+    items_refused: dict[str, str] = field(default_factory=dict)
+    """The reason, by namespace and key."""
 
     def add(self, result: ThreadImport) -> None:
         """Count the `result` of one thread's import."""

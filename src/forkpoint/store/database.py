@@ -81,8 +81,7 @@ class DatabaseStore(BaseStore):
         self._table = ItemTable(threads, Keys.parse(encryption_key))
         self._table.omits_expired = bool(ttl and ttl.get("omit_expired"))
         self._ranking = ranking(self._table, index)
-        self._classes: Classes | None = Classes()
-        """With None, objects are read as placeholders."""
+        self._classes = Classes()
         self._sweeper: Sweeper | None = None
         self._checked = self._closed = False
         if theirs := getattr(sys.modules.get("langgraph.store.base"), "BaseStore", None):
@@ -170,7 +169,7 @@ class DatabaseStore(BaseStore):
         return self._table.sweep()
 
     def _batch(self, given: Iterable[Op]) -> Program[list[Result]]:
-        ops = [_checked_op(op) for op in given]
+        ops = [checked_op(op) for op in given]
         puts = {(op.namespace, op.key): op for op in ops if isinstance(op, PutOp)}
         # Values are frozen before the first wait, so that the caller may go on editing them.
         drafts = [self._draft(op) for op in puts.values()]
@@ -209,7 +208,10 @@ class DatabaseStore(BaseStore):
     ) -> list[Result]:
         self._check()
         table = self._table
-        gotten = table.load([item_id(*op[:2]) for op in ops if isinstance(op, GetOp)])
+        gets = [op for op in ops if isinstance(op, GetOp)]
+        for namespace in [op.namespace for op in gets] + [item.namespace for item in writes]:
+            self._ranking.used(namespace)
+        gotten = table.load([item_id(op.namespace, op.key) for op in gets])
         results: list[Result] = []
         renewed: list[StoredItem] = []
         for op in ops:
@@ -217,47 +219,41 @@ class DatabaseStore(BaseStore):
                 results.append(Item(**self._fields(found)))
                 renewed += [found] * bool(op.refresh_ttl)
             elif isinstance(op, SearchOp):
-                page = self._search(op, queries.get(op.query or ""))
+                passes = filtered(op.filter, self._classes) if op.filter else None
+                page = self._search(op, queries.get(op.query or ""), passes)
                 results.append([SearchItem(**self._fields(i), score=score) for i, score in page])
                 renewed += [item for item, _ in page if op.refresh_ttl]
             else:
                 results.append(self._namespaces(op) if isinstance(op, ListNamespacesOp) else None)
         table.renew(renewed)
         if writes:
-            for item in writes:
-                self._ranking.stored(item.namespace)
             table.write(writes)
         return results
 
-    def _search(self, op: SearchOp, query: Vector | None) -> list[tuple[StoredItem, float | None]]:
+    def _search(
+        self, op: SearchOp, query: Vector | None, passes: Callable[[StoredItem], bool] | None
+    ) -> list[tuple[StoredItem, float | None]]:
         if not op.limit or not is_sendable(joined(op.namespace_prefix)):
             return []
-        wanted = op.offset + op.limit + _LOADED_AT_ONCE * bool(op.filter)
+        wanted = op.offset + op.limit + _LOADED_AT_ONCE * bool(passes)
         if query is None:
             ranked = _distinct(self._ranking.listed(op.namespace_prefix, wanted))
         else:
             ranked = _distinct(self._ranking.nearest(op.namespace_prefix, query, wanted))
-        skipped = 0 if op.filter else op.offset  # These need not be read.
+        skipped = 0 if passes else op.offset  # These need not be read.
         ranked, start = islice(ranked, skipped, None), op.offset - skipped
         found: list[tuple[StoredItem, float | None]] = []
         while (lacking := start + op.limit - len(found)) > 0:
-            size = _LOADED_AT_ONCE if op.filter else min(lacking, _LOADED_AT_ONCE)
+            size = _LOADED_AT_ONCE if passes else min(lacking, _LOADED_AT_ONCE)
             if not (scores := dict(islice(ranked, size))):
                 break
             items = self._table.load(list(scores))
             found += [
                 (items[id], score)
                 for id, score in scores.items()
-                if id in items and self._passes(items[id], op.filter)
+                if id in items and (passes is None or passes(items[id]))
             ]
         return found[start : start + op.limit]
-
-    def _passes(self, item: StoredItem, filter: Mapping[str, Any] | None) -> bool:
-        if not filter:
-            return True
-        # Not strict: an item of another program's classes matters only if it is returned.
-        value = thaw(item.image, self._classes)
-        return isinstance(value, Mapping) and matches_filter(value, filter)
 
     def _namespaces(self, op: ListNamespacesOp) -> list[Namespace]:
         starts = [path for kind, path in op.match_conditions or () if kind == "prefix"]
@@ -268,7 +264,7 @@ class DatabaseStore(BaseStore):
 
     def _fields(self, item: StoredItem) -> dict[str, Any]:
         try:
-            value = thaw(item.image, self._classes, strict=self._classes is not None)
+            value = thaw(item.image, self._classes, strict=True)
         except StoredClassError as error:
             what = describe(item.namespace, item.key)
             raise StoredClassError(f"{what} cannot be read. {error}") from error
@@ -310,7 +306,21 @@ class AwaitedUpkeep(DatabaseStore):
         return bool(await self._waiting_for(lambda: stop(timeout)).arun())
 
 
-def _checked_op(given: Any) -> Op:
+def filtered(filter: Mapping[str, Any], classes: Classes | None) -> Callable[[StoredItem], bool]:
+    fields = {*filter, *(str(name).partition(".")[0] for name in filter)}
+
+    def passes(item: StoredItem) -> bool:
+        # Not strict: an item of another program's classes matters only if it is returned.
+        if type(image := item.image) is dict:
+            value = {name: thaw(image[name], classes) for name in fields if name in image}
+            return matches_filter(value, filter)
+        value = thaw(image, classes)
+        return isinstance(value, Mapping) and matches_filter(value, filter)
+
+    return passes
+
+
+def checked_op(given: Any) -> Op:
     op = own_op(given)
     validate_op_namespace(op)
     if isinstance(op, GetOp | PutOp):

@@ -30,6 +30,7 @@ _ROWS_PER_STATEMENT = 100  # An old SQLite takes 999 values.
 _ROWS_PER_TRANSACTION = 2000
 _BYTES_PER_TRANSACTION = 2**28
 _PAGE = 500
+LAST_MOMENT = 2**37  # Seconds; a datetime can hold it.
 
 ITEMS, VECTORS = "{schema}forkpoint_items", "{schema}forkpoint_vectors"
 IMPORTED = "{schema}forkpoint_imported_items"
@@ -50,7 +51,6 @@ _DELETE = f"DELETE FROM {ITEMS} WHERE id IN (...)"
 _RENEW = f"UPDATE {ITEMS} SET expires_at = {{now}} + 60 * ttl WHERE id IN (...)"
 _NOTE_IMPORTED = f"""INSERT INTO {IMPORTED} VALUES ...
 ON CONFLICT (id) DO UPDATE SET updated_at = excluded.updated_at"""
-_IMPORTED_ROW = "(:id#, :updated_at#)"
 
 _ADD_VECTORS = f"INSERT INTO {VECTORS} VALUES ... ON CONFLICT DO NOTHING"
 _VECTOR_ROW = "(:id#, :stamp, :number#, :dims#, CAST(:embedding# AS {vector}))"
@@ -131,6 +131,11 @@ class ItemTable:
         rows = self.select(f"SELECT DISTINCT namespace FROM {ITEMS} WHERE {scope}", values)
         return [_split(text) for (text,) in rows]
 
+    def places(self, prefix: Namespace) -> list[tuple[Namespace, str]]:
+        scope, values = self.scope(prefix)
+        rows = self.select(f"SELECT namespace, key FROM {ITEMS} WHERE {scope}", values)
+        return sorted((_split(namespace), key) for namespace, key in rows)
+
     def write(self, items: Sequence[StoredItem]) -> None:
         """Store and delete items, each at most once. An item and its vectors change together."""
         self.threads.setup()
@@ -161,7 +166,11 @@ class ItemTable:
                     at = row["updated_at"]
                     changes += by_id(_DROP_IMPORTED_OVER, [row["id"]], stamp=stamp, updated_at=at)
             changes += repeated(_ADD_VECTORS, _VECTOR_ROW, _vector_rows(rows), stamp=stamp)
-            self.dialect.change(changes + repeated(_NOTE_IMPORTED, _IMPORTED_ROW, rows))
+            self.dialect.change(changes)
+
+    def note_imported(self, items: Sequence[StoredItem]) -> None:
+        if rows := [{"id": item.id, "updated_at": item.updated_at} for item in items]:
+            self.dialect.change(repeated(_NOTE_IMPORTED, "(:id#, :updated_at#)", rows))
 
     def imported(self, ids: Sequence[str]) -> dict[str, float]:
         """For those that were ever imported, the `updated_at` that they had."""
@@ -211,23 +220,27 @@ class ItemTable:
     def _decoded(self, row: Row) -> StoredItem:
         id, namespace, key, created_at, updated_at, ttl, expires_at, data = row
         place = _split(str(namespace))
-        what, context = describe(place, key), ITEM.context(namespace, key)
-        damaged = DamagedRecordError(
-            f"{what} in {self.dialect.name} is damaged. Restore the database from a backup, "
-            "or delete the item."
-        )
+        context = ITEM.context(namespace, key)
         if not (isinstance(data, bytes) and isinstance(key, str) and id == item_id(place, key)):
-            raise damaged
+            raise self._damaged(place, key)
         if self._keys:
-            data = self._keys.decrypt(data, context, what)
+            data = self._keys.decrypt(data, context, describe(place, key))
         elif is_encrypted(data):
-            raise missing_key(what, [], None)
+            raise missing_key(describe(place, key), [], None)
         try:
             [packed] = unseal(Record(0, crc32(context), data), "")
-            moment(created_at), moment(updated_at)
-            return StoredItem(place, key, unpack(packed), ttl, created_at, updated_at, expires_at)
-        except (DamagedRecordError, ValueError, TypeError, OverflowError, OSError):
-            raise damaged from None
+            if 0 <= created_at < LAST_MOMENT and 0 <= updated_at < LAST_MOMENT:
+                image = unpack(packed)
+                return StoredItem(place, key, image, ttl, created_at, updated_at, expires_at)
+        except (DamagedRecordError, ValueError, TypeError):
+            pass
+        raise self._damaged(place, key)
+
+    def _damaged(self, namespace: Namespace, key: str) -> DamagedRecordError:
+        return DamagedRecordError(
+            f"{describe(namespace, key)} in {self.dialect.name} is damaged. Restore the database "
+            "from a backup, or delete the item."
+        )
 
 
 def item_id(namespace: Namespace, key: str) -> str:
@@ -236,7 +249,7 @@ def item_id(namespace: Namespace, key: str) -> str:
 
 
 def joined(namespace: Namespace) -> str:
-    return "".join(f"{label}." for label in namespace)
+    return ".".join([*namespace, ""])
 
 
 def _split(text: str) -> Namespace:

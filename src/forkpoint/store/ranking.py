@@ -54,8 +54,8 @@ class Ranking:
     def build_index(self, dims: int) -> None:
         """Create whatever was asked for to speed up the search by meaning."""
 
-    def stored(self, namespace: Namespace) -> None:
-        """Called before an item is written."""
+    def used(self, namespace: Namespace) -> None:
+        """Called before an item is written or looked up."""
 
     def listed(self, prefix: Namespace, wanted: int) -> Ranked:
         """`wanted` is a guess at how many will be consumed."""
@@ -91,7 +91,7 @@ class MemoryRanking(Ranking):
         super().__init__(table, None)
         self._namespaces: dict[Namespace, None] = {}
 
-    def stored(self, namespace: Namespace) -> None:
+    def used(self, namespace: Namespace) -> None:
         self._namespaces.setdefault(namespace)
 
     def listed(self, prefix: Namespace, wanted: int) -> Ranked:

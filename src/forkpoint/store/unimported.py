@@ -42,7 +42,7 @@ def check(table: ItemTable) -> None:
         )
     if count > imported or (count and (written_at or 0) > imported_to):
         warnings.warn(
-            f"{where} has been written to since it was imported. Catch up with: {command}",
+            f"{where} has items that the last import did not bring. Catch up with: {command}",
             ForkpointWarning,
             stacklevel=2,
         )

@@ -91,7 +91,22 @@ NAMES: dict[str, WayRound] = {
     "pregel.remote": WayRound("Keep importing it from langgraph, and call it inside a node."),
     "pregel.types": WayRound("Import it from forkpoint.types."),
     **_each(_SERVER, "BaseUser ServerInfo", "runtime"),
-    **_each(_STORE, "base.batch memory postgres sqlite", "store"),
+    "store.base.batch": _STORE,
+    **_each(
+        WayRound("Use ANNIndexConfig, which has the keys of both."),
+        "HNSWConfig IVFFlatConfig",
+        "store.postgres.base",
+    ),
+    **_each(
+        WayRound(
+            "The store's tables differ. Use its methods, and `forkpoint import` for old items."
+        ),
+        "postgres.base.BasePostgresStore postgres.base.MIGRATIONS postgres.base.Migration "
+        "postgres.base.PLACEHOLDER postgres.base.Row postgres.base.VECTOR_MIGRATIONS "
+        "postgres.base.get_distance_operator sqlite.base.BaseSqliteStore sqlite.base.MIGRATIONS "
+        "sqlite.base.NS_MATCH_FUNCTION sqlite.base.PreparedGetQuery sqlite.base.VECTOR_MIGRATIONS",
+        "store",
+    ),
     "stream": _EVENTS,
     **_each(_TRACE, "TracePolicy omit_payload", "types"),
     "types.PregelExecutableTask": _INTERNAL,

@@ -148,7 +148,7 @@ def import_(
     db: Db = None,
     as_json: Json = False,
 ) -> None:
-    """Bring in threads from LangGraph or from an export.
+    """Bring in threads and store items from LangGraph, or an exported thread.
 
     The source is only read, and may be the same database as --db. Each thread is imported whole or
     not at all. Run it again to pick up what is new.
@@ -180,7 +180,7 @@ def import_(
         terminal.print_json(asdict(report))
     else:
         _print_import(report)
-    if report.refused:
+    if report.refused or report.items_refused:
         raise typer.Exit(FAILED)
 
 
@@ -227,6 +227,13 @@ def _print_import(report: "ImportReport") -> None:
             f"{text.count(report.checkpoints, 'checkpoint')}: {text.size(report.bytes_before)} "
             f"before, {text.size(report.bytes_after)} after."
         )
+    for reason in report.items_refused.values():
+        terminal.complain(f"An item was not imported. {reason}")
+    others = {"skipped": report.items_skipped, "refused": len(report.items_refused)}
+    counts = [f"{number:,} {what}" for what, number in others.items() if number]
+    if counts or report.items_imported:
+        imported = f"{text.count(report.items_imported, 'store item')} imported"
+        terminal.say(", ".join([imported, *counts]), ".")
 
 
 PrunedThreads = Annotated[list[str] | None, argument("[THREAD]...", "The threads to prune.")]
