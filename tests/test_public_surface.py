@@ -20,6 +20,7 @@ PUBLIC = re.compile(
     r"forkpoint\.(channels\..*|checkpoint\..*|graph(\.state|\.message|\.drawing)?|timeline|workers"
     r"|(pregel|managed)\.\w+"
     r"|prebuilt\.[a-z]\w*"
+    r"|cache\.(base|memory|sqlite|postgres)"
     r"|store\.(base|memory|sqlite|postgres)(\.\w+)?"
     r"|(?!(__main__|active_task|applications|compat|checkpoint|cli|codec|demo|engine|importer|interop|storage|stream_parts|web)$)\w+)"
 )

@@ -6,19 +6,27 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial, wraps
-from typing import Any, Generic, ParamSpec, TypeVar, overload
+from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
 
 from forkpoint.active_task import current_task
 from forkpoint.codec import Classes
 from forkpoint.compat import annotations_of
 from forkpoint.constants import END, PREVIOUS
+from forkpoint.engine import node_cache
 from forkpoint.engine.blueprint import Action, Blueprint, NodeSpec, View, refuse_sync_timeout
 from forkpoint.engine.calls.task_calls import start_call
 from forkpoint.engine.channels import Channel, Write
+from forkpoint.engine.driver.effects import acomplete, complete
 from forkpoint.graph import callables
 from forkpoint.graph.compiled import CompiledStateGraph
-from forkpoint.graph.validation import or_old_name, refuse_unsupported, retry_policies
-from forkpoint.types import Checkpointer, RetryPolicy, TimeoutPolicy
+from forkpoint.graph.validation import (
+    checked_cache,
+    checked_cache_policy,
+    or_old_name,
+    refuse_unsupported,
+    retry_policies,
+)
+from forkpoint.types import CachePolicy, Checkpointer, RetryPolicy, TimeoutPolicy
 
 __all__ = ["entrypoint", "task"]
 
@@ -28,20 +36,32 @@ S = TypeVar("S")
 
 _Retry = RetryPolicy | Sequence[RetryPolicy] | None
 _Timeout = float | timedelta | TimeoutPolicy | None
+_Cached = CachePolicy[Any] | None
+
+
+class _Task(Protocol[P]):
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Any: ...
+    def clear_cache(self, cache: Any) -> None: ...
+    async def aclear_cache(self, cache: Any) -> None: ...
 
 
 @overload
-def task(function: Callable[P, Any], /) -> Callable[P, Any]: ...
+def task(function: Callable[P, Any], /) -> _Task[P]: ...
 @overload
 def task(
-    *, name: str | None = None, retry_policy: _Retry = None, timeout: _Timeout = None
-) -> Callable[[Callable[P, Any]], Callable[P, Any]]: ...
+    *,
+    name: str | None = None,
+    retry_policy: _Retry = None,
+    cache_policy: _Cached = None,
+    timeout: _Timeout = None,
+) -> Callable[[Callable[P, Any]], _Task[P]]: ...
 def task(
     function: Any = None,
     /,
     *,
     name: str | None = None,
     retry_policy: _Retry = None,
+    cache_policy: _Cached = None,
     timeout: _Timeout = None,
     **unsupported: Any,
 ) -> Any:
@@ -53,14 +73,19 @@ def task(
         function: A sync or async function whose result can be stored.
         name: Shown in streams and the debugger. By default, the function's.
         retry_policy: When a failed call runs again.
+        cache_policy: Lets the calling graph's `cache` answer for it. The task's
+            `clear_cache(cache)` and `aclear_cache(cache)` delete its entries.
         timeout: Limits one attempt of an async task: seconds, or a `TimeoutPolicy`.
     """
     retry_policy = or_old_name(retry_policy, "retry", unsupported)
     refuse_unsupported("@task", unsupported)
     if function is None:
-        return partial(task, name=name, retry_policy=retry_policy, timeout=timeout)
+        return partial(
+            task, name=name, retry_policy=retry_policy, cache_policy=cache_policy, timeout=timeout
+        )
     action = callables.make_action(name or callables.name_of(function) or "task", function)
     node = _node(action, retry_policy, timeout)
+    node.cache_policy = checked_cache_policy(cache_policy)
     positions = {p.name: index for index, p in enumerate(callables.parameters_of(function))}
 
     @wraps(function)
@@ -72,8 +97,20 @@ def task(
             called = replace(node, action=replace(action, parameters=missing))
         return start_call(scope, called, args, kwargs)
 
-    vars(call)["_is_task"] = True
+    vars(call).update(_is_task=True, cache_policy=node.cache_policy, **_cache_methods(node))
     return call
+
+
+def _cache_methods(node: NodeSpec) -> dict[str, Any]:
+    namespaces = [node_cache.namespace_of(node, is_call=True)]
+
+    def clear_cache(cache: Any) -> None:
+        complete(node_cache.clear(checked_cache(cache), namespaces))
+
+    async def aclear_cache(cache: Any) -> None:
+        await acomplete(node_cache.clear(checked_cache(cache), namespaces))
+
+    return {"clear_cache": clear_cache, "aclear_cache": aclear_cache}
 
 
 class entrypoint:  # noqa: N801
@@ -84,11 +121,13 @@ class entrypoint:  # noqa: N801
     Args:
         checkpointer: The saver that keeps its threads.
         store: Any object, which the function gets as `store`.
+        cache: A `BaseCache`, for the results of whatever has a `cache_policy`.
         context_schema: The type of `runtime.context`.
         record_calls: Whether model and tool calls are stored, for recorded replay.
         store_context: Store each run's context without its secrets, or only these fields of
             it, so that replays have it.
         retry_policy: When the function runs again after a failure.
+        cache_policy: For the function's own result, and for its tasks that have no policy.
         timeout: Limits one attempt of an async function: seconds, or a `TimeoutPolicy`.
 
     Example:
@@ -110,11 +149,13 @@ class entrypoint:  # noqa: N801
         self,
         checkpointer: Checkpointer = None,
         store: Any = None,
+        cache: Any = None,
         *,
         context_schema: type | None = None,
         record_calls: bool = True,
         store_context: bool | Collection[str] = False,
         retry_policy: _Retry = None,
+        cache_policy: _Cached = None,
         timeout: _Timeout = None,
         **unsupported: Any,
     ) -> None:
@@ -124,10 +165,12 @@ class entrypoint:  # noqa: N801
         if callable(checkpointer):
             raise TypeError("Write @entrypoint() with parentheses.")
         self.context_schema, self.retry_policy = context_schema, retry_policy
+        self.cache, self.cache_policy = cache, checked_cache_policy(cache_policy)
         self._node = partial(_node, retry_policy=retry_policy, timeout=timeout)
         self._graph = partial(
             CompiledStateGraph,
             checkpointer=checkpointer,
+            cache=cache,
             store=store,
             context_schema=context_schema,
             record_calls=record_calls,
@@ -149,6 +192,7 @@ class entrypoint:  # noqa: N801
             state_keys=END,
             classes=Classes(annotations_of(function).values()),
             entry=name,
+            cache_policy=self.cache_policy,
         )
         return self._graph(blueprint)
 

@@ -48,6 +48,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "All",
+    "CacheKey",
+    "CachePolicy",
     "CheckpointPayload",
     "CheckpointStreamPart",
     "CheckpointTask",
@@ -116,6 +118,7 @@ _LASTING = (
     TypeError,
     ValueError,
 )
+_KeyFunc = TypeVar("_KeyFunc", bound=Callable[..., str | bytes])
 
 
 def default_retry_on(error: Exception) -> bool:
@@ -152,6 +155,38 @@ class RetryPolicy(NamedTuple):
     retry_on: type[Exception] | Sequence[type[Exception]] | Callable[[Exception], bool] = (
         default_retry_on
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class CachePolicy(Generic[_KeyFunc]):
+    """Lets a graph's cache answer for a node or a task that has had the same input before.
+
+    Attributes:
+        key_func: Gets the node's input or the task's arguments, and returns a str or bytes that
+            is equal if the result would be. By default, the whole input counts.
+        ttl: The seconds that an entry lasts. By default, for ever.
+
+    Example:
+        builder.add_node(fetch, cache_policy=CachePolicy(key_func=lambda s: s["url"], ttl=60))
+    """
+
+    key_func: _KeyFunc | None = None
+    ttl: float | None = None
+
+    def __post_init__(self) -> None:
+        if not (self.key_func is None or callable(self.key_func)):
+            raise TypeError("key_func is a function of the input that returns a str or bytes.")
+        ttl = self.ttl
+        if not (ttl is None or (isinstance(ttl, int | float) and ttl is not True and ttl >= 0)):
+            raise ValueError(f"A cache's ttl is a number of seconds from 0 up, not {ttl!r}.")
+
+
+class CacheKey(NamedTuple):
+    """Where a result is cached: its namespace, its key, and the seconds that it lasts."""
+
+    ns: tuple[str, ...]
+    key: str
+    ttl: float | None
 
 
 @dataclass(frozen=True, kw_only=True)

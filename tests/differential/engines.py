@@ -4,6 +4,7 @@ from importlib import import_module
 from types import SimpleNamespace
 
 _NAMES = {
+    "cache.memory": "InMemoryCache",
     "channels": "AnyValue BinaryOperatorAggregate DeltaChannel EphemeralValue LastValue Topic "
     "UntrackedValue",
     "checkpoint.memory": "MemorySaver",
@@ -14,7 +15,7 @@ _NAMES = {
     "graph": "END START MessagesState StateGraph add_messages",
     "managed": "IsLastStep RemainingSteps",
     "runtime": "RunControl Runtime get_runtime",
-    "types": "Command Overwrite RetryPolicy Send StateUpdate TimeoutPolicy interrupt",
+    "types": "CachePolicy Command Overwrite RetryPolicy Send StateUpdate TimeoutPolicy interrupt",
 }
 
 

@@ -57,11 +57,11 @@ WRONG_TYPES = {
     "not langgraph": lambda b: b.compile(checkpointer=ForeignSaver()),
     "retry_policy is a": lambda b: b.add_node("b", idle, retry_policy=[3]),
     "with LastValueAfterFinish": lambda b: StateGraph(Annotated[int, LastValueAfterFinish]),
-    "add_node.*support 'cache_policy'": lambda b: b.add_node("b", idle, cache_policy=object()),
-    "defaults.*support 'cache_policy'": lambda b: b.set_node_defaults(cache_policy=object()),
-    "compile.*support 'cache'": lambda b: b.compile(cache=object()),
-    "@task.*support 'cache_policy'": lambda b: task(cache_policy=object()),
-    "@entrypoint.*support 'cache'": lambda b: entrypoint(cache=object()),
+    "cache_policy is a forkpoint": lambda b: b.add_node("b", idle, cache_policy=object()),
+    "cache_policy is a .*CachePolicy": lambda b: b.set_node_defaults(cache_policy=object()),
+    "cache is an instance of": lambda b: b.compile(cache=object()),
+    "@task.*support 'trace_policy'": lambda b: task(trace_policy=object()),
+    "@entrypoint.*support 'trace_policy'": lambda b: entrypoint(trace_policy=object()),
     "serde": lambda b: MemorySaver(serde=object()),
 }
 

@@ -10,17 +10,21 @@ import pytest
 from forkpoint.checkpoint.base import BaseCheckpointSaver
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.errors import DamagedRecordError, EncryptionKeyError
+from forkpoint.graph import START, StateGraph
 from forkpoint.storage.encryption import Keys
 from forkpoint.timeline import Timeline
+from forkpoint.types import CachePolicy
 from forkpoint.workers import Client, RunFailedError, Worker
 from support.encryption import (
     NEW,
     OLD,
     OTHER,
     PLACES,
+    State,
     builder,
     marker,
     opened,
+    opened_cache,
     plant,
     readable,
     rows,
@@ -48,6 +52,32 @@ def test_no_user_data_is_readable(location, engine, key, monkeypatch):
         assert timeline.replay("t@call", models="offline", tools="offline").calls_reused == 2
     if key:
         assert sql(location, "SELECT count(*) FROM forkpoint_records WHERE lane = 6") == [(0,)]
+
+
+@pytest.mark.parametrize("key", [None, NEW], ids=["plain", "encrypted"])
+def test_the_cache_is_not_readable(location, key):
+    ran, places = [], {"input", "cached"}
+    made = StateGraph(State).add_edge(START, "a")
+    policy = CachePolicy(key_func=lambda state: state["text"])
+    made.add_node("a", lambda _: ran.append(1) or {"answer": marker("cached")}, cache_policy=policy)
+
+    def run_twice(key):
+        with opened_cache(location, key) as cache:
+            for _ in range(2):
+                output = made.compile(cache=cache).invoke({"text": marker("input")})
+                assert output["answer"] == marker("cached")
+        return sql(location, "SELECT id FROM forkpoint_cache")
+
+    [old_id] = run_twice(key)
+    assert readable(location, places) == (set() if key else {"cached"})
+    with opened(location, [OTHER, key] if key else OTHER) as saver:
+        saver.rekey()
+    assert readable(location, places) == set()
+    for wrong in (None, OLD):
+        with pytest.raises(EncryptionKeyError):
+            run_twice(wrong)
+    [new_id] = run_twice(OTHER)
+    assert (len(ran), new_id == old_id) == (2, False)
 
 
 @pytest.mark.parametrize("key", [None, NEW], ids=["plain", "encrypted"])

@@ -12,6 +12,8 @@ import pytest
 from langchain_core.language_models import FakeListChatModel
 from langchain_core.tools import tool
 
+from forkpoint.cache.postgres import PostgresCache
+from forkpoint.cache.sqlite import SqliteCache
 from forkpoint.checkpoint.base import BaseCheckpointSaver
 from forkpoint.graph import START, StateGraph
 from forkpoint.storage.backends.open_store import open_store
@@ -67,6 +69,10 @@ def plant(saver, thread_id="t"):
 
 def opened(location, key):
     return BaseCheckpointSaver(open_store(location), encryption_key=key)
+
+
+def opened_cache(location, key=None):
+    return (PostgresCache if "://" in location else SqliteCache)(location, encryption_key=key)
 
 
 def dump(location):

@@ -28,6 +28,7 @@ class Ended(NamedTuple):
     status: Literal["done", "failed", "paused"]
     wrote: list[str]
     seconds: float
+    cached: bool = False
 
 
 def describe(ended: Ended) -> Text:
@@ -38,7 +39,7 @@ def describe(ended: Ended) -> Text:
         terminal.mark(ended.status),
         (f" {ended.step if is_own else '':>3}  ", "dim"),
         (f"{name if is_own else '  ' + name:<28}", "" if is_own else "dim"),
-        (f" {text.duration(ended.seconds):>7}", "dim"),
+        (f" {'cached' if ended.cached else text.duration(ended.seconds):>7}", "dim"),
         (f"  {wrote}" if wrote else "", "cyan"),
     )
 
@@ -112,6 +113,7 @@ class ProgressDisplay:
             "failed" if error is not None else "paused" if task["interrupts"] else "done",
             [key for key in task["result"] or () if not key.startswith("__")],
             now - started,
+            task.get("cached", False),
         )
         self.ended.append(ended)
         if (line := self._show(ended)) is not None:

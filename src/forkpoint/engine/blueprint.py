@@ -11,7 +11,7 @@ from forkpoint.compat import cached_property
 from forkpoint.constants import START
 from forkpoint.engine.channels import Channel, Managed, Values, Write
 from forkpoint.storage.records import StoredTask, TaskKind, digest
-from forkpoint.types import RetryPolicy, TimeoutPolicy
+from forkpoint.types import CachePolicy, RetryPolicy, TimeoutPolicy
 
 
 @dataclass(slots=True)
@@ -71,6 +71,9 @@ class NodeSpec:
     """Set for an entrypoint, whose result is not an update."""
     callees: list[Any] | None = None
     """The compiled graphs and @task functions that it calls, found on first use."""
+    cache_policy: CachePolicy[Any] | None = None
+    code: bytes = b""
+    """The digest of its code in its cache keys, made on first use."""
     task: PendingTask = field(init=False)
     """Its task when an edge leads to it."""
     title: str = field(init=False)
@@ -110,6 +113,8 @@ class Blueprint:
     entry: str = START
     renamed_nodes: Mapping[str, str] = field(default_factory=dict)
     upgrade_state: Callable[[Values], Values] | None = None
+    cache_policy: CachePolicy[Any] | None = None
+    """An entrypoint's, which is also that of the @task calls without their own."""
     warned_keys: set[Hashable] = field(default_factory=set)
     called: dict[int, Blueprint] = field(default_factory=dict)
     """The subgraphs that it has been seen to call, by fingerprint."""

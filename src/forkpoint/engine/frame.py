@@ -75,6 +75,7 @@ class Options:
     """Stored with each checkpoint."""
     context: Any = None
     store: Any = None
+    cache: Any = None
     task_store: Callable[[Any, CallSite | None], Any] | None = None
     """Makes what a task gets in place of `store`."""
     control: RunControl = field(default_factory=RunControl)

@@ -10,7 +10,7 @@ from operator import is_
 from typing import Any
 
 from forkpoint.errors import ParentCommand
-from forkpoint.types import Command, Overwrite, RetryPolicy, Send, TimeoutPolicy
+from forkpoint.types import CachePolicy, Command, Overwrite, RetryPolicy, Send, TimeoutPolicy
 
 TYPES = "langgraph.types"
 _STAY = (
@@ -44,6 +44,9 @@ def native(value: Any, depth: int = 2) -> Any:
         return Overwrite(value.value)
     if _is(value, theirs, "RetryPolicy"):
         return RetryPolicy(*(getattr(value, name) for name in RetryPolicy._fields))
+    if _is(value, theirs, "CachePolicy"):
+        is_default = value.key_func is theirs.CachePolicy().key_func  # That one pickles.
+        return CachePolicy(key_func=None if is_default else value.key_func, ttl=value.ttl)
     if _is(value, theirs, "TimeoutPolicy"):
         return TimeoutPolicy(
             run_timeout=value.run_timeout,

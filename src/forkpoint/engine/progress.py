@@ -21,6 +21,9 @@ FrozenWrite = tuple[str, Image, int]
 class TaskOutcome:
     """What became of one task."""
 
+    cached = False
+    """Whether the node cache gave its result."""
+
     def __init__(self, index: int) -> None:
         self.index = index
         self.writes: list[Write] | None = None

@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, Generator, Iterator, Mapping, Sequen
 from copy import copy
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
+from forkpoint.engine import node_cache
 from forkpoint.engine.application import RunArguments, RunRequest
 from forkpoint.engine.blueprint import Blueprint
 from forkpoint.engine.driver.effects import (
@@ -27,7 +28,7 @@ from forkpoint.graph import config_dict
 from forkpoint.graph.config_dict import Config
 from forkpoint.graph.run_setup import checked_saver, present_output, run
 from forkpoint.graph.runnable import RunnableGraph
-from forkpoint.graph.validation import breakpoints
+from forkpoint.graph.validation import breakpoints, checked_cache
 from forkpoint.interop.langchain.hooks import before_call
 from forkpoint.storage.reader import ThreadReader, despite_pruning
 from forkpoint.storage.records import Checkpoint
@@ -97,6 +98,7 @@ class CompiledStateGraph(RunnableGraph):
                 raise TypeError(f"copy() cannot set {name!r}. It takes: {', '.join(vars(self))}.")
             setattr(made, name, value)
         made.checkpointer = checked_saver(made.checkpointer)
+        checked_cache(made.cache)
         return made.validate()
 
     def with_config(self, config: Config | None = None, **settings: Any) -> Self:
@@ -181,6 +183,25 @@ class CompiledStateGraph(RunnableGraph):
     ) -> list[Any]:
         """The async form of `batch`."""
         return await acomplete(self._batch(inputs, config, return_exceptions, arguments))
+
+    def clear_cache(self, nodes: Sequence[str] | None = None) -> None:
+        """Delete the cached results of this graph's nodes. An @task has its own `clear_cache`.
+
+        Args:
+            nodes: Their names. By default, all.
+        """
+        complete(self._clear_cache(nodes))
+
+    async def aclear_cache(self, nodes: Sequence[str] | None = None) -> None:
+        """The async form of `clear_cache`."""
+        await acomplete(self._clear_cache(nodes))
+
+    def _clear_cache(self, nodes: Sequence[str] | None) -> Program[None]:
+        if self.cache is None:
+            raise ValueError("No cache is set for this graph. Give one to compile(cache=...).")
+        chosen = breakpoints(self.blueprint, "clear_cache()", nodes or "*")
+        specs = (n for n in self.blueprint.nodes.values() if n.action and n.name in chosen)
+        return node_cache.clear(self.cache, [node_cache.namespace_of(node) for node in specs])
 
     def get_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
         """Return a thread's head, or the checkpoint that the config names.

@@ -12,7 +12,7 @@ from typing import Any, Self, cast, get_args
 from forkpoint.constants import INTERRUPT, START
 from forkpoint.engine.application import RunArguments, RunOutcome, RunRequest
 from forkpoint.engine.blueprint import Blueprint, View
-from forkpoint.engine.calls.isolation import check_own_thread
+from forkpoint.engine.calls.isolation import check_own_thread, trial_overlay
 from forkpoint.engine.calls.recorded_calls import CallSite, current_site, note_graph
 from forkpoint.engine.driver.effects import Program
 from forkpoint.engine.frame import (
@@ -30,12 +30,12 @@ from forkpoint.engine.stored_context import StoreContext, check_store_context, s
 from forkpoint.engine.subgraph_discovery import calls_tasks, subgraphs_of
 from forkpoint.graph import config_dict
 from forkpoint.graph.config_dict import Config
-from forkpoint.graph.validation import breakpoints, or_old_name, refuse_unsupported
+from forkpoint.graph.validation import breakpoints, checked_cache, or_old_name, refuse_unsupported
 from forkpoint.interop.langchain.hooks import before_call
 from forkpoint.runtime import RunControl
 from forkpoint.storage.records import CONTEXT_KEY
 from forkpoint.storage.saver import BaseCheckpointSaver, unwrapped
-from forkpoint.types import All, Checkpointer, Durability, GraphOutput, StreamMode
+from forkpoint.types import All, CachePolicy, Checkpointer, Durability, GraphOutput, StreamMode
 
 _CALLBACK_MODES = frozenset({"messages", "tools"})
 _IN_METADATA = ("checkpoint_id", "checkpoint_ns", "task_id", "run_id", "assistant_id", "graph_id")
@@ -52,6 +52,7 @@ class GraphSettings:
         checkpointer: Checkpointer,
         *,
         builder: Any = None,
+        cache: Any = None,
         store: Any = None,
         context_schema: Any = None,
         interrupt_before: All | Sequence[str] | None = None,
@@ -69,6 +70,7 @@ class GraphSettings:
         self.name = blueprint.name
         self.builder = builder
         self.checkpointer = checkpointer
+        self.cache = checked_cache(cache)
         self.store = store
         self.context_schema = context_schema
         self.interrupt_before_nodes = interrupt_before or []
@@ -79,6 +81,11 @@ class GraphSettings:
         self.config: Config = {}
         self.stream_mode: StreamMode = "updates"
         self.step_timeout: float | None = None
+
+    @property
+    def cache_policy(self) -> CachePolicy[Any] | None:
+        """An entrypoint's policy. The nodes of a `StateGraph` each have their own."""
+        return self.blueprint.cache_policy
 
     def get_subgraphs(
         self, *, namespace: str | None = None, recurse: bool = False
@@ -220,6 +227,7 @@ def _options(
         metadata=metadata,
         context=above.context if context is None and above else context,
         context_digest=kept.digest if kept else above.context_digest if above else b"",
+        cache=None if graph.cache is None or _is_trial(request, around) else graph.cache,
         store=store,
         task_store=None if store is None else _task_store,
         control=arguments.get("control") or (above.control if above else RunControl()),
@@ -239,6 +247,12 @@ def _task_store(store: Any, site: CallSite | None) -> Any:
     from forkpoint.store.recording import for_task
 
     return for_task(store, site)
+
+
+def _is_trial(request: RunRequest, around: Scope | None) -> bool:
+    """A cache would hide a change from a trial, and hand the trial's results to real runs."""
+    site = around.call_site() if around else current_site()
+    return bool(request.tape and request.tape.overlay) or trial_overlay(site) is not None
 
 
 def _streams(graph: GraphSettings, frame: Frame, request: RunRequest) -> Streams:

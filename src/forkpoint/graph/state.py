@@ -27,8 +27,13 @@ from forkpoint.graph.schemas import (
     shared_channel,
     warn_if_stored,
 )
-from forkpoint.graph.validation import or_old_name, refuse_unsupported, retry_policies
-from forkpoint.types import All, Checkpointer, RetryPolicy, TimeoutPolicy
+from forkpoint.graph.validation import (
+    checked_cache_policy,
+    or_old_name,
+    refuse_unsupported,
+    retry_policies,
+)
+from forkpoint.types import All, CachePolicy, Checkpointer, RetryPolicy, TimeoutPolicy
 
 if TYPE_CHECKING:
     from forkpoint.graph.compiled import CompiledStateGraph
@@ -153,6 +158,7 @@ class StateGraph(Generic[StateT]):
         metadata: Mapping[str, Any] | None = None,
         input_schema: Any = None,
         retry_policy: Retry = None,
+        cache_policy: CachePolicy[Any] | None = None,
         error_handler: Any = None,
         destinations: Mapping[str, str] | Sequence[str] | None = None,
         timeout: Timeout = None,
@@ -169,6 +175,7 @@ class StateGraph(Generic[StateT]):
             input_schema: The keys that it reads. By default, its first parameter's annotation
                 or else the state.
             retry_policy: When to try again. Of several, the first that covers the error applies.
+            cache_policy: Lets the graph's `cache` answer for it.
             error_handler: Runs in its place once it has failed for good.
             destinations: The nodes that its Commands go to, for drawings. A dict adds labels.
             timeout: Limits one attempt of an async node: seconds, or a `TimeoutPolicy`.
@@ -199,6 +206,7 @@ class StateGraph(Generic[StateT]):
             retry=retry_policies(retry_policy),
             timeout=TimeoutPolicy.coerce(timeout),
             handler=_handler(f"__error_handler__{name}", error_handler),
+            cache_policy=checked_cache_policy(cache_policy),
             defer=defer,
             metadata=dict(metadata or {}),
             destinations={_text(to): label for to, label in dict(destinations or {}).items()},  # type: ignore[arg-type]
@@ -276,6 +284,7 @@ class StateGraph(Generic[StateT]):
         self,
         *,
         retry_policy: Retry = None,
+        cache_policy: CachePolicy[Any] | None = None,
         error_handler: Any = None,
         timeout: Timeout = None,
         **unsupported: Any,
@@ -284,12 +293,14 @@ class StateGraph(Generic[StateT]):
 
         Args:
             retry_policy: As for `add_node`.
+            cache_policy: As for `add_node`.
             error_handler: As for `add_node`.
             timeout: As for `add_node`.
         """
         refuse_unsupported("set_node_defaults()", unsupported)
         old = self._defaults
         old.retry = retry_policies(retry_policy) or old.retry
+        old.cache_policy = checked_cache_policy(cache_policy) or old.cache_policy
         old.handler = _handler("__default_error_handler__", error_handler) or old.handler
         old.timeout = TimeoutPolicy.coerce(timeout) or old.timeout
         return self
@@ -298,6 +309,7 @@ class StateGraph(Generic[StateT]):
         self,
         checkpointer: Checkpointer = None,
         *,
+        cache: Any = None,
         store: Any = None,
         interrupt_before: All | Sequence[str] | None = None,
         interrupt_after: All | Sequence[str] | None = None,
@@ -314,6 +326,7 @@ class StateGraph(Generic[StateT]):
         Args:
             checkpointer: The saver that keeps its threads. For a subgraph, None uses the
                 parent's, True also keeps its state between calls, and False stores nothing.
+            cache: A `BaseCache`, for the nodes and tasks that have a `cache_policy`.
             store: Any object, which nodes get as `store`.
             interrupt_before: Nodes to pause before, or "*" for all.
             interrupt_after: Nodes to pause after, or "*" for all.
@@ -336,6 +349,7 @@ class StateGraph(Generic[StateT]):
             blueprint,
             checkpointer,
             builder=self,
+            cache=cache,
             store=store,
             context_schema=self.context_schema,
             interrupt_before=interrupt_before,
@@ -405,6 +419,7 @@ class StateGraph(Generic[StateT]):
                 routers=[],
                 retry=node.retry or self._defaults.retry,
                 timeout=node.timeout or self._defaults.timeout,
+                cache_policy=node.cache_policy or self._defaults.cache_policy,
                 handler=node.handler or self._defaults.handler,
             )
             if nodes[name].timeout and node.action and node.action.coroutine is None:

@@ -9,7 +9,7 @@ from typing import Any
 from forkpoint.engine.blueprint import Blueprint
 from forkpoint.engine.langgraph_values import native
 from forkpoint.errors import ForkpointWarning
-from forkpoint.types import RetryPolicy
+from forkpoint.types import CachePolicy, RetryPolicy
 from forkpoint.warnings import (
     LangGraphDeprecatedSinceV05,
     LangGraphDeprecatedSinceV10,
@@ -23,7 +23,7 @@ _RENAMED = {
     "config_schema": ("context_schema", LangGraphDeprecatedSinceV10),
     "checkpoint_during": ("durability", LangGraphDeprecatedSinceV10),
 }
-_OUT_OF_SCOPE = {"cache", "cache_policy", "trace_policy", "transformers"}
+_OUT_OF_SCOPE = {"trace_policy", "transformers"}
 
 
 def or_old_name(value: Any, old: str, arguments: dict[str, Any]) -> Any:
@@ -52,6 +52,25 @@ def retry_policies(given: RetryPolicy | Sequence[RetryPolicy] | None) -> tuple[R
     if not all(isinstance(policy, RetryPolicy) for policy in policies):
         raise TypeError("retry_policy is a forkpoint.types.RetryPolicy, or a list of them.")
     return policies
+
+
+def checked_cache_policy(given: CachePolicy[Any] | None) -> CachePolicy[Any] | None:
+    given = native(given)
+    if not isinstance(given, CachePolicy | None):
+        raise TypeError("cache_policy is a forkpoint.types.CachePolicy, as in CachePolicy(ttl=60).")
+    return given
+
+
+def checked_cache(cache: Any) -> Any:
+    """LangGraph's caches pass too."""
+    methods = ("get", "aget", "set", "aset", "clear", "aclear")
+    is_cache = not isinstance(cache, type) and all(hasattr(cache, name) for name in methods)
+    if cache is not None and not is_cache:
+        raise TypeError(
+            "cache is an instance of forkpoint.cache.base.BaseCache, such as InMemoryCache(), "
+            f"not a {type(cache).__name__}."
+        )
+    return cache
 
 
 def breakpoints(

@@ -40,6 +40,18 @@ class Definition:
         return any(inner.graph.checkpointer is True for inner in self.subgraphs.values())
 
     @cached_property
+    def cached_nodes(self) -> frozenset[str]:
+        """The nodes that a cache may answer for, in this graph and its subgraphs."""
+        graphs = (own.graph for own in (self, *self.subgraphs.values()))
+        return frozenset(
+            name
+            for graph in graphs
+            for name, node in graph.nodes.items()
+            if graph.cache is not None and name != START
+            if node.cache_policy or graph.cache_policy
+        )
+
+    @cached_property
     def schemas(self) -> list[Any]:
         builders = (graph._builder for graph in (self, *self.subgraphs.values()))
         return [schema for builder in builders for schema in getattr(builder, "schemas", ())]

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, TypeVar
 from uuid import UUID
 
-from langchain_core.runnables.config import var_child_runnable_config
+from langchain_core.runnables.config import RunnableConfig, merge_configs, var_child_runnable_config
 from langgraph import errors as langgraph_errors
 from langgraph.types import Command
 
@@ -56,6 +56,9 @@ T = TypeVar("T")
 DRAINED = getattr(langgraph_errors, "GraphDrained", ())
 """Older releases have no such error."""
 
+_NO_CACHE: RunnableConfig = {"configurable": {"__pregel_cache": None}}
+"""Only this private key reaches the subgraphs that have a cache of their own."""
+
 
 class OwnedRun(SiteHandler):
     """As a callback handler it only observes: one that waited would starve the executor."""
@@ -77,6 +80,8 @@ class OwnedRun(SiteHandler):
         self.writer = saver._writers.get(thread_id)
         self.lease = Lease(saver.storage._leases, thread_id, current_caller())
         self.has_written = self.has_reported = False
+        self._is_stepping = False
+        """Whether the graph has begun to run, which it does not for `update_state`."""
         self.ending: Summary | None = None
         self.tip: Visit | None = None
         """Where it ended."""
@@ -113,10 +118,10 @@ class OwnedRun(SiteHandler):
         overlay = tape.overlay if tape else trial_overlay(self._outer)
         if overlay or self._records_calls:
             bound.store = with_recording(graph.store, self._calling_site, overlay)
-        if overlay:  # A cache would hide a change, and hand a trial's results to real runs.
-            bound.cache = None
         if not (self.request.config or {}).get("callbacks"):
             bound.config = self._observing(graph.config)
+        if overlay:  # A cache would hide a change, and hand a trial's results to real runs.
+            bound.cache, bound.config = None, merge_configs(bound.config, _NO_CACHE)
         try:
             before = yield from open_session(self._storage, self.lease, self._begin)
             try:
@@ -275,7 +280,10 @@ class OwnedRun(SiteHandler):
         self.has_written = True
         own = [namespace for namespace in list(self._calls) if batch.task_id in namespace]
         calls = [call for namespace in own for call in self._calls.pop(namespace, ())]
-        return batch._replace(timing=self._timings.pop(batch.task_id, None), calls=calls)
+        timing = self._timings.pop(batch.task_id, None)
+        # LangGraph tells no saver of a cache hit. It shows as a result of a task that never began.
+        cached = self.definition.cached_nodes if timing is None and self._is_stepping else ()
+        return batch._replace(timing=timing, calls=calls, cached_nodes=cached)
 
     # What LangChain reports, and asks for.
 
@@ -290,6 +298,7 @@ class OwnedRun(SiteHandler):
         metadata: Mapping[str, Any] | None = None,
         **_: Any,
     ) -> None:
+        self._is_stepping = True
         if name and is_task_call(name, metadata):
             site = self._calling_site()
             # A run around this one gets the same callback, and has its own record.

@@ -83,6 +83,16 @@ class Keys:
                 f"{what} was changed or moved after it was encrypted. Restore it from a backup."
             ) from None
 
+    def keyed_digest(self, data: bytes) -> bytes:
+        """HMAC-SHA256, under a key that HKDF makes of the first."""
+        import hmac
+
+        from cryptography.hazmat.primitives.hashes import SHA256
+        from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+        key = HKDF(SHA256(), _KEY_BYTES, None, b"forkpoint digest").derive(self.secrets[0])
+        return hmac.digest(key, data, "sha256")
+
     def encrypt_text(self, text: str, context: bytes) -> str:
         return as_text(self.encrypt(text.encode(), context))
 

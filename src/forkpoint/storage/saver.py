@@ -227,7 +227,8 @@ class BaseCheckpointSaver(ReadsTuples):
     def rekey(self, progress: Callable[[int], object] = lambda _: None) -> RekeyReport:
         """Encrypt all of a SQL database with the saver's first key, so that it needs no other.
 
-        It covers the store, the cache and the workers' runs too. It can be killed and run again.
+        It covers the store and the workers' runs too, and deletes the cache's entries under other
+        keys. It can be killed and run again.
 
         Args:
             progress: Called with the number of values rewritten so far.

@@ -38,6 +38,8 @@ class Finished(NamedTuple):
     edits: Mapping[str, Stored] | None = None
     """The keys that it, or a task that had finished before it, edited in place."""
     links: Mapping[str, int] | None = None
+    cached: bool = False
+    """The node cache gave the result, so the node did not run."""
 
 
 class Failed(NamedTuple):
@@ -104,6 +106,7 @@ class Returned(NamedTuple):
     name: str
     value: Stored
     links: Mapping[str, int] | None = None
+    cached: bool = False
 
 
 class Called(NamedTuple):

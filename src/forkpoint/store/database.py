@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 from forkpoint.codec import Classes, freeze, thaw
 from forkpoint.engine.driver.effects import Either, Program, acomplete, complete
 from forkpoint.errors import StorageError, StoredClassError
+from forkpoint.storage.backends.dialect import Dialect
 from forkpoint.storage.backends.sql import SqlStore
 from forkpoint.storage.encryption import EncryptionKey, Keys
 from forkpoint.store import unimported
@@ -148,12 +149,7 @@ class DatabaseStore(BaseStore):
         await self._waiting_for(self.close).arun()
 
     def _waiting_for(self, call: Callable[[], Any]) -> Either:
-        async def elsewhere() -> Any:
-            import asyncio
-
-            return await asyncio.to_thread(call) if self._table.dialect.blocking else call()
-
-        return Either(call, elsewhere)
+        return waiting_for(self._table.dialect, call)
 
     def _check(self) -> None:
         if self._closed:
@@ -359,6 +355,17 @@ def _distinct(ranked: Ranked) -> Iterator[tuple[str, float | None]]:
         if id not in seen:
             seen.add(id)
             yield id, score
+
+
+def waiting_for(dialect: Dialect, call: Callable[[], Any]) -> Either:
+    """A call of the database, which an event loop leaves to a thread if it may block."""
+
+    async def elsewhere() -> Any:
+        import asyncio
+
+        return await asyncio.to_thread(call) if dialect.blocking else call()
+
+    return Either(call, elsewhere)
 
 
 def refuse_unsupported(store: object, **arguments: object) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import struct
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, TypeVar
 from zlib import crc32
@@ -208,14 +208,12 @@ class ItemTable:
             namespace = joined(item.namespace)
             row = item._asdict() | {"id": item.id, "namespace": namespace, "value": None}
             if item.image is not None:
-                row["value"] = self._encoded(item, ITEM.context(namespace, item.key))
+                row["value"] = sealed_value(
+                    item.image, ITEM.context(namespace, item.key), self._keys
+                )
             row["vectors"] = [(len(each), self.vector(each)) for each in item.vectors]
             rows.append(row | {"delay": position * 1e-6})
         return rows
-
-    def _encoded(self, item: StoredItem, context: bytes) -> bytes:
-        data = seal(0, crc32(context), [pack(item.image)]).data
-        return self._keys.encrypt(data, context) if self._keys else data
 
     def _decoded(self, row: Row) -> StoredItem:
         id, namespace, key, created_at, updated_at, ttl, expires_at, data = row
@@ -223,16 +221,11 @@ class ItemTable:
         context = ITEM.context(namespace, key)
         if not (isinstance(data, bytes) and isinstance(key, str) and id == item_id(place, key)):
             raise self._damaged(place, key)
-        if self._keys:
-            data = self._keys.decrypt(data, context, describe(place, key))
-        elif is_encrypted(data):
-            raise missing_key(describe(place, key), [], None)
         try:
-            [packed] = unseal(Record(0, crc32(context), data), "")
+            image = unsealed_value(data, context, self._keys, lambda: describe(place, key))
             if 0 <= created_at < LAST_MOMENT and 0 <= updated_at < LAST_MOMENT:
-                image = unpack(packed)
                 return StoredItem(place, key, image, ttl, created_at, updated_at, expires_at)
-        except (DamagedRecordError, ValueError, TypeError):
+        except (ValueError, TypeError):
             pass
         raise self._damaged(place, key)
 
@@ -241,6 +234,25 @@ class ItemTable:
             f"{describe(namespace, key)} in {self.dialect.name} is damaged. Restore the database "
             "from a backup, or delete the item."
         )
+
+
+def sealed_value(image: Image, context: bytes, keys: Keys | None) -> bytes:
+    """A column's bytes, which are valid only in the row that `context` stands for."""
+    data = seal(0, crc32(context), [pack(image)]).data
+    return keys.encrypt(data, context) if keys else data
+
+
+def unsealed_value(data: bytes, context: bytes, keys: Keys | None, what: Callable[[], str]) -> Image:
+    """Raises ValueError for damage that decryption has not reported."""
+    if keys:
+        data = keys.decrypt(data, context, what())
+    elif is_encrypted(data):
+        raise missing_key(what(), [], None)
+    try:
+        [packed] = unseal(Record(0, crc32(context), data), "")
+        return unpack(packed)
+    except DamagedRecordError as error:
+        raise ValueError(f"{what()} is damaged.") from error
 
 
 def item_id(namespace: Namespace, key: str) -> str:

@@ -34,7 +34,11 @@ class InMemoryStore(DatabaseStore):
         ttl: TTLConfig | None = None,
         encryption_key: EncryptionKey | None = None,
     ) -> None:
-        database = SqliteStore(":memory:")
-        # Nobody closes this store, and Python warns of a connection that is dropped while open.
-        weakref.finalize(self, database.close).atexit = False
-        super().__init__(database, MemoryRanking, index, ttl, encryption_key)
+        super().__init__(memory_database(self), MemoryRanking, index, ttl, encryption_key)
+
+
+def memory_database(owner: object) -> SqliteStore:
+    database = SqliteStore(":memory:")
+    # Nobody closes the owner, and Python warns of a connection that is dropped while open.
+    weakref.finalize(owner, database.close).atexit = False
+    return database

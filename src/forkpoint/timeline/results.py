@@ -7,7 +7,7 @@ Stored values are decoded without the application's code, so objects are `Placeh
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
@@ -158,6 +158,7 @@ class TaskRun:
         tokens: The model tokens that it used.
         error: Its last exception, if any.
         subgraphs: The subgraphs that were called.
+        cached: Whether the node cache gave its result.
     """
 
     node: str
@@ -167,6 +168,7 @@ class TaskRun:
     tokens: int
     error: Failure | None
     subgraphs: tuple[SubgraphCall, ...]
+    cached: bool = field(default=False, kw_only=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -341,6 +343,7 @@ class RecordedCall:
             "settings", which include its tools. For a tool: "arguments".
         stubbed: Whether a stub stood in for it.
         seconds: How long it took, if that was recorded.
+        cached: Whether the node cache gave an `@task`'s result.
     """
 
     node: str
@@ -354,6 +357,7 @@ class RecordedCall:
     request: Mapping[str, Any] | None = None
     stubbed: bool = False
     seconds: float | None = None
+    cached: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -119,6 +119,7 @@ class CallView:
     has_request: bool = False
     stubbed: bool = False
     seconds: float | None = None
+    cached: bool = False
 
 
 @dataclass(frozen=True)

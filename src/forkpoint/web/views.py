@@ -157,11 +157,11 @@ def _write_text(value: Any) -> str:
 
 
 def _work(view: CheckpointView) -> doc.Work:
-    tasks = (TaskRun(*(getattr(task, f.name) for f in fields(TaskRun))) for task in view.tasks)
+    tasks = (TaskRun(**{f.name: getattr(t, f.name) for f in fields(TaskRun)}) for t in view.tasks)
     calls = (
         doc.CallView(
             *(at, call.node, call.kind, call.name, call.tokens, call.reused, call.has_result),
-            *(bool(call.request), call.stubbed, call.seconds),
+            *(bool(call.request), call.stubbed, call.seconds, call.cached),
         )
         for at, call in enumerate(view.calls)
     )

@@ -24,7 +24,6 @@ def _each(way: WayRound, names: str, module: str = "") -> dict[str, WayRound]:
 
 _INTERNAL = WayRound("It belongs to the inside of LangGraph's engine.", False)
 _ANNOTATION = WayRound("It is only a type. Annotate with typing.Any.")
-_CACHE = WayRound("There is no node cache. Leave it out, or cache inside the node.")
 _STORE = WayRound("Keep importing it from langgraph: compile(store=) takes any store.")
 _TRACE = WayRound("Leave it out, and hide inputs and outputs in the tracer's own settings.")
 _EVENTS = WayRound('Use stream(version="v2"), or astream_events(version="v2").')
@@ -48,8 +47,7 @@ OTHER_SAVER = WayRound("Use forkpoint's SQLite or PostgreSQL saver, or see docs/
 SUBCLASSED_SAVER, BUILT_BY_HAND, EVENTS_V3 = _OWN_SAVER, _BY_HAND, _EVENTS
 
 NAMES: dict[str, WayRound] = {
-    "cache": _CACHE,
-    **_each(_CACHE, "CachePolicy CacheKey", "types"),
+    "cache.redis": WayRound("Keep importing it from langgraph: compile(cache=) takes any cache."),
     "callbacks": WayRound('Look for "__interrupt__" in the result or the stream instead.'),
     **_each(
         _CHANNEL,
@@ -118,7 +116,6 @@ NAMES: dict[str, WayRound] = {
 
 ATTRIBUTES: dict[str, WayRound] = {
     **_each(_INTERNAL, "managed schemas", BUILDER),
-    **_each(_CACHE, "aclear_cache cache cache_policy clear_cache", GRAPH),
     **_each(_EVENTS, "stream_events stream_transformers", GRAPH),
     **_each(_BY_HAND, "attach_branch attach_edge attach_node", GRAPH),
     **_each(
@@ -141,7 +138,6 @@ ATTRIBUTES: dict[str, WayRound] = {
 }
 
 ARGUMENTS: dict[str, WayRound] = {
-    **_each(_CACHE, "cache cache_policy"),
     "trace_policy": _TRACE,
     "transformers": _EVENTS,
     "serde": _SERDE,

@@ -58,7 +58,8 @@ def _cells(entry: LogEntry) -> tuple[str, str, str, str]:
     elif entry.source != "loop":
         ran = "(fork)" if entry.source == "fork" else "(new run)"
     else:
-        ran = text.names(["(input)" if run.node == START else run.node for run in entry.ran])
+        names = (f"{run.node} (cached)" if run.cached else run.node for run in entry.ran)
+        ran = text.names(["(input)" if name == START else name for name in names])
     # The tasks of a step run side by side, so it lasts as long as the slowest.
     seconds = [run.seconds for run in entry.ran if run.seconds is not None and run.node != START]
     return (

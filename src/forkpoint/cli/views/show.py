@@ -134,7 +134,7 @@ def _tasks(view: CheckpointView, printer: Printer, width: int) -> Iterator[Rende
 
 
 def _task(task: Task, printer: Printer, width: int) -> Iterator[RenderableType]:
-    facts: list[str] = [task.status]
+    facts: list[str] = [task.status, *(["cached"] if task.cached else [])]
     if task.seconds is not None:
         facts.append(text.duration(task.seconds))
     if task.attempts > 1:
@@ -175,6 +175,8 @@ def _call(call: RecordedCall) -> Text:
         facts.append(text.count(call.tokens, "token"))
     if call.reused or call.stubbed:
         facts.append("stubbed" if call.stubbed else "reused")
+    elif call.cached:
+        facts.append("cached")
     elif call.seconds is not None:
         facts.append(text.duration(call.seconds))
     if not call.has_result:

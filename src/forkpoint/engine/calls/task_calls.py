@@ -24,6 +24,7 @@ from forkpoint.engine.driver.node_call import Invoke
 from forkpoint.engine.driver.parallel import DEFAULT_THREADS
 from forkpoint.engine.frame import Scope
 from forkpoint.engine.loop.task import perform, wait_to_retry
+from forkpoint.engine.node_cache import CacheEntry, policy_of
 from forkpoint.engine.output import chunks
 from forkpoint.errors import GraphBubbleUp, GraphInterrupt, is_invalid_resume
 from forkpoint.storage.fork_writer import now
@@ -150,19 +151,20 @@ def _call(
     if call and call.stub:
         scope = outer.within(_stubbed(node, call.stub), place)
         scope.call_number = number
+    cached = False
     if call and call.is_reused:
         value = call.recorded_value()
     else:
         try:
             with call or nullcontext():
-                scope, value = yield from _attempts(scope, args, kwargs)
+                scope, value, cached = yield from _result(scope, args, kwargs)
         except Exception as error:
             if chunks.wants_tasks(frame) and not isinstance(error, GraphBubbleUp):
                 chunks.task_ended(frame, scope.id, node.name, {}, error)
             raise
     if frame.recorder:
         image = freeze(value, f"the result of task {node.name!r}")
-        returned = Returned(scope.index, scope.path, node.name, b"", scope.links)
+        returned = Returned(scope.index, scope.path, node.name, b"", scope.links, cached)
         frame.recorder.log.returned(returned, image, call.frozen(image) if call else None)
         yield from frame.run.save()
         frame.progress.returned[key] = partial(frame.recorder.thaw, image), scope.links
@@ -172,10 +174,36 @@ def _call(
             call.end(value)
     outer.remember(scope.links)
     scope.show_activity()
-    frame.streams.emit(frame.nesting.namespace, "updates", {node.name: value})
-    if chunks.wants_tasks(frame):
-        chunks.task_ended(frame, scope.id, node.name, {"__return__": value})
+    _report(scope, value, cached)
     return value
+
+
+def _report(scope: Scope, value: Any, cached: bool) -> None:
+    frame, mark = scope.frame, {"__metadata__": {"cached": True}} if cached else {}
+    frame.streams.emit(frame.nesting.namespace, "updates", {scope.name: value, **mark})
+    if cached:
+        chunks.cache_hit(frame, scope.id, scope.name, {"__return__": value})
+    elif chunks.wants_tasks(frame):
+        chunks.task_ended(frame, scope.id, scope.name, {"__return__": value})
+
+
+def _result(
+    scope: Scope, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+) -> Program[tuple[Scope, Any, bool]]:
+    """The last attempt's scope, the result, and whether the cache gave it."""
+    entry = None
+    if scope.frame.options.cache is not None and (policy := policy_of(scope)):
+        entry = CacheEntry(scope, policy, (args, kwargs))
+        yield from entry.look_up()
+        if entry.is_hit:
+            return scope, entry.value, True
+        entry.watch(scope)
+    scope, value = yield from _attempts(scope, args, kwargs)
+    if entry:
+        entry.capture(value)
+        entry.vet(scope)
+        yield from entry.write()
+    return scope, value, False
 
 
 def _stubbed(node: NodeSpec, stub: Callable[..., Any]) -> NodeSpec:

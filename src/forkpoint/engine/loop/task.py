@@ -13,6 +13,7 @@ from forkpoint.engine.driver.effects import Program, Sleep
 from forkpoint.engine.driver.node_call import Invoke
 from forkpoint.engine.frame import Frame, Observer, Scope
 from forkpoint.engine.loop.routes import interpret, routes_from
+from forkpoint.engine.node_cache import CacheEntry, policy_of
 from forkpoint.engine.output import chunks
 from forkpoint.engine.progress import TaskOutcome
 from forkpoint.engine.recorder.in_place_edits import (
@@ -28,6 +29,7 @@ from forkpoint.errors import (
     NodeError,
     ParentCommand,
     UnrecordedCallError,
+    UnstorableValueError,
     is_invalid_resume,
 )
 from forkpoint.storage.fork_writer import now
@@ -43,9 +45,12 @@ def execute(frame: Frame, outcome: TaskOutcome) -> Program[TaskOutcome]:
     outcome.started, outcome.generation = now(), frame.progress.generation
     try:
         error = frame.progress.handled.get(outcome.index) if node.handler else None
+        entry = None
         if error is None:
+            if frame.options.cache is not None and outcome.writes is None:
+                entry = yield from _look_up(Scope(frame, outcome.index, node))
             try:
-                yield from _attempts(frame, node, outcome)
+                yield from _attempts(frame, node, outcome, entry)
             except Exception as failure:
                 if node.handler is None or not _is_node_failure(failure):
                     raise
@@ -53,6 +58,8 @@ def execute(frame: Frame, outcome: TaskOutcome) -> Program[TaskOutcome]:
                 yield from _note_handled(frame, outcome, error)
         if error is not None:
             yield from _handle(frame, node, outcome, error)
+        elif entry:
+            yield from _keep(entry, outcome)
         outcome.routed = True
     except GraphInterrupt as pause:
         outcome.pause, outcome.writes = pause, None
@@ -67,6 +74,27 @@ def execute(frame: Frame, outcome: TaskOutcome) -> Program[TaskOutcome]:
         clear_if_unedited(frame, outcome)
     outcome.duration = now() - outcome.started
     return outcome
+
+
+def _look_up(scope: Scope) -> Program[CacheEntry | None]:
+    """It is no part of an attempt, so that no retry or error handler hides a bad key."""
+    if (policy := policy_of(scope)) is None:
+        return None
+    try:
+        given = task_input(scope.frame, scope.frame.position.tasks[scope.index], scope.node.view)
+    except Exception:
+        return None  # An invalid state is the node's failure, a moment later.
+    entry = CacheEntry(scope, policy, ((given,), {}))
+    yield from entry.look_up()
+    return entry
+
+
+def _keep(entry: CacheEntry, outcome: TaskOutcome) -> Program[None]:
+    try:
+        yield from entry.write()
+    except UnstorableValueError:
+        outcome.writes, outcome.stage = None, "node"
+        raise
 
 
 def _is_node_failure(error: Exception) -> bool:
@@ -88,14 +116,16 @@ def wait_to_retry(scope: Scope, error: Exception) -> Program[bool]:
     return False
 
 
-def _attempts(frame: Frame, node: NodeSpec, outcome: TaskOutcome) -> Program[None]:
+def _attempts(
+    frame: Frame, node: NodeSpec, outcome: TaskOutcome, entry: CacheEntry | None
+) -> Program[None]:
     while True:
         outcome.attempts += 1
         scope = Scope(frame, outcome.index, node)
         scope.attempt, scope.started = outcome.attempts, outcome.started
         try:
             if outcome.writes is None:
-                yield from _run_node(scope, outcome)
+                yield from _run_node(scope, outcome, entry)
             if node.routers:
                 is_alone = len(frame.position.tasks) == 1
                 yield from route(scope, outcome, frame.position.values, is_alone)
@@ -115,7 +145,7 @@ def task_input(frame: Frame, task: PendingTask, view: View) -> Any:
     return frame.read(view, frame.position.values)
 
 
-def _run_node(scope: Scope, outcome: TaskOutcome) -> Program[None]:
+def _run_node(scope: Scope, outcome: TaskOutcome, entry: CacheEntry | None = None) -> Program[None]:
     frame, node = scope.frame, scope.node
     task = frame.position.tasks[scope.index]
     outcome.stage, outcome.generation = "node", frame.progress.generation
@@ -124,6 +154,12 @@ def _run_node(scope: Scope, outcome: TaskOutcome) -> Program[None]:
         outcome.writes, outcome.returned = task.argument, frame.progress.input
         outcome.routes = [PendingTask(*route) for route in task.detail or ()]
         return
+    if entry:
+        if entry.is_hit:
+            outcome.cached = True
+            _take_output(scope, outcome, entry.value)
+            return
+        entry.watch(scope)
     timeout = node.timeout
     if task.kind in TaskKind.SENT and task.detail:
         run, idle, refresh_on = task.detail
@@ -139,6 +175,16 @@ def _run_node(scope: Scope, outcome: TaskOutcome) -> Program[None]:
             outcome.links = scope.links
             raise
         output = replace(command, graph=None)
+    if entry:
+        entry.capture(output)
+    _take_output(scope, outcome, output)
+    if entry:
+        entry.vet(scope, outcome)
+
+
+def _take_output(scope: Scope, outcome: TaskOutcome, output: Any) -> None:
+    frame, node = scope.frame, scope.node
+    assert node.action is not None
     outcome.links, outcome.returned = scope.links, output if type(output) is dict else None
     if node.to_writes:
         outcome.writes = node.to_writes(output)
@@ -249,7 +295,7 @@ def _note_handled(frame: Frame, outcome: TaskOutcome, error: Exception) -> Progr
 def _handle(
     frame: Frame, node: NodeSpec, outcome: TaskOutcome, error: BaseException
 ) -> Program[None]:
-    outcome.writes, outcome.routes, outcome.error = None, [], None
+    outcome.writes, outcome.routes, outcome.error, outcome.cached = None, [], None, False
     scope = handler_scope(frame, outcome.index, node)
     scope.failure, scope.started = NodeError(node.name, error), now()
     yield from _run_node(scope, outcome)

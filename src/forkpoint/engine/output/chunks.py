@@ -9,6 +9,7 @@ from typing import Any
 from forkpoint.constants import INTERRUPT, START, TAG_HIDDEN
 from forkpoint.engine.channels import Write, select
 from forkpoint.engine.frame import Frame, Scope
+from forkpoint.engine.output.streams import Chunk
 from forkpoint.engine.progress import TaskOutcome
 from forkpoint.engine.subgraph_discovery import stores_subgraph
 from forkpoint.storage.records import TaskKind, as_uuid
@@ -132,6 +133,15 @@ def task_ended(
     _report(frame, "tasks", "task_result", frame.position.step + 1, payload, hold=bool(asked))
 
 
+def cache_hit(frame: Frame, id: str, name: str, result: Any) -> None:
+    """LangGraph's streams have no end for such a task, but a display of progress needs one."""
+    listener, namespace = frame.run.request.listener, frame.nesting.namespace
+    if listener and "debug" in listener.modes:
+        ended = {"id": id, "name": name, "error": None, "result": result, "interrupts": []}
+        event = _debug_event("task_result", frame.position.step + 1, {**ended, "cached": True})
+        listener.put(Chunk(tuple(namespace.split("|")) if namespace else (), "debug", event))
+
+
 def outcomes(frame: Frame, ended: Sequence[TaskOutcome]) -> None:
     """Report the last tasks of a step that went through."""
     frame.streams.release_held()
@@ -144,6 +154,9 @@ def outcome(frame: Frame, ended: TaskOutcome, cached: bool = False) -> None:
     if not frame.streams.modes or task.node == START or task.kind == TaskKind.HELD:
         return
     name, writes = ended.handler or task.node, (ended.is_done and ended.writes) or []
+    if ended.cached and ended.is_done:
+        cached = True
+        cache_hit(frame, frame.task_id(ended.index), name, dict(writes))
     hidden = TAG_HIDDEN in frame.options.config.get("tags", ())
     if ended.is_done and not hidden and "updates" in frame.streams.modes:
         chunk = {name: _update(writes, frame.options.output_keys)}
@@ -189,6 +202,9 @@ def _report(
 ) -> None:
     frame.streams.emit(frame.nesting.namespace, mode, payload, hold)
     if "debug" in frame.streams.modes:
-        now = datetime.now(UTC).isoformat()
-        data = {"step": step, "timestamp": now, "type": kind, "payload": payload}
-        frame.streams.emit(frame.nesting.namespace, "debug", data, hold)
+        frame.streams.emit(frame.nesting.namespace, "debug", _debug_event(kind, step, payload), hold)
+
+
+def _debug_event(kind: str, step: int, payload: Any) -> dict[str, Any]:
+    now = datetime.now(UTC).isoformat()
+    return {"step": step, "timestamp": now, "type": kind, "payload": payload}

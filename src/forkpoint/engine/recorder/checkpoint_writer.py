@@ -393,7 +393,7 @@ class LogWriter:
         started = outcome.started - recorder.created_at
         return new_tuple(Finished, (
             outcome.index, started, outcome.duration, outcome.attempts, writes,
-            routes, outcome.routed, outcome.handler, edits, outcome.links,
+            routes, outcome.routed, outcome.handler, edits, outcome.links, outcome.cached,
         ))  # fmt: skip
 
     def handled(self, outcome: TaskOutcome, error: Exception) -> None:

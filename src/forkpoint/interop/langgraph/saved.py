@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from forkpoint.codec import Image
@@ -81,6 +81,8 @@ class TaskWrites(NamedTuple):
     """The error in full, if these writes report it as it happens."""
     timing: Timing | None = None
     calls: Sequence[FrozenCall | FrozenAccess] = ()
+    cached_nodes: Container[str] = ()
+    """If the task's node is one of these, LangGraph's cache gave the writes."""
 
 
 def depth(namespace: str) -> int:

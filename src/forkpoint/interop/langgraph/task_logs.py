@@ -197,6 +197,7 @@ class WritesConverter:
                 routes=self._chains.routes.advance(image, self._to) if routes else None,
                 handler=f"__error_handler__{node}" if site.place else None,
                 links=visit.links.get(site.task),
+                cached=node in batch.cached_nodes and not site.place,
             )
             events.append(finished)
         return events

@@ -42,8 +42,10 @@ RUN_ERROR = EncryptedColumn("forkpoint_runs", "error", ("id",), ("id",), is_text
 RUN_TRACEBACK = EncryptedColumn("forkpoint_runs", "traceback", ("id",), ("id",), is_text=True)
 
 ITEM = EncryptedColumn("forkpoint_items", "value", ("id",), ("namespace", "key"))
+CACHE_ENTRY = EncryptedColumn("forkpoint_cache", "value", ("id",), ("id",))
 
 COLUMNS = (
+    CACHE_ENTRY,
     ITEM,
     RECORD,
     ROOT,

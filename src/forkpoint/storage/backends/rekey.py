@@ -22,6 +22,9 @@ from forkpoint.storage.encryption import TEXT_MARK, Keys, as_text, is_encrypted
 _PAGE_ROWS, _PAGE_BYTES = 200, 2**25
 _MOST_PASSES = 5
 _DROP_LABELS = f"DELETE FROM {{schema}}forkpoint_records WHERE {IS_LABEL}"
+# An entry's id depends on the key. It would never be found again, or let an input be guessed.
+_DROP_CACHED = """DELETE FROM {schema}forkpoint_cache
+WHERE substr(value, 1, CAST(:length AS INTEGER)) <> :header"""
 
 
 class RekeyReport(NamedTuple):
@@ -46,6 +49,7 @@ def rekey(dialect: Dialect, keys: Keys, progress: Callable[[int], object]) -> Re
     for _ in range(_MOST_PASSES):
         is_late, before, damaged = time.monotonic() >= all_know_at, counts.total(), []
         dialect.change([(_DROP_LABELS, {})])
+        dialect.change([(_DROP_CACHED, {"length": len(keys.header), "header": keys.header})])
         for column in filter(lambda column: dialect.has_table(column.table), COLUMNS):
             for rows in _pages(dialect, column, keys):
                 damaged += _rewrite(dialect, column, keys, rows, counts)

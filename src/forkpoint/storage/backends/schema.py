@@ -238,10 +238,22 @@ _ITEMS_ON_POSTGRES = (
     ADD FOREIGN KEY (item) REFERENCES {schema}forkpoint_items ON DELETE CASCADE""",
 )
 
+# `id` is a digest of the namespace and the key, and `namespace` one of the namespace.
+_CACHE = (
+    """CREATE TABLE {schema}forkpoint_cache (
+    id TEXT {bytewise} NOT NULL PRIMARY KEY,
+    namespace TEXT {bytewise} NOT NULL,
+    expires_at {real},
+    value {bytes} NOT NULL
+)""",
+    """CREATE INDEX forkpoint_cache_expiry ON {schema}forkpoint_cache (expires_at)
+    WHERE expires_at IS NOT NULL""",
+)
+
 MIGRATIONS = (
     Migration((_THREADS, _LISTING, _RECORDS), VERSION_1),
     # Records also gain fields that a format 1 reader would take for damage.
-    Migration((_MARK_UNLABELED, _LABELS, _KEYS, *_ITEMS), _ITEMS_ON_POSTGRES),
+    Migration((_MARK_UNLABELED, _LABELS, _KEYS, *_ITEMS, *_CACHE), _ITEMS_ON_POSTGRES),
 )
 
 FORMAT_VERSION = len(MIGRATIONS)

@@ -255,7 +255,7 @@ def _was_unobserved(reader: ThreadReader, steps: Steps, node: str) -> bool:
     )
     # Nor is a task logged that a Command's goto starts on a finished thread of LangGraph's.
     has_goto = any(log.written() and not checkpoint.tasks for (checkpoint, log), _ in steps)
-    return has_goto or any(not event.duration for event in ended)
+    return has_goto or any(not event.duration or getattr(event, "cached", False) for event in ended)
 
 
 def _obstacle(

@@ -14,7 +14,7 @@ from forkpoint.storage.checkpoint_tuples import created_at
 from forkpoint.storage.fork_writer import ancestry
 from forkpoint.storage.records import Stored, TaskKind, task_id, task_kind, task_node
 from forkpoint.storage.retention import NO_OWNER
-from forkpoint.storage.task_log import Accessed, Answered, Called
+from forkpoint.storage.task_log import Accessed, Answered, Called, Returned
 from forkpoint.timeline import image_view
 from forkpoint.timeline.image_view import decode
 from forkpoint.timeline.paths import Path
@@ -98,6 +98,7 @@ class Contents:
         return tuple(
             Task(
                 *(r.node, r.status, r.seconds, r.attempts, r.tokens, r.error, r.subgraphs),
+                cached=r.cached,
                 id=given.get(index) or task_id(checkpoint.nonce, checkpoint.step, index),
                 sent=task_kind(checkpoint.tasks[index]) in TaskKind.SENT,
                 argument=self._value("tasks", (at, "argument"), fold),
@@ -120,6 +121,8 @@ class Contents:
         ]
 
     def _call_views(self, fold: bool) -> tuple[RecordedCall, ...]:
+        returned = (event for _, event in self._log.entries if isinstance(event, Returned))
+        hits = {(event.task, event.path) for event in returned if event.cached}
         return tuple(
             RecordedCall(
                 task_node(self._checkpoint.tasks[call.task]),
@@ -129,6 +132,7 @@ class Contents:
                 request=call.request
                 and {p: self._value("calls", (at, "request", p), fold) for p in call.request},
                 stubbed=call.stubbed,
+                cached=(call.task, call.path) in hits,
                 seconds=call.duration / 1e6 if call.started else None,
             )
             for at, call in enumerate(self._called)

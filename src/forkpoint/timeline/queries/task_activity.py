@@ -59,6 +59,7 @@ def task_runs(reader: ThreadReader, point: Point) -> dict[int, TaskRun]:
             tokens[index] + sum(_inner_tokens(reader, c) for c in calls.get(index, {}).values()),
             _failure(node, failed) if failed and shows_error else None,
             inside,
+            cached=index in log.finished and log.finished[index].cached,
         )
     return runs
 

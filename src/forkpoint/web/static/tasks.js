@@ -32,7 +32,8 @@ export function subgraphLinks(task, view) {
 function card(task, at, place, view) {
   const fact = (name, text) => h("div", null, h("dt", null, name), h("dd", null, text));
   return h("article.card.task", null,
-    h("header", null, h("h4", null, nodeName(task.node)), pill(task.status), subgraphLinks(task, view)),
+    h("header", null, h("h4", null, nodeName(task.node)), pill(task.status),
+      task.cached && h("span.tag", null, "cached"), subgraphLinks(task, view)),
     task.seconds !== null && h("dl.facts", null,
       fact("Duration", duration(task.seconds)),
       fact("Attempts", number(task.attempts)),
@@ -48,6 +49,7 @@ function callRow(call, place) {
   const title = [
     h("span.code", null, call.name), ` · ${call.kind} call in ${call.node}`,
     call.tokens > 0 && ` · ${count(call.tokens, "token")}`, call.reused && " · from the recording",
+    call.cached && " · from the cache",
     call.stubbed && " · from a stub", !call.reused && call.seconds !== null && ` · ${duration(call.seconds)}`,
   ];
   const part = (heading, name) => stored(heading, place, "calls", `[${call.index}].${name}`);

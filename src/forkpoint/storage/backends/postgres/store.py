@@ -76,6 +76,7 @@ _REWRITES = {
     "forkpoint_records": ("forkpoint_address", "90 + octet_length(data)"),
     "forkpoint_threads": ("forkpoint_threads_pkey", "400 + coalesce(octet_length(root), 0)"),
     "forkpoint_items": ("forkpoint_items_listing", "300 + octet_length(value)"),
+    "forkpoint_cache": ("forkpoint_cache_pkey", "200 + octet_length(value)"),
     "forkpoint_vectors": ("forkpoint_vectors_pkey", "150 + 4 * dims"),
 }
 
