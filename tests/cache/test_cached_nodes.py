@@ -278,7 +278,7 @@ def test_a_tasks_hit_shows_in_the_history():
 
 def test_the_command_that_runs_a_graph_shows_a_hit(tmp_path):
     (tmp_path / "cached_app.py").write_text(APP)
-    command = "run", "--app", "cached_app.py:graph", "--db", "a.db", "--input", "1"
+    command = "run", "cached_app.py:graph", "--db", "a.db", "--input", "1", "--thread"
     shown = [Shell(tmp_path)(*command, name).stderr for name in ("miss", "hit")]
     assert ["cached" in text for text in shown] == [False, True]
 

@@ -1,1 +1,3 @@
 """Caches for the results of nodes and tasks that have a `CachePolicy`."""
+
+__all__: list[str] = []

@@ -202,7 +202,9 @@ def _report(
 ) -> None:
     frame.streams.emit(frame.nesting.namespace, mode, payload, hold)
     if "debug" in frame.streams.modes:
-        frame.streams.emit(frame.nesting.namespace, "debug", _debug_event(kind, step, payload), hold)
+        frame.streams.emit(
+            frame.nesting.namespace, "debug", _debug_event(kind, step, payload), hold
+        )
 
 
 def _debug_event(kind: str, step: int, payload: Any) -> dict[str, Any]:
