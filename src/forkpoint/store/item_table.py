@@ -242,7 +242,9 @@ def sealed_value(image: Image, context: bytes, keys: Keys | None) -> bytes:
     return keys.encrypt(data, context) if keys else data
 
 
-def unsealed_value(data: bytes, context: bytes, keys: Keys | None, what: Callable[[], str]) -> Image:
+def unsealed_value(
+    data: bytes, context: bytes, keys: Keys | None, what: Callable[[], str]
+) -> Image:
     """Raises ValueError for damage that decryption has not reported."""
     if keys:
         data = keys.decrypt(data, context, what())
