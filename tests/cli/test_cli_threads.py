@@ -143,7 +143,7 @@ def test_commands_on_postgres(shell, postgres_url):
 @pytest.mark.parametrize("command", [command.name for command in app.registered_commands])
 def test_help_has_the_shared_options_and_an_example(shell, command):
     shown = shell(command, "--help").stdout
-    assert "--db" in shown
+    assert "--db" in shown or command == "check"  # It reads source files.
     assert "--json" in shown or command in ("ui", "worker")  # Servers have no one result.
     assert f"forkpoint {command}" in shown.partition("Examples:")[2]
 

@@ -12,7 +12,7 @@ from support.servers import sql
 
 def library(name):
     names = {}
-    for module in ("graph", "types", "func", "prebuilt"):
+    for module in ("prebuilt", "graph", "types", "func"):  # The first has a module `interrupt`.
         names |= vars(importlib.import_module(f"{name}.{module}"))
     api = SimpleNamespace(**names, name=name, ran=[], is_broken=True)
 
