@@ -106,6 +106,7 @@ def unlimited(folder: Path) -> Iterator[Case]:
     file = folder / "grow.forkpoint"
     yield "grow: bisect, never bad", lambda i: i.bisect("grow", lambda state: False)
     yield "grow: export, redacted", lambda i: i.export("grow", file, ["task"])
+    yield "grow: export, redacted in each item", lambda i: i.export("grow", file, ["text"])
     yield "grow: export", lambda i: i.export("grow", file)
     yield "grow: import into memory", lambda i: Inspector(":memory:").import_file(file)
 

@@ -14,6 +14,7 @@ import pytest
 from pydantic import AnyUrl
 
 from forkpoint.checkpoint.memory import MemorySaver
+from forkpoint.codec import freeze, pack
 from forkpoint.timeline import Timeline
 from forkpoint.timeline.export.redact_values import Scrubber, Secrets
 from support.histories import chain, on
@@ -98,3 +99,24 @@ def test_a_date_and_its_kin_are_removed_as_they_print(tmp_path, secret):
     Timeline(saver).import_file(tmp_path / "t.fp", thread="shared")
     shown = Timeline(saver).show("shared").state["value"]
     assert shown == ["on [redacted]", "on%20[redacted]", "[redacted]", other]
+
+
+def test_what_is_passed_over_unread_would_not_have_changed():
+    chance, passed_over = random.Random(21), 0
+    atoms = ["ab", "sk-51f0", "pä ß/é", b"\xff\0ab", b"z", 1234, 1234.0, 0.1234, 2**70, "other", 7]
+
+    def value(depth):
+        atom = chance.choice(atoms)
+        if not depth:
+            return chance.choice([atom, f"<{atom!r}>", quote(str(atom)), timedelta(seconds=5)])
+        inner = value(depth - 1)
+        return chance.choice([[inner], (inner,), {"key": inner}, {"k": inner}, {atom: inner}])
+
+    for _ in range(3000):
+        secrets = Secrets(["key"], [])
+        secrets.gather(freeze(value(0), "secret"), is_secret=True)
+        scrubber, image = Scrubber(secrets), freeze(value(chance.randrange(3)), "value")
+        if not scrubber.may_change(pack(image)):
+            passed_over += 1
+            assert pack(scrubber.image(image)) == pack(image)
+    assert passed_over > 1000

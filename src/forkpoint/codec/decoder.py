@@ -12,7 +12,7 @@ from forkpoint.codec.image import ATOMS, TAG_TYPE, Image, Placeholder, Tag, dama
 from forkpoint.codec.limits import PART, size_of, text_size
 from forkpoint.codec.object_fields import ObjectFields
 from forkpoint.codec.registry import registrations
-from forkpoint.codec.tracked_object import FENCE, Cell, next_serial
+from forkpoint.codec.tracked_object import FENCE, Cell, LeafCell, next_serial
 from forkpoint.codec.type_dispatch import shape_of
 from forkpoint.codec.types_messages import FILLED_HOLDERS
 from forkpoint.errors import ForkpointError, StoredClassError
@@ -133,7 +133,7 @@ class Thawer:
             return shape.build(fields)
         message = holders[-FILLED_HOLDERS]
         if self._cells is not None:
-            cell = Cell(message)
+            cell = LeafCell(message) if flat else Cell(message)
             cell.holders, cell.weight = holders, len(holders) - FILLED_HOLDERS
             if flat or _cover(cell, fields):
                 cell.seen = get_referents(*cell.holders)

@@ -117,6 +117,19 @@ class Cell:
         return not (identical(tuple(now.values()), self.parts) and identical(tuple(now), self.keys))
 
 
+class LeafCell(Cell):
+    """For an object that has nothing mutable below it. A turn makes one for each old message."""
+
+    __slots__ = ()
+    tag = keys = images = None
+    parts = mappings = names = children = ()
+    unordered = plain = opaque = False
+    content, height = 0, 1
+
+    def __init__(self, obj: Any) -> None:
+        self.obj, self.stale = obj, False
+
+
 def keys_differ(mappings: Sequence[Iterable[Any]], names: Sequence[Any]) -> bool:
     """Call it once the referents match: keys that are not plain strings are among those."""
     try:

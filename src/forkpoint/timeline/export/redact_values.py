@@ -167,7 +167,7 @@ _VOCABULARY = frozenset({
 _FIELD_NAME = re.compile(r"[A-Za-z_]{1,32}")
 _LAST_ESCAPES = re.compile(r"[%\\][%\\0-9A-Fa-fux]*$")
 _FEW_STARTS = 64
-_SMALL = 64
+SMALL = 64
 
 
 def blank(image: Image) -> Image:
@@ -212,7 +212,7 @@ class Secrets:
             if is_secret and kind in (str, bytes, int, float):
                 self._add(image)
             return
-        if len(image) <= _SMALL:
+        if len(image) <= SMALL:
             if (id(image), is_secret) in self._seen:
                 return
             if len(self._seen) > 50_000:
@@ -276,8 +276,22 @@ class Scrubber:
             lengths[text[:SHORTEST]].add(len(text))
         self._lengths = {start: sorted(found, reverse=True) for start, found in lengths.items()}
         self._sieve = sieve(self._texts)
+        self.may_change = self._packed_sieve()
+        """False for the packed form of an image that `image` is certain to leave as it is."""
         self._done_texts: dict[str, str] = {}
         self._done: dict[int, tuple[Image, Image]] = {}
+
+    def _packed_sieve(self) -> Callable[[bytes], object]:
+        """Packing keeps names and text whole, so each reason for a change shows in the bytes."""
+        small = [a for a in self._atoms if not isinstance(a, str | bytes) or len(a) < SHORTEST]
+        numbers = [atom for atom in small if isinstance(atom, int | float)]
+        small += [kind(number) for number in numbers for kind in (int, float)]  # 1000 == 1000.0
+        names = [name.encode(errors="surrogatepass") for name in (*self._keys, SERIALIZED)]
+        literals = {*names, *map(pack, small), *self._wholes}
+        if len(literals) > _FEW_RUNS:
+            return lambda _: True
+        patterns = [*map(re.escape, literals), *[self._sieve.pattern.encode()] * bool(self._texts)]
+        return re.compile(b"|".join(patterns)).search
 
     def image(self, image: Image, before: Image = MISSING, cleaned: Image = None) -> Image:
         """`cleaned` is what became of `before`. Whatever holds no secret is returned as it is."""
@@ -297,7 +311,7 @@ class Scrubber:
         else:
             kept = 0 if image_view.tag(before) else _fresh(image, before)
             result = (cleaned[:kept] if kept else []) + list(map(self.image, image[kept:]))
-        if len(image) <= _SMALL:
+        if len(image) <= SMALL:
             if len(self._done) > 50_000:
                 self._done.clear()
             self._done[id(image)] = image, result

@@ -81,7 +81,14 @@ class ThreadCopy:
 
     def _is_still_in(self, store: ThreadStore) -> bool:
         kept = [r for r in self.records if r.lane < SHAPES_LANE]
-        spans = [Span(lane) for lane in {record.lane for record in kept}]
+        if self.root.pruned_at is not None:  # Format 1 does not say.
+            row = store.thread(self.thread_id)
+            if Root.unpack(row and row.root, self.thread_id).pruned_at != self.root.pruned_at:
+                return False
+            # A namesake of a deleted thread has other checkpoints, each with a random nonce.
+            kept = [record for record in kept if record[:2] == (0, self.root.head)]
+        firsts = {record.lane: record.position for record in reversed(kept)}
+        spans = [Span(lane, first) for lane, first in firsts.items()]
         pages = (
             store.read(self.thread_id, spans[at : at + 500]) for at in range(0, len(spans), 500)
         )

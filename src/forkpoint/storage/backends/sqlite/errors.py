@@ -9,6 +9,7 @@ from sqlite3 import Cursor, DatabaseError
 from forkpoint.errors import DamagedRecordError, StorageError
 from forkpoint.storage.backends import errors
 from forkpoint.storage.contract import Record, Span
+from forkpoint.storage.framing import new_tuple
 
 _THREADS = "forkpoint_threads"
 
@@ -83,7 +84,7 @@ def records_in(cursor: Cursor, key: int, span: Span) -> list[Record]:
         if (thread, in_lane, position) < (key, lane, first):
             break
         require(data is not None)
-        found.append(Record(lane, position, data))
+        found.append(new_tuple(Record, (lane, position, data)))
         highest = position - 1
     found.reverse()
     lowest = found[0].position if found and len(found) == limit else first
