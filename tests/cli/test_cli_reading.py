@@ -181,6 +181,6 @@ def test_diff_names_the_edit_and_the_changed_words(shell):
     shell("fork", "t@a", "--name", "b", "--no-run", "--set", f"token={json.dumps(' '.join(words))}")
     shown = " ".join(shell("diff", "t@a", "t@b").stdout.split())
     assert r"... w24 w25 w26 w27 w28 w29 [-w30-]{+[red]thirty\x1b+} w31" in shown
-    assert "w36 ... w294 w295 w296 w297 w298 w299 [-w300 w301-] w302" in shown
+    assert "w36 ... w294 w295 w296 w297 w298 w299 [-w300 w301 -]w302" in shown
     step = json.loads(shell("show", "t@b", "--json").stdout)["step"]
     assert f"They part at step {step}, where t@b edited token." in shown

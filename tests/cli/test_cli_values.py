@@ -9,6 +9,7 @@ from langchain_core.messages import AIMessage, HumanMessage
 from pydantic import SecretStr
 from rich.console import Console
 
+from forkpoint.cli.errors import UserError
 from forkpoint.cli.options import read_edits
 from forkpoint.cli.text import safe
 from forkpoint.cli.value_text import render
@@ -67,7 +68,36 @@ def test_a_long_conversation_shows_both_ends():
 def test_content_blocks_are_readable():
     shown = printed([AIMessage([{"type": "text", "text": "Look:"}, {"type": "image", "id": "7"}])])
     assert "ai  Look:" in shown
-    assert "{'type': 'image', 'id': '7'}" in shown
+    assert "image (7)" in shown
+
+
+def test_dict_messages_read_as_a_conversation():
+    call = {"type": "tool_use", "id": "1", "name": "find", "input": {"city": "Oslo"}}
+    result = {"type": "tool_result", "tool_use_id": "1", "content": "down", "is_error": True}
+    chat = [
+        {"role": "assistant", "content": [{"type": "thinking", "thinking": "Hm."}, call]},
+        {"role": "user", "content": [result], "mood": "calm"},
+    ]
+    assert " ".join(printed(chat).split()) == (
+        "[0] assistant thinks Hm. calls find {'city': 'Oslo'} "
+        "[1] user result (error) down mood calm"
+    )
+
+
+def test_a_long_message_still_shows_its_calls():
+    bad = {"name": "pay", "args": '{"usd": 4', "id": "2", "error": "Not JSON"}
+    calls = [{"name": "find", "args": {"n": 1}, "id": "1"}]
+    shown = printed([AIMessage("word " * 2000, tool_calls=calls, invalid_tool_calls=[bad])])
+    assert " ".join(shown.split()).endswith(
+        """... calls find {'n': 1} invalid call pay {"usd": 4 (Not JSON)"""
+    )
+
+
+def test_a_message_as_show_prints_it_is_set_as_a_message():
+    edits = read_edits(['m=[{"$type": "AIMessage", "content": "hi"}, {"$type": "Popen"}]'])
+    assert edits == {"m": [AIMessage("hi"), {"$type": "Popen"}]}
+    with pytest.raises(UserError, match=r"not a valid AIMessage \(content"):
+        read_edits(['m={"$type": "AIMessage", "content": 5}'])
 
 
 def test_a_bushy_value_is_folded_as_a_whole():

@@ -9,10 +9,16 @@ from typing import NamedTuple
 
 
 class Call(NamedTuple):
-    """A tool call for the model to make."""
+    """A tool call for the model to make. Arguments that are text are sent as they are."""
 
     name: str
-    arguments: dict
+    arguments: dict | str
+
+
+class Thought(NamedTuple):
+    """Reasoning, which the Responses API and Anthropic's give unless they stream."""
+
+    text: str
 
 
 class FakeOpenAI:
@@ -90,6 +96,10 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
+def _json(arguments):
+    return arguments if isinstance(arguments, str) else json.dumps(arguments)
+
+
 def _completion(request, reply):
     parts = reply if isinstance(reply, list) else [reply]
     messages = request.get("messages") or request["input"]
@@ -100,7 +110,7 @@ def _completion(request, reply):
         {
             "id": f"call_{digest}_{index}",
             "type": "function",
-            "function": {"name": part.name, "arguments": json.dumps(part.arguments)},
+            "function": {"name": part.name, "arguments": _json(part.arguments)},
         }
         for index, part in enumerate(parts)
         if isinstance(part, Call)
@@ -108,6 +118,8 @@ def _completion(request, reply):
     message = {"role": "assistant", "content": text or None}
     if calls:
         message["tool_calls"] = calls
+    if thoughts := [part.text for part in parts if isinstance(part, Thought)]:
+        message["reasoning_content"] = "".join(thoughts)
     read = sum(len(text_of(earlier).split()) + 1 for earlier in messages)
     written = len(text.split()) + 5 * len(calls)
     return {
@@ -184,6 +196,9 @@ def _as_response(completion):
             events.append(("function_call_arguments.delta", {**at, "delta": item["arguments"]}))
         events.append(("output_item.done", {**at, "item": item}))
     events.append(("completed", {"response": body}))
+    if thought := message.get("reasoning_content"):
+        summary = [{"type": "summary_text", "text": thought}]
+        body = {**body, "output": [{"type": "reasoning", "id": "rs_1", "summary": summary}, *items]}
     return body, [
         {"type": f"response.{kind}", "sequence_number": number, **fields}
         for number, (kind, fields) in enumerate(events)
@@ -217,6 +232,8 @@ def _as_message(completion):
         {"type": "message_delta", "delta": ending, "usage": counts},
         {"type": "message_stop"},
     ]
+    if thought := message.get("reasoning_content"):
+        blocks.insert(0, {"type": "thinking", "thinking": thought, "signature": "c2ln"})
     return {**start, **ending, "content": blocks}, events
 
 

@@ -1,6 +1,7 @@
 import copy
 import itertools
 import random
+from typing import TypedDict
 
 import pytest
 from langchain_core.messages import AIMessage, RemoveMessage
@@ -208,3 +209,23 @@ def test_blame_agrees_with_a_model(seed):
             _, price, text = inspector.blame(f"t@{step}", f"{path}[{at}]").lines
             truth = truths[step][at]
             assert (price.origin.step, text.origin.step) == (truth["price"], truth["text"])
+
+
+class Trimmed(TypedDict):
+    found: list
+
+
+def test_an_origin_says_where_a_moved_item_was():
+    inner = StateGraph(Trimmed).add_node("find", lambda state: {"found": ["x"]})
+    inner = inner.add_edge(START, "find").compile()
+    builder = StateGraph(Trimmed).add_sequence(
+        [
+            ("wrap", lambda state: {"found": [*state["found"], *inner.invoke({})["found"]]}),
+            ("trim", lambda state: {"found": state["found"][1:]}),
+        ]
+    )
+    saver = MemorySaver()
+    graph = builder.add_edge(START, "wrap").compile(saver)
+    graph.invoke({"found": ["a", "b"]}, {"configurable": {"thread_id": "t"}})
+    origin = Timeline(saver).blame("t", "found[1]").subject.origin
+    assert (origin.node, origin.path, origin.inner_path) == ("find", "found[2]", "found[0]")

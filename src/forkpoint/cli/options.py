@@ -73,20 +73,20 @@ Input = Annotated[str | None, option("--input", "JSON|@FILE", "The input. Withou
 Limit = Annotated[int, option("--limit", "N", "At most so many; 0 for all.", min=0)]
 
 
-def read_json(option: str, given: str, prefix: str = "") -> Any:
+def read_json(option: str, given: str, prefix: str = "", hook: Any = None) -> Any:
     """The value of an option that takes JSON, @FILE, or @- for standard input.
 
     `prefix` is what comes before the JSON in the same argument.
     """
     if not given.startswith("@"):
-        return _decode(given, option, _advice(given, prefix))
+        return _decode(given, option, _advice(given, prefix), hook=hook)
     if given == "@-":
-        return _decode(sys.stdin.buffer.read(), "Standard input")
+        return _decode(sys.stdin.buffer.read(), "Standard input", hook=hook)
     try:
         data = Path(os.path.expanduser(given[1:])).read_bytes()
     except OSError as error:
         raise UserError(f"{option} cannot read {given[1:]!r}: {error.strerror}.") from error
-    return _decode(data, given[1:])
+    return _decode(data, given[1:], hook=hook)
 
 
 def names_object(given: str) -> bool:
@@ -116,6 +116,8 @@ def read_input(input: str | None, answer: str | None, question: str | None) -> A
 
 def read_edits(given: Iterable[str]) -> dict[str, Any]:
     """The paths and values of --set options."""
+    from forkpoint.timeline.json_data import restored_message
+
     edits = {}
     for edit in given:
         if (found := _EDIT.fullmatch(edit)) is None:
@@ -123,13 +125,16 @@ def read_edits(given: Iterable[str]) -> dict[str, Any]:
         path = found[1].strip()
         if path in edits:
             raise UserError(f"--set names {path} twice. Keep one of them.")
-        edits[path] = read_json(f"The value of --set {path}", found[2], f"{path}=")
+        edits[path] = read_json(
+            f"The value of --set {path}", found[2], f"{path}=", restored_message
+        )
     return edits
 
 
-def _decode(data: str | bytes, source: str, advice: str = "") -> Any:
+def _decode(data: str | bytes, source: str, advice: str = "", hook: Any = None) -> Any:
     try:
-        return json.loads(data)  # Given bytes, it recognises a BOM, UTF-16 and UTF-32.
+        # Given bytes, it recognises a BOM, UTF-16 and UTF-32.
+        return json.loads(data, object_hook=hook)
     except json.JSONDecodeError as error:
         cause = error.msg.removesuffix(" at").removesuffix(" starting")
         raise UserError(

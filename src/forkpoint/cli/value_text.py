@@ -14,6 +14,7 @@ from forkpoint.cli import terminal, text
 from forkpoint.codec import Placeholder, freeze, thaw
 from forkpoint.errors import UnstorableValueError
 from forkpoint.timeline import image_view
+from forkpoint.timeline.messages import Block, Message, read_message
 
 T = TypeVar("T")
 
@@ -23,7 +24,14 @@ _MOST_VALUES = 300
 _DEEPEST = 100
 _LONGEST_INT = 4000
 """In bits. Python refuses to print much longer ones in decimal."""
-_ROLE_STYLES = {"human": "green", "ai": "cyan", "tool": "yellow", "system": "magenta"}
+_VOICE_STYLES = {"user": "green", "assistant": "cyan", "tool": "yellow", "system": "magenta"}
+_BLOCK_LABELS = {
+    "thinking": "thinks",
+    "refusal": "refuses",
+    "call": "calls",
+    "invalid_call": "invalid call",
+    "result": "result",
+}
 
 
 class _Container(NamedTuple):
@@ -43,7 +51,7 @@ class Printer:
         self._budget = 0
 
     def value(self, value: Any, width: int) -> RenderableType:
-        if type(value) is list and value and all(map(is_message, value)):
+        if type(value) is list and value and all(map(as_message, value)):
             return self._conversation(value)
         return self.exact(value, width)
 
@@ -63,21 +71,34 @@ class Printer:
             rows.add_row(terminal.line((key, "bold")), self.value(value, width - 2 - keys))
         return rows
 
-    def message(self, message: Placeholder) -> Text:
-        """A message's content and tool calls."""
-        view, lines = image_view.MessageView(message.image), []
-        for block in view.blocks():
-            if isinstance(block, str):
-                lines += [Text(text.safe_lines(self._cut(block)))] if block else []
-            else:
-                lines.append(self.exact(thaw(block, None), 10_000))
-        for call in view.tool_calls():
-            name = terminal.line(("calls ", "dim"), (str(call.get("name")), "bold"), " ")
-            lines.append(name + self.exact(thaw(call.get("args"), None), 10_000))
+    def message(self, message: Message) -> Text:
+        """A message's blocks, one under another."""
+        blocks = [block for block in message.blocks if block.kind != "text" or block.body]
+        first, omitted, last = self.ends(blocks)
+        lines = [self._block(block) for block in (*first, *last)]
+        if omitted:
+            lines.insert(len(first), terminal.line((f"... {omitted:,} more", "dim")))
         shown = Text("\n", overflow="fold").join(lines)
-        if view.name:
-            return terminal.line((f"{view.name}{' (error)' * view.failed}: ", "dim")) + shown
+        if label := f"{message.name or ''}{' (error)' * message.failed}".strip():
+            return terminal.line((f"{label}: ", "dim")) + shown
         return shown
+
+    def _block(self, block: Block) -> Text:
+        label = _BLOCK_LABELS.get(block.kind)
+        if block.kind == "result" and block.failed:
+            label = "result (error)"
+        words = [terminal.line((label, "red" if block.failed else "dim"))] if label else []
+        if block.name:
+            words.append(terminal.line((self._cut(block.name), "bold" if label else "dim")))
+        if block.kind == "attachment" and block.note and not self.full:
+            self.folded = True
+        elif type(block.body) is not str:
+            words.append(self.exact(thaw(block.body, None), 10_000))
+        elif block.body:
+            words.append(Text(text.safe_lines(self._cut(block.body))))
+        if block.note:
+            words.append(terminal.line((f"({text.one_line(self._cut(block.note))})", "dim")))
+        return Text(" ", overflow="fold").join(words)
 
     def ends(self, items: Sequence[T]) -> tuple[Sequence[T], int, Sequence[T]]:
         """The first items, how many are left out, and the last, which in a log matter most."""
@@ -87,7 +108,7 @@ class Printer:
         self.folded = True
         return items[:_FIRST_ITEMS], omitted, items[-_LAST_ITEMS:]
 
-    def _conversation(self, messages: list[Placeholder]) -> RenderableType:
+    def _conversation(self, messages: list[Any]) -> RenderableType:
         rows = terminal.table("", "", "")
         rows.columns[0].justify = "right"
         rows.columns[0].no_wrap = rows.columns[1].no_wrap = True
@@ -95,7 +116,8 @@ class Printer:
         for index in (*first, *last):
             if omitted and index == last[0]:
                 rows.add_row("", "", terminal.line((f"... {omitted:,} more", "dim")))
-            message = messages[index]
+            message = as_message(messages[index])
+            assert message is not None
             number = terminal.line((f"[{index}]", "dim"))
             rows.add_row(number, terminal.line(role(message)), self.message(message))
         return rows
@@ -150,14 +172,18 @@ def _as_stored(value: Any) -> Any:
         return value
 
 
-def is_message(value: Any) -> bool:
-    return isinstance(value, Placeholder) and image_view.form(value.image) == "message"
+def as_message(value: Any) -> Message | None:
+    if isinstance(value, Placeholder):
+        return read_message(value.image)
+    try:
+        return read_message(freeze(value, "the value")) if type(value) in (dict, tuple) else None
+    except UnstorableValueError:
+        return None
 
 
-def role(message: Placeholder) -> tuple[str, str]:
+def role(message: Message) -> tuple[str, str]:
     """A message's role, and the style to print it in."""
-    view = image_view.MessageView(message.image)
-    return text.shortened(view.role, 20), _ROLE_STYLES.get(view.kind, "blue")
+    return text.shortened(message.role, 20), _VOICE_STYLES.get(message.voice, "blue")
 
 
 def _parts(value: Any) -> tuple[str, list[tuple[str, Any]], str] | None:

@@ -1,4 +1,4 @@
-"""Read an encoded value (an image) for display: its children, pages, previews and messages.
+"""Read an encoded value (an image) for display: its children, pages and previews.
 
 Only what is shown is decoded, so the cost does not grow with the size of the value.
 """
@@ -179,7 +179,7 @@ def _sketch(image: Image, room: int) -> str:
     if kind == "scalar":
         return _scalar(image, name)
     if kind == "message":
-        return _message_preview(MessageView(image), name, room)
+        return _message_preview(image, name, room)
     inside = children(image[: 2 * room + 1] if type(image) is list else image)
     pairs = inside.items() if isinstance(inside, dict) else enumerate(inside or ())
     pieces: list[str] = []
@@ -212,11 +212,16 @@ def _scalar(image: Image, name: str) -> str:
     return f"{name}({thaw(image, None)})"
 
 
-def _message_preview(message: MessageView, name: str, room: int) -> str:
-    content, calls = message.fields.get("content", ""), message.tool_calls(4)
-    pieces = [_sketch(content, room)] if content or not calls else []
-    pieces += [f"{call.get('name')}({_sketch(call.get('args'), room)})" for call in calls]
-    return f"{name}: {' '.join(pieces)}"
+def _message_preview(image: Image, name: str, room: int) -> str:
+    from forkpoint.timeline.messages import read_message  # That module is built on this one.
+
+    blocks = message.blocks if (message := read_message(image)) else []
+    calls = [block for block in blocks if block.kind in ("call", "invalid_call")]
+    said = [block for block in blocks if block.kind == "text" and block.body]
+    said = said or ([] if calls else blocks)
+    pieces = [_sketch(block.body, room) for block in said[:room]]
+    pieces += [f"{call.name}({_sketch(call.body, room)})" for call in calls[:room]]
+    return f"{name}: {' '.join(pieces) or repr('')}"
 
 
 class MessageView:

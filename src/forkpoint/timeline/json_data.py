@@ -12,6 +12,7 @@ from enum import Enum
 from typing import Any
 
 from forkpoint.codec import Placeholder
+from forkpoint.codec.types_messages import message_shape
 from forkpoint.engine.calls.tape import CallReport
 from forkpoint.engine.output.snapshots import TaskError
 from forkpoint.timeline import image_view
@@ -45,6 +46,26 @@ def to_json(value: Any) -> Any:
     if isinstance(value, Set):
         return sorted(map(to_json, value), key=repr)
     return _leaf(value)
+
+
+def restored_message(fields: dict[str, Any]) -> Any:
+    """An `object_hook` for edits: what `to_json` made of a LangChain message is one again.
+
+    Only the names of langchain-core's own message classes count, so the text names no other code.
+    """
+    name = fields.get("$type")
+    try:
+        message_class = message_shape(name).cls if type(name) is str else None
+    except (KeyError, ImportError):
+        message_class = None
+    if message_class is None:
+        return fields
+    try:
+        return message_class(**{key: item for key, item in fields.items() if key != "$type"})
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        problems: list[Any] = getattr(error, "errors", list)()
+        cause = f"{problems[0]['loc'][0]}: {problems[0]['msg']}" if problems else "a field is wrong"
+        raise ValueError(f"it is not a valid {name} ({cause})") from None
 
 
 def _key(key: Any) -> str:

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from forkpoint.cli import terminal, text
 from forkpoint.cli.terminal import indented, line
-from forkpoint.cli.value_text import Printer, is_message, role
+from forkpoint.cli.value_text import Printer, as_message, role
 from forkpoint.cli.views.changed_words import changed_words
 from forkpoint.cli.views.show import delta_writes
 from forkpoint.constants import START
@@ -84,17 +84,16 @@ def _change(change: Change, printer: Printer, width: int) -> RenderableType:
 
 
 def _value(value: Any, printer: Printer, width: int) -> RenderableType:
-    if is_message(value):
-        return line(role(value), "  ") + printer.message(value)
+    if message := as_message(value):
+        return line(role(message), "  ") + printer.message(message)
     return printer.value(value, width)
 
 
 def _before_and_after(change: Change, printer: Printer, width: int) -> RenderableType:
     old, new = change.before, change.after
-    if type(old) is str and type(new) is str and not printer.full:
-        if max(len(old), len(new)) > width and (words := changed_words(old, new, printer)):
-            return words
-        old, new = _from_difference(old, new, printer)
+    is_long_text = type(old) is type(new) is str and max(len(old), len(new)) > width
+    if is_long_text and (words := changed_words(old, new, printer)):
+        return words
     before, after = _value(old, printer, width - 3), _value(new, printer, width - 3)
     if isinstance(before, Text) and isinstance(after, Text):
         arrow = (" → " if terminal.has_symbols() else " -> ", "dim")
@@ -105,17 +104,6 @@ def _before_and_after(change: Change, printer: Printer, width: int) -> Renderabl
     rows.add_row(line(("-", "red")), before)
     rows.add_row(line(("+", "green")), after)
     return rows
-
-
-def _from_difference(old: str, new: str, printer: Printer) -> tuple[str, str]:
-    """Long texts start shortly before they differ. Folding might otherwise hide the difference."""
-    old, new = text.without_passwords(old), text.without_passwords(new)
-    pairs = enumerate(zip(old, new, strict=False))
-    same = next((at for at, (a, b) in pairs if a != b), min(len(old), len(new)))
-    if same < 200:
-        return old, new
-    printer.folded = True
-    return f"...{old[same - 40 :]}", f"...{new[same - 40 :]}"
 
 
 def _divergence(

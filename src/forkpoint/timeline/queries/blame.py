@@ -50,6 +50,8 @@ class Origin:
         inner_place: The first checkpoint of the innermost subgraph that has the value.
         others: Other tasks of the step that had, or may have had, a part in it.
         note: A sentence for people, wherever the kind is not simply "node".
+        path: Where the value is at `place`. An item of a list may have moved since.
+        inner_path: Where it is at `inner_place`, if it is in the state there.
     """
 
     kind: OriginKind
@@ -61,6 +63,8 @@ class Origin:
     inner_place: str | None = None
     others: tuple[str, ...] = ()
     note: str | None = None
+    path: str | None = None
+    inner_path: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -184,7 +188,8 @@ class _Authors:
         checkpoint = seen.checkpoint
         place, time = address(self._reader.thread_id, checkpoint), created_at(checkpoint)
         others = tuple(dict.fromkeys(others))
-        return Origin(kind, place, checkpoint.step, time, node, (), None, others, _NOTES.get(kind))
+        note, path = _NOTES.get(kind), format_path(seen.path) or None
+        return Origin(kind, place, checkpoint.step, time, node, (), None, others, note, path)
 
     def _in_step(self, seen: LastChange, point: Point) -> Origin:
         key, tasks = str(seen.path[0]), point.checkpoint.tasks
@@ -260,6 +265,8 @@ def _through(outer: Origin, node: str, inner: Origin) -> Origin:
         step=outer.step,
         via=(node, *inner.via),
         inner_place=inner.inner_place or inner.place,
+        path=outer.path,
+        inner_path=inner.inner_path if inner.inner_place else inner.path,
         others=(*inner.others, *outer.others),
     )
 
