@@ -14,7 +14,7 @@ from forkpoint.cli import terminal, text
 from forkpoint.codec import Placeholder, freeze, thaw
 from forkpoint.errors import UnstorableValueError
 from forkpoint.timeline import image_view
-from forkpoint.timeline.messages import Block, Message, read_message
+from forkpoint.timeline.messages import ChatMessage, read_message
 
 T = TypeVar("T")
 
@@ -172,7 +172,7 @@ def _as_stored(value: Any) -> Any:
         return value
 
 
-def as_message(value: Any) -> Message | None:
+def as_message(value: Any) -> ChatMessage | None:
     if isinstance(value, Placeholder):
         return read_message(value.image)
     try:

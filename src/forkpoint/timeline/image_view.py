@@ -213,15 +213,16 @@ def _scalar(image: Image, name: str) -> str:
 
 
 def _message_preview(image: Image, name: str, room: int) -> str:
-    from forkpoint.timeline.messages import read_message  # That module is built on this one.
-
-    blocks = message.blocks if (message := read_message(image)) else []
-    calls = [block for block in blocks if block.kind in ("call", "invalid_call")]
-    said = [block for block in blocks if block.kind == "text" and block.body]
-    said = said or ([] if calls else blocks)
-    pieces = [_sketch(block.body, room) for block in said[:room]]
-    pieces += [f"{call.name}({_sketch(call.body, room)})" for call in calls[:room]]
-    return f"{name}: {' '.join(pieces) or repr('')}"
+    """Its words and its calls. `messages.read_message` gives the rest."""
+    fields = cast("dict[str, Image]", children(image))
+    content = fields.get("content", "")
+    texts = [child(block, "text") for block in content[:room]] if type(content) is list else []
+    listed = (fields.get(key) for key in ("tool_calls", "invalid_tool_calls"))
+    calls = [c for each in listed if type(each) is list for c in each[:room] if type(c) is dict]
+    said = [text for text in texts if type(text) is str] or [content] * bool(content or not calls)
+    pieces = [_sketch(text, room) for text in said]
+    pieces += [f"{call.get('name')}({_sketch(call.get('args'), room)})" for call in calls]
+    return f"{name}: {' '.join(pieces)}"
 
 
 class MessageView:

@@ -41,7 +41,7 @@ _ARGUMENTS = ("args", "arguments", "input", "action", "queries", "code")
 _ATTACHMENTS = frozenset({"image", "audio", "video", "file", "document"})
 
 
-class Block(NamedTuple):
+class MessageBlock(NamedTuple):
     """One part of a message."""
 
     kind: BlockKind
@@ -58,10 +58,10 @@ class Block(NamedTuple):
     failed: bool = False
 
 
-class Message(NamedTuple):
+class ChatMessage(NamedTuple):
     role: str
     """As stored, such as "human" for a HumanMessage and "user" for OpenAI's."""
-    blocks: list[Block]
+    blocks: list[MessageBlock]
     name: str | None = None
     call_id: str | None = None
     """Of the tool call that the whole message answers."""
@@ -73,18 +73,18 @@ class Message(NamedTuple):
         return _VOICES.get(self.role, self.role)
 
 
-def read_message(image: Image) -> Message | None:
+def read_message(image: Image) -> ChatMessage | None:
     """None if the value is not a message."""
     if image_view.type_name(image) == "tuple" and len(image) == 3:
         is_pair = type(image[1]) is type(image[2]) is str and image[1] in _VOICES
-        return Message(image[1], [Block("text", image[2], (1,))]) if is_pair else None
+        return ChatMessage(image[1], [MessageBlock("text", image[2], (1,))]) if is_pair else None
     if not (fields := _fields(image)) and image_view.form(image) != "message":
         return None
     role, kind = _text(fields, "role"), _text(fields, "type") or ""
     if image_view.form(image) == "message":
         own = image_view.type_name(image).partition("Message")[0].lower()
         if own == "remove":
-            return Message(own, [Block("other", fields.get("id"), ("id",), "id")])
+            return ChatMessage(own, [MessageBlock("other", fields.get("id"), ("id",), "id")])
         return _message(role or own, fields, (), with_extras=False)
     if role is not None and (role == "assistant" or not _PAYLOAD.isdisjoint(fields)):
         return _message(role, fields, ())
@@ -95,18 +95,18 @@ def read_message(image: Image) -> Message | None:
     return _response_item(kind, image, fields)
 
 
-def _response_item(kind: str, image: Image, fields: Fields) -> Message | None:
+def _response_item(kind: str, image: Image, fields: Fields) -> ChatMessage | None:
     """An item of OpenAI's Responses API that stands among messages, and has no role."""
     if kind.endswith("_call_output") and "call_id" in fields:
         blocks = list(_content(fields.get("output"), ("output",)))
-        return Message("tool", blocks, None, _text(fields, "call_id"))
+        return ChatMessage("tool", blocks, None, _text(fields, "call_id"))
     is_call = kind in _CALLS and ("call_id" in fields or "status" in fields)
     if is_call or (kind == "reasoning" and "summary" in fields):
-        return Message("assistant", list(_block(image, ())))
+        return ChatMessage("assistant", list(_block(image, ())))
     return None
 
 
-def _message(role: str, fields: Fields, at: Path, with_extras: bool = True) -> Message:
+def _message(role: str, fields: Fields, at: Path, with_extras: bool = True) -> ChatMessage:
     extras, in_extras = _fields(fields.get("additional_kwargs")), (*at, "additional_kwargs")
     # LangChain keeps the provider's own form of each call too, in the extras or in the content.
     calls = list(_calls(fields, at)) or list(_calls(extras, in_extras))
@@ -119,44 +119,44 @@ def _message(role: str, fields: Fields, at: Path, with_extras: bool = True) -> M
     )
     blocks += calls
     blocks += (
-        Block("other", item, (*at, key), str(key))
+        MessageBlock("other", item, (*at, key), str(key))
         for key, item in (fields.items() if with_extras else ())
         if key not in _DRAWN and key not in _BOOKKEEPING and item not in (None, [], {})
     )
     failed = _text(fields, "status") == "error"
-    return Message(role, blocks, _text(fields, "name"), _text(fields, "tool_call_id"), failed)
+    return ChatMessage(role, blocks, _text(fields, "name"), _text(fields, "tool_call_id"), failed)
 
 
-def _asides(fields: Fields, at: Path) -> Iterator[Block]:
+def _asides(fields: Fields, at: Path) -> Iterator[MessageBlock]:
     """Thoughts and refusals that are stored beside the content."""
     for key in ("reasoning_content", "reasoning", "refusal"):
         if type(item := fields.get(key)) is str:
             if item:
-                yield Block("refusal" if key == "refusal" else "thinking", item, (*at, key))
+                yield MessageBlock("refusal" if key == "refusal" else "thinking", item, (*at, key))
         elif item:
             yield from _block(item, (*at, key))
 
 
-def _calls(fields: Fields, at: Path) -> Iterator[Block]:
+def _calls(fields: Fields, at: Path) -> Iterator[MessageBlock]:
     for key in ("tool_calls", "invalid_tool_calls"):
         if (items := _items(fields.get(key))) is not None:
             for index, call in enumerate(items):
                 yield _call(call, (*at, key, index), is_invalid=key != "tool_calls")
         elif fields.get(key):
-            yield Block("other", fields[key], (*at, key), key)
+            yield MessageBlock("other", fields[key], (*at, key), key)
     if fields.get("function_call"):
         yield _call(fields["function_call"], (*at, "function_call"))
 
 
-def _call(image: Image, at: Path, is_invalid: bool = False) -> Block:
+def _call(image: Image, at: Path, is_invalid: bool = False) -> MessageBlock:
     if not (outer := _fields(image)):
-        return Block("other", image, at)
+        return MessageBlock("other", image, at)
     nested = next((key for key in ("function", "custom") if _fields(outer.get(key))), None)
     fields, at = (_fields(outer[nested]), (*at, nested)) if nested else (outer, at)
     key = next((key for key in _ARGUMENTS if key in fields), None)
     if not fields.get(key) and fields.get("partial_json"):  # A streamed call of Anthropic's.
         key = "partial_json"
-    return Block(
+    return MessageBlock(
         "invalid_call" if is_invalid else "call",
         "" if fields.get(key) is None else fields[key],
         at if key is None else (*at, key),
@@ -167,7 +167,7 @@ def _call(image: Image, at: Path, is_invalid: bool = False) -> Block:
     )
 
 
-def _content(image: Image, at: Path) -> Iterator[Block]:
+def _content(image: Image, at: Path) -> Iterator[MessageBlock]:
     if (items := _items(image)) is not None:
         for index, item in enumerate(items):
             yield from _block(item, (*at, index))
@@ -175,18 +175,20 @@ def _content(image: Image, at: Path) -> Iterator[Block]:
         yield from _block(image, at)
 
 
-def _block(image: Image, at: Path) -> Iterator[Block]:
+def _block(image: Image, at: Path) -> Iterator[MessageBlock]:
     fields = _fields(image)
     kind = _text(fields, "type") or ""
     noun = kind.removeprefix("input_").removesuffix("_url")
     if type(image) is str:
-        yield Block("text", image, at)
+        yield MessageBlock("text", image, at)
     elif _text(fields, "text") is not None and (kind in _TEXTS or len(fields) == 1):
-        yield Block("text", fields["text"], (*at, "text"))
+        yield MessageBlock("text", fields["text"], (*at, "text"))
     elif kind == "refusal" and _text(fields, kind) is not None:
-        yield Block("refusal", fields[kind], (*at, kind))
+        yield MessageBlock("refusal", fields[kind], (*at, kind))
     elif kind in _THOUGHTS:
-        yield from list(_thoughts(fields, at)) or [Block("thinking", "", at, note="not disclosed")]
+        yield from list(_thoughts(fields, at)) or [
+            MessageBlock("thinking", "", at, note="not disclosed")
+        ]
     elif kind in _CALLS or kind == "invalid_tool_call":
         yield _call(image, at, is_invalid=kind not in _CALLS)
         if fields.get("output"):  # A tool that the provider ran itself.
@@ -194,27 +196,27 @@ def _block(image: Image, at: Path) -> Iterator[Block]:
     elif kind.endswith(("tool_result", "_call_output")):
         yield from _results(fields, at)
     elif noun in _ATTACHMENTS:
-        yield Block("attachment", image, at, noun, note=_described(fields))
+        yield MessageBlock("attachment", image, at, noun, note=_described(fields))
     else:
-        yield Block("other", image, at, kind or None)
+        yield MessageBlock("other", image, at, kind or None)
 
 
-def _thoughts(fields: Fields, at: Path) -> Iterator[Block]:
+def _thoughts(fields: Fields, at: Path) -> Iterator[MessageBlock]:
     for key in ("thinking", "reasoning"):
         if _text(fields, key):
-            yield Block("thinking", fields[key], (*at, key))
+            yield MessageBlock("thinking", fields[key], (*at, key))
     for key in ("summary", "content"):
         for index, part in enumerate(_items(fields.get(key)) or ()):
             if text := _text(_fields(part), "text"):
-                yield Block("thinking", text, (*at, key, index, "text"))
+                yield MessageBlock("thinking", text, (*at, key, index, "text"))
 
 
-def _results(fields: Fields, at: Path) -> Iterator[Block]:
+def _results(fields: Fields, at: Path) -> Iterator[MessageBlock]:
     """The first block says which call is answered, and has the text if the result starts so."""
     key = "content" if "content" in fields else "output"
     ids = (_text(fields, name) for name in ("tool_use_id", "tool_call_id", "call_id", "id"))
     failed = fields.get("is_error") is True or _text(fields, "status") == "error"
-    first = Block("result", "", at, None, next(filter(None, ids), None), None, failed)
+    first = MessageBlock("result", "", at, None, next(filter(None, ids), None), None, failed)
     body, at = fields.get(key), (*at, key)
     parts = [(body, at)] if (items := _items(body)) is None else []
     parts += ((item, (*at, index)) for index, item in enumerate(items or ()))
@@ -226,10 +228,10 @@ def _results(fields: Fields, at: Path) -> Iterator[Block]:
     yield from inside
 
 
-def _result_part(image: Image, at: Path) -> Block:
+def _result_part(image: Image, at: Path) -> MessageBlock:
     fields = _fields(image)
     if "content" in fields or "output" in fields:
-        return Block("other", image, at, _text(fields, "type"))
+        return MessageBlock("other", image, at, _text(fields, "type"))
     return next(_block(image, at))
 
 
