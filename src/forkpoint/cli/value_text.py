@@ -14,7 +14,7 @@ from forkpoint.cli import terminal, text
 from forkpoint.codec import Placeholder, freeze, thaw
 from forkpoint.errors import UnstorableValueError
 from forkpoint.timeline import image_view
-from forkpoint.timeline.messages import ChatMessage, read_message
+from forkpoint.timeline.messages import ChatMessage, MessageBlock, read_message
 
 T = TypeVar("T")
 
@@ -71,7 +71,7 @@ class Printer:
             rows.add_row(terminal.line((key, "bold")), self.value(value, width - 2 - keys))
         return rows
 
-    def message(self, message: Message) -> Text:
+    def message(self, message: ChatMessage) -> Text:
         """A message's blocks, one under another."""
         blocks = [block for block in message.blocks if block.kind != "text" or block.body]
         first, omitted, last = self.ends(blocks)
@@ -83,7 +83,7 @@ class Printer:
             return terminal.line((f"{label}: ", "dim")) + shown
         return shown
 
-    def _block(self, block: Block) -> Text:
+    def _block(self, block: MessageBlock) -> Text:
         label = _BLOCK_LABELS.get(block.kind)
         if block.kind == "result" and block.failed:
             label = "result (error)"
@@ -181,7 +181,7 @@ def as_message(value: Any) -> ChatMessage | None:
         return None
 
 
-def role(message: Message) -> tuple[str, str]:
+def role(message: ChatMessage) -> tuple[str, str]:
     """A message's role, and the style to print it in."""
     return text.shortened(message.role, 20), _VOICE_STYLES.get(message.voice, "blue")
 
