@@ -7,6 +7,7 @@ from typing import Annotated, Any, TypedDict
 
 import pytest
 from langchain_core.language_models import FakeListChatModel
+from langchain_core.messages import AIMessage, RemoveMessage
 from langchain_core.runnables import RunnableLambda
 from langgraph import types as their_types
 from langgraph.cache.memory import InMemoryCache as TheirCache
@@ -18,7 +19,7 @@ from forkpoint.cache.sqlite import SqliteCache
 from forkpoint.channels import UntrackedValue
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.checkpoint.sqlite import SqliteSaver
-from forkpoint.errors import ForkpointWarning, UnstorableValueError
+from forkpoint.errors import ForkpointWarning, UnrecordedCallError, UnstorableValueError
 from forkpoint.func import entrypoint, task
 from forkpoint.graph import END, START, MessagesState, StateGraph
 from forkpoint.langgraph import attach
@@ -228,11 +229,13 @@ def test_previous_is_part_of_an_entrypoints_key():
     assert [total.invoke(1, thread(1)) for _ in range(3)] == [1, 2, 3]
 
 
-def test_an_async_agent_gets_a_new_message_from_each_hit(tmp_path):
+@pytest.mark.parametrize("has_id", [False, True])
+def test_an_async_agent_gets_a_new_message_from_each_hit(tmp_path, has_id):
     model, path = FakeListChatModel(responses=["one", "two", "three"]), tmp_path / "a.db"
 
     async def reply(state):
-        return {"messages": [("ai", (await model.ainvoke(state["messages"])).content)]}
+        message = await model.ainvoke(state["messages"])
+        return {"messages": [message if has_id else ("ai", message.content)]}
 
     async def chat():
         policy = CachePolicy(key_func=lambda state: state["messages"][-1].content)
@@ -300,3 +303,40 @@ def test_a_trial_neither_reads_nor_writes(is_attached, is_inside):
     timeline.replay("t@a")
     timeline.fork("t@a", "other", set={"x": 2})
     assert (len(ran), cache.entries) == (3, entries)
+
+
+def test_a_hit_that_edits_a_message_keeps_its_id():
+    def shorten(state):
+        return {"messages": [AIMessage("short", id="1"), RemoveMessage(id="2")]}
+
+    builder = StateGraph(MessagesState).add_node(shorten, cache_policy=ONE_KEY)
+    graph = builder.add_edge(START, "shorten").compile(cache=InMemoryCache())
+    for _ in range(2):
+        state = graph.invoke({"messages": [AIMessage("long", id=id) for id in "12"]})
+        assert [(m.id, m.content) for m in state["messages"]] == [("1", "short")]
+
+
+@pytest.mark.parametrize("has_sibling", [False, True])
+def test_a_result_that_a_reducer_rejects_is_not_kept(has_sibling):
+    results, ran = iter(["no list", ["a list"]]), []
+    builder = StateGraph(State).add_edge(START, "a")
+    builder.add_node("a", lambda _: {"log": next(results)}, cache_policy=POLICY)
+    if has_sibling:
+        builder.add_node("b", counted(ran), cache_policy=POLICY).add_edge(START, "b")
+    graph = builder.compile(cache=InMemoryCache())
+    with pytest.raises(TypeError):
+        graph.invoke({"x": 1, "log": []})
+    for _ in range(2):
+        assert graph.invoke({"x": 1, "log": []})["log"] == ["a list"]
+    assert len(ran) == has_sibling
+
+
+def test_an_offline_replay_of_a_hit_says_why_it_has_no_calls():
+    model, saver = FakeListChatModel(responses=["one"]), MemorySaver()
+    graph = graph_of(lambda _: {"out": model.invoke("hi").content}, saver, InMemoryCache())
+    for name in ("miss", "hit"):
+        graph.invoke({"x": 1}, thread(name))
+    timeline = Timeline(saver, graph)
+    with pytest.raises(UnrecordedCallError, match="from the node cache"):
+        timeline.replay("hit@a", offline=True)
+    assert "from the node cache" in repr(timeline.backtest("hit").threads[0])

@@ -13,6 +13,7 @@ import pytest
 from forkpoint.checkpoint.base import BaseCheckpointSaver
 
 _TWINS = {
+    "config": ["get_store"],
     "func": ["task", "entrypoint"],
     "graph": ["MessagesState"],
     "prebuilt": ["ToolNode", "tools_condition"],

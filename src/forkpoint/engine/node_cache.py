@@ -7,11 +7,13 @@ does more than return, is not kept.
 
 from __future__ import annotations
 
+import sys
 import warnings
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
 from hashlib import blake2b
 from typing import Any
+from uuid import uuid4
 
 from forkpoint.codec import ATOMS, Image, freeze, pack, thaw, unpack
 from forkpoint.codec.format import TypeTag
@@ -72,18 +74,21 @@ class CacheEntry:
         self.value: Any = None
         self._inputs: dict[Any, Any] = {}
         self._digests: dict[Any, bytes] | None = None
-        self._data: bytes | UnstorableValueError | None = None
+        self._result: list[Image] | UnstorableValueError | None = None
+        """The image to keep, in a list since None is an image too."""
+        self._new_message_ids: list[str] = []
 
     def look_up(self) -> Program[None]:
         cache, key = self._frame.options.cache, self._key[:2]
         found = yield Either(lambda: cache.get([key]), lambda: cache.aget([key]))
-        if (data := found.get(key)) is None:
+        if not (data := found.get(key)):  # An entry that was withdrawn is empty.
             return
         try:
             packed = data[_CHECKSUM_BYTES:]
             if data[:_CHECKSUM_BYTES] != self._checksum(packed):
                 raise ValueError("It fails its checksum.")
-            self.value = thaw(unpack(packed), self._frame.blueprint.classes, strict=True)
+            image, self._new_message_ids = unpack(packed)
+            self.value = thaw(image, self._frame.blueprint.classes, strict=True)
             self.is_hit = True
         except Exception as error:  # A class may have changed since, and refuses its old fields.
             self._warn(f"could not be read ({type(error).__name__}), so it runs again.")
@@ -95,19 +100,18 @@ class CacheEntry:
             self._digests = {name: input_digest(part) for name, part in self._inputs.items()}
 
     def capture(self, value: Any) -> None:
-        """Take the result's bytes, before a reducer or the caller can edit it."""
+        """Take the result's image, before a reducer or the caller can edit it."""
         try:
             value = value if self._is_call else native(value)
-            packed = pack(freeze(value, f"the cached result of {self._who}"))
-            self._data = self._checksum(packed) + packed
+            self._result = [freeze(value, f"the cached result of {self._who}")]
         except UnstorableValueError as error:
-            self._data = error
+            self._result = error
 
     def vet(self, scope: Scope, outcome: TaskOutcome | None = None) -> None:
         """Drop the captured result if a hit could not stand in for this attempt."""
         problem = None
         if _has_asked(scope):
-            self._data = None  # An answer holds for its own thread only.
+            self._result = None  # An answer holds for its own thread only.
         elif scope.links:
             problem = "it runs a subgraph that keeps its state, with checkpointer=True."
         elif outcome and _holds_untracked(scope, outcome):
@@ -115,18 +119,36 @@ class CacheEntry:
         elif self._has_edited(outcome):
             problem = "its input was edited in place, which a hit would skip. Return the edit."
         if problem:
-            self._data = None
+            self._result = None
             self._warn(f"is not kept: {problem}")
+        elif outcome:
+            made = _messages(scope, outcome)
+            self._new_message_ids = [message.id for message, is_known in made if not is_known]
+
+    def renew_message_ids(self, scope: Scope, outcome: TaskOutcome) -> None:
+        """A message that was new must not replace what an earlier hit added to this thread."""
+        for message, is_known in _messages(scope, outcome) if self._new_message_ids else ():
+            if is_known and message.id in self._new_message_ids:
+                message.id = str(uuid4())
 
     def write(self) -> Program[None]:
-        if isinstance(self._data, UnstorableValueError):
-            raise self._data
-        if self._data is not None:
-            cache, pairs = self._frame.options.cache, {self._key[:2]: (self._data, self._key.ttl)}
-            try:
-                yield Either(lambda: cache.set(pairs), lambda: cache.aset(pairs))
-            except Exception as error:  # The work is done, and the run must not lose it.
-                self._warn(f"could not be written. {type(error).__name__}: {error}")
+        if isinstance(self._result, UnstorableValueError):
+            raise self._result
+        if self._result is not None:
+            packed = pack([*self._result, self._new_message_ids])
+            yield from self._set(self._checksum(packed) + packed, self._key.ttl)
+
+    def withdraw(self) -> Program[None]:
+        """Take back what `write` kept. A cache cannot delete one entry, so it is emptied."""
+        if self._result is not None:
+            yield from self._set(b"", 1)
+
+    def _set(self, data: bytes, ttl: float | None) -> Program[None]:
+        cache, pairs = self._frame.options.cache, {self._key[:2]: (data, ttl)}
+        try:
+            yield Either(lambda: cache.set(pairs), lambda: cache.aset(pairs))
+        except Exception as error:  # The work is done, and the run must not lose it.
+            self._warn(f"could not be written. {type(error).__name__}: {error}")
 
     def _digest(self, node: NodeSpec, policy: CachePolicy[Any]) -> str:
         assert node.action is not None
@@ -190,6 +212,29 @@ class CacheEntry:
 
     def _warn(self, problem: str) -> None:
         warnings.warn(f"The cache entry of {self._who} {problem}", ForkpointWarning, stacklevel=2)
+
+
+def withdraw_rejected(outcomes: Iterable[TaskOutcome]) -> Program[None]:
+    """For a step that failed. A result that a reducer refused would fail every later hit too."""
+    for outcome in outcomes:
+        if outcome.error is not None and outcome.cache_entry is not None:
+            yield from outcome.cache_entry.withdraw()
+
+
+def _messages(scope: Scope, outcome: TaskOutcome) -> Iterator[tuple[Any, bool]]:
+    """Each message with an id that goes to a reducer, and whether the state has that id."""
+    for key, value in outcome.writes or ():
+        held = scope.frame.position.values.get(key)
+        made = [m for m in (value if type(value) is list else [value]) if _message_id(m)]
+        if made and scope.frame.blueprint.channels[key].reducer:
+            known = {*map(_message_id, held)} if isinstance(held, list) else ()
+            yield from ((message, message.id in known) for message in made)
+
+
+def _message_id(value: Any) -> str | None:
+    base = getattr(sys.modules.get("langchain_core.messages.base"), "BaseMessage", ())
+    is_message = isinstance(value, base) and getattr(value, "type", None) != "remove"
+    return value.id if is_message else None
 
 
 def _any_inside(task: int, path: str, places: Collection[tuple[int, str]]) -> bool:

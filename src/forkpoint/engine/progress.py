@@ -23,6 +23,8 @@ class TaskOutcome:
 
     cached = False
     """Whether the node cache gave its result."""
+    cache_entry: Any = None
+    """The `CacheEntry` that its result was written to."""
 
     def __init__(self, index: int) -> None:
         self.index = index

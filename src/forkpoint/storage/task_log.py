@@ -153,9 +153,10 @@ class Accessed(NamedTuple):
     """As in `Called`."""
     started: int
     """Microseconds since 1970."""
-    nested: bool = False
-    """Made inside a recorded call."""
+    calls: Sequence[int] = ()
+    """The `started` of each recorded call that it was made inside."""
     reused: bool = False
+    """A read that a recording answered, or a write of a call that was reused."""
     held: str | None = None
     """For a write that a trial kept from a store: that store's name in `Application.stores`."""
     is_whole: bool = True

@@ -12,7 +12,7 @@ from typing import Any
 
 from forkpoint.codec import freeze
 from forkpoint.engine.calls.isolation import trial_overlay
-from forkpoint.engine.calls.recorded_calls import CallSite, FrozenAccess, current_site, in_call
+from forkpoint.engine.calls.recorded_calls import CallSite, current_site
 from forkpoint.engine.driver.effects import Program, acomplete, complete
 from forkpoint.errors import UnstorableValueError
 from forkpoint.storage.fork_writer import now
@@ -20,7 +20,8 @@ from forkpoint.storage.task_log import Accessed
 from forkpoint.store import base
 from forkpoint.store.base import GetOp, Op, PutOp, SearchOp
 from forkpoint.store.matching import own_op
-from forkpoint.store.overlay import Overlay, api_of, call, operation_of, plain_result, request_of
+from forkpoint.store.operations import api_of, call, operation_of, plain_result, request_of
+from forkpoint.store.overlay import Overlay
 
 _METHODS = ("get", "search", "put", "delete", "list_namespaces", "batch")
 
@@ -108,11 +109,10 @@ def _log(
     except UnstorableValueError:
         names = {name: request[name] for name in ("namespace", "key") if name in request}
         image, is_whole = {"request": names, "result": None}, False
-    flags = in_call(), reused, held, is_whole
-    for each in site.chain() if site else ():
-        if log := each.log or (each.log_always if held is not None and each.tape else None):
-            where = each.log_task, each.path, operation_of(op), b"", each.execution, started
-            log(FrozenAccess(Accessed(*where, *flags), image, each.node))
+    if site:
+        site.log_access(
+            Accessed(0, "", operation_of(op), b"", 0, started, (), reused, held, is_whole), image
+        )
 
 
 def _result(api: Any, op: Op, found: list[Any]) -> Any:

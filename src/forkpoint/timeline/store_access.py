@@ -23,7 +23,7 @@ class StoreAccess:
         value: What was put.
         result: What a read found: namespaces, or dicts of each item's fields.
         held: Whether it is a write that a branch kept from the store.
-        reused: Whether it is a read that was answered from a recording.
+        reused: Whether it is a read that a recording answered, or a write of a reused call.
         is_whole: False if its value or result could not be stored.
     """
 

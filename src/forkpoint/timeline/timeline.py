@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, Unpack
 
 from forkpoint.applications import App, application_of, compiled
 from forkpoint.codec import Classes, Image
-from forkpoint.engine.driver.effects import acomplete, complete
+from forkpoint.engine.driver.effects import Program, acomplete, complete
 from forkpoint.engine.driver.shared_loop import SharedLoop
 from forkpoint.engine.langgraph_values import native
 from forkpoint.errors import ForkpointWarning, UnknownPlaceError
@@ -22,7 +22,7 @@ from forkpoint.storage.reader import ThreadReader
 from forkpoint.storage.records import Checkpoint, task_node
 from forkpoint.storage.retention import PruneReport
 from forkpoint.storage.saver import BaseCheckpointSaver, WrapsSaver, in_thread, thread_key
-from forkpoint.store.overlay import LoggedAccess
+from forkpoint.store.recorded_line import LoggedAccess
 from forkpoint.timeline.experimenter import Experimenter
 from forkpoint.timeline.loading.factories import open_app
 from forkpoint.timeline.places import MAIN, Place, address
@@ -387,6 +387,24 @@ class Timeline(Experimenter):
             apply_writes: Whether to make the branch's `held_writes` in the app's store. If it
                 holds some and this is not given, they are left, with a warning.
         """
+        return self._checkout(place, apply_writes, self._complete)
+
+    async def acheckout(self, place: str, *, apply_writes: bool | None = None) -> str:
+        """The async form of `checkout`. The store is written on the caller's loop."""
+        import asyncio
+
+        def run(program: Program[None]) -> None:
+            asyncio.run_coroutine_threadsafe(acomplete(program), loop).result()
+
+        loop = asyncio.get_running_loop()
+        return await in_thread(partial(self._checkout, place, apply_writes, run))
+
+    def _checkout(
+        self, place: str, apply_writes: bool | None, run: Callable[[Program[None]], None]
+    ) -> str:
+        def apply(writes: list[LoggedAccess]) -> None:
+            run(store_writes.apply(self._application(), writes))
+
         found = self._resolve(place)
         if not found.is_tip or not _is_named_line(found) or place == found.thread_id:
             names = ", ".join(found.reader.root.branches) or MAIN
@@ -397,21 +415,20 @@ class Timeline(Experimenter):
         if self.app:
             check_app(self._application(), found)
         name = found.branch or found.reader.root.checked_out or MAIN
-        apply = self._apply_writes if apply_writes else None
-        before = branches.check_out(self.saver, found.thread_id, name, apply)
+        before = branches.check_out(
+            self.saver, found.thread_id, name, apply if apply_writes else None
+        )
         if apply_writes is None and (held := self.held_writes(place)):
             warnings.warn(
                 f"Branch {name!r} holds {len(held):,} store write(s), such as {held[0].key!r} in "
                 f"{held[0].namespace}. To make them, check it out with apply_writes=True.",
                 ForkpointWarning,
-                stacklevel=2,
+                stacklevel=3,
             )
         return before
 
-    def _apply_writes(self, writes: list[LoggedAccess]) -> None:
-        app = self._application()
-        program = store_writes.apply(app, writes)
-        if self._loop.has_resources or app.is_async():
+    def _complete(self, program: Program[None]) -> None:
+        if self._loop.has_resources or self._application().is_async():
             self._loop.run(acomplete(program))
         else:
             complete(program)

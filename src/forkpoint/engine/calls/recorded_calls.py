@@ -116,6 +116,20 @@ class CallSite(NamedTuple):
         if self.outer:
             yield from self.outer.chain()
 
+    def log_access(self, accessed: Accessed, image: Image, call: Call | None = None) -> None:
+        """Fill in the task and the calls around it. `call` is one that has not been entered."""
+        calls, call = [], call or _enclosing.get()
+        while call is not None:
+            calls.append(call._started)
+            call = call._outer
+        for site in self.chain():
+            must_keep = accessed.held is not None and site.tape
+            if log := site.log or (site.log_always if must_keep else None):
+                own = accessed._replace(
+                    task=site.log_task, path=site.path, execution=site.execution, calls=calls
+                )
+                log(FrozenAccess(own, image, site.node))
+
     def unlogged(self) -> CallSite:
         return self._replace(log=None, outer=self.outer and self.outer.unlogged())
 
@@ -138,10 +152,6 @@ def note_graph(has_own_thread: bool = False) -> None:
         call._writes_a_thread |= has_own_thread
         call._reenters = not call._writes_a_thread
         call = call._outer
-
-
-def in_call() -> bool:
-    return _enclosing.get() is not None
 
 
 def in_live_call() -> bool:
@@ -203,6 +213,10 @@ class Call:
         is_offline = tape is not None and tape.policy.mode(kind, name) == "offline"
         self.is_live = not (found or self.stub or is_offline)
         self.tokens = self._recorded.called.tokens if self._recorded else 0
+        if self._recorded and tape and tape.overlay:
+            for n, write in enumerate(tape.overlay.repeat_writes(self._recorded.called.started)):
+                accessed = write.accessed._replace(started=now() + n, reused=True)
+                site.log_access(accessed, write.image, self)
 
     @classmethod
     def begin(

@@ -148,6 +148,8 @@ class Tape:
         """Whether the missed call is the same as a recorded one that has no result."""
         self.is_isolated = False
         """Set in `backtest` and `why`."""
+        self.cache_hits: Collection[str] = ()
+        """The nodes in which the recorded line took a result from the node cache."""
         self.overlay: Any = None
         """On a trial branch, the `store.overlay.Overlay` that takes writes to a long-term store."""
 
@@ -218,10 +220,13 @@ class Tape:
             c for c in self._like(wanted) if c.node == wanted.node and id(c) not in self._taken
         ]
         lines: list[str] = []
+        was_cached = not others and wanted.node in self.cache_hits
         if wanted.key is None:
             cause = "its inputs cannot be hashed"
         elif found:
             cause = "it has no stored result, because it failed or could not be stored"
+        elif was_cached:
+            cause = "the original run took a result from the node cache there, and made no call"
         elif others:
             cause = f"its inputs or its {'settings' if kind == 'model' else 'code'} changed"
             lines = self._nearest(wanted, others)
@@ -235,7 +240,7 @@ class Tape:
             f"The {kind} call {name!r} in node {wanted.node!r}, at step {wanted.step}, cannot be "
             f"replayed offline: {cause}. To go on, {ways}." + "".join(f"\n{line}" for line in lines)
         )
-        error.is_past_recording = wanted.key is not None and not found and not others
+        error.is_past_recording = wanted.key is not None and not (found or others or was_cached)
         return error
 
     def _nearest(self, wanted: Wanted, others: Sequence[Recorded]) -> list[str]:

@@ -15,6 +15,7 @@ from forkpoint.engine.frame import Frame, Scope
 from forkpoint.engine.loop.routes import Plan, all_writes, in_write_order
 from forkpoint.engine.loop.stop import Ending, blame_writers, halt, reason_to_stop
 from forkpoint.engine.loop.task import execute, handler_scope, task_input
+from forkpoint.engine.node_cache import withdraw_rejected
 from forkpoint.engine.output import chunks
 from forkpoint.engine.progress import Position, StepProgress, TaskOutcome
 from forkpoint.engine.recorder.in_place_edits import (
@@ -47,6 +48,7 @@ def _step(frame: Frame) -> Program[Ending | None]:
         on_step(frame.position.step + 1)
     ended = yield from _run_tasks(frame)
     if not (all(map(_is_done, ended)) and _advance(frame, ended)):
+        yield from withdraw_rejected(ended)
         return halt(frame, ended)
     # The last step's commit is made as the run ends, so that it also releases the lease.
     return reason_to_stop(frame, tasks) or (yield from _commit(frame))

@@ -92,6 +92,7 @@ def _look_up(scope: Scope) -> Program[CacheEntry | None]:
 def _keep(entry: CacheEntry, outcome: TaskOutcome) -> Program[None]:
     try:
         yield from entry.write()
+        outcome.cache_entry = entry
     except UnstorableValueError:
         outcome.writes, outcome.stage = None, "node"
         raise
@@ -158,6 +159,7 @@ def _run_node(scope: Scope, outcome: TaskOutcome, entry: CacheEntry | None = Non
         if entry.is_hit:
             outcome.cached = True
             _take_output(scope, outcome, entry.value)
+            entry.renew_message_ids(scope, outcome)
             return
         entry.watch(scope)
     timeout = node.timeout

@@ -28,7 +28,7 @@ from forkpoint.engine.langgraph_values import is_command_class
 from forkpoint.engine.secrets import LEFT_OUT, without_secrets
 from forkpoint.errors import UnstorableValueError
 from forkpoint.interop.langchain.call_sites import find_site
-from forkpoint.store.overlay import api_of
+from forkpoint.store.operations import api_of
 from forkpoint.types import Command
 
 _HANDOFF = "__handoff_destination"

@@ -25,7 +25,7 @@ from forkpoint.timeline.experiments.results import (
 from forkpoint.timeline.experiments.sandbox import Breakdown, Conditions, Sandbox, Trial, breakdown
 from forkpoint.timeline.places import Place, address
 from forkpoint.timeline.replay.branches import start_branch
-from forkpoint.timeline.replay.recording import RecordedStep, root_steps, with_subgraphs
+from forkpoint.timeline.replay.recording import RecordedStep, cache_hits, root_steps, with_subgraphs
 from forkpoint.timeline.replay.replayer import check_app
 from forkpoint.timeline.replay.settings import run_context
 
@@ -157,6 +157,12 @@ class TurnRunner:
         if tape.miss and found is None:
             if tape.missed is None:
                 return _Verdict("skipped", reason=str(tape.miss).partition(" The steps before")[0])
+            if tape.missed.node in cache_hits(reader, old) and not tape.had_failed:
+                reason = (
+                    f"Node {tape.missed.node!r} took a result from the node cache, so it has no "
+                    f"recorded calls. Let {tape.missed.name!r} run."
+                )
+                return _Verdict("skipped", reason=reason)
             if _was_unobserved(reader, old, tape.missed.node):
                 reason = (
                     f"The calls of node {tape.missed.node!r} were not recorded. Use attach() for "
@@ -246,7 +252,7 @@ def _was_half_done(point: Point) -> bool:
 
 
 def _was_unobserved(reader: ThreadReader, steps: Steps, node: str) -> bool:
-    """A task that only a saver saw, an imported one and a cached one have no timing or calls."""
+    """A task that only a saver saw and an imported one have no timing or calls."""
     ended = (
         event
         for (checkpoint, log), _ in with_subgraphs(reader, steps)
@@ -255,7 +261,7 @@ def _was_unobserved(reader: ThreadReader, steps: Steps, node: str) -> bool:
     )
     # Nor is a task logged that a Command's goto starts on a finished thread of LangGraph's.
     has_goto = any(log.written() and not checkpoint.tasks for (checkpoint, log), _ in steps)
-    return has_goto or any(not event.duration or getattr(event, "cached", False) for event in ended)
+    return has_goto or any(not event.duration for event in ended)
 
 
 def _obstacle(

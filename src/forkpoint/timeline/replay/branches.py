@@ -28,10 +28,10 @@ from forkpoint.storage.retention import PruneReport
 from forkpoint.storage.revisions import Chain
 from forkpoint.storage.saver import BaseCheckpointSaver, storable_text
 from forkpoint.storage.session import Session
-from forkpoint.store.overlay import LoggedAccess
+from forkpoint.store.recorded_line import LoggedAccess
 from forkpoint.timeline.paths import format_path, parse_path
 from forkpoint.timeline.places import MAIN, Place, address, lineage, suggestion
-from forkpoint.timeline.replay.store_writes import held_writes
+from forkpoint.timeline.replay.store_writes import held_writes, note_applied
 
 _NAME = re.compile(r"(?!-?\d+$)\w[\w./-]{0,63}")
 
@@ -247,7 +247,7 @@ def check_out(
             raise UnknownPlaceError(f"Thread {thread_id!r} has no branch {name!r}.")
         if apply and (writes := held_writes(session.reader(), session.root(), name)):
             apply(writes)
-            session.branches[name] = session.branches[name]._replace(applied=session.tick())
+            note_applied(session, name)
         if name == before:
             return before
         if session.checked_out is None:

@@ -14,8 +14,8 @@ from forkpoint.engine.recorder.state_tracker import read_writes
 from forkpoint.storage.fork_writer import ancestry
 from forkpoint.storage.reader import Point, ThreadReader
 from forkpoint.storage.records import Checkpoint, task_node
-from forkpoint.storage.task_log import Accessed, Asked, Called, Entered, Log
-from forkpoint.store.overlay import LoggedAccess
+from forkpoint.storage.task_log import Accessed, Asked, Called, Entered, Finished, Log, Returned
+from forkpoint.store.recorded_line import LoggedAccess
 from forkpoint.timeline.places import Place, lineage
 
 E = TypeVar("E", Called, Accessed)
@@ -95,25 +95,77 @@ def recorded_calls(place: Place, steps: list[RecordedStep]) -> list[Recorded]:
     ]
 
 
-def store_accesses(
-    reader: ThreadReader, steps: list[RecordedStep], writes_in_effect: bool = False
-) -> list[tuple[int, LoggedAccess]]:
-    """Each with the tick of its log record, in the order that they were made.
+def cache_hits(reader: ThreadReader, steps: list[RecordedStep]) -> set[str]:
+    """The nodes whose result, or that of one of their @task calls, came from the node cache."""
+    return {
+        task_node(step.point.checkpoint.tasks[event.task])
+        for step in with_subgraphs(reader, steps)
+        for _, event in step.point.log.entries
+        if isinstance(event, Finished | Returned) and event.cached
+    }
 
-    `writes_in_effect` leaves out reads, and the writes of a step that the line ran again.
-    """
-    found, seen = [], set[int]()
-    for outer in steps:
-        if writes_in_effect and _is_redone(outer):
-            continue  # What stands of its subgraphs' steps is reached through the fork.
-        for step in with_subgraphs(reader, [outer], seen):
-            checkpoint, log = step.point
-            for tick, event, abandoned in _by_attempt(log, Accessed):
-                if not writes_in_effect or (event.is_write and not _is_redone(step)):
-                    node = task_node(checkpoint.tasks[event.task])
-                    where = outer.point.checkpoint.tick, checkpoint.namespace, checkpoint.tick
-                    is_spare = abandoned or step.is_superseded
-                    found.append((tick, LoggedAccess(event, None, node, *where, is_spare)))
+
+def store_accesses(
+    reader: ThreadReader, steps: list[RecordedStep]
+) -> list[tuple[int, LoggedAccess]]:
+    """Each with the tick of its log record, in the order that they were made."""
+    seen = set[int]()
+    found = [
+        entry
+        for outer in steps
+        for step in with_subgraphs(reader, [outer], seen)
+        for entry in _accesses(step, outer.point.checkpoint.tick)
+    ]
+    return _with_images(reader, found)
+
+
+def store_writes(reader: ThreadReader, steps: list[RecordedStep]) -> list[tuple[int, LoggedAccess]]:
+    """As `store_accesses`, but only writes, and not those that a fork left behind."""
+    return _with_images(reader, list(_writes_in_effect(reader, steps, None, set())))
+
+
+def _writes_in_effect(
+    reader: ThreadReader, steps: list[RecordedStep], root_tick: int | None, seen: set[int]
+) -> Iterator[tuple[int, LoggedAccess]]:
+    for step in reversed(steps):
+        if not _is_redone(step):
+            ran = step.point  # The steps before it that were redone are its forks' origins.
+        if step.point.checkpoint.tick in seen:
+            continue
+        seen.add(step.point.checkpoint.tick)
+        tick = root_tick or ran.checkpoint.tick
+        for entry in _accesses(step, tick):
+            if (made := entry[1].accessed).is_write and (ran is step.point or _keeps(ran, made)):
+                yield entry
+        for call in ran.log.calls() if ran is step.point else ():
+            # A fork enters a subgraph midway, and the subgraph's earlier steps stand.
+            is_fork = ran.checkpoint.source in ("fork", "update")
+            inner = subgraph_steps(reader, call._replace(start=0) if is_fork else call)
+            yield from _writes_in_effect(reader, inner, tick, seen)
+
+
+def _keeps(fork: Point, write: Accessed) -> bool:
+    """Whether a fork took over the result of the task or the @task call that made a write."""
+    copied = (event for tick, event in fork.log.entries if tick == fork.checkpoint.tick + 1)
+    return any(
+        isinstance(event, Finished)
+        or (isinstance(event, Returned) and f"{write.path}/".startswith(f"{event.path}/"))
+        for event in copied
+        if event.task == write.task
+    )
+
+
+def _accesses(step: RecordedStep, root_tick: int) -> Iterator[tuple[int, LoggedAccess]]:
+    checkpoint, log = step.point
+    for tick, event, abandoned in _by_attempt(log, Accessed):
+        where = task_node(checkpoint.tasks[event.task]), root_tick, checkpoint.namespace
+        is_spare = abandoned or step.is_superseded
+        yield tick, LoggedAccess(event, None, *where, checkpoint.tick, is_spare)
+
+
+def _with_images(
+    reader: ThreadReader, found: list[tuple[int, LoggedAccess]]
+) -> list[tuple[int, LoggedAccess]]:
     found.sort(key=lambda entry: (entry[1].step, entry[1].accessed.started))
     reader.values.fetch([access.accessed.value for _, access in found])
     return [(t, a._replace(image=reader.values.image(a.accessed.value))) for t, a in found]

@@ -32,12 +32,13 @@ from forkpoint.storage.retention import NO_OWNER
 from forkpoint.storage.saver import BaseCheckpointSaver, in_thread
 from forkpoint.storage.session import Session
 from forkpoint.storage.task_log import Failed, Log
-from forkpoint.store.overlay import LoggedAccess, Overlay
+from forkpoint.store.overlay import Overlay
+from forkpoint.store.recorded_line import RecordedLine
 from forkpoint.timeline.places import MAIN, Place, address, suggestion
 from forkpoint.timeline.replay import recording
 from forkpoint.timeline.replay.answers import AnswerBook, RecordedAnswer
 from forkpoint.timeline.replay.settings import ReplayPolicy, RunSettings, run_config, run_context
-from forkpoint.timeline.replay.store_writes import held_writes
+from forkpoint.timeline.replay.store_writes import as_it_stands, last_writes
 from forkpoint.types import Command, Interrupt
 
 T = TypeVar("T")
@@ -137,8 +138,7 @@ class Replayer:
         self._answers: AnswerBook | None = None
         self._turns: list[tuple[Place, recording.Turn]] = []
         self._runs_all_turns = False
-        self._accesses: list[LoggedAccess] = []
-        self._followed_from = 0
+        self._store_use = RecordedLine()
         self._thread_id = start if isinstance(start, str) else start.thread_id
         self._start = start
         was_async = isinstance(start, Place) and app.ran_async(start.reader, start.point.checkpoint)
@@ -160,9 +160,13 @@ class Replayer:
         is_live = calls.models == calls.tools == "live"
         self.tape = Tape(() if is_live else recording.recorded_calls(place, steps), calls)
         if not is_live:
-            accesses = (access for _, access in recording.store_accesses(place.reader, steps))
-            self._accesses = sorted(accesses, key=lambda access: access.is_spare)
-            self._followed_from = steps[0].point.checkpoint.tick
+            self.tape.cache_hits = recording.cache_hits(place.reader, steps)
+            root = place.reader.root
+            branch = root.branches.get(place.branch or root.checked_out or "")
+            logged = recording.store_accesses(place.reader, steps)
+            accesses = [as_it_stands(access, tick, branch) for tick, access in logged]
+            accesses.sort(key=lambda access: access.is_spare)
+            self._store_use = RecordedLine(accesses, steps[0].point.checkpoint.tick)
         if policy.answers != "never":
             self._answers = AnswerBook(place, steps, self.app, policy.answers == "same_state")
         points = {step.point.checkpoint.tick: step.point for step in steps}
@@ -201,10 +205,8 @@ class Replayer:
     def _program(self) -> Program[RunResult]:
         before = yield from self._read(lambda: self._reader().root)
         if self.tape.is_isolated or self.branch not in (None, before.checked_out):
-            held = yield from self._read(lambda: held_writes(self._reader(), before, self.branch))
-            self.tape.overlay = Overlay(
-                self.app.stores(), self.app.classes, held, self._accesses, self._followed_from
-            )
+            made = yield from self._read(lambda: last_writes(self._reader(), before, self.branch))
+            self.tape.overlay = Overlay(self.app.stores(), self.app.classes, made, self._store_use)
         exception = None
         try:
             outcome = yield from self._turn(self._start, self.input, before)

@@ -8,9 +8,10 @@ from forkpoint.codec import thaw
 from forkpoint.engine.application import Application
 from forkpoint.engine.driver.effects import Program
 from forkpoint.storage.reader import ThreadReader
-from forkpoint.storage.records import Root
-from forkpoint.store import overlay
-from forkpoint.store.overlay import LoggedAccess
+from forkpoint.storage.records import Branch, Root
+from forkpoint.storage.session import Session
+from forkpoint.store import operations
+from forkpoint.store.recorded_line import LoggedAccess
 from forkpoint.store.recording import unrecorded
 from forkpoint.timeline.places import lineage
 from forkpoint.timeline.replay import recording
@@ -18,20 +19,45 @@ from forkpoint.timeline.replay import recording
 
 def held_writes(reader: ThreadReader, root: Root, name: str | None) -> list[LoggedAccess]:
     """The last write of each item on a branch's line, if it was held and is not applied yet."""
+    return [write for write in last_writes(reader, root, name) if write.accessed.held is not None]
+
+
+def last_writes(reader: ThreadReader, root: Root, name: str | None) -> list[LoggedAccess]:
+    """The last write of each item since a branch's line first was a trial."""
     if (branch := root.branches.get(name or "")) is None:
         return []
+    last: dict[object, LoggedAccess] = {}
+    for tick, write in _line_writes(reader, root, branch):
+        item = write.accessed.held or "", write.address
+        last.pop(item, None)
+        last[item] = as_it_stands(write, tick, branch)
+    return list(last.values())
+
+
+def as_it_stands(access: LoggedAccess, tick: int, branch: Branch | None) -> LoggedAccess:
+    """A write that was logged as held, at this tick, is real once the branch has applied it."""
+    is_applied = branch is not None and tick <= branch.applied
+    return access._replace(accessed=access.accessed._replace(held=None)) if is_applied else access
+
+
+def note_applied(session: Session, name: str) -> None:
+    """On the other branches too, as far as they share its writes, so that none is made twice."""
+    reader, root = session.reader(), session.root()
+    applied = {w.accessed.started for _, w in _line_writes(reader, root, root.branches[name])}
+    for other, branch in list(root.branches.items()):
+        shared = [t for t, w in _line_writes(reader, root, branch) if w.accessed.started in applied]
+        session.branches[other] = branch._replace(applied=max([branch.applied, *shared]))
+
+
+def _line_writes(
+    reader: ThreadReader, root: Root, branch: Branch
+) -> list[tuple[int, LoggedAccess]]:
     oldest = min(each.id for each in (*root.branches.values(), *root.deleted))
     line = takewhile(lambda checkpoint: checkpoint.tick > oldest, lineage(reader, "", branch.tip))
     # A line that was the head goes on as a trial from a checkpoint without a branch.
     first = min((c.parent or c.tick for c in line if c.branch), default=branch.tip)
     steps = recording.root_steps(reader, first, branch.tip)
-    last: dict[object, tuple[int, LoggedAccess]] = {}
-    for tick, write in recording.store_accesses(reader, steps, writes_in_effect=True):
-        request = write.image["request"]
-        address = write.accessed.held or "", *request["namespace"], request["key"]
-        last.pop(address, None)
-        last[address] = tick, write
-    return [w for tick, w in last.values() if w.accessed.held is not None and tick > branch.applied]
+    return recording.store_writes(reader, steps)
 
 
 def apply(app: Application, writes: list[LoggedAccess]) -> Program[None]:
@@ -49,4 +75,4 @@ def apply(app: Application, writes: list[LoggedAccess]) -> Program[None]:
             )
         requests.append((stores[name], thaw(request, app.classes, strict=True)))
     for store, request in requests:
-        yield from unrecorded(overlay.apply(store, request))
+        yield from unrecorded(operations.apply(store, request))
