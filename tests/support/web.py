@@ -52,6 +52,10 @@ def invoices(saver):
     return run(agent.builder, saver, "broken", {"email_id": "msg-1"})
 
 
+def click(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
 class Reply(NamedTuple):
     status: int
     headers: object
@@ -90,8 +94,8 @@ class Site(NamedTuple):
 
 
 @contextmanager
-def serving(saver, app=None, access=None, url=None, defaults=None):
-    server = Server(saver, app, access, 0, name="threads.db", url=url, defaults=defaults)
+def serving(saver, app=None, access=None, url=None, defaults=None, port=0):
+    server = Server(saver, app, access, port, name="threads.db", url=url, defaults=defaults)
     thread = threading.Thread(target=server.run)
     thread.start()
     try:

@@ -1,6 +1,8 @@
 import os
 import shutil
 from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -11,15 +13,33 @@ from support.web import serving
 expect.set_options(timeout=20_000)
 
 
-# Not for the whole session: Playwright keeps an event loop running, which asyncio.run refuses.
-@pytest.fixture(scope="module")
-def browser():
+_running = ExitStack()
+
+
+@cache
+def _chromium():
     names = [os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome"]
     program = next(filter(None, map(shutil.which, names)), None)
     if program is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
+    playwright = _running.enter_context(sync_playwright())
+    _running.callback(_chromium.cache_clear)
+    return playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown(nextitem):
+    """One browser serves this folder. Its event loop must not outlive it: asyncio.run refuses."""
+    try:
+        return (yield)
+    finally:
+        if nextitem is None or nextitem.path.parent != Path(__file__).parent:
+            _running.close()
+
+
+@pytest.fixture
+def browser():
+    return _chromium()
 
 
 @pytest.fixture
@@ -27,6 +47,7 @@ def page(browser):
     """A test also fails on a script error, a breach of the policy, or a request to another host."""
     problems = []
     with browser.new_context(viewport={"width": 1366, "height": 820}) as context:
+        context.set_default_timeout(20_000)
         page = context.new_page()
         page.on("pageerror", lambda error: problems.append(error.stack))
         page.on("console", lambda line: "Content Security" in line.text and problems.append(line))

@@ -54,7 +54,8 @@ def test_without_the_app_the_database_stays_as_it_is(tmp_path):
 @pytest.mark.slow
 def test_the_demo_opens_a_browser_on_its_thread(tmp_path):
     os.mkfifo(tmp_path / "opened")
-    with started(tmp_path, "demo", "--ui", BROWSER="sh -c 'echo \"$0\" >opened' %s") as link:
+    browser = "sh -c 'echo \"$0\" >opened' %s"
+    with started(tmp_path, "demo", "--ui", "--port", "0", BROWSER=browser) as link:
         assert (tmp_path / "opened").read_text().strip() == link.geturl()
         thread = re.fullmatch(r"id=(demo-\w+)", link.query)[1]
         site = Site(link.port)
@@ -83,6 +84,12 @@ def test_refusals_are_one_line_and_create_nothing(tmp_path, capsys, monkeypatch)
         saver.setup()
     assert main(["ui", "--db", str(file), "--host", "127.0.0.2"]) == 1
     assert "requires a token" in capsys.readouterr().err
+    assert main(["demo", "--db", str(file), "--port", "0"]) == 1
+    assert "Add --ui" in capsys.readouterr().err
+    with monkeypatch.context() as patch:
+        patch.setenv("FORKPOINT_UI_TOKEN", "")
+        assert main(["ui", "--db", str(file)]) == 1
+    assert "FORKPOINT_UI_TOKEN is empty" in capsys.readouterr().err
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert main(["ui", "--db", str(file), "--port", str(taken.getsockname()[1])]) == 1
     assert "Choose another --port" in capsys.readouterr().err

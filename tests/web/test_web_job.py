@@ -13,7 +13,7 @@ from forkpoint.checkpoint.postgres import PostgresSaver
 from forkpoint.graph import START
 from forkpoint.timeline import Timeline
 from forkpoint.workers import Client, Worker
-from support.web import SERVER_PRICE, chain, how_many, invoices, run, ship
+from support.web import SERVER_PRICE, chain, click, how_many, invoices, run, ship
 
 WAITING_PROCESS = """
 import sys
@@ -26,10 +26,6 @@ def wait(state):
 with SqliteSaver.from_conn_string(sys.argv[1]) as saver:
     run(chain(first=wait, second=wait, third=wait), saver, "elsewhere")
 """
-
-
-def click(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
 
 
 def branch(page, name):

@@ -59,7 +59,7 @@ def test_a_subgraph_opens_and_leads_back(page, serve, db):
     at_step(page, "1 dig")
     expect(page.locator("#position")).to_contain_text("Step 1 of 2")
     page.keyboard.press("u")
-    expect(page.locator(".node.next text")).to_have_text("mine")
+    at_step(page, "2 sell")
 
 
 def test_the_graph_shows_undeclared_routes_and_no_nodes_overlap(page, serve, db):

@@ -52,6 +52,8 @@ def test_requests_choose_the_policy_and_the_command_gives_the_code(serve, db, gr
         "missing_context": None,
         "stubs": ["pay"],
         "is_trial": False,
+        "later_turns": 0,
+        "answered": ["ship"],
     }
     said = ended(site, "fork", place="t@0", name="more", edits={"count": "9"}, tools="offline")
     assert "withheld, since count has changed" in said

@@ -7,7 +7,9 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
@@ -23,6 +25,12 @@ _BRIEF_SECONDS = 0.05
 
 _live: dict[str, Lease] = {}
 """This process's leases. One that a store still shows, but that is not here, has ended."""
+
+lease_guard: ContextVar[Callable[[bool], None] | None] = ContextVar("forkpoint_guard", default=None)
+"""Called with False before each try for a lease, and with True once it is held.
+
+If it raises, the caller gets that error and no lease.
+"""
 
 
 def enclosing_leases() -> tuple[str, ...]:
@@ -77,11 +85,13 @@ class Lease:
         self._deadline = time.monotonic() + keeper.wait_seconds
         self._delay = 0.001
         self._collected = False
+        self._guard = lease_guard.get()
 
     def attempt(self) -> float | None:
         """Try once. Return None when the lease is held, or else how long to wait."""
         store, seconds = self._keeper.store, self._keeper.lease_seconds
         seconds = _BRIEF_SECONDS if self.is_brief else seconds
+        self._ask_guard(False)
         _live[self.id], self.may_be_held = self, True
         try:
             row = store.acquire(self.thread_id, self.id, seconds)
@@ -91,6 +101,7 @@ class Lease:
             self.end()  # Asking a store that fails to release it would only fail again.
             raise
         if row.lease == self.id:
+            self._ask_guard(True)
             self.row = row
             if self.is_brief:
                 del _live[self.id]
@@ -112,6 +123,14 @@ class Lease:
             )
         self._delay = min(self._delay * 1.5, 0.05)
         return min(left, self._delay)
+
+    def _ask_guard(self, is_held: bool) -> None:
+        try:
+            if self._guard is not None:
+                self._guard(is_held)
+        except Exception:
+            self.release()
+            raise
 
     def _may_replace(self, holder: str) -> bool:
         other = _live.get(holder) if is_from_this_process(holder) else None

@@ -46,6 +46,21 @@ class Place(NamedTuple):
         return self.point.checkpoint.tick == self.tip
 
 
+class PlaceInThread(str):
+    """A place whose thread is known, so that "x@main" cannot be taken for a thread of that id."""
+
+    thread_id: str
+
+
+def within(thread_id: str | None, place: str) -> str:
+    """`place`, bound to the thread if it starts with that thread's id."""
+    if not thread_id or not f"{place}@".startswith(f"{thread_id}@"):
+        return place
+    bound = PlaceInThread(place)
+    bound.thread_id = thread_id
+    return bound
+
+
 def address(thread_id: str, checkpoint: Checkpoint) -> str:
     """A place that always names this checkpoint, even after branches move."""
     return f"{thread_id}@{checkpoint.short_id}"
@@ -77,7 +92,11 @@ def open_thread(store: ThreadStore, thread_id: str) -> ThreadReader:
 def resolve(store: ThreadStore, place: str) -> Place:
     """A thread id may contain '@', so the longest one that exists wins."""
     thread_id, reference = place, None
+    if isinstance(place, PlaceInThread):
+        thread_id, reference = place.thread_id, place[len(place.thread_id) + 1 :].strip()
     while (reader := _existing(store, thread_id)) is None:
+        if isinstance(place, PlaceInThread):
+            raise _unknown_thread(store, thread_id)
         if "@" not in thread_id:
             raise _unknown_thread(store, place.rpartition("@")[0] or place, place)
         thread_id = thread_id.rpartition("@")[0]

@@ -25,7 +25,7 @@ from forkpoint.storage.saver import BaseCheckpointSaver, WrapsSaver, in_thread, 
 from forkpoint.store.recorded_line import LoggedAccess
 from forkpoint.timeline.experimenter import Experimenter
 from forkpoint.timeline.loading.factories import open_app
-from forkpoint.timeline.places import MAIN, Place, address
+from forkpoint.timeline.places import MAIN, Place, address, within
 from forkpoint.timeline.replay import branches, store_writes
 from forkpoint.timeline.replay.determinism import Repetition, compare_runs
 from forkpoint.timeline.replay.replayer import Replayer, RunResult, check_app, check_stopped
@@ -190,7 +190,7 @@ class Timeline(Experimenter):
         if self.app:
             self._application().check_engine(found.thread_id, found.point)
         branch = self._branch(found, name, "fork", edits)
-        tip = self._resolve(f"{found.thread_id}@{branch}").point.checkpoint
+        tip = self._resolve(within(found.thread_id, f"{found.thread_id}@{branch}")).point.checkpoint
         status: Status = "paused" if tip.tasks else "done"
         return RunResult(found.thread_id, branch, address(found.thread_id, tip), status)
 

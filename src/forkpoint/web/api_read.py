@@ -4,26 +4,38 @@ from __future__ import annotations
 
 import os
 import re
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Depends, Query, Response
 
+from forkpoint.errors import UnknownThreadError
 from forkpoint.storage.retention import FailureReason, ThreadStatus
 from forkpoint.timeline import Blame, BranchSummary, to_json
 from forkpoint.timeline.paths import parse_path
+from forkpoint.timeline.places import within
 from forkpoint.timeline.queries.search import Line, ThreadPage, Window
 from forkpoint.timeline.results import Section
 from forkpoint.web import schemas as doc
 from forkpoint.web import views
-from forkpoint.web.context import Context, Queued
+from forkpoint.web.context import Context
+from forkpoint.web.queue import Queued, QueuePage
 from forkpoint.web.schemas import document, refusals
 
 router = APIRouter(prefix="/api", responses=refusals())
 
-Place = Annotated[str, Query(description="THREAD or THREAD@REF: a branch, step, node or id.")]
+PlaceText = Annotated[str, Query(description="THREAD or THREAD@REF: a branch, step, node or id.")]
+Owner = Annotated[str, Query(description="The place's thread, if an id with @ could be mistaken.")]
+
+
+async def _place(place: PlaceText, thread: Owner = "") -> str:
+    return within(thread, place)
+
+
+Place = Annotated[str, Depends(_place)]
 ValuePath = Annotated[str, Query(description="Such as items[3].price. Empty for the whole.")]
 
 
@@ -48,10 +60,48 @@ def queue(site: Context) -> Response:
     return document(site.queue.unfinished())
 
 
+@router.get("/runs", response_model=QueuePage)
+def runs(
+    site: Context,
+    search: Annotated[str, Query(description="Text in the thread, graph, worker or error.")] = "",
+    offset: Annotated[int, Query(ge=0, le=10**9)] = 0,
+    limit: Annotated[int, Query(ge=1, le=500)] = 50,
+) -> Response:
+    """List the workers' runs: running, then waiting, then failed without a checkpoint."""
+    return document(site.queue.page(search, offset, limit))
+
+
+@router.get("/health", response_model=doc.Health)
+async def health(site: Context) -> Response:
+    """Say within two seconds whether the database answers."""
+    return document(doc.Health(await site.probe.problem()))
+
+
+@router.get("/thread", response_model=doc.ThreadState)
+def thread_state(
+    site: Context,
+    id: str,
+    since: Annotated[str, Query(description="The `version` of an earlier response.")] = "",
+) -> Response:
+    """Get a thread's branches, runs and version, or learn that it is pruned, new or gone."""
+    # First, so that the branches are no older than the end of a run that is reported.
+    ours, queued = tuple(map(replace, site.actions.of(id))), site.queue.page(thread_id=id)
+    try:
+        return document(doc.ThreadState(ours, queued, *site.reader.standing(id, since)))
+    except UnknownThreadError as error:
+        return document(doc.ThreadState(ours, queued, missing=str(error)))
+
+
+@router.get("/held-writes", response_model=list[doc.HeldWrite])
+def held_writes(site: Context, place: Place) -> Response:
+    """List the writes that THREAD@BRANCH has kept from the long-term store."""
+    return document(site.reader.held(place))
+
+
 @router.get("/pulse", response_model=doc.Pulse)
 def pulse(site: Context, thread: str) -> Response:
     """Get a thread's branches with their status, and the runs that this server started on it."""
-    return document(doc.Pulse(site.reader.statuses(thread), site.runs.of(thread)))
+    return document(doc.Pulse(site.reader.statuses(thread), site.actions.of(thread)))
 
 
 @router.get("/branch", response_model=BranchSummary)
@@ -103,9 +153,9 @@ def blame(site: Context, place: Place, path: ValuePath) -> Response:
 
 
 @router.get("/compare", response_model=doc.Comparison)
-def compare(site: Context, a: Place, b: Place) -> Response:
+def compare(site: Context, a: PlaceText, b: PlaceText, thread: Owner = "") -> Response:
     """Compare two checkpoints, of one thread or of two."""
-    return document(site.reader.compare(a, b))
+    return document(site.reader.compare(within(thread, a), within(thread, b)))
 
 
 @router.get(

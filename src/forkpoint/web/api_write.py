@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Callable
 from typing import Any
 
 from fastapi import APIRouter, Depends, Response
@@ -11,11 +12,20 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from forkpoint.engine.calls.tape import CallMatch, CallMode
 from forkpoint.errors import UnknownPlaceError, UnstorableValueError
-from forkpoint.timeline import BranchSummary
+from forkpoint.timeline import BranchSummary, RunResult, RunSettings
 from forkpoint.timeline.paths import parse_path
+from forkpoint.timeline.places import within
 from forkpoint.timeline.replay.settings import AnswerMode, Turns
+from forkpoint.web.actions import PageAction, counted
 from forkpoint.web.context import Context
-from forkpoint.web.schemas import BackgroundRun, Preflight, RequestError, document, refusals
+from forkpoint.web.schemas import (
+    BackgroundRun,
+    Cancellation,
+    Preflight,
+    RequestError,
+    document,
+    refusals,
+)
 
 _POLICY_ERROR = re.compile(r"^ignore\b|named as live|is for a trial")
 
@@ -36,10 +46,28 @@ class _Request(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     place: str = Field(description="THREAD or THREAD@REF.")
+    thread: str | None = Field(None, description="Its thread, if an id with @ could be mistaken.")
+
+    @property
+    def target(self) -> str:
+        return within(self.thread, self.place)
 
 
-class CheckoutRequest(_Request):
-    pass
+class _ActionRequest(_Request):
+    ticket: str | None = Field(
+        None, max_length=100, description="A random name for /api/cancel. It acts only once."
+    )
+    version: str | None = Field(
+        None, description="From /api/thread. Another thread of the same id is then refused."
+    )
+
+
+class CancelRequest(BaseModel):
+    ticket: str = Field(max_length=100)
+
+
+class CheckoutRequest(_ActionRequest):
+    apply_writes: bool = Field(False, description="Make the writes of /api/held-writes.")
 
 
 class _Policy(BaseModel):
@@ -59,10 +87,10 @@ class _Policy(BaseModel):
 
 
 class PreflightRequest(_Request):
-    pass
+    resumes: bool = Field(False, description="The run continues its branch, and starts no new one.")
 
 
-class ReplayRequest(_Policy, _Request):
+class ReplayRequest(_Policy, _ActionRequest):
     name: str = Field(description="The new branch. A repeated request is refused, not run twice.")
 
 
@@ -76,7 +104,7 @@ class AnswerBody(BaseModel):
     value: str = Field(description="As JSON text.")
 
 
-class ResumeRequest(_Policy, _Request):
+class ResumeRequest(_Policy, _ActionRequest):
     answer: AnswerBody | None = None
     assume_stopped: bool = Field(False, description="Needed if the checkpoint has may_be_running.")
 
@@ -84,72 +112,110 @@ class ResumeRequest(_Policy, _Request):
 @router.post("/preflight", response_model=Preflight)
 def preflight(site: Context, request: PreflightRequest) -> Response:
     """Get what to know before running from a place. It calls the function of --context."""
-    thread_id, is_trial = site.reader.line_of(request.place)
-    problem = site.reader.missing_context(request.place, _context(site, thread_id))
-    problem = problem and problem.replace("context= (--context)", "forkpoint ui --context")
-    return document(Preflight(problem, tuple(site.defaults.stubs), is_trial))
+    reader, place = site.reader, request.target
+    thread_id, is_trial = reader.line_of(place)
+    problem = reader.context_problem(place, _context(site, thread_id))
+    ahead = reader.ahead(place, request.resumes)
+    return document(Preflight(problem, tuple(site.defaults.stubs), is_trial, *ahead))
+
+
+@router.post("/cancel", response_model=Cancellation)
+async def cancel(site: Context, request: CancelRequest) -> Response:
+    """Cancel the action with this ticket, unless it has started."""
+    return document(Cancellation(site.actions.cancel(request.ticket)))
 
 
 @router.post("/fork", status_code=202, response_model=BackgroundRun)
 def fork(site: Context, request: ForkRequest) -> Response:
     """Start a branch with edited state, and run it in the background."""
-    reader, place = site.reader, request.place
-    edits = {_path(path): _parsed(text, "edits") for path, text in request.edits.items()}
-    thread_id, _ = reader.line_of(place)
-    chosen = _settings(site, request, thread_id, is_trial=True)
-    try:
-        run = site.runs.start(
-            thread_id,
-            request.name,
-            lambda settings: reader.fork(
-                place, request.name, set=edits, run=request.run, **chosen, **settings
-            ),
-            policy=request.chosen(),
-        )
-    except (ValueError, UnstorableValueError) as error:
-        raise _refusal(error, request) from error
-    return document(run, 202)
+    return _fork(site, request, "fork")
 
 
 @router.post("/replay", status_code=202, response_model=BackgroundRun)
 def replay(site: Context, request: ReplayRequest) -> Response:
     """Run again from a checkpoint, on a new branch, in the background."""
-    return fork(site, ForkRequest(**dict(request)))
+    return _fork(site, ForkRequest(**dict(request)), "replay")
+
+
+def _fork(site: Context, request: ForkRequest, name: str) -> Response:
+    reader, place = site.reader, request.target
+    edits = {_path(path): _parsed(text, "edits") for path, text in request.edits.items()}
+    chosen = _settings(site, request, reader.line_of(place)[0], is_trial=True)
+
+    def work(settings: RunSettings) -> RunResult:
+        return reader.fork(place, request.name, set=edits, run=request.run, **chosen, **settings)
+
+    try:
+        return document(_act(site, request, name, request.name, work), 202)
+    except (ValueError, UnstorableValueError) as error:
+        raise _refusal(error, request) from error
 
 
 @router.post("/resume", status_code=202, response_model=BackgroundRun)
 def resume(site: Context, request: ResumeRequest) -> Response:
     """Continue a paused, failed or stalled branch in the background, or answer its question."""
-    reader, place, answer = site.reader, request.place, request.answer
+    reader, place, answer = site.reader, request.target, request.answer
     given = [] if answer is None else [_parsed(answer.value, "answer")]
-    question, at = answer.question if answer else None, reader.snapshot(place)
+    question, before = answer.question if answer else None, reader.progress(place)
     chosen = _settings(site, request, *reader.line_of(place))
+    chosen |= {"question": question, "assume_stopped": request.assume_stopped}
+
+    def check() -> None:
+        now = reader.progress(place)
+        if question is not None and question not in now[2]:
+            raise RequestError(
+                409, "This question is already answered, or no longer asked. Nothing has run."
+            )
+        if question is None and now != before:
+            raise RequestError(409, "Another run has moved this branch meanwhile. Nothing has run.")
+
+    def work(settings: RunSettings) -> RunResult:
+        return reader.resume(place, *given, **chosen, **settings)
+
+    name, branch = "answer" if answer else "resume", reader.snapshot(place).branch
     try:
-        run = site.runs.start(
-            at.thread_id,
-            at.branch,
-            lambda settings: reader.resume(
-                place,
-                *given,
-                question=question,
-                assume_stopped=request.assume_stopped,
-                **chosen,
-                **settings,
-            ),
-            is_answer=answer is not None,
-            policy=request.chosen(),
-        )
+        return document(_act(site, request, name, branch, work, check), 202)
     except (ValueError, TypeError) as error:
         field = "answer" if answer and not _POLICY_ERROR.search(str(error)) else None
         raise RequestError(400, str(error), field) from error
-    return document(run, 202)
 
 
 @router.post("/checkout", response_model=list[BranchSummary])
 def checkout(site: Context, request: CheckoutRequest) -> Response:
-    """Make THREAD@BRANCH the thread's head. Nothing runs."""
-    site.reader.checkout(request.place)
-    return document(site.reader.statuses(request.place))
+    """Make THREAD@BRANCH the thread's head. No node runs."""
+    reader, place = site.reader, request.target
+    branch = reader.snapshot(place).branch
+
+    def work(_: RunSettings) -> str:
+        held = len(reader.held_writes(place))
+        reader.checkout(place, apply_writes=request.apply_writes)
+        fate = "Applied" if request.apply_writes else "Left out"
+        writes = f" {fate}: {counted(held, 'write')} to the store." if held else ""
+        return f"{branch} is now the head.{writes}"
+
+    _act(site, request, "checkout", branch, work)
+    return document(reader.statuses(place))
+
+
+def _act(
+    site: Context,
+    request: _ActionRequest,
+    name: str,
+    branch: str,
+    work: Callable[[RunSettings], RunResult | str],
+    check: Callable[[], None] = lambda: None,
+) -> BackgroundRun:
+    """Start an action on the request's thread. See `PageAction` for `work` and `check`."""
+    thread_id, _ = site.reader.line_of(request.target)
+
+    def check_all() -> None:
+        if site.reader.standing(thread_id, request.version)[2] in ("recreated", "replaced"):
+            raise RequestError(409, "This is no longer the thread that was shown. Nothing has run.")
+        check()
+
+    policy = request.chosen() if isinstance(request, _Policy) else None
+    action = PageAction(name, thread_id, branch, work, check_all, policy, name == "answer")
+    return site.actions.start(action, request.ticket)
 
 
 def _context(site: Context, thread_id: str) -> Any:

@@ -17,11 +17,14 @@ from forkpoint.errors import (
     UnknownPlaceError,
     UnknownThreadError,
 )
+from forkpoint.storage.contract import Status
 from forkpoint.storage.records import Source
 from forkpoint.timeline import BranchSummary, Failure, Shape, StepPair, TaskRun, to_json
 from forkpoint.timeline.queries.search import Around
+from forkpoint.timeline.queries.versions import Upheaval
 from forkpoint.timeline.results import Form
 from forkpoint.timeline.tracebacks import StackFrame
+from forkpoint.web.queue import QueuePage
 
 
 @dataclass(frozen=True)
@@ -211,7 +214,7 @@ class Comparison:
 
 @dataclass
 class BackgroundRun:
-    """A run that this server started."""
+    """An action that this server started."""
 
     id: int
     thread_id: str
@@ -223,6 +226,33 @@ class BackgroundRun:
     """Why it was refused, or stopped without recording a failure."""
     policy: dict[str, Any] | None = None
     """The request's choices about calls, answers and turns."""
+    action: str = ""
+    status: Status | None = None
+    """How it ended."""
+    ticket: str | None = None
+
+
+@dataclass(frozen=True)
+class Cancellation:
+    cancelled: bool
+    """False if the action had started."""
+
+
+@dataclass(frozen=True)
+class HeldWrite:
+    """A write that a branch has kept from the long-term store."""
+
+    node: str
+    operation: str
+    namespace: tuple[str, ...]
+    key: str | None
+    preview: str
+
+
+@dataclass(frozen=True)
+class Health:
+    problem: str | None
+    """Why the database cannot be read."""
 
 
 @dataclass(frozen=True)
@@ -235,6 +265,10 @@ class Preflight:
     """The tools and tasks that have a stub in a trial."""
     is_trial: bool
     """Whether the place is on a branch that is not checked out."""
+    later_turns: int = 0
+    """How many inputs its line got after it."""
+    answered: tuple[str, ...] = ()
+    """The nodes whose questions were answered after it, which a trial may answer alike."""
 
 
 @dataclass(frozen=True)
@@ -244,6 +278,21 @@ class Pulse:
     branches: tuple[BranchSummary, ...]
     """Without their calls and answers, which /api/branch gives."""
     runs: tuple[BackgroundRun, ...]
+
+
+@dataclass(frozen=True)
+class ThreadState:
+    """All that an open page needs to know whether what it shows still holds."""
+
+    runs: tuple[BackgroundRun, ...]
+    queue: QueuePage
+    branches: tuple[BranchSummary, ...] = ()
+    version: str | None = None
+    """It changes with every commit."""
+    upheaval: Upheaval | None = None
+    """What has happened since the version that was given, other than progress."""
+    missing: str | None = None
+    """Set if there is no such thread."""
 
 
 _STATUSES: tuple[tuple[tuple[type[Exception], ...], int], ...] = (

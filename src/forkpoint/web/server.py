@@ -27,7 +27,9 @@ from forkpoint.errors import ForkpointError, UnknownInterruptError
 from forkpoint.storage.encrypted_store import secrets_of
 from forkpoint.storage.saver import WrapsSaver, unwrapped
 from forkpoint.web import api_read, api_write, pages
-from forkpoint.web.context import QueueStatus, RunDefaults, Runs, ServerContext
+from forkpoint.web.actions import Actions
+from forkpoint.web.context import DatabaseProbe, RunDefaults, ServerContext
+from forkpoint.web.queue import QueueStatus
 from forkpoint.web.schemas import Problem, RequestError, document, status_of
 from forkpoint.web.security import LOCAL, Access, Guard
 from forkpoint.web.views import Reader
@@ -116,9 +118,10 @@ def create_application(
     defaults: RunDefaults | None = None,
 ) -> ASGIApp:
     site = ServerContext(
-        Reader(saver, app),
-        Runs(),
+        reader := Reader(saver, app),
+        Actions(),
         QueueStatus(url, secrets_of(unwrapped(saver).store)),
+        DatabaseProbe(reader.ping),
         name,
         defaults or RunDefaults(),
     )
@@ -128,7 +131,7 @@ def create_application(
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         yield
-        await asyncio.to_thread(site.runs.drain)
+        await asyncio.to_thread(site.actions.drain)
         await asyncio.to_thread(site.queue.close)
 
     application = FastAPI(
@@ -159,7 +162,8 @@ def _refuse(request: Request, status: int, message: str, field: str | None = Non
         return document(Problem(message, field), status)
     # The guard refuses before the request has an app, so the page names no database.
     site = request.app.state.site if "app" in request.scope else None
-    return pages.render("problem.html", site, status, message=message)
+    kept = [pair for pair in request.query_params.multi_items() if pair[0] != "token"]
+    return pages.render("problem.html", site, status, message=message, kept=kept)
 
 
 def _expected_error(request: Request, error: Exception) -> Response:

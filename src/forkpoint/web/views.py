@@ -13,7 +13,8 @@ from typing import Any
 
 from forkpoint.codec import Image, equal, freeze, thaw
 from forkpoint.compat import cached_property
-from forkpoint.storage.reader import StateImages
+from forkpoint.storage.reader import StateImages, despite_pruning
+from forkpoint.storage.records import task_node
 from forkpoint.storage.state_cache import StateCache
 from forkpoint.timeline import (
     BranchSummary,
@@ -26,13 +27,16 @@ from forkpoint.timeline import (
 )
 from forkpoint.timeline.image_view import CHILDREN_PER_PAGE, SMALL_BYTES
 from forkpoint.timeline.paths import Path, format_path, parse_path
-from forkpoint.timeline.places import Place
+from forkpoint.timeline.places import Place, within
 from forkpoint.timeline.queries import delta_writes, log, task_activity
 from forkpoint.timeline.queries.diff import diff_images
 from forkpoint.timeline.queries.divergence import divergence
 from forkpoint.timeline.queries.search import Browser, around, parent_of
 from forkpoint.timeline.queries.show import Contents
 from forkpoint.timeline.queries.trials import with_activity
+from forkpoint.timeline.queries.versions import ThreadVersion, Upheaval
+from forkpoint.timeline.replay import branches, recording
+from forkpoint.timeline.replay.settings import run_context
 from forkpoint.timeline.results import Section
 from forkpoint.timeline.tracebacks import chain, own_frames
 from forkpoint.web import schemas as doc
@@ -84,10 +88,69 @@ class Reader(Browser):
         """The branches without their activity, which is too slow to read every second."""
         return tuple(log.branches(self._resolve(thread).reader))
 
+    def ping(self) -> None:
+        self._store().thread("ping")
+
+    def standing(
+        self, thread_id: str, since: str | None
+    ) -> tuple[tuple[BranchSummary, ...], str, Upheaval | None]:
+        """A thread's branches and version, and what has overtaken an earlier version."""
+
+        def read() -> tuple[tuple[BranchSummary, ...], str, Upheaval | None]:
+            reader = self._resolve(within(thread_id, thread_id)).reader
+            named, version = tuple(log.branches(reader)), ThreadVersion.of(reader, self.file)
+            upheaval = ThreadVersion.parse(since).upheaval(reader, self.file) if since else None
+            return named, str(version), upheaval
+
+        return despite_pruning(read)
+
+    def progress(self, place: str) -> tuple[int, int, set[str]]:
+        """How far the line through a place has come, and the place's open questions."""
+        found = self._resolve(place)
+        log = found.point.log
+        return found.tip, log.last_tick, {question.id for question in log.open_questions().values()}
+
+    def ahead(self, place: str, resumes: bool) -> tuple[int, tuple[str, ...]]:
+        """The later inputs that a trial could repeat, and the nodes whose answers it could."""
+        found = self._resolve(place)
+        if (start := branches.origin(found) if resumes else found) is None:
+            return 0, ()
+        steps, first = recording.steps_after(start), start.point.checkpoint.tick
+        own = recording.root_steps(found.reader, first + 1, found.tip) if resumes else []
+        asked = {
+            question.id: task_node(point.checkpoint.tasks[task])
+            for point, _ in steps
+            for (task, path), question in point.log.every_question()
+            if (task, path) in point.log.answers
+        }
+        turns = recording.later_turns(steps)[len(recording.later_turns(own)) :]
+        return len(turns), tuple(asked.values())
+
+    def context_problem(self, place: str, given: Any) -> str | None:
+        """What a run would lack. A thread of format 1 does not say whether it had a context."""
+        context = run_context(self._resolve(place), given, self._classes())
+        if context.problem:
+            return context.problem.replace("context= (--context)", "forkpoint ui --context")
+        if context.value is None and getattr(self.app, "context_schema", None):
+            return (
+                "The graph has a context_schema, and no context is stored here, so nodes get None. "
+                "Give forkpoint ui --context."
+            )
+        return None
+
+    def held(self, place: str) -> list[doc.HeldWrite]:
+        return [
+            doc.HeldWrite(
+                *(write.node, write.operation, write.namespace, write.key),
+                preview="" if write.value is None else _change_text(to_json(write.value)),
+            )
+            for write in self.held_writes(place)
+        ]
+
     def branch(self, place: str) -> BranchSummary:
         found = self._resolve(place)
-        branches = log.branches(found.reader)
-        summary = next((each for each in branches if each.name == found.branch), branches[0])
+        named = log.branches(found.reader)
+        summary = next((each for each in named if each.name == found.branch), named[0])
         return with_activity(found.reader, summary)
 
     def line_of(self, place: str) -> tuple[str, bool]:

@@ -44,6 +44,18 @@ _ANNOUNCE = """INSERT INTO {home}.forkpoint_graphs
 SELECT name, queue, now() FROM unnest($1, $2) AS served (name, queue) ORDER BY name
 ON CONFLICT (name) DO UPDATE SET seen_at = now()"""
 
+# A failed run that wrote nothing shows nowhere else. A later run of its thread supersedes it.
+_OUTSTANDING = f"""SELECT count(*) OVER (), {_RUN} FROM {{home}}.forkpoint_runs r
+WHERE ($3::text IS NULL OR thread_id = $3) AND (
+    status IN ('running', 'queued', 'scheduled')
+    OR status = 'failed' AND (last_tick IS NULL OR last_tick <= base) AND NOT EXISTS (
+        SELECT FROM {{home}}.forkpoint_runs WHERE thread_id = r.thread_id AND number > r.number
+    )
+) AND strpos(lower(concat_ws(' ', thread_id, graph, id, worker, error)), lower($4)) > 0
+ORDER BY array_position(ARRAY['running', 'queued', 'scheduled'], status),
+    CASE WHEN status <> 'failed' THEN due_at END, number DESC
+LIMIT $1 OFFSET $2"""
+
 _FORGET_RUNS = """WITH gone AS (
     DELETE FROM {home}.forkpoint_runs WHERE id IN (
         SELECT id FROM {home}.forkpoint_runs WHERE ended_at < now() - make_interval(secs => $1)
@@ -167,6 +179,14 @@ class RunTable:
         # A plain comparison lets an index give the order too.
         accepted = [values[0] if len(values) == 1 else list(values) for values in wanted.values()]
         return [self._run(row) for row in self._read(statement, limit, *accepted)]
+
+    def outstanding(
+        self, search: str, thread_id: str | None, offset: int, limit: int
+    ) -> tuple[list[Run], int]:
+        """A page of the runs that are open or failed without a checkpoint, and their number."""
+        thread_id = thread_id and storable_text(thread_id)
+        rows = self._read(_OUTSTANDING, limit, offset, thread_id, storable_text(search))
+        return [self._run(row[1:]) for row in rows], rows[0][0] if rows else 0
 
     def graphs(self) -> list[ServedGraph]:
         rows = self._read(

@@ -1,6 +1,7 @@
 """The web viewer and the demo that can end in it: ui and demo."""
 
 import gc
+import os
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Annotated
 
@@ -62,6 +63,8 @@ def ui(
     from forkpoint.engine.driver.shared_loop import SharedLoop
     from forkpoint.timeline.loading.factories import open_app
 
+    if token is None and os.environ.get("FORKPOINT_UI_TOKEN") == "":
+        raise UserError("FORKPOINT_UI_TOKEN is empty. Give it a token, or unset it to have none.")
     if app is None and (context or policy.stub):
         raise UserError("--context and --stub are for running nodes. Add --app.")
     database = Database.choose(db)
@@ -137,7 +140,7 @@ def serve(
 Ui = Annotated[bool, typer.Option("--ui", help="Then open the thread in the web viewer.")]
 
 
-def demo(with_ui: Ui = False, db: Db = None, as_json: Json = False) -> None:
+def demo(with_ui: Ui = False, db: Db = None, as_json: Json = False, port: Port = None) -> None:
     """Watch an agent fail at step 8 of 10, and get fixed from there.
 
     It needs no key and no network. It adds one new thread to the database, and touches no other.
@@ -149,6 +152,8 @@ def demo(with_ui: Ui = False, db: Db = None, as_json: Json = False) -> None:
     from forkpoint.cli.commands.demo_story import Tour
     from forkpoint.demo import agent
 
+    if port is not None and not with_ui:
+        raise UserError("--port is for the web page. Add --ui.")
     if with_ui:
         require_extra()
     database, out = Database.choose(db), terminal.console()
@@ -158,4 +163,4 @@ def demo(with_ui: Ui = False, db: Db = None, as_json: Json = False) -> None:
         terminal.print_json(report)
     if with_ui:
         with terminal.reserving_stdout(as_json):
-            serve(database, agent.graph, open_thread=report.thread_id)
+            serve(database, agent.graph, open_thread=report.thread_id, port=port)

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from itertools import islice, pairwise
 from typing import NamedTuple
 
 from forkpoint.applications import App
-from forkpoint.storage.contract import Span
+from forkpoint.errors import DamagedRecordError, StorageError
+from forkpoint.storage.backends.sqlite.store import SqliteStore
+from forkpoint.storage.contract import Span, ThreadStore
+from forkpoint.storage.encrypted_store import backend_of
 from forkpoint.storage.fork_writer import ancestry
 from forkpoint.storage.reader import ThreadReader
 from forkpoint.storage.records import Checkpoint, Root, Source, checkpoint_lane, task_node
@@ -20,6 +24,7 @@ from forkpoint.timeline.results import LogEntry, ThreadSummary
 from forkpoint.timeline.timeline import File, Timeline
 
 _MOST_SEEN = 1000
+_MOST_LINES = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,10 +80,21 @@ class _Seen(NamedTuple):
     tip: int
 
 
+class _Traced(NamedTuple):
+    """A line that was read before. It holds until the thread is pruned."""
+
+    end: Checkpoint
+    pruned_at: int | None
+    line: Line
+
+
 class Browser(Timeline):
     def __init__(self, db: BaseCheckpointSaver | WrapsSaver | File, app: App | None = None) -> None:
         super().__init__(db, app)
-        self._seen: dict[str, _Seen] = {}
+        self._seen: dict[tuple[str | None, str], _Seen] = {}
+        self._traced: dict[str, _Traced] = {}
+        self.file = 0
+        """Tells the SQLite file that was read last from another at the same path."""
 
     def search(
         self,
@@ -98,28 +114,38 @@ class Browser(Timeline):
             )
         )
         page = tuple(islice(found, offset, offset + limit + 1))
-        return ThreadPage(page[:limit], len(page) > limit)
+        return ThreadPage(tuple(map(self._with_node, page[:limit])), len(page) > limit)
+
+    def _with_node(self, thread: ThreadSummary) -> ThreadSummary:
+        """A run writes its node to the thread's row only when it ends."""
+        if thread.node is None and thread.status in ("running", "stalled"):
+            with suppress(DamagedRecordError):
+                if head := ThreadReader(self._store(), thread.thread_id).find("", None):
+                    nodes = (*task_activity.next_nodes(head.checkpoint), *head.checkpoint.last)
+                    return replace(thread, node=next(iter(nodes), None))
+        return thread
 
     def line(self, place: str) -> Line:
         """Every step of the line of history through a place, before it and after it."""
-        line, known = Line(), dict[tuple[object, ...], int]()
-        parent, before = None, tuple[str, ...]()
-        for checkpoint in reversed(_line_through(self._resolve(place))):
-            is_repeat = parent is not None and checkpoint.tasks == parent.tasks
-            upcoming = (
-                before if is_repeat else (*dict.fromkeys(task_activity.next_nodes(checkpoint)),)
-            )
-            follows = task_activity.follows_step(checkpoint, parent)
-            key = (checkpoint.source, follows, before, upcoming, *checkpoint.last)
-            if key not in known:
-                known[key] = len(line.kinds)
-                nodes = task_activity.step_of("", checkpoint, parent).nodes
-                line.kinds.append(Move(checkpoint.source, nodes, upcoming))
-            line.refs.append(checkpoint.short_id)
-            line.steps.append(checkpoint.step)
-            line.moves.append(known[key])
-            parent, before = checkpoint, upcoming
-        return line
+        found = self._resolve(place)
+        reader, here = found.reader, found.point.checkpoint
+        if here.nesting:
+            return _extended(Line(), None, _line_through(found))
+        known, newer = self._traced.get(found.thread_id), list[Checkpoint]()
+        for checkpoint in lineage(reader, "", found.tip):
+            if known and (known.end, known.pruned_at) == (checkpoint, reader.root.pruned_at):
+                line = _extended(known.line, checkpoint, newer)
+                break
+            newer.append(checkpoint)
+        else:
+            line = _extended(Line(), None, newer)
+        if len(self._traced) > _MOST_LINES:
+            self._traced.clear()
+        if newer:
+            self._traced[found.thread_id] = _Traced(newer[0], reader.root.pruned_at, line)
+        if here.short_id in line.refs:
+            return line
+        return _extended(Line(), None, list(lineage(reader, "", here.tick)))
 
     def window(self, place: str, rows: int = 60, newer: int = 20) -> Window:
         """The page of the checkpoint tree that has at most `newer` rows above a place."""
@@ -130,11 +156,21 @@ class Browser(Timeline):
         page = log.log_page(reader, here.namespace, head, rows, *ticks[newer : newer + 1])
         return Window(page.entries, len(ticks) > newer, page.next_before is not None)
 
+    def _store(self) -> ThreadStore:
+        """A viewer stays open while people remove a SQLite file and run their program again."""
+        store = super()._store()
+        if isinstance(backend := backend_of(store), SqliteStore):
+            if not (file := backend._follow_file()) and self.file:
+                raise StorageError("The database's file has been removed or moved.")
+            self.file = file
+        return store
+
     def _resolve(self, place: object) -> Place:
         """Resolve with a cache, since finding a checkpoint's branch reads all later history."""
         if not isinstance(place, str):
             return super()._resolve(place)
-        if seen := self._seen.get(place):
+        bound = getattr(place, "thread_id", None)
+        if seen := self._seen.get((bound, place)):
             reader = ThreadReader(self._store(), seen.thread_id)
             point = reader.root == seen.root and reader.at(seen.at.namespace, seen.at.tick)
             if point and point.checkpoint.id == seen.at.id:
@@ -143,11 +179,35 @@ class Browser(Timeline):
         root, here = found.reader.root, found.point.checkpoint
         if len(self._seen) > _MOST_SEEN:
             self._seen.clear()
-        seen = self._seen[place] = _Seen(found.thread_id, root, here, found.branch, found.tip)
+        seen = self._seen[bound, place] = _Seen(
+            found.thread_id, root, here, found.branch, found.tip
+        )
         line = found.branch or root.checked_out or MAIN
         if log.tips(root)[line] == found.tip:
-            self._seen[f"{found.thread_id}@{line}:{here.short_id}"] = seen
+            self._seen[bound, f"{found.thread_id}@{line}:{here.short_id}"] = seen
         return found
+
+
+def _extended(start: Line, parent: Checkpoint | None, newer: list[Checkpoint]) -> Line:
+    """A copy of a line that ends at `parent`, with these checkpoints, given newest first."""
+    line = Line([*start.refs], [*start.steps], [*start.moves], [*start.kinds])
+    known = dict[tuple[object, ...], int]()
+    before = line.kinds[line.moves[-1]].next if parent else ()
+    for checkpoint in reversed(newer):
+        is_repeat = parent is not None and checkpoint.tasks == parent.tasks
+        upcoming = before if is_repeat else (*dict.fromkeys(task_activity.next_nodes(checkpoint)),)
+        follows = task_activity.follows_step(checkpoint, parent)
+        key = (checkpoint.source, follows, before, upcoming, *checkpoint.last)
+        if key not in known:
+            nodes = task_activity.step_of("", checkpoint, parent).nodes
+            if (move := Move(checkpoint.source, nodes, upcoming)) not in line.kinds:
+                line.kinds.append(move)
+            known[key] = line.kinds.index(move)
+        line.refs.append(checkpoint.short_id)
+        line.steps.append(checkpoint.step)
+        line.moves.append(known[key])
+        parent, before = checkpoint, upcoming
+    return line
 
 
 def parent_of(place: Place) -> Place | None:
@@ -168,15 +228,11 @@ def around(place: Place) -> tuple[Around, ...]:
 
 
 def _line_through(place: Place) -> list[Checkpoint]:
-    """Newest first. In a subgraph, it ends where the call stands."""
+    """A subgraph's line, newest first. It ends where the call stands."""
     reader, here = place.reader, place.point.checkpoint
-    ends = [place.tip]
-    if here.nesting:
-        calls = [
-            call for outer in ancestry(reader, place.point)[-2:-1] for call in outer.log.calls()
-        ]
-        points = [reader.position(call) for call in calls if call.namespace == here.namespace]
-        ends = [point.checkpoint.tick for point in points if point]
+    calls = [call for outer in ancestry(reader, place.point)[-2:-1] for call in outer.log.calls()]
+    points = [reader.position(call) for call in calls if call.namespace == here.namespace]
+    ends = [point.checkpoint.tick for point in points if point]
     for end in ends:
         line = list(lineage(reader, here.namespace, end))
         if any(checkpoint.tick == here.tick for checkpoint in line):

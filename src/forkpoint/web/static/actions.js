@@ -1,186 +1,161 @@
 // The dialogs that change a thread, or lead away from it.
 
-import { compareUrl, get, isWritable, post } from "./api.js";
-import { field, openDialog } from "./dialog.js";
-import { byId, fill, h, toast } from "./dom.js";
-import { contextQuestion, policyFields, policyOf } from "./policy.js";
+import { ActionDialog, action, usePlan } from "./action.js";
+import { compareUrl } from "./address.js";
+import { get, getFile, useGet } from "./api.js";
+import { Dialog, Field } from "./dialog.js";
+import { openDialog } from "./frame.js";
+import { thread } from "./model.js";
+import { ContextQuestion, PolicyFields, effectsOf, policyOf } from "./policy.js";
 import { Tree } from "./tree.js";
-import { START, UNOWNED, nodeList } from "./wording.js";
+import { html, useLayoutEffect, useRef, useState } from "./ui.js";
+import { START, UNOWNED, count, nodeList } from "./wording.js";
 
-/** Without the application, every action explains how to get it. */
-const writing = (action) => (...given) => (isWritable ? action(...given) : byId("read-only").showPopover());
-
-function consequences(view, nodes) {
-  const next = [...nodes].flatMap((node) => node !== START ? [node]
-    : view.snapshot.shape.edges.filter((edge) => edge.source === START).map((edge) => edge.target ?? START));
-  if (!next.length) return h("p.notice", null, "No node comes after this checkpoint, so nothing will run.");
-  const isBusy = view.pulse.branches.some((branch) => branch.status === "running");
-  return h("p.notice.paused", null,
-    "This runs ", h("b", null, nodeList(next)), " next, and then whatever follows. ",
-    "Their side effects will happen, for real, even if they have happened before.",
-    isBusy && " The thread is running, so this waits for that run to end.");
+function Consequences({ snapshot, nodes, effects }) {
+  const next = nodes.flatMap((node) => node !== START ? [node]
+    : snapshot.shape.edges.filter((edge) => edge.source === START).map((edge) => edge.target ?? START));
+  const more = [...effects, thread.isRunning && "The thread is running, so this waits for that run to end."].filter(Boolean).join(" ");
+  if (!next.length) return html`<p class="notice">No node comes after this checkpoint in its turn. ${more}</p>`;
+  return html`
+    <p class="notice paused">
+      This runs <b>${nodeList(next)}</b> next, and then whatever follows. Their side effects will happen, for real, even if they have happened before. ${more}
+    </p>`;
 }
 
-/** If it fails, the dialog opens all the same, and its own request is refused with the cause. */
-const preflight = (place) => post("preflight", { place }).catch(() => ({ stubs: [] }));
-
-/** The thread's real line always runs live. */
-function resumeFields(view, plan) {
-  const last = view.pulse.runs.findLast((run) => run.branch === view.branch);
-  return [plan.is_trial && policyFields(plan, last?.policy ?? {}), contextQuestion(plan)];
+/** An `ActionDialog` that runs `nodes`: on a new branch named after `prefix`, or else on the one shown. */
+function RunDialog({ at, nodes, prefix, body, children, ...rest }) {
+  const plan = usePlan(at.place, !prefix);
+  const isTrial = prefix || plan.data?.is_trial; // The thread's real line always runs live.
+  const [before] = useState(() => (prefix ? {} : thread.state.runs.findLast((run) => run.branch === at.branch && run.policy)?.policy));
+  const [name] = useState(() => {
+    let number = 1;
+    while (thread.state.branches.some((branch) => branch.name === `${prefix}-${number}`)) number++;
+    return `${prefix}-${number}`;
+  });
+  const summary = (values) => html`
+    <${Consequences} snapshot=${at.snapshot} nodes=${nodes} effects=${isTrial && plan.data ? effectsOf(values, plan.data) : []} />`;
+  return html`
+    <${ActionDialog} ...${rest} at=${at} plan=${plan} summary=${summary}
+      body=${(values) => ({ name: values.name, ...policyOf(values), ...body?.(values) })}>
+      ${children}
+      ${prefix && html`<${Field} label="Name of the new branch" name="name" defaultValue=${name} required />`}
+      ${isTrial && html`<${PolicyFields} plan=${plan.data} before=${before} />`}
+      <${ContextQuestion} plan=${plan.data} />
+    <//>`;
 }
 
-function branchFields(view, prefix, plan) {
-  let number = 1;
-  while (view.pulse.branches.some((branch) => branch.name === `${prefix}-${number}`)) number++;
-  return [
-    field("Name of the new branch", h("input.code", { name: "name", value: `${prefix}-${number}`, required: true })),
-    policyFields(plan),
-    contextQuestion(plan),
-    consequences(view, view.snapshot.next),
-  ];
+/** The value at `path`, to type over. It follows the path until the user has typed in it. */
+function ValueField({ place, path }) {
+  const { data, isStale } = useGet("editable", path ? { place, path } : null);
+  const [control, isTyped] = [useRef(), useRef(false)];
+  const { json, exact = true } = (!isStale && data) || {};
+  const selectAll = () => isTyped.current || control.current.select();
+  useLayoutEffect(() => {
+    if (isTyped.current) return;
+    control.current.value = json ?? "";
+    if (document.activeElement === control.current) selectAll();
+  }, [json, path]);
+  const hint = json === null ? "This value is too large to show. Choose a part of it, or type a whole new one."
+    : !exact && "JSON lacks a type in this value, so an edit here changes its type. Edit a text or a number inside it to keep that.";
+  return html`
+    <${Field} label="New value, as JSON" name="edits" as="textarea" control=${control} hint=${hint} required
+      rows=${Math.min(10, Math.max(3, (json ?? "").split("\n").length + 1))} onFocus=${selectAll} onInput=${() => (isTyped.current = true)} />`;
 }
 
-const jsonField = (name) => h("textarea.code", { name, rows: 3, spellcheck: "false", required: true });
+export const edit = action(({ at }) => {
+  const [first] = useState(thread.picked ?? "");
+  const [path, setPath] = useState(first);
+  const { step, state, next } = at.snapshot;
+  return html`
+    <${RunDialog} at=${at} route="fork" prefix="fork" nodes=${next} title="Edit and fork at step ${step}" confirm="Fork and run"
+      focus=${first ? "edits" : "path"} body=${({ path, edits }) => ({ edits: { [path.trim()]: edits } })}>
+      <${Field} label="Path" name="path" defaultValue=${first} list="state-keys" required onInput=${(event) => setPath(event.target.value.trim())} />
+      <datalist id="state-keys">${state.children?.map((child) => html`<option value=${child.path} />`)}</datalist>
+      <${ValueField} place=${at.place} path=${path} />
+    <//>`;
+});
 
-export const edit = writing(async (view, path) => {
-  const { place, step, state } = view.snapshot;
-  const here = view.place(place);
-  const [value, hint] = [jsonField("edits"), h("span")];
-  const target = h("input.code", { name: "path", value: path, list: "state-keys", required: true, autocomplete: "off" });
-  async function load() {
-    const asked = target.value;
-    const { json, exact } = await get("editable", { place, path: asked }).catch(() => ({}));
-    if (asked !== target.value || json === undefined || value.dataset.typed) return;
-    Object.assign(value, { value: json ?? "", rows: Math.min(10, (json ?? "").split("\n").length + 1) });
-    fill(hint, json === null ? "This value is too large to show. Choose a part of it, or type a whole new one."
-      : !exact && "JSON lacks a type in this value, so an edit here changes its type. Edit a text or a number inside it to keep that.");
+export const replay = action(({ at }) => html`
+  <${RunDialog} at=${at} route="replay" prefix="replay" nodes=${at.snapshot.next} title="Replay from step ${at.snapshot.step}" confirm="Replay" />`);
+
+// It names the checkpoint and not the branch, so that the server refuses if the branch has moved on.
+export const resume = action(({ at }) => {
+  const { pending, next, may_be_running: doubt } = at.snapshot;
+  const nodes = pending.tasks.filter((task) => task.status !== "done").map((task) => task.node);
+  return html`
+    <${RunDialog} at=${at} route="resume" nodes=${nodes.length ? nodes : next} title="Resume ${at.branch}"
+      confirm=${doubt ? "It has stopped: resume" : "Resume"} body=${() => ({ assume_stopped: doubt })}>
+      ${doubt && html`<p class="notice stalled">${UNOWNED} If it is still running, its next step would run twice.</p>`}
+    <//>`;
+});
+
+const onBranch = (at) => ({ ...at, place: `${thread.id}@${at.branch}` });
+
+export const answer = action(({ at, question }) => {
+  const shown = (value) => html`<${Tree} value=${value} place=${at.snapshot.place} section="questions" />`;
+  return html`
+    <${RunDialog} at=${onBranch(at)} route="resume" nodes=${[question.node]} title="Answer ${question.node}" confirm="Answer and run"
+      focus="answer" body=${({ answer }) => ({ answer: { question: question.id, value: answer } })}>
+      <div class="card">${shown(question.value)}</div>
+      ${question.expected && html`<details><summary>The schema that it expects</summary>${shown(question.expected)}</details>`}
+      <${Field} label="Answer, as JSON" name="answer" as="textarea" rows="3" required hint='Such as true, 42, "some text" or {"approved": true}.' />
+    <//>`;
+});
+
+const HeldWrite = ({ operation, namespace, key, preview, node }) => html`
+  <li><p class="code"><b>${operation}</b> ${[...namespace, key].join(" / ")} <span class="muted">by ${node}</span></p><pre class="muted">${preview}</pre></li>`;
+
+export const checkOut = action(({ at }) => {
+  const plan = useGet("held-writes", { place: onBranch(at).place });
+  const [head] = useState(thread.state.branches[0].name);
+  return html`
+    <${ActionDialog} at=${onBranch(at)} route="checkout" plan=${plan} title="Check out ${at.branch}" confirm="Check out"
+      body=${({ apply }) => ({ apply_writes: Boolean(apply) })}>
+      <p>Your application will continue this thread from <b>${at.branch}</b>. No node runs now, and <b>${head}</b> stays as a branch.</p>
+      ${plan.data?.length > 0 && html`
+        <p>The branch has kept ${count(plan.data.length, "write")} from the long-term store:</p>
+        <ul class="card held">${plan.data.map(HeldWrite)}</ul>
+        <label class="choice"><input type="checkbox" name="apply" />Apply these writes to the store</label>`}
+      ${thread.isRunning && html`<p class="notice paused">The thread is running, so this waits for that run to end.</p>`}
+    <//>`;
+});
+
+function CompareDialog({ snapshot, here }) {
+  const others = thread.state.branches.filter((other) => other.place !== snapshot.place).map(({ name }) => [name, `${thread.id}@${name}`]);
+  const shortcuts = [...others, ...(snapshot.parent ? [["The step before", snapshot.parent]] : [])];
+  const [control, [first]] = [useRef(), useState(shortcuts[0]?.[1] ?? "")];
+  async function submit({ other }) {
+    await get("value", { place: other.trim(), section: "metadata" }).catch((error) => {
+      throw Object.assign(error, { field: "other" });
+    });
+    location.assign(compareUrl(other.trim(), here, thread.id));
   }
-  target.addEventListener("change", load);
-  value.addEventListener("input", () => (value.dataset.typed = "yes"));
-  if (path) await load();
-  openDialog({
-    title: `Edit and fork at step ${step}`,
-    body: [
-      field("Path", target),
-      h("datalist", { id: "state-keys" }, state.children.map((child) => h("option", { value: child.path }))),
-      field("New value, as JSON", value, hint),
-      branchFields(view, "fork", await preflight(here)),
-    ],
-    confirm: "Fork and run",
-    submit: async ({ path, edits, name, ...values }) =>
-      view.started(await post("fork", { place: here, name, ...policyOf(values), edits: { [path]: edits } })),
-  });
-  if (path) value.select();
-  (path ? value : target).focus();
-});
-
-export const replay = writing(async (view) => {
-  const place = view.place(view.snapshot.place);
-  openDialog({
-    title: `Replay from step ${view.snapshot.step}`,
-    body: branchFields(view, "replay", await preflight(place)),
-    confirm: "Replay",
-    submit: async ({ name, ...values }) => view.started(await post("replay", { place, name, ...policyOf(values) })),
-  });
-});
-
-const unfinished = ({ pending }) =>
-  pending.tasks.filter((task) => task.status !== "done").map((task) => task.node);
-
-export const resume = writing(async (view) => {
-  // The checkpoint and not the branch, so that the server refuses if the branch has moved on.
-  const place = view.place(view.snapshot.place);
-  const nodes = unfinished(view.snapshot);
-  const doubt = view.snapshot.may_be_running;
-  openDialog({
-    title: `Resume ${view.branch}`,
-    body: [
-      doubt && h("p.notice.stalled", null, UNOWNED, " If it is still running, its next step would run twice."),
-      resumeFields(view, await preflight(place)),
-      consequences(view, nodes.length ? nodes : view.snapshot.next),
-    ],
-    confirm: doubt ? "It has stopped: resume" : "Resume",
-    submit: async (values) => view.started(await post("resume", { place, assume_stopped: doubt, ...policyOf(values) })),
-  });
-});
-
-export const answer = writing(async (view, question) => {
-  const place = `${view.thread}@${view.branch}`;
-  const shown = (value) => new Tree({ place: view.snapshot.place, section: "questions" }).draw(value);
-  const form = openDialog({
-    title: `Answer ${question.node}`,
-    body: [
-      h("div.card", null, await shown(question.value)),
-      question.expected && h("details", null, h("summary", null, "The schema that it expects"), await shown(question.expected)),
-      field("Answer, as JSON", jsonField("answer"), 'Such as true, 42, "some text" or {"approved": true}.'),
-      resumeFields(view, await preflight(place)),
-      consequences(view, [question.node]),
-    ],
-    confirm: "Answer and run",
-    submit: async ({ answer, ...values }) =>
-      view.started(await post("resume", { place, answer: { question: question.id, value: answer }, ...policyOf(values) })),
-  });
-  form.elements.answer.focus();
-});
-
-export const checkOut = writing((view) => {
-  const [name, head] = [view.branch, view.pulse.branches[0].name];
-  openDialog({
-    title: `Check out ${name}`,
-    body: h("p", null, "Your application will continue this thread from ", h("b", null, name),
-      ". Nothing runs now, and ", h("b", null, head), " stays as a branch."),
-    confirm: "Check out",
-    async submit() {
-      await post("checkout", { place: `${view.thread}@${name}` });
-      toast(`${name} is now the head.`);
-      await view.started({ branch: name });
-    },
-  });
-});
-
-export function compare(view) {
-  const { thread, snapshot, branch, pulse } = view;
-  const others = pulse.branches.filter((other) => other.place !== snapshot.place);
-  const places = [...others.map((other) => `${thread}@${other.name}`), snapshot.parent].filter(Boolean);
-  const here = view.isAtTip() ? `${thread}@${branch}` : snapshot.place;
-  const other = h("input.code", { name: "other", value: places[0], required: true, autocomplete: "off" });
-  const shortcut = (text, place) => h("button", { type: "button", onclick: () => (other.value = place) }, text);
-  openDialog({
-    title: `Compare step ${snapshot.step}`,
-    body: [
-      field("With", other, "THREAD@BRANCH, THREAD@STEP, THREAD@BRANCH:STEP or THREAD@CHECKPOINT. The thread can be another one."),
-      h("div.shortcuts", null,
-        others.map(({ name }) => shortcut(name, `${thread}@${name}`)),
-        snapshot.parent && shortcut("The step before", snapshot.parent)),
-    ],
-    confirm: "Compare",
-    async submit({ other }) {
-      await get("value", { place: other, section: "metadata" }).catch((error) => {
-        throw Object.assign(error, { field: "other" });
-      });
-      location.assign(compareUrl(other, here));
-    },
-  });
+  return html`
+    <${Dialog} title="Compare step ${snapshot.step}" confirm="Compare" submit=${submit}>
+      <${Field} label="With" name="other" control=${control} defaultValue=${first} required
+        hint="THREAD@BRANCH, THREAD@STEP, THREAD@BRANCH:STEP or THREAD@CHECKPOINT. The thread can be another one." />
+      <div class="shortcuts">
+        ${shortcuts.map(([text, place]) => html`<button type="button" onClick=${() => (control.current.value = place)}>${text}</button>`)}
+      </div>
+    <//>`;
 }
 
-export function download({ thread }) {
-  openDialog({
-    title: "Export this thread",
-    body: [
-      h("p", null, "One file with every branch and all their state, which forkpoint import reads."),
-      field("State keys to leave out", h("input.code", { name: "redact" }), "Optional. Separate them with commas."),
-    ],
-    confirm: "Download",
-    async submit({ redact }) {
-      const keys = redact.split(",").map((key) => key.trim()).filter(Boolean);
-      const query = new URLSearchParams([["thread", thread], ...keys.map((key) => ["redact", key])]);
-      const response = await fetch(`/api/export?${query}`);
-      if (!response.ok) throw Object.assign(new Error((await response.json()).message), { field: "redact" });
-      const name = response.headers.get("content-disposition").split('"')[1];
-      const href = URL.createObjectURL(await response.blob());
-      h("a", { href, download: name }).click();
-      setTimeout(() => URL.revokeObjectURL(href), 60000);
-    },
-  });
+export function compare() {
+  const { snapshot, branch } = thread.shown;
+  openDialog(CompareDialog, { snapshot, here: thread.isAtTip ? `${thread.id}@${branch}` : snapshot.place });
 }
+
+async function save({ redact }) {
+  const file = await getFile("export", { thread: thread.id, redact: redact.split(",").map((key) => key.trim()) }).catch((error) => {
+    throw Object.assign(error, { field: error.status === 400 && "redact" });
+  });
+  const href = URL.createObjectURL(file);
+  Object.assign(document.createElement("a"), { href, download: file.name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60000);
+}
+
+export const download = () => openDialog(() => html`
+  <${Dialog} title="Export this thread" confirm="Download" submit=${save}>
+    <p>One file with every branch and all their state, which forkpoint import reads.</p>
+    <${Field} label="State keys to leave out" name="redact" hint="Optional. Separate them with commas." />
+  <//>`);

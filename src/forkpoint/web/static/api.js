@@ -1,55 +1,119 @@
-// The server's JSON API, and the addresses of its pages.
+// The server's JSON API, and whether the server, the sign-in and the database answer.
 
-import { byId } from "./dom.js";
+import { query } from "./address.js";
+import { redraw, useLayoutEffect, useRef } from "./ui.js";
+
+const [SLOW, HEALTH_TIMEOUT, READ_TIMEOUT, RETRY] = [1000, 2500, 20000, 1000];
+const NO_SERVER = "The server does not answer. Is forkpoint ui still running?";
 
 export const isWritable = Boolean(document.body.dataset.writable);
 
-export function query(fields) {
-  const pairs = Object.entries(fields).filter(([, value]) => value !== "" && value != null);
-  // A query may hold these two as they are, and places read better with them.
-  return String(new URLSearchParams(pairs)).replaceAll("%3A", ":").replaceAll("%40", "@");
-}
+export const connection = {
+  /** null, or {kind: "server" | "sign-in" | "database", message}. */
+  fault: null,
+  /** Added to every read. The thread page names its thread here. */
+  scope: {},
+  /** Counts the times that all fetched data stopped being true. */
+  epoch: 0,
+};
 
-async function request(url, options) {
-  let response;
+const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+
+/** Whether the same request may work later. Without a status, it is unknown whether it arrived. */
+export const isPassing = (error) => !error.status || error.status === 401 || error.status >= 503;
+
+async function send(url, options, read = (response) => response.json()) {
+  let response, body;
   try {
     response = await fetch(url, options);
+    if (response.ok) return await read(response);
+    body = await response.json();
   } catch {
-    throw new Error("The server does not answer. Is forkpoint ui still running?");
+    throw new Error(NO_SERVER); // A proxy's own error page is no answer either.
   }
-  const body = await response.json().catch(() => ({ message: response.statusText }));
-  if (response.ok) return body;
   throw Object.assign(new Error(body.message), { field: body.field, status: response.status });
 }
 
-export const get = (name, fields = {}) => request(`/api/${name}?${query(fields)}`);
+let isDiagnosing = false;
 
-export const post = (name, body) =>
+/** Find out who is at fault, and keep asking until nobody is. */
+async function diagnose() {
+  if (isDiagnosing) return;
+  isDiagnosing = true;
+  do {
+    connection.fault = await send("/api/health", { signal: AbortSignal.timeout(HEALTH_TIMEOUT) }).then(
+      ({ problem }) => problem && { kind: "database", message: problem },
+      ({ status, message }) => ({ kind: status === 401 ? "sign-in" : "server", message }));
+    redraw();
+    if (connection.fault) await pause(RETRY);
+  } while (connection.fault);
+  isDiagnosing = false;
+}
+
+async function request(url, options, read) {
+  const slow = setInterval(diagnose, SLOW);
+  try {
+    return await send(url, options, read);
+  } catch (error) {
+    if (isPassing(error)) diagnose();
+    throw error;
+  } finally {
+    clearInterval(slow);
+  }
+}
+
+export const get = (name, fields = {}) =>
+  request(`/api/${name}?${query({ ...connection.scope, ...fields })}`, { signal: AbortSignal.timeout(READ_TIMEOUT) });
+
+export const getFile = (name, fields) =>
+  request(`/api/${name}?${query(fields)}`, {}, async (response) =>
+    new File([await response.blob()], response.headers.get("content-disposition").split('"')[1]));
+
+/** It is never repeated. `waits` lifts the timeout, for an action that may wait for a lease. */
+export const post = (name, body, { waits = false, keepalive = false } = {}) =>
   request(`/api/${name}`, {
     method: "POST",
     headers: { "content-type": "application/json" },
     body: JSON.stringify(body),
+    signal: waits ? null : AbortSignal.timeout(READ_TIMEOUT),
+    keepalive,
   });
 
 /** Call `check` again and again while the tab is visible. It returns true to be called sooner. */
-export function watch(check) {
-  async function again() {
-    let isBusy = false;
-    try {
-      if (!document.hidden) isBusy = await check();
-      byId("connection").hidden = true;
-    } catch (error) {
-      Object.assign(byId("connection"), { hidden: false, title: error.message });
-    }
-    setTimeout(again, isBusy ? 400 : 1000);
+export async function watch(check) {
+  for (let isFirst = true; ; isFirst = false) {
+    const isBusy = (isFirst || !document.hidden) && (await check());
+    await pause(isBusy ? 400 : 1000);
   }
-  setTimeout(again, 400);
 }
 
-/** A thread id may hold "@", but the part of a place that names the checkpoint never does. */
-export const refOf = (place) => place.slice(place.lastIndexOf("@") + 1);
-export const threadOf = (place) => place.slice(0, place.lastIndexOf("@"));
+/**
+ * {data, error, isStale} of `load()`, which runs when `key` changes and is retried after a passing
+ * failure. Until it answers, `data` is the previous key's and `isStale` is set. A null key loads
+ * nothing. With `isLive`, it is loaded again every second.
+ */
+export function useLoaded(key, load, { isLive = false } = {}) {
+  const id = key === null ? null : JSON.stringify([key, connection.epoch]);
+  const result = useRef({});
+  useLayoutEffect(() => {
+    let isWanted = id !== null;
+    (async () => {
+      while (isWanted) {
+        const outcome = await load().then((data) => ({ data }), (error) => ({ error }));
+        if (!isWanted) return;
+        const isRetried = outcome.error && isPassing(outcome.error);
+        const kept = isRetried && result.current.id === id && result.current.data;
+        result.current = kept ? result.current : { ...outcome, id };
+        redraw();
+        if (!isRetried && !isLive) return;
+        do await pause(RETRY); while (document.hidden && isWanted);
+      }
+    })();
+    return () => (isWanted = false);
+  }, [id]);
+  if (id === null) return {};
+  return result.current.id === id ? result.current : { data: result.current.data, isStale: true };
+}
 
-export const threadUrl = (id, at) => `/thread?${query({ id, at })}`;
-export const placeUrl = (place) => threadUrl(threadOf(place), refOf(place));
-export const compareUrl = (a, b) => `/compare?${query({ a, b })}`;
+/** `useLoaded` for one GET request. Null fields ask for nothing. */
+export const useGet = (name, fields, options) => useLoaded(fields && [name, fields], () => get(name, fields), options);

@@ -1,6 +1,6 @@
 // Differences between two states, side by side.
 
-import { h } from "./dom.js";
+import { html } from "./ui.js";
 
 /** How much two texts share at the start and at the end, in whole words. */
 function shared(a, b) {
@@ -12,25 +12,25 @@ function shared(a, b) {
   return [left.slice(0, start).join("").length, left.slice(left.length - end).join("").length];
 }
 
-function cell(text, other, tag) {
-  if (text === null) return h("td.absent", { "aria-label": "Absent" });
+function Cell({ text, other, tag }) {
+  if (text === null) return html`<td class="absent" aria-label="Absent" />`;
   const [start, end] = other === null ? [text.length, 0] : shared(text, other);
   const differing = text.slice(start, text.length - end);
-  return h("td", { class: tag }, h("pre", null,
-    text.slice(0, start), differing && h(tag, null, differing), text.slice(text.length - end)));
+  return html`
+    <td class=${tag}><pre>${text.slice(0, start)}${differing && html`<${tag}>${differing}<//>`}${text.slice(text.length - end)}</pre></td>`;
 }
 
-export function drawChanges({ changes, more, note }, left, right) {
-  const rows = changes.map(({ kind, path, old_path, before, after }) =>
-    h("tbody", null,
-      h("tr", null, h("th.code", { colspan: 2, scope: "rowgroup" }, path,
-        h("span.mark", { class: kind }, kind === "moved" ? `moved from ${old_path}` : kind))),
-      h("tr", null, cell(before, after, "del"), cell(after, before, "ins"))));
-  return [
-    note && h("p.muted", null, note),
-    h("table.changes", null,
-      h("thead", null, h("tr", null, [left, right].map((text) => h("th", { scope: "col" }, text)))),
-      rows),
-    more && h("p.muted", null, `These are the first ${changes.length} changes. There are more.`),
-  ];
-}
+const Change = ({ kind, path, old_path: oldPath, before, after }) => html`
+  <tbody>
+    <tr><th class="code" colspan="2" scope="rowgroup">${path}<span class="mark ${kind}">${kind === "moved" ? `moved from ${oldPath}` : kind}</span></th></tr>
+    <tr><${Cell} text=${before} other=${after} tag="del" /><${Cell} text=${after} other=${before} tag="ins" /></tr>
+  </tbody>`;
+
+/** `names` are the headings of the two sides. */
+export const Changes = ({ changes, more, note, names }) => html`
+  ${note && html`<p class="muted">${note}</p>`}
+  <table class="changes">
+    <thead><tr>${names.map((name) => html`<th scope="col">${name}</th>`)}</tr></thead>
+    ${changes.map((change) => html`<${Change} ...${change} />`)}
+  </table>
+  ${more && html`<p class="muted">These are the first ${changes.length} changes. There are more.</p>`}`;

@@ -1,8 +1,10 @@
 // Two checkpoints side by side, and where their lines of history part.
 
-import { get, placeUrl, refOf, threadOf, threadUrl } from "./api.js";
-import { drawChanges } from "./changes.js";
-import { byId, empty, fill, h, pill } from "./dom.js";
+import { address, compareUrl, listUrl, placeUrl, refOf, threadOf, threadUrl } from "./address.js";
+import { useGet } from "./api.js";
+import { Changes } from "./changes.js";
+import { mount } from "./frame.js";
+import { Empty, Pill, html, redraw, useLayoutEffect } from "./ui.js";
 import { cause, nodeList } from "./wording.js";
 
 const REASONS = {
@@ -18,62 +20,92 @@ function nameOf(side, other) {
   return side.branch && side.branch !== other.branch ? side.branch : `Step ${side.step} (${refOf(side.place)})`;
 }
 
-function sideCard(side, name) {
-  const outcome = side.error ? pill("failed") : !side.next.length && pill("done");
-  return h("article.card", null,
-    h("header", null, h("h2", null, h("a", { href: placeUrl(side.place) }, name)), outcome),
-    h("p.muted", null, `Step ${side.step}`, side.next.length > 0 && ` · next: ${nodeList(side.next)}`),
-    side.error && h("p.problem", null, `${side.error.type}: ${side.error.message}`));
+const Side = ({ side, name }) => html`
+  <article class="card">
+    <header>
+      <h2><a href=${placeUrl(side.place)}>${name}</a></h2>
+      ${side.error ? html`<${Pill} status="failed" />` : !side.next.length && html`<${Pill} status="done" />`}
+    </header>
+    <p class="muted">Step ${side.step}${side.next.length > 0 && ` · next: ${nodeList(side.next)}`}</p>
+    ${side.error && html`<p class="problem">${side.error.type}: ${side.error.message}</p>`}
+  </article>`;
+
+function StepCell({ step, first }) {
+  if (!step) return html`<td class="absent" aria-label="No such step" />`;
+  return html`
+    <td class=${step.place === first?.place ? "first" : ""}>
+      <a href=${placeUrl(step.place)}><span class="step">${step.step}</span>${cause(step.source, step.nodes)}</a>
+    </td>`;
 }
 
-function stepCell(step, first) {
-  if (!step) return h("td.absent", { "aria-label": "No such step" });
-  return h("td", { class: step.place === first?.place ? "first" : "" },
-    h("a", { href: placeUrl(step.place) }, h("span.step", null, String(step.step)), cause(step.source, step.nodes)));
+function Parting({ first, reason, changes, steps, truncated, names }) {
+  if (!first) return html`<p class="notice">Both ran the same nodes, with the same results.</p>`;
+  return html`
+    <h2 class="label">Where they part</h2>
+    <p class="notice paused">They first differ at step ${(first.b ?? first.a).step}: ${REASONS[reason]}.</p>
+    ${changes.length > 0 && html`<${Changes} changes=${changes} names=${names} />`}
+    <h2 class="label">Their steps</h2>
+    <table class="changes steps">
+      <thead><tr>${names.map((name) => html`<th scope="col">${name}</th>`)}</tr></thead>
+      <tbody>${steps.map(({ a, b }) => html`<tr><${StepCell} step=${a} first=${first.a} /><${StepCell} step=${b} first=${first.b} /></tr>`)}</tbody>
+    </table>
+    ${truncated && html`<p class="muted">Only the steps around the first difference are shown.</p>`}`;
 }
 
-function drawParting({ first, reason, changes, steps, truncated }, names) {
-  if (!first) return h("p.notice", null, "Both ran the same nodes, with the same results.");
-  return [
-    h("h2.label", null, "Where they part"),
-    h("p.notice.paused", null, `They first differ at step ${(first.b ?? first.a).step}: ${REASONS[reason]}.`),
-    changes.length > 0 && drawChanges({ changes }, ...names),
-    h("h2.label", null, "Their steps"),
-    h("table.changes.steps", null,
-      h("thead", null, h("tr", null, names.map((name) => h("th", { scope: "col" }, name)))),
-      h("tbody", null, steps.map(({ a, b }) => h("tr", null, stepCell(a, first.a), stepCell(b, first.b))))),
-    truncated && h("p.muted", null, "Only the steps around the first difference are shown."),
-  ];
-}
-
-function descent(a, b, names) {
+function Descent({ a, b, names }) {
   if (a.place === b.place) return null;
   const [earlier, later] = refOf(a.place) < refOf(b.place) ? names : names.toReversed();
-  return h("p.notice", null, h("b", null, later), " continues from ", h("b", null, earlier), ".");
+  return html`<p class="notice"><b>${later}</b> continues from <b>${earlier}</b>.</p>`;
 }
 
-async function offerBranches(thread) {
-  fill(byId("owner"), h("a", { href: threadUrl(thread) }, thread));
-  byId("owner").hidden = false;
-  const { branches } = await get("pulse", { thread });
-  fill(byId("places"), branches.map(({ name }) => h("option", { value: `${thread}@${name}` })));
-}
-
-async function comparison(given) {
-  if (!given.a || !given.b) return empty("Name two places", h("p", null, "Such as order-7@main and order-7@fork-1."));
-  const { a, b, differences, parting } = await get("compare", given);
+function Comparison({ a, b, differences, parting }) {
   const names = [nameOf(a, b), nameOf(b, a)];
-  await offerBranches(threadOf(b.place));
-  return [
-    h("div.sides", null, sideCard(a, names[0]), sideCard(b, names[1])),
-    !parting && descent(a, b, names),
-    h("section", { "aria-label": "Differences in state" },
-      h("h2.label", null, "Differences in state"),
-      differences.changes.length ? drawChanges(differences, ...names) : h("p.notice", null, differences.note ? "The stored values and the writes are equal." : "The two states are equal.")),
-    parting && drawParting(parting, names),
-  ];
+  const equal = differences.note ? "The stored values and the writes are equal." : "The two states are equal.";
+  return html`
+    <div class="sides"><${Side} side=${a} name=${names[0]} /><${Side} side=${b} name=${names[1]} /></div>
+    ${!parting && html`<${Descent} a=${a} b=${b} names=${names} />`}
+    <section aria-label="Differences in state">
+      <h2 class="label">Differences in state</h2>
+      ${differences.changes.length ? html`<${Changes} ...${differences} names=${names} />` : html`<p class="notice">${equal}</p>`}
+    </section>
+    ${parting && html`<${Parting} ...${parting} names=${names} />`}`;
 }
 
-const given = Object.fromEntries(new URLSearchParams(location.search));
-const failure = (error) => empty("These cannot be compared", h("p", null, error.message));
-fill(byId("comparison"), await comparison(given).catch(failure));
+/** The threads of the two sides, once they are known. */
+let owners = [];
+
+/** A thread's state, kept current. */
+const useThread = (id) => useGet("thread", id ? { id } : null, { isLive: true }).data;
+
+function Main() {
+  const [a, b, thread] = ["a", "b", "thread"].map(address.get);
+  const states = [useThread(owners[0] !== owners[1] && owners[0]), useThread(owners[1])];
+  // The versions mean nothing to the server. They make the request new when a thread changes.
+  const { data, error } = useGet("compare", a && b ? { a, b, thread, versions: states.map((state) => state?.version) } : null);
+  useLayoutEffect(() => {
+    if (data) owners = [data.a, data.b].map(({ place }) => threadOf(place));
+    redraw();
+  }, [data]);
+  return html`
+    <main id="main" class="page">
+      <form class="filters">
+        <input name="a" defaultValue=${a} aria-label="Left place" placeholder="thread@branch" list="places" class="code" required />
+        <a class="button" href=${compareUrl(b, a, thread)}>Swap</a>
+        <input name="b" defaultValue=${b} aria-label="Right place" placeholder="thread@step" list="places" class="code" required />
+        <button>Compare</button>
+        <datalist id="places">${states[1]?.branches.map(({ name }) => html`<option value="${owners[1]}@${name}" />`)}</datalist>
+      </form>
+      <div id="comparison">
+        ${!(a && b) && html`<${Empty} title="Name two places"><p>Such as order-7@main and order-7@fork-1.</p><//>`}
+        ${error && html`<${Empty} title="These cannot be compared"><p>${error.message}</p><//>`}
+        ${data && html`<${Comparison} ...${data} />`}
+      </div>
+    </main>`;
+}
+
+const Crumbs = () => html`
+  <a href=${listUrl()}>Threads</a>
+  ${owners[1] && html`<span id="owner"><a href=${threadUrl(owners[1])}>${owners[1]}</a></span>`}
+  <h1>Compare</h1>`;
+
+mount({ Main, Crumbs });

@@ -1,63 +1,86 @@
 // A form in a modal dialog. A refusal appears beside the field that it is about.
 
-import { h } from "./dom.js";
+import { closeDialog } from "./frame.js";
+import { createContext, html, useContext, useLayoutEffect, useRef, useState } from "./ui.js";
 
-let fields = 0;
+const FormProblem = createContext(null);
 
-/** `control` has a name, which is how the server's refusals refer to it. */
-export function field(label, control, hint) {
-  control.id = `field-${++fields}`;
-  control.setAttribute("aria-describedby", `${control.id}-problem`);
-  return h("div.field", null,
-    h("label", { for: control.id }, label), control,
-    h("p.problem", { id: `${control.id}-problem`, role: "alert" }),
-    hint && h("p.hint", null, hint));
+/** A labelled control. `name` is how the server's refusals refer to it, and other props go to it. */
+export function Field({ label, name, hint, as = "input", control, ...rest }) {
+  const error = useContext(FormProblem);
+  const [id, problem] = [`field-${name}`, error?.field === name && error.message];
+  return html`
+    <div class="field">
+      <label for=${id}>${label}</label>
+      <${as} id=${id} name=${name} ref=${control} class=${as === "select" ? "" : "code"} spellcheck=${false} autocomplete="off"
+        aria-describedby="${id}-problem" aria-invalid=${problem ? "true" : null} ...${rest} />
+      <p class="problem" id="${id}-problem" role="alert">${problem || null}</p>
+      ${hint && html`<p class="hint">${hint}</p>`}
+    </div>`;
 }
 
-export function choices(legend, name, options, chosen = options[0][0]) {
-  return h("fieldset", null, h("legend", null, legend), options.map(([value, label, hint]) =>
-    h("label.choice", null, h("input", { type: "radio", name, value, checked: value === chosen }),
-      h("span", null, label, h("span.hint", null, hint)))));
-}
+export const Choices = ({ legend, name, options, chosen = options[0][0] }) => html`
+  <fieldset>
+    <legend>${legend}</legend>
+    ${options.map(([value, label, hint]) => html`
+      <label class="choice">
+        <input type="radio" name=${name} value=${value} defaultChecked=${value === chosen} />
+        <span>${label}<span class="hint">${hint}</span></span>
+      </label>`)}
+  </fieldset>`;
 
-function complain(form, error) {
-  for (const problem of form.querySelectorAll(".problem")) problem.textContent = "";
-  for (const control of form.elements) control.removeAttribute("aria-invalid");
-  if (!error) return;
-  const control = error.field && form.elements.namedItem(error.field);
-  const beside = control?.id && form.querySelector(`#${control.id}-problem`);
-  (beside || form.querySelector(".general")).textContent = error.message;
-  if (!beside) return;
-  control.setAttribute("aria-invalid", "true");
-  control.focus();
-}
+/**
+ * `submit` gets the form's values, and the dialog closes unless it throws. `cancel` may throw too.
+ * `summary` makes, from the values, what stands above the buttons. `focus` names the first field.
+ */
+export function Dialog({ title, confirm, submit, cancel, summary, focus, isReady = true, waiting = "Working…", children }) {
+  const [dialog, form, isBusy] = [useRef(), useRef(), useRef(false)];
+  const [[values, setValues], [error, setError], [isSent, setSent]] = [useState({}), useState(null), useState(false)];
+  const read = () => Object.fromEntries(new FormData(form.current));
+  const control = (name) => name && form.current?.elements.namedItem(name);
+  useLayoutEffect(() => {
+    dialog.current.showModal();
+    control(focus)?.focus();
+  }, []);
+  useLayoutEffect(() => setValues(read()), [isReady]);
+  useLayoutEffect(() => void control(error?.field)?.focus?.(), [error]);
 
-/** `submit` gets the form's values. The dialog stays open if it throws. */
-export function openDialog({ title, body, confirm, submit }) {
-  const button = h("button.primary", null, confirm);
-  const form = h("form", null,
-    h("h2", { id: "dialog-title" }, title), body,
-    h("p.problem.general", { role: "alert" }),
-    h("div.buttons", null, h("button", { type: "button", onclick: () => dialog.close() }, "Cancel"), button));
-  const dialog = h("dialog.sheet", { "aria-labelledby": "dialog-title", onclose: () => dialog.remove() }, form);
-  form.addEventListener("keydown", (event) => {
-    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) form.requestSubmit();
-  });
-  form.addEventListener("submit", async (event) => {
-    event.preventDefault();
-    if (button.disabled) return;
-    complain(form, null);
-    button.disabled = true;
+  async function closeAfter(action) {
     try {
-      await submit(Object.fromEntries(new FormData(form)));
-      dialog.close();
+      await action?.();
+      if (dialog.current) closeDialog();
     } catch (error) {
-      complain(form, error);
-    } finally {
-      button.disabled = false;
+      if (dialog.current?.open === false) dialog.current.showModal(); // A second Escape closes it regardless.
+      setError(error);
     }
-  });
-  document.body.append(dialog);
-  dialog.showModal();
-  return form;
+  }
+  async function send(event) {
+    event.preventDefault();
+    if (isBusy.current || !isReady) return;
+    setError(null);
+    setSent((isBusy.current = true));
+    await closeAfter(() => submit(read()));
+    setSent((isBusy.current = false));
+  }
+  function leave(event) {
+    event.preventDefault();
+    closeAfter(cancel);
+  }
+  // The second half of a double click must not press whatever has opened under the pointer.
+  const single = (action) => (event) => (event.detail > 1 ? event.preventDefault() : action?.(event));
+  const onKeyDown = (event) => void (event.key === "Enter" && (event.ctrlKey || event.metaKey) && form.current.requestSubmit());
+  return html`
+    <dialog ref=${dialog} class="sheet" aria-labelledby="dialog-title" onCancel=${leave}>
+      <form ref=${form} onSubmit=${send} onKeyDown=${onKeyDown} onInput=${() => setValues(read())}>
+        <h2 id="dialog-title">${title}</h2>
+        <${FormProblem.Provider} value=${error}>${children}<//>
+        ${summary?.(values)}
+        <p class="problem general" role="alert">${error && !control(error.field) ? error.message : null}</p>
+        <div class="buttons">
+          ${isSent && html`<span class="muted" role="status">${waiting}</span>`}
+          <button type="button" onClick=${single(leave)}>Cancel</button>
+          <button class="primary" disabled=${isSent || !isReady} onClick=${single()}>${confirm}</button>
+        </div>
+      </form>
+    </dialog>`;
 }

@@ -1,9 +1,11 @@
 // The drawing of the graph, with the path taken up to the chosen checkpoint.
 
-import { refOf } from "./api.js";
-import { byId, fill, h, inPage, isStale, svg } from "./dom.js";
+import { address, refOf } from "./address.js";
+import { get } from "./api.js";
 import { layOut } from "./layout.js";
+import { thread } from "./model.js";
 import { edgeKey, route, runStart } from "./route.js";
+import { html, inPage, useMemo, useReveal } from "./ui.js";
 import { END, START, nodeName, number } from "./wording.js";
 
 const LONGEST_LABEL = 26;
@@ -65,60 +67,77 @@ function stepOf(id, { line, index }) {
   return line.refs[first < 0 ? line.moves.findLastIndex((m) => line.kinds[m].next.includes(id)) : first];
 }
 
-function drawNode(node, view, visits, inside) {
-  const [mark, runs] = [markOf(node.id, view, visits), visits.get(node.id) ?? 0];
+/** The checkpoint tree has only a page of steps, so an older one may yet turn out to be a subgraph. */
+async function visit(id, ref) {
+  const [{ log, snapshot }, { moves }] = [thread.shown, thread];
+  const isKnown = [snapshot, ...log.entries].some(({ place }) => refOf(place) === ref);
+  const { ran } = isKnown ? {} : await get("checkpoint", { place: thread.place(ref) }).catch(() => ({}));
+  const call = ran?.tasks.flatMap((task) => task.subgraphs).findLast((call) => call.node === id && call.place);
+  if (moves !== thread.moves) return;
+  if (call) thread.enter(call.place);
+  else thread.choose(ref);
+}
+
+function GraphNode({ node, visits, inside }) {
+  const [mark, runs] = [markOf(node.id, thread.shown, visits), visits.get(node.id) ?? 0];
   const box = { x: -node.width / 2, y: -node.height / 2, width: node.width, height: node.height };
-  const ref = inside ? refOf(inside) : stepOf(node.id, view);
+  const ref = inside ? refOf(inside) : stepOf(node.id, thread.shown);
   const words = { ran: "just ran", paused: "waiting", unvisited: "not reached" }[mark] ?? mark;
   const name = `${nodeName(node.id)}: ${words}${inside ? ". Open the subgraph" : ""}`;
-  const link = ref ? { href: view.url(ref), onclick: inPage(() => view.choose(ref)) } : {};
-  return svg("a.node", {
-    ...link, class: `${mark} ${node.isEnd ? "end" : ""}`, "data-key": node.id, "aria-label": name,
-    transform: `translate(${node.x} ${node.y})`,
-  },
-  svg("title", null, name),
-  inside && svg("rect.behind", { ...box, x: box.x + 4, y: box.y + 4, rx: 7 }),
-  svg("rect", { ...box, rx: node.isEnd ? 11 : 7 }),
-  svg("text", { x: inside ? -7 : 0 }, node.label),
-  inside && svg("path.opener", { d: `M${node.width / 2 - 16} -4l4 4-4 4` }),
-  runs > 1 && svg("text.runs", { x: node.width / 2 - 2, y: box.y - 6 }, `×${number(runs)}`));
+  const link = ref ? { href: thread.url(ref), onClick: inPage(() => (inside ? thread.enter(inside) : visit(node.id, ref))) } : {};
+  return html`
+    <a ...${link} class="node ${mark} ${node.isEnd ? "end" : ""}" data-key=${node.id} aria-label=${name} transform="translate(${node.x} ${node.y})">
+      <title>${name}</title>
+      ${inside && html`<rect class="behind" ...${box} x=${box.x + 4} y=${box.y + 4} rx="7" />`}
+      <rect ...${box} rx=${node.isEnd ? 11 : 7} />
+      <text x=${inside ? -7 : 0}>${node.label}</text>
+      ${inside && html`<path class="opener" d="M${node.width / 2 - 16} -4l4 4-4 4" />`}
+      ${runs > 1 && html`<text class="runs" x=${node.width / 2 - 2} y=${box.y - 6}>×${number(runs)}</text>`}
+    </a>`;
 }
 
-const arrowhead = (id) =>
-  svg("marker", { id, refX: 6, refY: 3.5, markerWidth: 7, markerHeight: 7, orient: "auto", markerUnits: "userSpaceOnUse" },
-    svg("path", { d: "M0 0 7 3.5 0 7z" }));
+const arrowhead = (id) => html`
+  <marker id=${id} refX="6" refY="3.5" markerWidth="7" markerHeight="7" orient="auto" markerUnits="userSpaceOnUse">
+    <path d="M0 0 7 3.5 0 7z" />
+  </marker>`;
 
-function drawEdge(edge, isTaken) {
-  return svg("path.edge", {
-    d: edge.path, class: `${edge.kind} ${isTaken ? "taken" : ""}`,
-    "marker-end": `url(#${isTaken ? "arrow-taken" : "arrow"})`,
-  }, edge.label && svg("title", null, edge.label));
-}
+const Edge = ({ edge, isTaken }) => html`
+  <path class="edge ${edge.kind} ${isTaken ? "taken" : ""}" d=${edge.path} marker-end="url(#${isTaken ? "arrow-taken" : "arrow"})">
+    ${edge.label && html`<title>${edge.label}</title>`}
+  </path>`;
 
-function drawNesting(view) {
-  const { enclosing } = view.snapshot;
+export function Nesting() {
+  const { enclosing } = thread.shown.snapshot;
   const up = ({ place }, at) => [
-    h("a", { href: view.url(refOf(place)), onclick: inPage(() => view.choose(refOf(place))) },
-      at ? enclosing[at - 1].node : "Graph"),
+    html`<a href=${thread.url(refOf(place))} onClick=${inPage(() => thread.leave(at))}>${at ? enclosing[at - 1].node : "Graph"}</a>`,
     " › ",
   ];
-  fill(byId("nesting"), enclosing.map(up), enclosing.at(-1)?.node ?? "Graph");
+  return [enclosing.map(up), enclosing.at(-1)?.node ?? "Graph"];
 }
 
-export function drawGraph(view) {
-  const { snapshot, line, index } = view;
-  const calls = subgraphCalls(view);
-  if (!isStale(byId("graph"), [snapshot.place, snapshot.pending, line.refs.at(-1), [...calls]])) return;
+function laidOut(shown) {
+  const { snapshot, line, index } = shown;
+  const calls = subgraphCalls(shown);
   const [nodes, edges] = elements(snapshot, line, calls);
-  const { width, height } = layOut(nodes, [...edges.values()]);
   const taken = route(snapshot.shape, line, runStart(line, index), index);
-  const drawing = svg("svg", { viewBox: `0 0 ${width} ${height}`, role: "group" },
-    svg("defs", null, arrowhead("arrow"), arrowhead("arrow-taken")),
-    [...edges].map(([key, edge]) => drawEdge(edge, taken.edges.has(key))),
-    nodes.map((node) => drawNode(node, view, taken.visits, calls.get(node.id))));
+  return { calls, nodes, edges, taken, ...layOut(nodes, [...edges.values()]) };
+}
+
+export function Graph() {
+  const { calls, nodes, edges, taken, width, height } = useMemo(() => laidOut(thread.shown), [thread.shown]);
+  const box = useReveal(`${thread.moves} ${address.get("pane")}`, [".failed, .paused, .ran"]);
   // It shrinks to fit while it stays legible, and scrolls after that.
-  Object.assign(drawing.style, { maxWidth: `${width}px`, minWidth: `${width * 0.72}px` });
-  fill(byId("graph"), drawing);
-  drawing.querySelector(".failed, .paused, .ran")?.scrollIntoView({ block: "nearest", inline: "nearest" });
-  drawNesting(view);
+  const style = { maxWidth: `${width}px`, minWidth: `${width * 0.72}px` };
+  return html`
+    <section class="graph" aria-label="Graph">
+      <h2 id="nesting" class="label"><${Nesting} /></h2>
+      <div id="graph" ref=${box}>
+        <svg viewBox="0 0 ${width} ${height}" role="group" style=${style}>
+          <defs>${arrowhead("arrow")}${arrowhead("arrow-taken")}</defs>
+          ${[...edges].map(([key, edge]) => html`<${Edge} key=${key} edge=${edge} isTaken=${taken.edges.has(key)} />`)}
+          ${nodes.map((node) => html`<${GraphNode} key=${node.id} node=${node} visits=${taken.visits} inside=${calls.get(node.id)} />`)}
+        </svg>
+      </div>
+      <p class="legend"><span class="ran">just ran</span><span class="next">next</span><span class="paused">waiting</span><span class="failed">failed</span></p>
+    </section>`;
 }

@@ -1,6 +1,6 @@
 // One turn of a conversation.
 
-import { h } from "./dom.js";
+import { html } from "./ui.js";
 
 const STYLED = ["user", "assistant", "tool", "system"];
 
@@ -10,13 +10,14 @@ function speaker(message, siblings) {
   return message.name ?? (calls && calls.find((call) => call.id === message.answers)?.name);
 }
 
-export function drawMessage({ message }, siblings) {
+export function Message({ message, siblings }) {
   const name = speaker(message, siblings);
   const style = STYLED.includes(message.role) ? message.role : "";
-  return h("span.message", { class: `${style} ${message.failed ? "failed" : ""}` },
-    h("span.role", null, message.role, name && h("span.code", null, name), message.failed && "error"),
-    message.text && h("span.said", null, message.text),
-    message.cut && h("span.muted", null, "… Open the message for the rest."),
-    message.tool_calls.map((call) =>
-      h("span.call.code", null, h("b", null, call.name), `(${call.arguments})`)));
+  return html`
+    <span class="message ${style} ${message.failed ? "failed" : ""}">
+      <span class="role">${message.role}${name && html`<span class="code">${name}</span>`}${message.failed && "error"}</span>
+      ${message.text && html`<span class="said">${message.text}</span>`}
+      ${message.cut && html`<span class="muted">… Open the message for the rest.</span>`}
+      ${message.tool_calls.map((call) => html`<span class="call code"><b>${call.name}</b>(${call.arguments})</span>`)}
+    </span>`;
 }

@@ -1,100 +1,97 @@
-// The front page: the list of threads, and the workers' queue.
+// The front page: the list of threads, under the workers' queue.
 
-import { get, query, threadUrl, watch } from "./api.js";
-import { byId, empty, fill, h, isStale, isTyping, moveFocus, pill } from "./dom.js";
-import { age, count, explained, isUnowned, moment, nodeName, number } from "./wording.js";
+import { address } from "./address.js";
+import { useGet } from "./api.js";
+import { mount } from "./frame.js";
+import { Queue, RUNS_PER_PAGE } from "./queue.js";
+import { Pager, Row, Table } from "./table.js";
+import { Empty, Pill, Segments, html, isTyping, moveFocus, useLayoutEffect } from "./ui.js";
+import { count, explained, isUnowned, nodeName, number } from "./wording.js";
 
 const PAGE = 50;
-const form = byId("filters");
-let offset = 0;
-let latest = 0;
+/** Each is a field of the address and a parameter of /api/threads. */
+const FILTERS = ["search", "status", "older_than"];
+const STATUSES = [["", "All"], ...["Failed", "Paused", "Running", "Stalled", "Done"].map((name) => [name.toLowerCase(), name])];
+const AGES = [["", "Any age"], ["3600", "Older than an hour"], ["86400", "Older than a day"], ["2592000", "Older than 30 days"]];
+const hasQueue = Boolean(document.getElementById("view").dataset.queue);
 
-const filters = () => Object.fromEntries(new FormData(form));
+const filter = (name, value) => address.set({ [name]: value, offset: "", runs: "" });
 
-const table = (headings, rows) =>
-  h("table.list", null,
-    h("thead", null, h("tr", null, headings.map((text) => h("th", { scope: "col" }, text)))),
-    h("tbody", null, rows));
+const Filters = () => html`
+  <form id="filters" class="filters" role="search" onSubmit=${(event) => event.preventDefault()}>
+    <input type="search" name="search" aria-label="Search threads" placeholder="Search ids, nodes and errors" autocomplete="off"
+      value=${address.get("search")} onInput=${(event) => filter("search", event.target.value)} />
+    <${Segments} name="status" label="Status" options=${STATUSES} chosen=${address.get("status")} choose=${(status) => filter("status", status)} />
+    <select name="older_than" aria-label="Age" onChange=${(event) => filter("older_than", event.target.value)}>
+      ${AGES.map(([value, text]) => html`<option value=${value} selected=${value === address.get("older_than")}>${text}</option>`)}
+    </select>
+  </form>`;
 
-const when = (time) =>
-  h("td.age", null, time && h("time", { datetime: time, title: moment(time) }, age(time)));
-
-const link = (id, key) => h("td.id", null, h("a", { href: threadUrl(id), "data-key": key }, id));
-
-const threadRow = (thread) =>
-  h("tr", null,
-    link(thread.thread_id, thread.thread_id),
-    h("td.status", null, pill(thread.status)),
-    h("td.node.code", null, nodeName(thread.node)),
-    h("td.error", { title: thread.error, class: isUnowned(thread.error) ? "unowned" : "" }, explained(thread.error)),
-    when(thread.updated_at));
-
-const queueRow = (run) =>
-  h("tr", null,
-    link(run.thread_id, run.id),
-    h("td.status", null, pill(run.status)),
-    h("td.node.code", null, run.graph),
-    h("td.muted", null, run.worker, run.crashes > 0 && ` (restarted ${count(run.crashes, "time")})`),
-    when(run.submitted_at));
-
-function pager({ threads, more }) {
-  const turn = (text, by, disabled) =>
-    h("button", { disabled, "data-key": text, onclick: () => change(Math.max(0, offset + by)) }, text);
-  const range = `${number(offset + 1)}–${number(offset + threads.length)}`;
-  return h("nav.pager", { "aria-label": "Pages" },
-    h("span.muted", null, offset || more ? range : count(threads.length, "thread")),
-    (offset > 0 || more) && [turn("Newer", -PAGE, !offset), turn("Older", PAGE, !more)]);
-}
-
-function nothing() {
-  if (offset || Object.values(filters()).some(Boolean)) {
-    return empty("No thread matches", h("a.button", { href: "/" }, "Clear the filters"));
+function Nothing() {
+  if ([...FILTERS, "offset"].some(address.get)) {
+    return html`<${Empty} title="No thread matches"><a class="button" href="/">Clear the filters</a><//>`;
   }
-  return empty("No threads yet",
-    h("p", null, "A thread appears here as soon as a graph runs on this database. To see one:"),
-    h("pre", null, "forkpoint demo --ui"));
+  return html`
+    <${Empty} title="No threads yet">
+      <p>A thread appears here as soon as a graph runs on this database. To see one:</p><pre>forkpoint demo --ui</pre>
+    <//>`;
 }
 
-async function load() {
-  const mine = ++latest;
-  const page = await get("threads", { ...filters(), offset, limit: PAGE });
-  const ages = page.threads.map((thread) => age(thread.updated_at));
-  if (mine !== latest || !isStale(byId("threads"), [page, ages, filters(), offset])) return;
-  const headings = ["Thread", "Status", "Last node", "Error", "Last run"];
-  const rows = page.threads.map(threadRow);
-  fill(byId("threads"), rows.length ? [table(headings, rows), pager(page)] : nothing());
+function Threads({ data, error, isStale }) {
+  if (error) return html`<${Empty} title="The threads cannot be listed"><p>${error.message}</p><//>`;
+  if (!data) return null;
+  const [{ threads, more }, offset] = [data, address.number("offset")];
+  if (!threads.length) return html`<${Nothing} />`;
+  return html`
+    <${Table} headings=${["Thread", "Status", "Last node", "Error", "Last run"]} isStale=${isStale}>
+      ${threads.map(({ thread_id: id, status, node, error, updated_at: time }) => html`
+        <${Row} key=${id} id=${id} time=${time}>
+          <td class="status"><${Pill} status=${status} /></td>
+          <td class="node code">${nodeName(node)}</td>
+          <td class="error ${isUnowned(error) ? "unowned" : ""}" title=${error}>${explained(error)}</td>
+        <//>`)}
+    <//>
+    <${Pager} name="offset" size=${PAGE} more=${more} labels=${["Newer", "Older"]}>
+      ${offset || more ? `${number(offset + 1)}–${number(offset + threads.length)}` : count(threads.length, "thread")}
+    <//>`;
 }
 
-async function loadQueue() {
-  if (!byId("main").dataset.queue) return;
-  const runs = await get("queue");
-  if (!isStale(byId("queue"), [runs, runs.map((run) => age(run.submitted_at))])) return;
-  fill(byId("queue"), runs.length > 0 && [
-    h("h2.label", null, "With the workers"),
-    table(["Thread", "Status", "Graph", "Worker", "Submitted"], runs.map(queueRow)),
-  ]);
+/** The browser would restore the scroll position before the rows have arrived. */
+function useKeptPlace(isLoaded) {
+  const url = address.with({});
+  useLayoutEffect(() => {
+    if (!isLoaded) return;
+    const key = `forkpoint-scroll ${url}`;
+    const keep = () => url === address.with({}) && sessionStorage.setItem(key, scrollY);
+    if (sessionStorage.getItem(key)) scrollTo(0, sessionStorage.getItem(key));
+    sessionStorage.setItem("forkpoint-list", url);
+    addEventListener("pagehide", keep);
+    return () => removeEventListener("pagehide", keep);
+  }, [isLoaded, url]);
 }
 
-function change(to) {
-  offset = to;
-  history.replaceState(null, "", `/?${query({ ...filters(), offset: offset || "" })}`.replace(/\?$/, ""));
-  load().catch((error) => {
-    isStale(byId("threads"), null);
-    fill(byId("threads"), empty("The threads cannot be listed", h("p", null, error.message)));
-  });
+function Main() {
+  const filters = Object.fromEntries(FILTERS.map((name) => [name, address.get(name)]));
+  const threads = useGet("threads", { ...filters, offset: address.number("offset"), limit: PAGE }, { isLive: true });
+  const wanted = { search: filters.search, offset: address.number("runs"), limit: RUNS_PER_PAGE };
+  const runs = useGet("runs", hasQueue ? wanted : null, { isLive: true });
+  useKeptPlace(!threads.isStale && !runs.isStale);
+  return html`
+    <main id="main" class="page">
+      <h1>Threads</h1>
+      <${Filters} />
+      <${Queue} ...${runs} />
+      <section id="threads" aria-label="Threads"><${Threads} ...${threads} /></section>
+    </main>`;
 }
 
-form.addEventListener("input", () => change(0));
-form.addEventListener("submit", (event) => event.preventDefault());
 document.addEventListener("keydown", (event) => {
-  const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-  if (event.key === "/" && !isTyping(event)) form.search.focus();
-  else if (step && (event.target === form.search || !isTyping(event))) moveFocus(".id a", step);
+  const [step, search] = [{ ArrowDown: 1, ArrowUp: -1 }[event.key], document.querySelector("[type=search]")];
+  if (event.key === "/" && !isTyping(event)) search.focus();
+  else if (step && (event.target === search || !event.target.matches("input, select"))) moveFocus(".id a", step);
   else return;
   event.preventDefault();
 });
 
-const given = new URLSearchParams(location.search);
-for (const name of ["search", "status", "older_than"]) form[name].value = given.get(name) ?? "";
-change(Math.max(0, parseInt(given.get("offset")) || 0));
-watch(async () => void (await Promise.all([load(), loadQueue()])));
+history.scrollRestoration = "manual";
+mount({ Main, Tools: () => html`<a class="button quiet" href="/api">API</a>` });

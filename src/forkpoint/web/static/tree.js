@@ -1,8 +1,8 @@
 // A stored value as a collapsible tree. Large parts are fetched a page at a time.
 
-import { get } from "./api.js";
-import { fill, h } from "./dom.js";
-import { drawMessage } from "./messages.js";
+import { useGet } from "./api.js";
+import { Message } from "./messages.js";
+import { Problem, html, redraw, useRef } from "./ui.js";
 import { count, number } from "./wording.js";
 
 const LAST_MESSAGES = 20;
@@ -21,125 +21,130 @@ function sizeOf(value) {
   return count(value.size, isChat(value) ? "message" : (noun[value.form] ?? "item"));
 }
 
-export class Tree {
-  /** `memory` keeps what the user opened and paged, by path, from one checkpoint to the next. */
-  constructor({ place, section = "state", differences, memory = new Map(), pick, picked }) {
-    Object.assign(this, { place, section, memory, pick, picked });
-    this.changes = differences?.changes ?? [];
-    this.changedKeys = differences?.keys ?? [];
-  }
+function remembered({ memory }, value) {
+  if (!memory.has(value.path)) memory.set(value.path, {});
+  return memory.get(value.path);
+}
 
-  /** The whole of a value, without a row for the value itself. */
-  async draw(root) {
-    if (root.size === null || root.size === 0) return h("p.code", null, root.preview);
-    const holder = h("div.tree");
-    const redraw = async () => fill(holder, await this.contents(root, 0, redraw));
-    await redraw();
-    return holder;
-  }
+function remember(tree, value, choice) {
+  Object.assign(remembered(tree, value), choice);
+  redraw();
+}
 
-  remembered(value) {
-    if (!this.memory.has(value.path)) this.memory.set(value.path, {});
-    return this.memory.get(value.path);
-  }
+function markOf({ changes, keys }, value, depth) {
+  const own = changes.find((change) => change.path === value.path && (change.kind !== "removed" || value.form === "set"));
+  if (own) return value.form === "set" ? { kind: "changed" } : own;
+  const holds = changes.some((change) => isInside(change.path, value.path)) || (depth === 0 && keys.includes(value.key));
+  return { kind: holds ? "holds" : "" };
+}
 
-  markOf(value, depth) {
-    const own = this.changes.find((change) =>
-      change.path === value.path && (change.kind !== "removed" || value.form === "set"));
-    if (own) return value.form === "set" ? { kind: "changed" } : own;
-    const holds = this.changes.some((change) => isInside(change.path, value.path)) ||
-      (depth === 0 && this.changedKeys.includes(value.key));
-    return { kind: holds ? "holds" : "" };
-  }
+function isOpen(tree, value, depth, mark) {
+  if (!canOpen(value)) return false;
+  const byDefault = value.message ? false
+    : isText(value) ? depth === 0 && value.size < 400
+    : mark.kind === "holds" || isChat(value) || (depth < 2 && value.size <= 12 && !!value.children);
+  return remembered(tree, value).open ?? byDefault;
+}
 
-  isOpen(value, depth, mark) {
-    if (!canOpen(value)) return false;
-    const byDefault = value.message ? false
-      : isText(value) ? depth === 0 && value.size < 400
-      : mark.kind === "holds" || isChat(value) || (depth < 2 && value.size <= 12 && !!value.children);
-    return this.remembered(value).open ?? byDefault;
-  }
+/** The page that the user turned to, or else the one with this step's change. */
+function offsetOf(tree, value) {
+  const change = tree.changes.find((change) => change.path.startsWith(`${value.path}[`));
+  const changed = value.form === "list" && change && parseInt(change.path.slice(value.path.length + 1));
+  const recent = Math.max(0, value.size - LAST_MESSAGES);
+  const usual = isChat(value) ? (change ? Math.min(changed, recent) : recent) : changed >= 100 ? changed - 5 : 0;
+  const chosen = remembered(tree, value).offset;
+  return chosen < value.size ? chosen : usual;
+}
 
-  /** The page that the user turned to, or else the one with this step's change. */
-  async page(value) {
-    const change = this.changes.find((change) => change.path.startsWith(`${value.path}[`));
-    const changed = value.form === "list" && change && parseInt(change.path.slice(value.path.length + 1));
-    const recent = Math.max(0, value.size - LAST_MESSAGES);
-    const usual = isChat(value) ? (change ? Math.min(changed, recent) : recent) : changed >= 100 ? changed - 5 : 0;
-    const chosen = this.remembered(value).offset;
-    const offset = chosen < value.size ? chosen : usual;
-    if (offset === 0 && (value.children || value.text !== null)) return value;
-    return get("value", { place: this.place, section: this.section, path: value.path, offset });
-  }
+function Pager({ tree, page, length }) {
+  if (page.offset === 0 && page.size <= length) return null;
+  const end = Math.min(page.size, page.offset + length);
+  const turn = (text, offset, disabled) => html`
+    <button class="quiet" disabled=${disabled} data-key="${text} ${page.path}"
+      onClick=${() => remember(tree, page, { offset: Math.max(0, offset) })}>${text}</button>`;
+  return html`
+    <div class="pages">
+      <span class="muted">${number(page.offset + 1)}–${number(end)} of ${number(page.size)}</span>
+      ${turn("First", 0, !page.offset)}${turn("Earlier", page.offset - length, !page.offset)}
+      ${turn("Later", end, end === page.size)}${turn("Last", page.size - length, end === page.size)}
+    </div>`;
+}
 
-  async contents(value, depth, redraw) {
-    let page;
-    try {
-      page = await this.page(value);
-    } catch (error) {
-      return h("p.problem", { role: "alert" }, error.message);
-    }
-    if (page.text !== null) return [this.pager(page, 20000, redraw), h("pre.text", null, page.text)];
-    const items = await Promise.all(page.children.map((child) => this.item(child, depth, page)));
-    return [this.pager(page, 100, redraw), h("ul", null, items, this.removed(value))];
-  }
+function Removed({ tree, value }) {
+  const gone = tree.changes.filter(({ kind, path }) =>
+    kind === "removed" && isInside(path, value.path) && ONE_STEP.test(path.slice(value.path.length)));
+  return gone.map(({ path, before }) => html`
+    <li><div class="row removed"><span class="pick">
+      <span class="key">${path.slice(value.path.length).replace(/^\./, "")}</span>
+      <del class="value">${before}</del><span class="mark">removed</span>
+    </span></div></li>`);
+}
 
-  pager(page, length, redraw) {
-    if (page.offset === 0 && page.size <= length) return null;
-    const end = Math.min(page.size, page.offset + length);
-    const turn = (text, offset, disabled) => h("button.quiet", {
-      disabled, "data-key": `${text} ${page.path}`,
-      onclick: () => { this.remembered(page).offset = Math.max(0, offset); redraw(); },
-    }, text);
-    return h("div.pages", null,
-      h("span.muted", null, `${number(page.offset + 1)}–${number(end)} of ${number(page.size)}`),
-      turn("First", 0, !page.offset), turn("Earlier", page.offset - length, !page.offset),
-      turn("Later", end, end === page.size), turn("Last", page.size - length, end === page.size));
-  }
+function Contents({ tree, value, depth }) {
+  const offset = offsetOf(tree, value);
+  const isHere = offset === 0 && (value.children || value.text !== null);
+  const { data, error, isStale } = useGet("value", isHere ? null : { place: tree.place, section: tree.section, path: value.path, offset });
+  // The page before stays, dimmed, until this one arrives, so that scrubbing keeps the scroll and the focus.
+  const last = useRef();
+  const page = (last.current = isHere ? value : isStale ? last.current : data);
+  if (error) return html`<${Problem} error=${error} />`;
+  if (!page) return html`<p class="muted">Loading…</p>`;
+  return html`
+    <div aria-busy=${Boolean(isStale)}>
+      <${Pager} tree=${tree} page=${page} length=${page.text === null ? 100 : 20000} />
+      ${page.text !== null ? html`<pre class="text">${page.text}</pre>` : html`
+        <ul>
+          ${page.children.map((child) => html`<${Item} key=${child.path} tree=${tree} value=${child} depth=${depth} siblings=${page.children} />`)}
+          <${Removed} tree=${tree} value=${value} />
+        </ul>`}
+    </div>`;
+}
 
-  removed(value) {
-    const gone = this.changes.filter(({ kind, path }) =>
-      kind === "removed" && isInside(path, value.path) && ONE_STEP.test(path.slice(value.path.length)));
-    return gone.map(({ path, before }) =>
-      h("li", null, h("div.row.removed", null, h("span.pick", null,
-        h("span.key", null, path.slice(value.path.length).replace(/^\./, "")),
-        h("del.value", null, before), h("span.mark", null, "removed")))));
-  }
+function Summary({ value, open, mark }) {
+  const isPlain = ["dict", "list", "str"].includes(value.type);
+  const about = value.size !== null && (isPlain ? "" : `${value.type} · `) + sizeOf(value);
+  return html`
+    <span class="key">${value.key}</span>
+    ${!open && html`<span class="value ${value.form} ${value.size === null ? "atom" : ""}">${value.preview}</span>`}
+    ${(open || value.preview.endsWith("…")) && html`<span class="size">${about}</span>`}
+    ${mark.before && html`<del class="was" title=${mark.before}>${mark.before}</del>`}`;
+}
 
-  async item(value, depth, parent) {
-    const [item, mark] = [h("li"), this.markOf(value, depth)];
-    const redraw = async () => {
-      const open = this.isOpen(value, depth, mark);
-      const inside = open && h("div.inside", null, await this.contents(value, depth + 1, redraw));
-      const toggle = canOpen(value) && h("button.toggle", {
-        "aria-expanded": String(open), "aria-label": `Contents of ${value.path}`, "data-key": `> ${value.path}`,
-        onclick: () => { this.remembered(value).open = !open; redraw(); },
-      });
-      const body = value.message ? drawMessage(value, parent.children) : this.summary(value, open, mark);
-      fill(item, h("div.row", { class: mark.kind }, toggle, this.pickable(value, body, mark)), inside);
-    };
-    await redraw();
-    return item;
-  }
+function Item({ tree, value, depth, siblings }) {
+  const mark = markOf(tree, value, depth);
+  const open = isOpen(tree, value, depth, mark);
+  const label = { added: "new", changed: "changed", moved: "moved" }[mark.kind];
+  const body = html`
+    ${value.message ? html`<${Message} message=${value.message} siblings=${siblings} />` : html`<${Summary} value=${value} open=${open} mark=${mark} />`}
+    ${label && html`<span class="mark">${label}</span>`}`;
+  return html`
+    <li>
+      <div class="row ${mark.kind}">
+        ${canOpen(value) && html`
+          <button class="toggle" aria-expanded=${open} aria-label="Contents of ${value.path}" data-key=${`> ${value.path}`}
+            onClick=${() => remember(tree, value, { open: !open })} />`}
+        ${tree.pick
+          ? html`<button class="pick" data-key=${value.path} aria-pressed=${value.path === tree.picked} onClick=${() => tree.pick(value.path)}>${body}</button>`
+          : html`<span class="pick">${body}</span>`}
+      </div>
+      ${open && html`<div class="inside"><${Contents} tree=${tree} value=${value} depth=${depth + 1} /></div>`}
+    </li>`;
+}
 
-  summary(value, open, mark) {
-    const isPlain = ["dict", "list", "str"].includes(value.type);
-    const about = value.size !== null && (isPlain ? "" : `${value.type} · `) + sizeOf(value);
-    return [
-      h("span.key", null, value.key),
-      !open && h("span.value", { class: `${value.form} ${value.size === null ? "atom" : ""}` }, value.preview),
-      (open || value.preview.endsWith("…")) && h("span.size", null, about),
-      mark.before && h("del.was", { title: mark.before }, mark.before),
-    ];
-  }
+/**
+ * The whole of `value`, which is in a `section` of a `place`, without a row for the value itself.
+ * `memory` keeps what the user opened and paged, by path. With `pick`, a row can be chosen.
+ */
+export function Tree({ value, place, section = "state", differences, memory, pick, picked }) {
+  const own = useRef(new Map()).current;
+  if (value.size === null || value.size === 0) return html`<p class="code">${value.preview}</p>`;
+  const tree = { place, section, pick, picked, memory: memory ?? own, changes: [], keys: [], ...differences };
+  return html`<div class="tree"><${Contents} tree=${tree} value=${value} depth=${0} /></div>`;
+}
 
-  pickable(value, body, mark) {
-    const label = { added: "new", changed: "changed", moved: "moved" }[mark.kind];
-    const parts = [body, label && h("span.mark", null, label)];
-    if (!this.pick) return h("span.pick", null, parts);
-    return h("button.pick", {
-      "data-key": value.path, "aria-pressed": String(value.path === this.picked()),
-      onclick: () => this.pick(value.path),
-    }, parts);
-  }
+/** A `Tree` of the value at a path, which it fetches. */
+export function StoredTree({ place, section, path }) {
+  const { data, error, isStale } = useGet("value", { place, section, path });
+  if (error) return html`<${Problem} error=${error} />`;
+  return isStale ? html`<p class="muted">Loading…</p>` : html`<${Tree} value=${data} place=${place} section=${section} />`;
 }

@@ -95,7 +95,21 @@ class FileHandle(Handle, ForkAware):
         self._writer: sqlite3.Cursor | None = None
         self._reader: sqlite3.Cursor | None = None
         self._closed = False
+        self._followed: int | None = None
         self.watch_forks()
+
+    def follow_file(self) -> tuple[int, bool]:
+        """The inode at the path or 0, and whether it changed. A connection keeps to its file."""
+        inode = 0
+        with suppress(OSError):
+            inode = os.stat(self.path).st_ino
+        if inode == self._followed:
+            return inode, False
+        with self._write_lock, self._read_lock:
+            self._close_reader()
+            self._close_writer()
+            self._followed = inode
+        return inode, True
 
     def exists(self) -> bool:
         try:

@@ -75,7 +75,21 @@ class SqliteStore(SqlStore):
     def __init__(
         self, source: Source, *, read_only: bool = False, busy_timeout: float = 30.0
     ) -> None:
-        super().__init__(_Sqlite(source, read_only, busy_timeout), read_only=read_only)
+        self._sqlite = _Sqlite(source, read_only, busy_timeout)
+        super().__init__(self._sqlite, read_only=read_only)
+
+    def _follow_file(self) -> int:
+        """Go on with the file that is at the path now, for a reader that outlives its database.
+
+        Return a number that tells this file from the one before it, or 0 if there is no file.
+        """
+        if not isinstance(handle := self._sqlite._handle, FileHandle):
+            return 0
+        inode, has_changed = handle.follow_file()
+        if has_changed:
+            self._current = False
+            self.use_keys(self._keys)
+        return inode
 
 
 class _Sqlite(Dialect):
