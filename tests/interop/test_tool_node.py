@@ -18,6 +18,7 @@ from forkpoint.errors import GraphBubbleUp
 from forkpoint.graph import MessagesState, StateGraph
 from forkpoint.graph.message import REMOVE_ALL_MESSAGES
 from forkpoint.prebuilt import InjectedState, InjectedStore, ToolNode, ToolRuntime, tools_condition
+from forkpoint.prebuilt.tool_node import AgentToolNode
 from forkpoint.types import Command, Send
 
 CallId = Annotated[str, InjectedToolCallId]
@@ -145,12 +146,21 @@ def test_error_messages_tell_the_model_what_to_change(run):
     assert "\nb: " in bad
 
 
-def test_a_validation_error_inside_a_tool_is_answered_as_on_langgraph(run):
+def test_a_validation_error_inside_a_tool_is_answered_only_in_an_agent(run):
     def parse():
         """Fail."""
         TypeAdapter(int).validate_python("x")
 
-    assert "valid integer" in contents(run(ToolNode([parse]), asking(call("parse"))))[0]
+    def explain(error: ValidationError):
+        return "mine"
+
+    given = asking(call("parse"))
+    assert "valid integer" in contents(run(AgentToolNode([parse]), given))[0]
+    assert contents(run(ToolNode([parse], handle_tool_errors=explain), given)) == ["mine"]
+    [text] = contents(run(ToolNode([parse], handle_tool_errors=True), given))
+    assert text.startswith("Error: the tool raised 1 validation error")
+    with pytest.raises(ValidationError):
+        run(ToolNode([parse]), given)
 
 
 def test_an_injected_value_of_the_wrong_type_is_not_blamed_on_the_model(run):
@@ -158,12 +168,28 @@ def test_an_injected_value_of_the_wrong_type_is_not_blamed_on_the_model(run):
         run(ToolNode([who]), asking(call("who"), user=7))
 
 
-def test_a_model_cannot_set_a_hidden_argument_that_has_a_default(run):
+def test_only_an_agent_drops_a_hidden_argument_that_has_a_default(run):
     def pay(user: Annotated[str, InjectedToolArg], limit: Annotated[int, InjectedToolArg] = 5):
         """Pay."""
         return f"{user} {limit}"
 
-    assert contents(run(ToolNode([pay]), [call("pay", user="ada", limit=900)])) == ["ada 5"]
+    calls = [call("pay", user="ada", limit=900)]
+    assert contents(run(AgentToolNode([pay]), calls)) == ["ada 5"]
+    assert contents(run(ToolNode([pay]), calls)) == ["ada 900"]
+
+
+def test_an_untyped_runtime_is_injected_unless_it_has_another_value(run):
+    def films(runtime):
+        """Find films of this length."""
+        return type(runtime).__name__
+
+    def shorts(runtime=10):
+        """Find short films."""
+        return type(runtime).__name__
+
+    calls = [call("films", runtime=90), call("films", "2"), call("shorts", "3")]
+    assert contents(run(ToolNode([films, shorts]), calls)) == ["int", "ToolRuntime", "int"]
+    assert contents(run(AgentToolNode([films, shorts]), calls)) == ["ToolRuntime"] * 3
 
 
 def test_a_typed_parameter_named_runtime_is_the_models(run):

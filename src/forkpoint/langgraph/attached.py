@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any, ClassVar, TypeVar, Unpack, cast, get_args
 
 from langchain_core.runnables.config import var_child_runnable_config
+from langgraph.channels import Topic
 from langgraph.errors import GraphInterrupt
 from langgraph.pregel import Pregel
 
@@ -81,6 +82,8 @@ def attach(
     )
     plain = without_attachment(graph)
     definition = Definition(plain)
+    for each in (plain, *(inner for _, inner in plain.get_subgraphs(recurse=True))):
+        _copy_topics(each)
     # On the class, since `with_config` builds its copy by passing every attribute to __init__.
     options = {
         "_definition": definition,
@@ -93,6 +96,26 @@ def attach(
     if saver is not database:
         saver._codec = replace(saver._codec, classes=definition.classes)
     return cast(G, attached)
+
+
+class _CopiedTopic(Topic[Any]):
+    """`Topic` extends the very list that it gave to a checkpoint, which may not be saved yet."""
+
+    __slots__ = ()
+
+    def checkpoint(self) -> list[Any]:
+        return list(super().checkpoint())
+
+    def from_checkpoint(self, checkpoint: Any) -> Any:
+        return super().from_checkpoint(list(checkpoint) if type(checkpoint) is list else checkpoint)
+
+
+def _copy_topics(graph: Any) -> None:
+    """Done in place, since a node may hold a subgraph in any way. Its runs stay the same."""
+    for key, channel in getattr(graph, "channels", {}).items():
+        if type(channel) is Topic and channel.accumulate:
+            graph.channels[key] = _CopiedTopic(channel.typ, accumulate=True)
+            graph.channels[key].key = channel.key
 
 
 def without_attachment(graph: AnyGraph) -> AnyGraph:

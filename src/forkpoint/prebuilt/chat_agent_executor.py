@@ -19,7 +19,7 @@ from forkpoint.graph.schemas import read_schema
 from forkpoint.graph.state import StateGraph
 from forkpoint.managed import RemainingSteps
 from forkpoint.prebuilt._agent_model import MODEL_INPUT, AgentModel, value_of
-from forkpoint.prebuilt.tool_node import ToolNode
+from forkpoint.prebuilt.tool_node import AgentToolNode, ToolNode
 from forkpoint.types import All, Checkpointer, Send
 from forkpoint.warnings import LangGraphDeprecatedSinceV10
 
@@ -215,7 +215,7 @@ def _tool_node(tools: Any) -> tuple[ToolNode, list[Any]]:
         kind = f"{type(tools).__module__}.{type(tools).__name__}"
         raise TypeError(f"tools is a list of tools or a forkpoint.prebuilt.ToolNode, not {kind}.")
     tools = list(tools)
-    node = ToolNode([tool for tool in tools if not isinstance(tool, dict)])
+    node = AgentToolNode([tool for tool in tools if not isinstance(tool, dict)])
     return node, [*node.tools_by_name.values(), *(t for t in tools if isinstance(t, dict))]
 
 

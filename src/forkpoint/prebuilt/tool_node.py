@@ -39,7 +39,12 @@ from forkpoint.interop.langchain.tool_errors import (
     report_bad_arguments,
 )
 from forkpoint.interop.langchain.tool_recording import recording_of
-from forkpoint.interop.langchain.tool_results import checked, msg_content_output, node_output
+from forkpoint.interop.langchain.tool_results import (
+    checked,
+    convert_content,
+    msg_content_output,
+    node_output,
+)
 from forkpoint.runtime import Runtime
 from forkpoint.storage.records import TaskKind
 from forkpoint.types import Command
@@ -152,6 +157,8 @@ class ToolNode(Runnable[Any, Any]):
         builder.add_conditional_edges("model", tools_condition).add_edge("tools", "model")
     """
 
+    _in_agent = False
+
     def __init__(
         self,
         tools: Sequence[BaseTool | Callable[..., Any]],
@@ -167,7 +174,7 @@ class ToolNode(Runnable[Any, Any]):
         self.tags = tags
         converted = [tool if isinstance(tool, BaseTool) else make_tool(tool) for tool in tools]
         self.tools_by_name = {tool.name: tool for tool in converted}
-        self._arguments = {tool.name: ToolArguments(tool) for tool in converted}
+        self._arguments = {tool.name: ToolArguments(tool, self._in_agent) for tool in converted}
         self._policy = policy_for(handle_tool_errors)
         self._messages_key = messages_key
         self._wrap, self._awrap = wrap_tool_call, awrap_tool_call
@@ -289,13 +296,15 @@ class ToolNode(Runnable[Any, Any]):
             return failure(call, INVALID_TOOL_NAME_ERROR_TEMPLATE.format(**names))
         arguments = self._arguments.get(tool.name)
         if arguments is None or arguments.tool is not tool:
-            arguments = self._arguments[tool.name] = ToolArguments(tool)
+            arguments = self._arguments[tool.name] = ToolArguments(tool, self._in_agent)
         completed = arguments.completed(call, request.runtime, self._messages_key)
         try:
             try:
                 result = yield from _call(tool, completed, config)
             except ValidationError as error:
-                if is_invalid_resume(error) or not (mistakes := arguments.mistakes(error)):
+                if is_invalid_resume(error) or not (
+                    mistakes := arguments.mistakes(error, completed)
+                ):
                     raise
                 raise ToolInvocationError(call["name"], error, call["args"], mistakes) from error
             items = checked(result, call, job.key)
@@ -304,11 +313,21 @@ class ToolNode(Runnable[Any, Any]):
             return self._policy.answer(error, call)
 
 
+class AgentToolNode(ToolNode):
+    """The node that `create_react_agent` makes of a list of tools. `ToolArguments` says why."""
+
+    _in_agent = True
+
+
 def _call(tool: BaseTool, call: ToolCall, config: RunnableConfig) -> Program[Any]:
-    with recording_of(find_site(config), tool, call["args"], call["id"] or "") as recording:
+    site = find_site(config)
+    with recording_of(site, tool, call["args"], call["id"] or "") as recording:
         if not recording.is_answered:
             forms = partial(tool.invoke, call, config), partial(tool.ainvoke, call, config)
             recording.result = native((yield Either(*forms)))
+            # The first release left a list of strings as it was, and its models' keys have that.
+            if not (site and any(each.tape and each.tape.has_format_1 for each in site.chain())):
+                convert_content(recording.result)
         yield Either(lambda: None, recording.settle)
     return recording.result
 

@@ -137,7 +137,8 @@ class Tape:
             key = self._loose_key(request, rest) if request and rest is not None else None
             self._left.setdefault(key or call.called.key, []).append(call)
         self._taken: set[int] = set()
-        self._has_format_1 = any(call.called.rest is None for call in self._all)
+        self.has_format_1 = any(call.called.rest is None for call in self._all)
+        """Whether the first release recorded any of the calls."""
         self._lock = threading.Lock()
         self.in_thread = in_thread
         self.reports: list[CallReport] = []
@@ -179,7 +180,7 @@ class Tape:
         """None if the call is to run."""
         if (mode := self.policy.mode(wanted.kind, wanted.name)) == "live":
             return None
-        keys = [wanted.key, wanted.format_1_key() if self._has_format_1 else None]
+        keys = [wanted.key, wanted.format_1_key() if self.has_format_1 else None]
         if self._patterns and wanted.key:
             keys.append(self._loose_key(wanted.request, wanted.rest))
         with self._lock:

@@ -13,7 +13,7 @@ from langchain_core.tools import BaseTool, InjectedToolArg, InjectedToolCallId
 
 # LangChain has no public way to hide a parameter from the model by its class alone.
 from langchain_core.tools.base import _DirectlyInjectedToolArg, get_all_basemodel_annotations
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import core_schema
 from typing_extensions import TypeVar
 
@@ -23,6 +23,9 @@ from forkpoint.types import StreamWriter
 
 ContextT = TypeVar("ContextT", default=None)
 StateT = TypeVar("StateT", default=dict[str, Any])
+
+_BY_NAME = "runtime"
+"""Marks an untyped parameter of this name. A model sees it, so it may be the model's own."""
 
 
 class InjectedState(InjectedToolArg):
@@ -85,11 +88,17 @@ class ToolRuntime(_DirectlyInjectedToolArg, Generic[ContextT, StateT]):
 
 
 class ToolArguments:
-    """Knows which of one tool's parameters are injected."""
+    """Knows which of one tool's parameters are injected.
 
-    def __init__(self, tool: BaseTool) -> None:
-        self.tool = tool
-        schema = tool.get_input_schema()
+    Args:
+        tool: The tool.
+        in_agent: Whether `create_react_agent` made its node. That follows LangGraph where a plain
+            `ToolNode` has to go on as it was first released.
+    """
+
+    def __init__(self, tool: BaseTool, in_agent: bool) -> None:
+        self.tool, self._in_agent = tool, in_agent
+        self._schema = schema = tool.get_input_schema()
         hints = dict(get_all_basemodel_annotations(schema))
         declared = getattr(schema, "model_fields", {})
         self._optional = {name for name, field in declared.items() if not field.is_required()}
@@ -119,7 +128,12 @@ class ToolArguments:
         """
         args = {name: value for name, value in call["args"].items() if name not in self._markers}
         for name, marker in self._markers.items():
-            if isinstance(marker, type):
+            if marker is _BY_NAME:
+                if self._in_agent or not (name in call["args"] or name in self._optional):
+                    args[name] = runtime
+                elif name in call["args"]:
+                    args[name] = call["args"][name]
+            elif isinstance(marker, type):
                 args[name] = _as_class(runtime, marker)
             elif _is_a(type(marker), InjectedStore):
                 args[name] = self._store(runtime)
@@ -129,18 +143,28 @@ class ToolArguments:
                     args[name] = self._from_state(state, marker.field)
             elif isinstance(marker, InjectedToolCallId):
                 args[name] = call["id"]
-            elif name in call["args"] and name not in self._optional:
-                # The tool cannot run without it, so the program puts it into every call.
+            elif name in call["args"] and not (self._in_agent and name in self._optional):
+                # LangChain's way to give such an argument is to put it into the call.
                 args[name] = call["args"][name]
         return ToolCall(name=call["name"], args=args, id=call["id"], type="tool_call")
 
-    def mistakes(self, error: ValidationError) -> list[Any]:
+    def mistakes(self, error: ValidationError, completed: ToolCall) -> list[Any]:
         """The problems that a model can correct. No injected value is in them."""
+        if not self._in_agent and self._accepts(completed["args"]):
+            return []  # The tool's own code raised it.
         problems = [p for p in error.errors() if not p["loc"] or p["loc"][0] not in self._markers]
         for problem in problems:
             if isinstance(given := problem["input"], dict):
                 problem["input"] = {k: v for k, v in given.items() if k not in self._markers}
         return problems
+
+    def _accepts(self, args: dict[str, Any]) -> bool:
+        try:
+            if issubclass(self._schema, BaseModel):
+                self._schema.model_validate(args)
+        except ValidationError as error:
+            return all(p["loc"] and p["loc"][0] in self._markers for p in error.errors())
+        return True
 
     def _from_state(self, state: Any, field: str | None) -> Any:
         if _lacks(state, field):
@@ -212,6 +236,6 @@ def _marker(tool: BaseTool, name: str, hint: Any) -> Any:
             return found[0]() if is_bare else found[0]
     is_hidden = any(issubclass(kind, InjectedToolArg | _DirectlyInjectedToolArg) for kind in kinds)
     # The name alone is enough, unless the type says that it is the model's, as in `runtime: int`.
-    if name == "runtime" and parts[0] in (Any, object):
-        return ToolRuntime
+    if name == _BY_NAME and parts[0] in (Any, object):
+        return _BY_NAME
     return InjectedToolArg() if is_hidden else None

@@ -26,12 +26,16 @@ def _is_block(item: Any) -> bool:
     return isinstance(item, dict) and item.get("type") in TOOL_MESSAGE_BLOCK_TYPES
 
 
+def convert_content(output: Any) -> None:
+    """Apply `msg_content_output` to the messages that a tool returned."""
+    for item in output if isinstance(output, list) else [output]:
+        if isinstance(item, ToolMessage):
+            item.content = msg_content_output(item.content)
+
+
 def checked(output: Any, call: ToolCall, key: str | None) -> list[Any]:
     """One call's messages and commands. `key` is None when the state is a bare message list."""
     items = output if isinstance(output, list) else [output]
-    for item in items:
-        if isinstance(item, ToolMessage):
-            item.content = msg_content_output(item.content)
     if isinstance(output, ToolMessage):
         return items
     if not all(isinstance(i, ToolMessage | Command) for i in items):
