@@ -198,8 +198,6 @@ def test_the_events_of_a_pause_and_of_a_subgraph(api):
         collected(graph.astream_events(given, thread()))
         for given in ({"item": 1}, api.Command(resume=5))
     ]
-    if api is OURS:  # Its traces show a paused run's result as `invoke` returns it.
-        assert runs[0][-1]["data"]["output"].pop("__interrupt__")[0].value == "How many?"
     return [[summary(event) for event in events] for events in runs]
 
 
@@ -209,17 +207,19 @@ def test_the_events_of_an_entrypoint(api):
     return sorted(events, key=lambda event: event[1])  # A task's chunk races with its caller.
 
 
-def test_astream_events_keeps_the_recursion_limit_of_the_graph():
+def test_astream_events_has_langchains_recursion_limit_unless_the_graph_has_one():
     builder = OURS.StateGraph(State).add_node("count", lambda state: {"item": state["item"] + 1})
     builder.add_conditional_edges("count", lambda s: "count" if s["item"] < 30 else OURS.END)
     graph = builder.set_entry_point("count").compile()
-    assert collected(graph.astream_events({"item": 0}))[-1]["data"]["output"]["item"] == 30
+    roomy = graph.with_config(recursion_limit=40)
+    assert collected(roomy.astream_events({"item": 0}))[-1]["data"]["output"]["item"] == 30
     for limited, config in (
         (graph.with_config(recursion_limit=5), {}),
         (graph, {"recursion_limit": 5}),
+        (graph, {}),
     ):
         with pytest.raises(OURS.GraphRecursionError):
-            collected(limited.astream_events({"item": 10}, config))
+            collected(limited.astream_events({"item": 0}, config))
 
 
 @on_both

@@ -52,7 +52,9 @@ def test_a_malformed_graph_is_refused(message):
 WRONG_TYPES = {
     "'b' must be a function": lambda b: b.add_node("b", 7),
     r"Call \.compile": lambda b: b.add_node("b", one_node()),
-    "'generator' is a generator": lambda b: b.add_node(generator),
+    "'generator' is a generator": lambda b: b.add_conditional_edges("a", generator),
+    "Did you mean 'retry_policy'": lambda b: b.add_node("b", idle, retry_polcy=None),
+    "mean 'interrupt_before'": lambda b: b.compile().invoke({}, interupt_before=["a"]),
     "'generator' is not a str": lambda b: b.add_edge("a", generator),
     "not langgraph": lambda b: b.compile(checkpointer=ForeignSaver()),
     "retry_policy is a": lambda b: b.add_node("b", idle, retry_policy=[3]),
@@ -76,7 +78,7 @@ def test_a_wrong_or_unsupported_argument_is_refused(message):
     ("options", "error", "message"),
     [
         ({"checkpoint_during": False, "durability": "sync"}, ValueError, "both"),
-        ({"colour": 1}, TypeError, "colour"),
+        ({"durabilty": 1}, TypeError, "durabilty"),
         ({"stream_mode": "events"}, ValueError, "'events'"),
         ({"durability": "later"}, ValueError, "'later'"),
         ({"version": "v3"}, ValueError, "'v3'"),

@@ -63,6 +63,7 @@ class NodeSpec:
     retry: Sequence[RetryPolicy] = ()
     timeout: TimeoutPolicy | None = None
     handler: Action | None = None
+    handler_retry: Sequence[RetryPolicy] = ()
     defer: bool = False
     metadata: Mapping[str, Any] = field(default_factory=dict)
     destinations: Mapping[str, str | None] = field(default_factory=dict)

@@ -236,6 +236,8 @@ class Scope:
     observers: Sequence[Observer] = ()
     finalizers: Sequence[Callable[[BaseException | None], Program[None]]] = ()
     """Each waits for work that the user's code has started, so that none outlives it."""
+    pushed: Sequence[tuple[str, Any]] = ()
+    """The writes of `push_message`, which come before those of its result."""
     refusal: Exception | None = None
     """Raised once the user's code returns, by something that could not raise inside it."""
 

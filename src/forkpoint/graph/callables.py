@@ -39,7 +39,7 @@ def make_action(name: str, source: Any, provided: Mapping[str, str] = _PROVIDED)
             f"not {type(source).__name__}.{hint}"
         )
     target = _underlying(source)
-    if inspect.isgeneratorfunction(target) or inspect.isasyncgenfunction(target):
+    if _is_generator(source):
         raise TypeError(
             f"{name!r} is a generator. Return its result, and stream with get_stream_writer()."
         )
@@ -49,6 +49,23 @@ def make_action(name: str, source: Any, provided: Mapping[str, str] = _PROVIDED)
     if inspect.iscoroutinefunction(source) or inspect.iscoroutinefunction(target):
         return Action(name, None, source, parameters, source)
     return Action(name, source, None, parameters, source)
+
+
+def make_node_action(name: str, source: Any) -> Action:
+    """A node may also be what LangChain makes a runnable of: a dict of runnables or a generator."""
+    is_runnable = _is_runnable(source) and not is_graph(source)
+    if not (is_runnable or isinstance(source, dict) or _is_generator(source)):
+        return make_action(name, source)
+    from forkpoint.interop.langchain.runnable import as_runnable, awaiter_of
+
+    action = make_action(name, as_runnable(source))
+    action.coroutine = awaiter_of(action.source)
+    return action
+
+
+def _is_generator(source: Any) -> bool:
+    target = _underlying(source) if callable(source) else None
+    return inspect.isgeneratorfunction(target) or inspect.isasyncgenfunction(target)
 
 
 def make_entry_action(name: str, source: Any) -> Action:

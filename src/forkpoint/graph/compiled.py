@@ -28,6 +28,7 @@ from forkpoint.graph import config_dict
 from forkpoint.graph.config_dict import Config
 from forkpoint.graph.run_setup import checked_saver, present_output, run
 from forkpoint.graph.runnable import RunnableGraph
+from forkpoint.graph.schemas import annotation_of
 from forkpoint.graph.validation import breakpoints, checked_cache
 from forkpoint.interop.langchain.hooks import before_call
 from forkpoint.storage.reader import ThreadReader, despite_pruning
@@ -55,13 +56,13 @@ class CompiledStateGraph(RunnableGraph):
 
     @property
     def nodes(self) -> Mapping[str, Any]:
-        """The nodes by name, including START."""
+        """The nodes by name, including START. `graph.nodes["a"].invoke(state)` runs one alone."""
         return self.blueprint.nodes
 
     @property
     def channels(self) -> Mapping[str, object]:
-        """The state's keys. Their values are not LangGraph's channel objects."""
-        return dict(self.blueprint.channels)
+        """The state's keys, each with an annotation from `forkpoint.channels` that describes it."""
+        return {key: annotation_of(channel) for key, channel in self.blueprint.channels.items()}
 
     @property
     def output_channels(self) -> str | list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, TypedDict, overload
 
+from forkpoint.active_task import current_task
 from forkpoint.constants import REMOVE_ALL_MESSAGES
 from forkpoint.errors import MissingExtraError
 
@@ -21,6 +22,7 @@ __all__ = [
     "Messages",
     "MessagesState",
     "add_messages",
+    "push_message",
 ]
 
 Messages: TypeAlias = Any
@@ -60,6 +62,24 @@ def add_messages(left: Any = None, right: Any = None, *, format: _Format | None 
     if format != "langchain-openai":
         raise ValueError(f"add_messages has no format {format!r}. Use 'langchain-openai' or None.")
     return messages.in_openai_format(merged)
+
+
+def push_message(message: Any, *, state_key: str | None = "messages") -> Any:
+    """Send a message to the `messages` stream now, from inside a node, and return it.
+
+    Args:
+        message: A message or a dict, with an id.
+        state_key: The key that also gets it, once the node has succeeded. None for no key.
+    """
+    from forkpoint.interop.langchain.token_stream import push
+
+    scope = current_task("push_message()")
+    message = push(scope, message)
+    while scope.outer and scope.failure is None:  # An @task writes through its node.
+        scope = scope.outer
+    if state_key and scope.node.to_writes is None:
+        vars(scope).setdefault("pushed", []).append((state_key, message))
+    return message
 
 
 @cache

@@ -30,7 +30,7 @@ from forkpoint.engine.stored_context import StoreContext, check_store_context, s
 from forkpoint.engine.subgraph_discovery import calls_tasks, subgraphs_of
 from forkpoint.graph import config_dict
 from forkpoint.graph.config_dict import Config
-from forkpoint.graph.validation import breakpoints, checked_cache, or_old_name, refuse_unsupported
+from forkpoint.graph.validation import breakpoints, checked_cache, ignore_unknown, or_old_name
 from forkpoint.interop.langchain.hooks import before_call
 from forkpoint.runtime import RunControl
 from forkpoint.storage.records import CONTEXT_KEY
@@ -120,7 +120,7 @@ def run(graph: GraphSettings, request: RunRequest) -> Program[RunOutcome]:
         request = replace(request, arguments=_with_durability(request.arguments))
     arguments = request.arguments
     if unknown := arguments.keys() - RunArguments.__annotations__.keys():
-        refuse_unsupported("A run", {name: arguments.get(name) for name in unknown})
+        ignore_unknown("A run", {name: arguments.get(name) for name in unknown}, RunArguments)
     _choice("version", arguments.get("version", "v1"), ("v1", "v2"))
     config, around, caller = config_dict.resolve(graph.config, request.config, graph.checkpointer)
     shared = caller.frame.run if caller else _new_run(graph, config, request, around)

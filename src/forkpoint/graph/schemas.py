@@ -235,6 +235,23 @@ def _translated(who: str, name: str, mark: Any, value_type: Any) -> Channel:
     )
 
 
+def annotation_of(channel: Channel) -> object:
+    """The reverse of `_translated`, without the value's type."""
+    from forkpoint import channels
+
+    if channel.reducer is publish:
+        return channels.Topic(Any, accumulate=not channel.is_ephemeral)
+    if channel.reducer and channel.is_batched:
+        return channels.DeltaChannel(channel.reducer)
+    if channel.reducer:
+        return channels.BinaryOperatorAggregate(Any, channel.reducer)
+    if channel.is_untracked:
+        return channels.UntrackedValue(Any, guard=not channel.takes_last)
+    if channel.is_ephemeral:
+        return channels.EphemeralValue(Any, guard=not channel.takes_last)
+    return channels.LastValue(Any)
+
+
 def _with_message_ids(update: Any) -> Any:
     """A DeltaChannel's reducer counts on the engine to give messages their ids."""
     messages = sys.modules.get("langchain_core.messages")

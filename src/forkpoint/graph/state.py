@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
@@ -20,8 +21,10 @@ from forkpoint.engine.blueprint import (
 )
 from forkpoint.engine.channels import ROOT, Channel
 from forkpoint.graph import callables
+from forkpoint.graph.nodes import GraphNode
 from forkpoint.graph.schemas import (
     Schema,
+    annotation_of,
     input_aliases,
     read_schema,
     shared_channel,
@@ -29,6 +32,7 @@ from forkpoint.graph.schemas import (
 )
 from forkpoint.graph.validation import (
     checked_cache_policy,
+    ignore_unknown,
     or_old_name,
     refuse_unsupported,
     retry_policies,
@@ -85,12 +89,12 @@ class StateGraph(Generic[StateT]):
         context_schema = or_old_name(context_schema, "config_schema", unsupported)
         input_schema = or_old_name(input_schema, "input", unsupported)
         output_schema = or_old_name(output_schema, "output", unsupported)
-        refuse_unsupported("StateGraph()", unsupported)
+        ignore_unknown("StateGraph()", unsupported, StateGraph.__init__)
         self.state_schema = state_schema
         self.context_schema = context_schema
         self.input_schema = input_schema or state_schema
         self.output_schema = output_schema or state_schema
-        self.nodes: dict[str, NodeSpec] = {}
+        self.nodes: dict[str, GraphNode] = {}
         self.compiled = False
         self._edges: dict[tuple[str, str], None] = {}
         self._joins: dict[str, Join] = {}
@@ -117,15 +121,16 @@ class StateGraph(Generic[StateT]):
     @property
     def branches(self) -> dict[str, dict[str, ConditionalEdge]]:
         """The conditional edges, by their source and then by their router's name."""
-        found: dict[str, dict[str, ConditionalEdge]] = {}
+        found: dict[str, dict[str, ConditionalEdge]] = defaultdict(dict)
         for source, router, _, targets in self._routers:
-            found.setdefault(source, {})[router.name] = ConditionalEdge(router.source, targets)
+            name = "condition" if router.name == "<lambda>" else router.name
+            found[source][name] = ConditionalEdge(router.source, targets)
         return found
 
     @property
     def channels(self) -> Mapping[str, object]:
-        """The state's keys. Their values are not LangGraph's channel objects."""
-        return dict(self._channels)
+        """The state's keys, each with an annotation from `forkpoint.channels` that describes it."""
+        return {key: annotation_of(channel) for key, channel in self._channels.items()}
 
     def validate(self, interrupt: Sequence[str] | None = None) -> Self:
         """Check the graph as `compile` does, and return the builder.
@@ -182,7 +187,7 @@ class StateGraph(Generic[StateT]):
         """
         retry_policy = or_old_name(retry_policy, "retry", unsupported)
         input_schema = or_old_name(input_schema, "input", unsupported)
-        refuse_unsupported("add_node()", unsupported)
+        ignore_unknown("add_node()", unsupported, StateGraph.add_node)
         if isinstance(node, str):
             name = _text(node)
         else:
@@ -194,15 +199,17 @@ class StateGraph(Generic[StateT]):
                 f"A node cannot be named {name!r}. A name is not empty, is not START or END, and "
                 "has no ':' or '|', which separate the parts of a namespace."
             )
-        made = callables.make_action(name, action)
+        made, schema = callables.make_node_action(name, action), self.state_schema
         view = self._view(input_schema) if input_schema else self._view_of(action)
         if not isinstance(destinations, Mapping):
             destinations = dict.fromkeys(destinations or callables.command_destinations(action))  # type: ignore[assignment]
-        self.nodes[name] = NodeSpec(
+        self.nodes[name] = GraphNode(
             name,
             made,
-            view or self._view(self.state_schema),
+            view or self._view(schema),
             order=len(self.nodes) + 1,
+            input_schema=input_schema or (view and callables.input_schema_of(action)) or schema,
+            retry_policy=retry_policy,
             retry=retry_policies(retry_policy),
             timeout=TimeoutPolicy.coerce(timeout),
             handler=_handler(f"__error_handler__{name}", error_handler),
@@ -290,6 +297,8 @@ class StateGraph(Generic[StateT]):
         **unsupported: Any,
     ) -> Self:
         """Give settings to every node that does not have its own, and return the builder.
+
+        Error handlers get the retry policy too.
 
         Args:
             retry_policy: As for `add_node`.
@@ -418,6 +427,8 @@ class StateGraph(Generic[StateT]):
                 awaited_joins=[],
                 routers=[],
                 retry=node.retry or self._defaults.retry,
+                retry_policy=node.retry or self._defaults.retry or None,
+                handler_retry=self._defaults.retry,
                 timeout=node.timeout or self._defaults.timeout,
                 cache_policy=node.cache_policy or self._defaults.cache_policy,
                 handler=node.handler or self._defaults.handler,

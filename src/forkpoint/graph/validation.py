@@ -46,6 +46,24 @@ def refuse_unsupported(where: str, arguments: Mapping[str, Any]) -> None:
             raise TypeError(f"{where}: forkpoint does not support {name!r}. Leave it out.")
 
 
+def ignore_unknown(where: str, arguments: Mapping[str, Any], known: Any) -> None:
+    """LangGraph ignores them, so only one that looks like a misspelling is an error.
+
+    `known` is the function or the TypedDict whose annotations name the real arguments.
+    """
+    for name, value in arguments.items():
+        from difflib import get_close_matches
+
+        if name in _OUT_OF_SCOPE:
+            refuse_unsupported(where, {name: value})
+        elif meant := get_close_matches(name, known.__annotations__, 1, 0.85):
+            raise TypeError(f"{where} has no argument {name!r}. Did you mean {meant[0]!r}?")
+        else:
+            text = f"{where} has no argument {name!r}, so it has no effect. Leave it out"
+            hint = ", or put it in the config." if where == "A run" else "."
+            warnings.warn(text + hint, ForkpointWarning, stacklevel=3)
+
+
 def retry_policies(given: RetryPolicy | Sequence[RetryPolicy] | None) -> tuple[RetryPolicy, ...]:
     given = native(given)
     policies = (given,) if isinstance(given, RetryPolicy) else tuple(map(native, given or ()))

@@ -75,7 +75,6 @@ NAMES: dict[str, WayRound] = {
     "checkpoint.serde": _SERDE,
     **_each(_INTERNAL, "CONFIG_KEY_CHECKPOINTER TASKS", "constants"),
     "graph.message.input_message_id": _INTERNAL,
-    "graph.message.push_message": WayRound("Return the message, or use get_stream_writer()."),
     "graph.ui": WayRound("Send the event with get_stream_writer(), and return it as an update."),
     **_each(
         _MANAGED,

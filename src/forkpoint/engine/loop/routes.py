@@ -61,6 +61,15 @@ def interpret(
     return writes, routes
 
 
+def after_writes(writes: Sequence[Write], output: Any) -> list[Any]:
+    """A node's result that makes `writes` first, and then does what `output` does."""
+    output = langgraph_values.native(output)
+    if isinstance(output, Send):
+        output = Command(goto=output)
+    is_several = type(output) in (list, tuple) and any(isinstance(p, Command) for p in output)
+    return [Command(update=list(writes)), *(output if is_several else [output])]
+
+
 def _by_field_name(blueprint: Blueprint, given: dict[Any, Any]) -> dict[Any, Any]:
     """The input with each Pydantic alias replaced. A field's own name comes before any alias."""
     found, used = {}, set()
@@ -120,7 +129,7 @@ def _declared(
             writes.append(pair if prepare is None else (key, prepare(pair[1])))
         elif langgraph_values.holds_pause(*pair) and not is_input:
             raise langgraph_values.lost_pause(who or "A node")
-        elif who and key not in blueprint.managed_keys and key not in blueprint.warned_keys:
+        elif who and not _is_managed(blueprint, key) and key not in blueprint.warned_keys:
             blueprint.warned_keys.add(key)
             warnings.warn(
                 f"{who} wrote {key!r}, which the {'input' if is_input else 'state'} schema does "
@@ -129,6 +138,11 @@ def _declared(
                 stacklevel=2,
             )
     return writes
+
+
+def _is_managed(blueprint: Blueprint, key: str) -> bool:
+    """An agent's hand-off tool passes on its whole state, with the agent's `remaining_steps`."""
+    return key in blueprint.managed_keys or key == "remaining_steps"
 
 
 def routes_from(blueprint: Blueprint, node: str, router: Router, choice: Any) -> list[PendingTask]:

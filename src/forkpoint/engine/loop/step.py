@@ -8,7 +8,8 @@ from contextlib import suppress
 from operator import attrgetter
 
 from forkpoint.constants import START
-from forkpoint.engine.channels import WriteFailure, apply_writes
+from forkpoint.engine.blueprint import PendingTask
+from forkpoint.engine.channels import Values, WriteFailure, apply_writes
 from forkpoint.engine.driver.effects import Program
 from forkpoint.engine.driver.parallel import Job, JobPool
 from forkpoint.engine.frame import Frame, Scope
@@ -199,11 +200,9 @@ def _advance(frame: Frame, unreported: list[TaskOutcome]) -> bool:
     alone = len(outcomes) == 1
     outcomes = outcomes if alone else in_write_order(frame, outcomes)
     writes = (outcomes[0].writes or []) if alone else all_writes(outcomes)
-    plan, links = Plan(frame), frame.position.links
+    plan = Plan(frame)
     for outcome in outcomes:
         plan.follow(frame.position.tasks[outcome.index].node, outcome)
-        if outcome.links:
-            links = {**links, **outcome.links}
     tasks, recorder, cleared = plan.tasks(), frame.recorder, frame.blueprint.ephemeral_keys
     stage: Stage = "apply"
     try:
@@ -221,10 +220,26 @@ def _advance(frame: Frame, unreported: list[TaskOutcome]) -> bool:
 
     if frame.streams.modes:
         chunks.outcomes(frame, unreported)
-    old, unlogged = frame.position, unreported
+    unlogged = unreported
     if frame.progress.withheld:
         unlogged = list(dict.fromkeys(frame.progress.withheld + unreported))
-    if alone:
+    _move_on(frame, outcomes, values, tasks, plan)
+    if recorder and draft:
+        recorder.checkpoint(frame.position, draft, unlogged)
+    if frame.streams.modes or not frame.has_output or cleared:
+        chunks.step_ended(frame, writes)
+    return True
+
+
+def _move_on(
+    frame: Frame, outcomes: list[TaskOutcome], values: Values, tasks: list[PendingTask], plan: Plan
+) -> None:
+    """Put the frame at the position after the step that had these outcomes."""
+    old, links = frame.position, frame.position.links
+    for outcome in outcomes:
+        if outcome.links:
+            links = {**links, **outcome.links}
+    if len(outcomes) == 1:
         last = [outcomes[0].handler or old.tasks[0].node]
     else:
         last = sorted({o.handler or old.tasks[o.index].node for o in outcomes})
@@ -245,11 +260,6 @@ def _advance(frame: Frame, unreported: list[TaskOutcome]) -> bool:
         frame.run.questions.end_step()
     else:
         frame.caller.show_activity()
-    if recorder and draft:
-        recorder.checkpoint(frame.position, draft, unlogged)
-    if frame.streams.modes or not frame.has_output or cleared:
-        chunks.step_ended(frame, writes)
-    return True
 
 
 def _commit(frame: Frame) -> Program[Ending | None]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import count
 from typing import Any, TypeVar
 
 from forkpoint.engine import langgraph_values
@@ -12,7 +13,7 @@ from forkpoint.engine.channels import Values, apply_writes, plain_errors, try_wr
 from forkpoint.engine.driver.effects import Program, Sleep
 from forkpoint.engine.driver.node_call import Invoke
 from forkpoint.engine.frame import Frame, Observer, Scope
-from forkpoint.engine.loop.routes import interpret, routes_from
+from forkpoint.engine.loop.routes import after_writes, interpret, routes_from
 from forkpoint.engine.node_cache import CacheEntry, policy_of
 from forkpoint.engine.output import chunks
 from forkpoint.engine.progress import TaskOutcome
@@ -177,6 +178,8 @@ def _run_node(scope: Scope, outcome: TaskOutcome, entry: CacheEntry | None = Non
             outcome.links = scope.links
             raise
         output = replace(command, graph=None)
+    if scope.pushed:
+        output = after_writes(scope.pushed, output)
     if entry:
         entry.capture(output)
     _take_output(scope, outcome, output)
@@ -298,15 +301,24 @@ def _handle(
     frame: Frame, node: NodeSpec, outcome: TaskOutcome, error: BaseException
 ) -> Program[None]:
     outcome.writes, outcome.routes, outcome.error, outcome.cached = None, [], None, False
-    scope = handler_scope(frame, outcome.index, node)
-    scope.failure, scope.started = NodeError(node.name, error), now()
-    yield from _run_node(scope, outcome)
+    started = now()
+    for attempt in count(1):
+        scope = handler_scope(frame, outcome.index, node)
+        scope.failure, scope.attempt, scope.started = NodeError(node.name, error), attempt, started
+        try:
+            yield from _run_node(scope, outcome)
+            break
+        except Exception as failure:
+            if not (yield from wait_to_retry(scope, failure)):
+                raise
+            if frame.recorder:
+                undo_attempt(frame, outcome)
     outcome.handler = scope.name
 
 
 def handler_scope(frame: Frame, index: int, node: NodeSpec) -> Scope:
     assert node.handler is not None
-    handler = NodeSpec(node.handler.name, node.handler, node.view)
+    handler = NodeSpec(node.handler.name, node.handler, node.view, retry=node.handler_retry)
     return Scope(frame, index, node).within(handler, "handler")
 
 

@@ -28,10 +28,15 @@ from forkpoint.interop.langchain.token_stream import MessageStreamer
 from forkpoint.interop.langchain.tool_stream import ToolStreamer
 
 _STREAMERS: dict[str, type] = {"messages": MessageStreamer, "tools": ToolStreamer}
+_IN_NODE = "seq:step:1"
+"""LangGraph's tag for a run that a node's own code starts."""
 
 
 def merge_callbacks(first: Any, second: Any) -> Any:
     """Each is a list of handlers or a manager. The later manager keeps its place in the trace."""
+    for one, other in (first, second), (second, first):
+        if isinstance(one, BaseCallbackManager) and not unwatched(one).handlers:
+            return other  # `one` is an untraced task's, whose run no handler has heard of.
     if isinstance(second, BaseCallbackManager):
         first, second = second, first
     handlers = second.inheritable_handlers if isinstance(second, BaseCallbackManager) else second
@@ -41,6 +46,12 @@ def merge_callbacks(first: Any, second: Any) -> Any:
     for handler in handlers:
         merged.add_handler(handler)
     return merged
+
+
+def event_streams(callbacks: Any) -> list[Any]:
+    """The handlers of `astream_events` and `astream_log` among a manager's."""
+    handlers = getattr(callbacks, "handlers", ())
+    return [h for h in handlers if hasattr(h, "tap_output_iter") and type(h) is not MessageStreamer]
 
 
 def trace_for(
@@ -87,7 +98,9 @@ class CallbackObserver:
             given
         )
         trace._scope = scope
-        scope.callbacks = scope.config["callbacks"] = trace._run.get_child()
+        scope.callbacks = scope.config["callbacks"] = trace._run.get_child(
+            None if scope.is_routing else _IN_NODE
+        )
         if frame.blueprint.watches_idleness:
             scope.callbacks.add_handler(_Activity(scope))
         for streamer in trace._streamers():
@@ -109,7 +122,8 @@ class CallbackObserver:
     def end(self, output: Any, error: BaseException | None) -> Program[None]:
         if isinstance(outcome := output, RunOutcome):
             output, error = outcome.value, outcome.error
-            if outcome.interrupts and isinstance(output, dict):
+            # `astream_events` ends with the state alone, as on LangGraph.
+            if outcome.interrupts and isinstance(output, dict) and not event_streams(self._run):
                 output = {**output, INTERRUPT: outcome.interrupts}
         for streamer in self._streamers():
             streamer.task_ended(self._scope, output)
@@ -126,9 +140,8 @@ class CallbackObserver:
 
 def _show_as_chunk(run: Any, output: Any) -> None:
     """`astream_events` and `astream_log` get a node's result as its one chunk."""
-    for handler in run.handlers:
-        if tap := getattr(handler, "tap_output_iter", None):
-            list(tap(run.run_id, iter([output])))
+    for handler in event_streams(run):
+        list(handler.tap_output_iter(run.run_id, iter([output])))
 
 
 class _Activity(BaseCallbackHandler):

@@ -8,6 +8,7 @@ from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
+from uuid import UUID
 
 from forkpoint.engine.frame import Scope
 
@@ -21,6 +22,10 @@ def before_call(scope: Scope) -> None:
         install()
     if (runnables := sys.modules.get("langchain_core.runnables.config")) is None:
         return
+    manager = getattr(sys.modules.get("langchain_core.callbacks.manager"), "CallbackManager", None)
+    if manager and scope.config["callbacks"] is None:
+        # `dispatch_custom_event` raises outside a run, even if nobody is listening.
+        scope.config["callbacks"] = manager([], parent_run_id=UUID(scope.id))
     if "langgraph.callbacks" in sys.modules:
         from forkpoint.interop.langchain.langgraph_pauses import watch
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import MISSING, fields, is_dataclass
 from types import NoneType
 from typing import Annotated, Any, NotRequired, Required, cast, get_args, get_origin, get_type_hints
@@ -11,13 +11,16 @@ from forkpoint.errors import MissingExtraError
 
 try:
     from langchain_core.messages import AnyMessage
-    from langchain_core.runnables import Runnable, RunnableConfig
+    from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, RunnableParallel
+    from langchain_core.runnables.utils import AddableDict
     from langchain_core.utils.pydantic import create_model_v2
     from pydantic import BaseModel, TypeAdapter
 except ImportError as error:
     raise MissingExtraError.of("Using a graph as a Runnable", "langchain") from error
 
 from typing_extensions import ReadOnly, TypedDict, is_typeddict
+
+from forkpoint.interop.langchain.callbacks import event_streams
 
 __all__ = ["EventSource", "Runnable", "RunnableConfig"]
 
@@ -28,16 +31,41 @@ class EventSource(Runnable[Any, Any]):
     def __init__(self, graph: Any, given: Mapping[str, Any] | None) -> None:
         self.name = graph.get_name()
         self._graph = graph
-        self._has_limit = "recursion_limit" in (given or {})
+        self._has_limit = (
+            "recursion_limit" in (given or {}) or "recursion_limit" not in graph.config
+        )
 
     def invoke(self, input: Any, config: Any = None, **arguments: Any) -> Any:
         return self._graph.invoke(input, config, **arguments)
 
     def astream(self, input: Any, config: Any = None, **arguments: Any) -> AsyncIterator[Any]:
-        # LangChain fills in its own limit of 25, which would override the graph's.
+        # LangChain fills in a limit of 25. As on LangGraph it applies, unless the graph has one.
         kept = {k: v for k, v in config.items() if k != "recursion_limit" or self._has_limit}
         chunks: AsyncIterator[Any] = self._graph.astream(input, kept, **arguments)
         return chunks
+
+
+def as_runnable(source: Any) -> Runnable[Any, Any]:
+    if isinstance(source, Runnable):
+        return source
+    return RunnableParallel(source) if isinstance(source, dict) else RunnableLambda(source)
+
+
+def awaiter_of(runnable: Runnable[Any, Any]) -> Callable[..., Awaitable[Any]]:
+    """`ainvoke`, except that under `astream_events` the runnable streams, so that its parts do."""
+
+    async def call(input: Any, config: RunnableConfig) -> Any:
+        if not event_streams(config.get("callbacks")):
+            return await runnable.ainvoke(input, config)
+        whole = None
+        async for chunk in runnable.astream(input, config):
+            try:
+                whole = chunk if whole is None else whole + chunk
+            except TypeError:
+                whole = chunk
+        return dict(whole) if isinstance(whole, AddableDict) else whole
+
+    return call
 
 
 class Schemas:

@@ -8,7 +8,7 @@ from typing import Any
 from uuid import UUID, uuid4
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, convert_to_messages
 from langchain_core.outputs import LLMResult
 
 from forkpoint.constants import TAG_HIDDEN, TAG_NOSTREAM
@@ -76,6 +76,10 @@ class MessageStreamer(BaseCallbackHandler):
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         self._models.pop(run_id, None)
 
+    def push(self, scope: Scope, message: BaseMessage) -> None:
+        if scope.namespace in self._scopes:
+            self._send(scope, message, scope.config["metadata"])
+
     def _send_once(self, scope: Scope, message: BaseMessage, metadata: dict[str, Any]) -> None:
         if message.id not in self._seen:
             self._send(scope, message, metadata)
@@ -88,6 +92,17 @@ class MessageStreamer(BaseCallbackHandler):
         self._sink.put(
             Chunk(tuple(namespace.split("|")) if namespace else (), "messages", (message, metadata))
         )
+
+
+def push(scope: Scope, given: Any) -> BaseMessage:
+    """Send a message-like item to the `messages` streams that a task is part of."""
+    [message] = convert_to_messages([given])
+    if message.id is None:
+        raise ValueError("Message ID is required by push_message(). Give the message an id.")
+    for handler in getattr(scope.callbacks, "handlers", ()):
+        if isinstance(handler, MessageStreamer):
+            handler.push(scope, message)
+    return message
 
 
 def _messages(value: Any, depth: int = 4) -> Iterator[BaseMessage]:
