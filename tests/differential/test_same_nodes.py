@@ -7,9 +7,10 @@ from typing import Annotated
 
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler, dispatch_custom_event
-from langchain_core.language_models import FakeListChatModel
+from langchain_core.language_models import FakeListChatModel, FakeMessagesListChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.output_parsers import StrOutputParser
+from langchain_core.tools import tool
 from typing_extensions import TypedDict
 
 from differential.both import attempt, chain, on_both, thread
@@ -35,6 +36,7 @@ def test_a_node_can_be_inspected_and_called_alone(api):
         asyncio.run(graph.nodes["double"].ainvoke({"item": 3})),
         graph.nodes["greet"].invoke({}, {"configurable": {"user": "ada"}}),
         graph.nodes["in"].invoke({"item": 4}),
+        [node.bound is tools for node in graph.nodes.values()],
         builder.nodes["double"].runnable.func is double,
         list(graph.nodes["tools"].bound.tools_by_name),
         [len(graph.nodes[name].subgraphs) for name in ("in", "double")],
@@ -43,6 +45,28 @@ def test_a_node_can_be_inspected_and_called_alone(api):
         [builder.nodes["greet"].ends, builder.nodes["greet"].input_schema is State],
         [list(builder.branches[name]) for name in (api.START, "greet")],
     ]
+
+
+@pytest.mark.filterwarnings("ignore:.*langchain.agents")
+@pytest.mark.parametrize("version", ["v1", "v2"])
+@on_both
+def test_what_an_agents_tool_sees_of_the_models_input(api, version):
+    prebuilt = import_module(f"{api.name}.prebuilt")
+
+    @tool(return_direct=True)
+    def look(state: Annotated[dict, prebuilt.InjectedState]):
+        """Look."""
+        return " ".join(sorted(state))
+
+    def trim(state):
+        return {"llm_input_messages": state["messages"][-1:]}
+
+    reply = AIMessage("", tool_calls=[{"name": "look", "args": {}, "id": "1"}])
+    model = FakeMessagesListChatModel(responses=[reply])
+    agent = prebuilt.create_react_agent(
+        lambda *_: model, [look], pre_model_hook=trim, version=version
+    )
+    return agent.invoke({"messages": "Hi"})["messages"][-1].text
 
 
 @on_both

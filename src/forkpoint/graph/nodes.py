@@ -56,7 +56,8 @@ class GraphNode(NodeSpec):
     @property
     def bound(self) -> Any:
         """The runnable or the graph that the node is, or else its `NodeFunction`."""
-        assert self.action is not None
+        if self.action is None:  # START passes the input on.
+            return NodeFunction(Action(self.name, lambda input: input, None))
         source = self.action.source
         is_function = source is self.action.function or source is self.action.coroutine
         return NodeFunction(self.action) if is_function else source

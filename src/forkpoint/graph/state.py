@@ -418,7 +418,7 @@ class StateGraph(Generic[StateT]):
 
     def _linked_nodes(self) -> dict[str, NodeSpec]:
         """Copies, so that later changes to the builder leave a compiled graph alone."""
-        nodes = {START: NodeSpec(START, None, self._view(self.state_schema))}
+        nodes: dict[str, NodeSpec] = {START: GraphNode(START, None, self._view(self.state_schema))}
         for name, node in self.nodes.items():
             nodes[name] = replace(
                 node,

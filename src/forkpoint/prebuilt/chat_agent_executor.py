@@ -147,9 +147,11 @@ def create_react_agent(
         _AFTER: post_model_hook,
         _STRUCTURE: None if response_format is None else caller.structured_node(response_format),
     }
+    # On LangGraph, calls that are sent straight from "agent" carry the state as that saw it.
+    schemas = {"tools": reads} if version == "v2" and post_model_hook is None else {}
     for node, action in optional.items():
         if action is not None:
-            builder.add_node(node, action)
+            builder.add_node(node, action, input_schema=schemas.get(node))
     _connect(builder, caller.direct_tools, version)
     stops: Any = {"interrupt_before": interrupt_before, "interrupt_after": interrupt_after}
     return builder.compile(checkpointer, store=store, debug=debug, name=name, **stops)
