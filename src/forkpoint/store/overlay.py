@@ -28,7 +28,7 @@ UNKNOWN_STORE = "?"
 """The name of a store that the app was not compiled with."""
 
 
-class _Write(NamedTuple):
+class _ItemWrite(NamedTuple):
     request: Image
     """None if it cannot be stored, and then `unstored_value` is what was put."""
     index: Any
@@ -52,9 +52,9 @@ class Overlay:
         self._names: dict[int, str] = {id(s): name for name, s in reversed([*stores.items()])}
         self._classes, self._recorded = classes, recorded
         self._lock = threading.Lock()
-        self._held: dict[str, dict[Address, _Write]] = {}
+        self._held: dict[str, dict[Address, _ItemWrite]] = {}
         """By the store's name."""
-        self._real: dict[Address, _Write] = {}
+        self._real: dict[Address, _ItemWrite] = {}
         """The line's writes that the store already has. They matter only beside a recording."""
         self.count = 0
         """Of the writes that it has held in this run."""
@@ -66,7 +66,7 @@ class Overlay:
         return self._names.get(id(store), UNKNOWN_STORE)
 
     def write(self, store: Any, op: PutOp) -> None:
-        write = _Write(None, op.index, datetime.now(UTC))
+        write = _ItemWrite(None, op.index, datetime.now(UTC))
         try:
             write = write._replace(request=freeze(request_of(op), f"the item {op.key!r}"))
         except UnstorableValueError:
@@ -120,10 +120,10 @@ class Overlay:
         if logged.accessed.is_whole:
             request = logged.image["request"]
             at = datetime.fromtimestamp(logged.accessed.started / 1e6, UTC)
-            write = _Write(request, thaw(request["index"], self._classes), at, step)
+            write = _ItemWrite(request, thaw(request["index"], self._classes), at, step)
             self._take(logged.accessed.held, logged.address, write)
 
-    def _take(self, held_from: str | None, address: Address, write: _Write) -> None:
+    def _take(self, held_from: str | None, address: Address, write: _ItemWrite) -> None:
         """Make it the item's last write, and the newest of all."""
         held = self._held.setdefault(held_from or "", {})
         held.pop(address, None)
@@ -136,7 +136,7 @@ class Overlay:
         except UnstorableValueError:
             return None
 
-    def _changes_since(self, read: LoggedAccess, ours: Mapping[Address, _Write]) -> Changes:
+    def _changes_since(self, read: LoggedAccess, ours: Mapping[Address, _ItemWrite]) -> Changes:
         """Where this line's writes differ from those that a recorded read came after."""
         theirs = self._recorded.writes_before(read)
         made = {signature(write.request) for write in ours.values() if write.request}
@@ -148,7 +148,7 @@ class Overlay:
         different = {a: write for a, write in ours.items() if self._differs(write, theirs.get(a))}
         return {**not_made, **self._items(different)}
 
-    def _differs(self, write: _Write, theirs: LoggedAccess | None) -> bool:
+    def _differs(self, write: _ItemWrite, theirs: LoggedAccess | None) -> bool:
         """Whether a recorded read lacks a write. `theirs` is the one that the item had by then."""
         if write.request is None:
             return True
@@ -157,7 +157,7 @@ class Overlay:
         is_shared = write.step < self._recorded.start
         return not (is_shared or self._recorded.has_written(write.request))
 
-    def _items(self, writes: Mapping[Address, _Write]) -> Changes:
+    def _items(self, writes: Mapping[Address, _ItemWrite]) -> Changes:
         items: dict[Address, Fields | None] = {}
         for (namespace, key), write in writes.items():
             value = write.unstored_value
@@ -182,7 +182,7 @@ def _merged(
     op: SearchOp,
     found: list[Fields],
     changes: Changes,
-    writes: Mapping[Address, _Write],
+    writes: Mapping[Address, _ItemWrite],
 ) -> Program[list[Fields]]:
     own = {
         a: item for a, item in changes.items() if item and matches_filter(item["value"], op.filter)
@@ -202,7 +202,7 @@ def _merged(
 
 
 def _scores(
-    index: Any, query: str, items: Mapping[Address, Fields], writes: Mapping[Address, _Write]
+    index: Any, query: str, items: Mapping[Address, Fields], writes: Mapping[Address, _ItemWrite]
 ) -> Program[dict[Address, float | None]]:
     """The cosine similarity of each item's nearest text. These few are in no database."""
     embedder = Embedder(index, needs_dims=False)
