@@ -55,3 +55,11 @@ assert (RunnableLambda(abs) | graph | graph).invoke(-1) == 3
 
 def test_a_graph_is_a_runnable_though_langchain_is_imported_after_it_is_compiled():
     subprocess.run([sys.executable, "-c", LANGCHAIN_COMES_LATER], check=True)
+
+
+def test_importing_the_builder_loads_neither_the_run_loop_nor_storage():
+    code = "import sys, forkpoint.graph; print(*sys.modules)"
+    loaded = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    )
+    assert {"forkpoint.engine.frame", "forkpoint.storage.saver"}.isdisjoint(loaded.stdout.split())

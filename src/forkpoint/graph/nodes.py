@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from forkpoint.engine.blueprint import Action, NodeSpec
 from forkpoint.engine.subgraph_discovery import subgraphs_of
-from forkpoint.graph import config_dict
-from forkpoint.graph.config_dict import Config
-from forkpoint.runtime import Runtime
 from forkpoint.types import RetryPolicy
+
+if TYPE_CHECKING:
+    from forkpoint.graph.config_dict import Config
 
 
 class NodeFunction:
@@ -36,6 +36,10 @@ class NodeFunction:
         return await asyncio.to_thread(self.invoke, input, config, **given)
 
     def _arguments(self, config: Config | None) -> dict[str, Any]:
+        # Here, so that building a graph does not load the run loop.
+        from forkpoint.graph import config_dict
+        from forkpoint.runtime import Runtime
+
         runtime = Runtime[Any]()
         known = {
             "config": config_dict.merge({"metadata": {}}, config),

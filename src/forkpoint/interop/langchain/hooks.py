@@ -13,6 +13,7 @@ from uuid import UUID
 from forkpoint.engine.frame import Scope
 
 _MODELS, _TOOLS = "langchain_core.language_models.chat_models", "langchain_core.tools.base"
+_UNTRACED_RUN = UUID(int=0)
 
 
 def before_call(scope: Scope) -> None:
@@ -25,7 +26,7 @@ def before_call(scope: Scope) -> None:
     manager = getattr(sys.modules.get("langchain_core.callbacks.manager"), "CallbackManager", None)
     if manager and scope.config["callbacks"] is None:
         # `dispatch_custom_event` raises outside a run, even if nobody is listening.
-        scope.config["callbacks"] = manager([], parent_run_id=UUID(scope.id))
+        scope.config["callbacks"] = manager([], parent_run_id=_UNTRACED_RUN)
     if "langgraph.callbacks" in sys.modules:
         from forkpoint.interop.langchain.langgraph_pauses import watch
 
