@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from forkpoint.codec import Image
@@ -50,11 +50,14 @@ class ItemBrowser(DatabaseStore):
         """`text` is looked for in the key and in each string of the value, in any case."""
         op = checked_op(SearchOp(prefix, filter, limit))
         assert isinstance(op, SearchOp)
-        tests: list[Callable[[StoredItem], bool]] = [filtered(filter, None)] if filter else []
-        if needle := text.casefold():
-            tests.append(lambda i: any(needle in s.casefold() for s in _strings([i.key, i.image])))
+        matches, needle = filtered(filter or {}, None), text.casefold()
+
+        def passes(key: str, image: Image) -> bool:
+            texts = (each.casefold() for each in _strings([key, image]))
+            return matches(key, image) and (not needle or any(needle in each for each in texts))
+
         self._check()
-        return self._search(op, query, (lambda i: all(t(i) for t in tests)) if tests else None)
+        return self._search(op, query, passes if filter or needle else None)
 
 
 def _strings(image: Image) -> Iterator[str]:

@@ -9,7 +9,7 @@ from itertools import islice, takewhile
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
-from forkpoint.codec import Classes, freeze, thaw
+from forkpoint.codec import Classes, Image, freeze, thaw
 from forkpoint.engine.driver.effects import Either, Program, acomplete, complete
 from forkpoint.errors import StorageError, StoredClassError
 from forkpoint.storage.backends.dialect import Dialect
@@ -33,6 +33,7 @@ from forkpoint.store.base import (
 from forkpoint.store.embedder import Embedder, Vector
 from forkpoint.store.item_table import (
     ItemTable,
+    ItemTest,
     Namespace,
     StoredItem,
     check_storable,
@@ -42,7 +43,7 @@ from forkpoint.store.item_table import (
     joined,
     moment,
 )
-from forkpoint.store.matching import check_filter, matches_filter, matches_namespace, own_op
+from forkpoint.store.matching import check_filter, filter_test, matches_namespace, own_op
 from forkpoint.store.ranking import MemoryRanking, Ranked, Ranking
 from forkpoint.store.recording import recorded_batch
 from forkpoint.store.sweeper import Sweeper
@@ -227,7 +228,7 @@ class DatabaseStore(BaseStore):
         return results
 
     def _search(
-        self, op: SearchOp, query: Vector | None, passes: Callable[[StoredItem], bool] | None
+        self, op: SearchOp, query: Vector | None, passes: ItemTest | None
     ) -> list[tuple[StoredItem, float | None]]:
         if not op.limit or not is_sendable(joined(op.namespace_prefix)):
             return []
@@ -243,12 +244,8 @@ class DatabaseStore(BaseStore):
             size = _LOADED_AT_ONCE if passes else min(lacking, _LOADED_AT_ONCE)
             if not (scores := dict(islice(ranked, size))):
                 break
-            items = self._table.load(list(scores))
-            found += [
-                (items[id], score)
-                for id, score in scores.items()
-                if id in items and (passes is None or passes(items[id]))
-            ]
+            items = self._table.load(list(scores), passes)
+            found += [(items[id], score) for id, score in scores.items() if id in items]
         return found[start : start + op.limit]
 
     def _namespaces(self, op: ListNamespacesOp) -> list[Namespace]:
@@ -302,16 +299,15 @@ class AwaitedUpkeep(DatabaseStore):
         return bool(await self._waiting_for(lambda: stop(timeout)).arun())
 
 
-def filtered(filter: Mapping[str, Any], classes: Classes | None) -> Callable[[StoredItem], bool]:
+def filtered(filter: Mapping[str, Any], classes: Classes | None) -> ItemTest:
     fields = {*filter, *(str(name).partition(".")[0] for name in filter)}
+    matches = filter_test(filter)
 
-    def passes(item: StoredItem) -> bool:
+    def passes(key: str, image: Image) -> bool:
         # Not strict: an item of another program's classes matters only if it is returned.
-        if type(image := item.image) is dict:
-            value = {name: thaw(image[name], classes) for name in fields if name in image}
-            return matches_filter(value, filter)
-        value = thaw(image, classes)
-        return isinstance(value, Mapping) and matches_filter(value, filter)
+        if type(image) is dict:
+            return matches({name: thaw(image[name], classes) for name in fields if name in image})
+        return isinstance(value := thaw(image, classes), Mapping) and matches(value)
 
     return passes
 

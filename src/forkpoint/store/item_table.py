@@ -23,10 +23,13 @@ from forkpoint.storage.records import digest
 T = TypeVar("T")
 Namespace = tuple[str, ...]
 Change = tuple[str, Values]
+ItemTest = Callable[[str, Image], bool]
+"""Takes an item's key and the image of its value."""
 
 LONGEST_NAMESPACE = 2000  # Bytes. An entry of a PostgreSQL index holds about 2,700.
 MOST_VECTORS = 10_000  # Of one item, since a PostgreSQL statement takes 65,535 values.
 _ROWS_PER_STATEMENT = 100  # An old SQLite takes 999 values.
+_ID_NAMES = [f"id{n}" for n in range(_ROWS_PER_STATEMENT)]
 _ROWS_PER_TRANSACTION = 2000
 _BYTES_PER_TRANSACTION = 2**28
 _PAGE = 500
@@ -109,11 +112,15 @@ class ItemTable:
     def visible(self) -> str:
         return _LIVE if self.omits_expired else "1 = 1"
 
-    def load(self, ids: Sequence[str]) -> dict[str, StoredItem]:
+    def load(self, ids: Sequence[str], passes: ItemTest | None = None) -> dict[str, StoredItem]:
         statement = f"SELECT {_COLUMNS} FROM {ITEMS} WHERE id IN (...) AND {self.visible}"
-        return {
-            row[0]: self._decoded(row) for c in by_id(statement, ids) for row in self.select(*c)
-        }
+        found = {}
+        for page in by_id(statement, ids):
+            for row in self.select(*page):
+                image = self._image(row)
+                if passes is None or passes(row[2], image):
+                    found[row[0]] = self._item(row, image)
+        return found
 
     def newest(self, prefix: Namespace, limit: int) -> list[str]:
         scope, values = self.scope(prefix)
@@ -215,19 +222,25 @@ class ItemTable:
             rows.append(row | {"delay": position * 1e-6})
         return rows
 
-    def _decoded(self, row: Row) -> StoredItem:
-        id, namespace, key, created_at, updated_at, ttl, expires_at, data = row
-        place = _split(str(namespace))
-        context = ITEM.context(namespace, key)
-        if not (isinstance(data, bytes) and isinstance(key, str) and id == item_id(place, key)):
-            raise self._damaged(place, key)
+    def _image(self, row: Row) -> Image:
+        namespace, key, data = row[1], row[2], row[-1]
         try:
-            image = unsealed_value(data, context, self._keys, lambda: describe(place, key))
-            if 0 <= created_at < LAST_MOMENT and 0 <= updated_at < LAST_MOMENT:
-                return StoredItem(place, key, image, ttl, created_at, updated_at, expires_at)
+            if isinstance(data, bytes) and isinstance(key, str):
+                context = ITEM.context(namespace, key)
+                return unsealed_value(
+                    data, context, self._keys, lambda: describe(_split(namespace), key)
+                )
         except (ValueError, TypeError):
             pass
-        raise self._damaged(place, key)
+        raise self._damaged(_split(str(namespace)), key)
+
+    def _item(self, row: Row, image: Image) -> StoredItem:
+        id, namespace, key, created_at, updated_at, ttl, expires_at, _ = row
+        place, times = _split(str(namespace)), (created_at, updated_at)
+        are_times = all(isinstance(at, float | int) and 0 <= at < LAST_MOMENT for at in times)
+        if not (are_times and id == item_id(place, key)):
+            raise self._damaged(place, key)
+        return StoredItem(place, key, image, ttl, created_at, updated_at, expires_at)
 
     def _damaged(self, namespace: Namespace, key: str) -> DamagedRecordError:
         return DamagedRecordError(
@@ -313,7 +326,12 @@ def repeated(statement: str, row: str, rows: Sequence[Values], **shared: object)
 
 
 def by_id(statement: str, ids: Sequence[str], **shared: object) -> list[Change]:
-    return repeated(statement, ":id#", [{"id": id} for id in ids], **shared)
+    """Statements in which "..." has become a list of the ids."""
+    changes: list[Change] = []
+    for page in pages(ids, _ROWS_PER_STATEMENT):
+        values = dict(zip(_ID_NAMES, page, strict=False))
+        changes.append((statement.replace("...", f":{', :'.join(values)}"), {**values, **shared}))
+    return changes
 
 
 def _vector_rows(rows: Sequence[dict[str, Any]]) -> list[Values]:

@@ -10,6 +10,8 @@ from typing import Any
 
 from forkpoint.store.base import GetOp, ListNamespacesOp, MatchCondition, Op, PutOp, SearchOp
 
+Test = Callable[[Any], bool]
+
 _ORDERS: dict[str, Callable[[Any, Any], Any]] = {
     "$gt": operator.gt,
     "$gte": operator.ge,
@@ -51,7 +53,20 @@ def _check_wanted(wanted: Any) -> None:
 
 def matches_filter(value: Mapping[str, Any], filter: Mapping[str, Any] | None) -> bool:
     """Whether a value passes a filter that `check_filter` accepts. A missing field is None."""
-    return all(_matches(_field(value, name), wanted) for name, wanted in (filter or {}).items())
+    return filter_test(filter or {})(value)
+
+
+def filter_test(filter: Mapping[str, Any]) -> Test:
+    """`matches_filter` as a function, so that a search goes through the filter only once."""
+    tests = [(name, _test(wanted)) for name, wanted in filter.items()]
+
+    def passes(value: Any) -> bool:
+        for name, test in tests:  # noqa: SIM110  # Twice as quick as all(), for every item.
+            if not test(_field(value, name)):
+                return False
+        return True
+
+    return passes
 
 
 def _field(value: Any, name: str) -> Any:
@@ -66,15 +81,20 @@ def _has_operators(wanted: Any) -> bool:
     return isinstance(wanted, Mapping) and any(str(key).startswith("$") for key in wanted)
 
 
-def _matches(found: Any, wanted: Any) -> bool:
+def _test(wanted: Any) -> Test:
     if _has_operators(wanted):
-        return all(_compares(found, name, operand) for name, operand in wanted.items())
+        return lambda found: all(_compares(found, *operation) for operation in wanted.items())
     if isinstance(wanted, Mapping):
-        return isinstance(found, Mapping) and matches_filter(found, wanted)
+        passes = filter_test(wanted)
+        return lambda found: isinstance(found, Mapping) and passes(found)
     if isinstance(wanted, list | tuple):
-        alike = isinstance(found, list | tuple) and len(found) == len(wanted)
-        return alike and all(map(_matches, found, wanted))
-    return _holds(operator.eq, found, wanted)
+        tests = [*map(_test, wanted)]
+        return lambda found: (
+            isinstance(found, list | tuple)
+            and len(found) == len(tests)
+            and all(map(operator.call, tests, found))
+        )
+    return lambda found: _holds(operator.eq, found, wanted)
 
 
 def _compares(found: Any, name: str, operand: Any) -> bool:
