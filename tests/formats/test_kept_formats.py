@@ -52,6 +52,21 @@ def test_every_checkpoint_reads_as_it_was_written(kept):
     assert statuses == {"paused": "paused", "failed": "failed"}
 
 
+def test_a_role_keeps_its_access_through_the_migration(folder, postgres_url):
+    sql(postgres_url, gzip.decompress((folder / "postgres.sql.gz").read_bytes()).decode())
+    role, rights = f"App-{folder.name}", "SELECT, INSERT, UPDATE, DELETE"
+    sql(postgres_url, f"CREATE ROLE \"{role}\" LOGIN PASSWORD 'hunter2'")
+    sql(postgres_url, f'GRANT {rights} ON ALL TABLES IN SCHEMA public TO "{role}"')
+    with PostgresSaver.from_conn_string(postgres_url) as owner:
+        owner.setup()
+    with PostgresSaver.from_conn_string(
+        postgres_url.replace("postgres@", f"{role}:hunter2@")
+    ) as saver:
+        assert build(saver).invoke(None, thread("paused"))["__interrupt__"]
+        saver.delete_thread("failed")
+        assert [info.thread_id for info in saver.list_threads()] == ["paused"]
+
+
 def test_a_backtest_finds_no_change_and_makes_no_call(kept):
     graph, seen = kept
     report = Timeline(graph.checkpointer, app=graph).backtest()

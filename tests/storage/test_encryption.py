@@ -219,9 +219,10 @@ RAW = bytes(range(224, 256))
         f'\ufeff"{base64.b64encode(RAW).decode()}"\r\n',
         f"{RAW.hex()}, {OLD}",
         f"{RAW.hex()}\n{OLD}\n".encode(),
+        f"{RAW.hex()}\r\n".encode("utf-16"),
         (RAW, OLD),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_key_as_people_save_it(given):
     assert Keys.parse(given).secrets[0] == RAW

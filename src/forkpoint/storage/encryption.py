@@ -6,6 +6,7 @@ A value is MARK, the key's id, a random nonce, and what AES-256-GCM makes of the
 from __future__ import annotations
 
 import binascii
+import codecs
 import os
 import re
 from collections.abc import Sequence
@@ -56,7 +57,7 @@ class Keys:
             if isinstance(each, bytes) and len(each) == _KEY_BYTES:
                 secrets.append(each)
                 continue
-            text = each.decode("utf-8", "replace") if isinstance(each, bytes) else each
+            text = _as_saved(each) if isinstance(each, bytes) else each
             secrets += map(_decoded, re.findall(r"[^\s,\"'\ufeff]+", text) or [""])
         return cls(secrets or [_decoded("")])
 
@@ -123,9 +124,15 @@ def missing_key(what: str, needed: Sequence[str], keys: Keys | None) -> Encrypti
         )
     return EncryptionKeyError(
         f"{what} is encrypted with a key that was not given: its id is {' and '.join(needed)}, "
-        f"and that of what was given is {' and '.join(keys.ids)}. Give the right key. While a key "
+        f"and you gave {' and '.join(keys.ids)}. Give the right key. While a key "
         "is being replaced, give both, the new one first."
     )
+
+
+def _as_saved(data: bytes) -> str:
+    """Windows PowerShell writes a command's output to a file in UTF-16."""
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return data.decode("utf-16" if is_wide else "utf-8", "replace")
 
 
 def _decoded(text: str) -> bytes:

@@ -200,6 +200,20 @@ WHERE root IS NOT NULL"""
 
 _KEYS = "CREATE TABLE {schema}forkpoint_keys (id TEXT PRIMARY KEY, proof {bytes} NOT NULL)"
 
+# Every process reads the table of keys, so a role that could read threads must not lose them.
+_KEYS_ON_POSTGRES = (
+    "SET LOCAL search_path = {schema_name}",
+    """DO $$ DECLARE reader text; BEGIN
+    FOR reader IN
+        SELECT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE CAST(CAST(grantee AS regrole) AS text) END
+        FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
+        WHERE oid = to_regclass('forkpoint_threads') AND privilege_type = 'SELECT'
+    LOOP
+        EXECUTE 'GRANT SELECT ON forkpoint_keys TO ' || reader;
+    END LOOP;
+END $$""",
+)
+
 # `id` is a hash of the namespace and the key. `stamp` is new with each write, and ties the item's
 # vectors to that write. `value` comes last, so that SQLite reaches the others without reading it.
 _ITEMS = (
@@ -253,7 +267,10 @@ _CACHE = (
 MIGRATIONS = (
     Migration((_THREADS, _LISTING, _RECORDS), VERSION_1),
     # Records also gain fields that a format 1 reader would take for damage.
-    Migration((_MARK_UNLABELED, _LABELS, _KEYS, *_ITEMS, *_CACHE), _ITEMS_ON_POSTGRES),
+    Migration(
+        (_MARK_UNLABELED, _LABELS, _KEYS, *_ITEMS, *_CACHE),
+        (*_ITEMS_ON_POSTGRES, *_KEYS_ON_POSTGRES),
+    ),
 )
 
 FORMAT_VERSION = len(MIGRATIONS)
