@@ -9,7 +9,8 @@ from pydantic import BaseModel
 
 from forkpoint.checkpoint.memory import MemorySaver
 from forkpoint.graph import START, StateGraph
-from support.web import SERVER_PRICE, chain, how_many, invoices, run, ship
+from forkpoint.timeline import Timeline, to_json
+from support.web import SERVER_PRICE, chain, counting, how_many, invoices, run, ship
 
 
 def ended(site, thread):
@@ -155,3 +156,19 @@ def test_pythons_true_is_not_advised_to_become_text(serve, db):
     body = {"place": "broken", "name": "again", "edits": {"total": "True"}}
     reply = serve(db, invoices(db)).post("fork", body)
     assert reply.json["message"].endswith("JSON spells it true.")
+
+
+def test_a_window_far_from_the_head_is_drawn_as_in_the_whole_log(serve):
+    saver = MemorySaver()
+    timeline = Timeline(saver, run(counting(40), saver, "t"))
+    site = serve(saver)
+    for change in (
+        lambda: None,
+        lambda: timeline.fork("t@3", "aside", run=False),
+        lambda: run(counting(70), saver, "t"),
+    ):
+        change()
+        whole = {entry["id"]: entry for entry in to_json(timeline.log("t", None))["entries"]}
+        for step in (1, 10, 45 if len(whole) > 50 else 30):
+            entries = site.get("log", place=f"t@{step}").json["entries"]
+            assert [e["rails"] for e in entries] == [whole[e["id"]]["rails"] for e in entries]

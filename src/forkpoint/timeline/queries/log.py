@@ -45,12 +45,20 @@ def branches(reader: ThreadReader) -> list[BranchSummary]:
 
 
 def log_page(
-    reader: ThreadReader, namespace: str, head: int, limit: int | None, before: int = LAST_POSITION
+    reader: ThreadReader,
+    namespace: str,
+    head: int,
+    limit: int | None,
+    before: int = LAST_POSITION,
+    trunk: int | None = None,
 ) -> LogPage:
-    """`head` is the checkpoint whose line gets the first column."""
+    """`head` is the checkpoint whose line gets the first column.
+
+    `trunk` is one of that line above which there is no other line, so nothing newer need be read.
+    """
     rows: list[_Row] = []
     more = False
-    for checkpoint, rails in _railed(reader, namespace, head, before):
+    for checkpoint, rails in _railed(reader, namespace, head, before, trunk):
         if more := len(rows) == limit:
             break
         rows.append((checkpoint, rails))
@@ -75,10 +83,12 @@ def namespace_head(reader: ThreadReader, namespace: str) -> int:
     raise UnknownPlaceError(f"Thread {thread_id!r} has no subgraph namespace {namespace!r}.{hint}")
 
 
-def _railed(reader: ThreadReader, namespace: str, head: int, before: int) -> Iterator[_Row]:
+def _railed(
+    reader: ThreadReader, namespace: str, head: int, before: int, trunk: int | None
+) -> Iterator[_Row]:
     """Assign columns from the newest checkpoint on, so that they are the same on every page."""
-    waiting: dict[int, int] = {}  # For each column in use, the checkpoint that it leads to.
-    newest_first = chain.from_iterable(reader.pages(namespace, size=64))
+    waiting = {0: trunk} if trunk else {}  # For each column in use, the checkpoint it leads to.
+    newest_first = chain.from_iterable(reader.pages(namespace, 0, trunk or LAST_POSITION, 64))
     for checkpoint, older in pairwise(chain(newest_first, [None])):
         assert checkpoint is not None
         tick, parent = checkpoint.tick, checkpoint.parent

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
@@ -11,7 +12,7 @@ from typing import NamedTuple
 from forkpoint.applications import App
 from forkpoint.errors import DamagedRecordError, StorageError
 from forkpoint.storage.backends.sqlite.store import SqliteStore
-from forkpoint.storage.contract import Span, ThreadStore
+from forkpoint.storage.contract import LAST_POSITION, Span, ThreadStore
 from forkpoint.storage.encrypted_store import backend_of
 from forkpoint.storage.fork_writer import ancestry
 from forkpoint.storage.reader import ThreadReader
@@ -93,6 +94,7 @@ class Browser(Timeline):
         super().__init__(db, app)
         self._seen: dict[tuple[str | None, str], _Seen] = {}
         self._traced: dict[str, _Traced] = {}
+        self._tracing = threading.Lock()
         self.file = 0
         """Tells the SQLite file that was read last from another at the same path."""
 
@@ -131,8 +133,15 @@ class Browser(Timeline):
         reader, here = found.reader, found.point.checkpoint
         if here.nesting:
             return _extended(Line(), None, _line_through(found))
-        known, newer = self._traced.get(found.thread_id), list[Checkpoint]()
-        for checkpoint in lineage(reader, "", found.tip):
+        with self._tracing:  # A page asks for its line and its window at once.
+            line = self._line_to(reader, found.tip)
+        if here.short_id in line.refs:
+            return line
+        return _extended(Line(), None, list(lineage(reader, "", here.tick)))
+
+    def _line_to(self, reader: ThreadReader, tip: int) -> Line:
+        known, newer = self._traced.get(reader.thread_id), list[Checkpoint]()
+        for checkpoint in lineage(reader, "", tip):
             if known and (known.end, known.pruned_at) == (checkpoint, reader.root.pruned_at):
                 line = _extended(known.line, checkpoint, newer)
                 break
@@ -142,18 +151,21 @@ class Browser(Timeline):
         if len(self._traced) > _MOST_LINES:
             self._traced.clear()
         if newer:
-            self._traced[found.thread_id] = _Traced(newer[0], reader.root.pruned_at, line)
-        if here.short_id in line.refs:
-            return line
-        return _extended(Line(), None, list(lineage(reader, "", here.tick)))
+            self._traced[reader.thread_id] = _Traced(newer[0], reader.root.pruned_at, line)
+        return line
 
     def window(self, place: str, rows: int = 60, newer: int = 20) -> Window:
         """The page of the checkpoint tree that has at most `newer` rows above a place."""
-        reader, (here, _), *_ = self._resolve(place)
+        reader, (here, _), _, tip = self._resolve(place)
         later = Span(checkpoint_lane(here.namespace), here.tick + 1)
         ticks = [record.position for record in reader.store.read(reader.thread_id, [later])[0]]
         head = log.namespace_head(reader, here.namespace)
-        page = log.log_page(reader, here.namespace, head, rows, *ticks[newer : newer + 1])
+        before, trunk = ticks[newer] if len(ticks) > newer else LAST_POSITION, None
+        if len(ticks) > newer and not here.nesting and tip == head == ticks[-1]:
+            refs = self.line(place).refs
+            if refs[-len(ticks) - 1 :][:1] == [here.short_id]:  # Every later one is on this line.
+                trunk = before
+        page = log.log_page(reader, here.namespace, head, rows, before, trunk)
         return Window(page.entries, len(ticks) > newer, page.next_before is not None)
 
     def _store(self) -> ThreadStore:

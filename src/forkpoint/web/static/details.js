@@ -61,7 +61,7 @@ function Heading({ snapshot }) {
 export function Details() {
   const { snapshot, index } = thread.shown;
   const chosen = TABS.find(({ name }) => name.toLowerCase() === address.get("tab")) ?? TABS[0];
-  const panel = useReveal(`${thread.moves} ${chosen.name}`, ["[aria-pressed=true]", ".row.added, .row.changed"]);
+  const panel = useReveal(`${thread.moves} ${chosen.name}`, ["[aria-pressed=true]", ".row.added, .row.changed"], { comesLast: true });
   const tab = (tab, count = tab.count?.(snapshot)) => html`
     <button role="tab" aria-selected=${tab === chosen} onClick=${() => showTab(tab)}>
       ${tab.name}${count ? html`<span class="count">${count}</span>` : null}

@@ -48,15 +48,16 @@ export function moveFocus(selector, step) {
 
 /**
  * A ref for a scrolling element, which keeps in view what the first matching selector finds.
- * Once the user has scrolled, it holds still until `turn` changes or they scroll back to the end.
+ * Once the user has scrolled, it holds still until `turn` changes. If its news `comesLast`,
+ * scrolling to the end lets it follow again.
  */
-export function useReveal(turn, selectors) {
+export function useReveal(turn, selectors, { comesLast = false } = {}) {
   const [box, seen] = [useRef(), useRef({}).current];
   useLayoutEffect(() => {
     const element = box.current;
     element.addEventListener("scroll", () => {
       const isAtEnd = element.scrollTop + element.clientHeight >= element.scrollHeight - 2;
-      if (element.scrollTop !== seen.top) seen.isHeld = !isAtEnd || seen.target?.matches(".entry, .node");
+      if (element.scrollTop !== seen.top) seen.isHeld = !(comesLast && isAtEnd);
       seen.top = element.scrollTop;
     });
   }, []);
