@@ -97,7 +97,9 @@ def readable(location, places=PLACES):
 def sql(location, statement, *values):
     """Values stand for ? in the statement."""
     if "://" in location:
-        return servers.sql(location, statement.replace("?", "%s"), values)
+        return servers.sql(
+            location, statement.replace("?", "%s") if values else statement, values or None
+        )
     with closing(sqlite3.connect(location)) as connection, connection:
         return connection.execute(statement, values).fetchall()
 

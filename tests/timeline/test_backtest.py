@@ -337,3 +337,29 @@ def test_a_folder_of_exports_with_a_bad_file_is_tried_and_saved(saver, tmp_path)
         assert kept.value("backtest-report", "__root__.groups[0].node") == "model"
     with pytest.raises(ValueError, match="Name a new one"):
         timeline.backtest(folder=tmp_path, save=saved)
+
+
+@pytest.mark.parametrize("asks_first", [True, False])
+def test_an_interrupt_inside_a_reused_tool_is_no_change_and_one_outside_it_is(saver, asks_first):
+    @tool
+    def pay(amount: int) -> str:
+        """Pay, if a person agrees."""
+        PAID.append(interrupt(f"Pay {amount}?"))
+        return "paid"
+
+    def graph(asks):
+        def work(state):
+            if asks:
+                interrupt("Begin?")
+            return {"said": pay.invoke({"amount": state["amount"]})}
+
+        return StateGraph(dict).add_node(work).add_edge(START, "work").compile(saver)
+
+    for thread_id, answers in ("finished", 2), ("waiting", 1):
+        config = {"configurable": {"thread_id": thread_id}}
+        for given in ({"amount": 5}, *[Command(resume="yes")] * answers):
+            graph(asks=True).invoke(given, config)
+    PAID.clear()
+    report = Timeline(saver, graph(asks_first)).backtest(["finished", "waiting"])
+    expected = "same" if asks_first else "changed"
+    assert ([thread.outcome for thread in report.threads], PAID) == ([expected] * 2, [])

@@ -8,7 +8,7 @@ from typing import Any
 
 from forkpoint.codec import Image
 from forkpoint.engine.blueprint import PendingTask
-from forkpoint.engine.calls.recorded_calls import FrozenAccess, FrozenCall
+from forkpoint.engine.calls.recorded_calls import FrozenEntry
 from forkpoint.engine.channels import Values, Write
 from forkpoint.errors import GraphInterrupt
 from forkpoint.storage.records import Source
@@ -50,7 +50,7 @@ class TaskOutcome:
         """`StepProgress.generation` when its last attempt read the state."""
         self.is_cleared = False
         """It has ended, and the state has since been seen without in-place edits."""
-        self.calls: list[FrozenCall | FrozenAccess] = []
+        self.calls: list[FrozenEntry] = []
 
     @classmethod
     def held(cls, index: int, task: PendingTask) -> TaskOutcome:

@@ -17,7 +17,7 @@ from langgraph.types import Command
 
 from forkpoint.engine.application import RunRequest
 from forkpoint.engine.calls.isolation import check_own_thread, trial_overlay
-from forkpoint.engine.calls.recorded_calls import CallSite, FrozenAccess, FrozenCall, note_graph
+from forkpoint.engine.calls.recorded_calls import CallSite, FrozenEntry, note_graph
 from forkpoint.engine.driver.effects import Program, StreamClosed, UseStore
 from forkpoint.engine.driver.parallel import ThreadCalls
 from forkpoint.engine.loop.lease import open_session
@@ -101,7 +101,7 @@ class OwnedRun(SiteHandler):
         if self._context is None and context is not None:
             self._context = stored_context(context, store_context)
         self._timings: dict[str, Timing] = {}
-        self._calls: dict[str, list[FrozenCall | FrozenAccess]] = {}
+        self._calls: dict[str, list[FrozenEntry]] = {}
         """By the namespace of the task that made them."""
         self._deltas: dict[tuple[str, str], tuple[str, DeltaValue]] = {}
         """By namespace and key: a checkpoint's id, and the value there."""
@@ -363,5 +363,5 @@ class OwnedRun(SiteHandler):
             context=self._context.digest if self._context else b"",
         )
 
-    def _log_call(self, namespace: str, call: FrozenCall | FrozenAccess) -> None:
+    def _log_call(self, namespace: str, call: FrozenEntry) -> None:
         self._calls.setdefault(namespace, []).append(call)

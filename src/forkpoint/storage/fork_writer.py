@@ -23,6 +23,7 @@ from forkpoint.storage.task_log import (
     Failed,
     Log,
     Started,
+    Suspended,
     Written,
 )
 
@@ -106,7 +107,7 @@ class Forker:
             elif isinstance(event, Written):
                 # LangGraph's task ids change with the checkpoint's. A Command's update has none.
                 events += [event] if event.is_update else []
-            elif isinstance(event, Failed | Started | Called | Accessed):
+            elif isinstance(event, Failed | Started | Called | Accessed | Suspended):
                 continue
             elif tick >= as_of and not (tick == as_of and isinstance(event, Answered)):
                 continue  # Answers that came together with the one being replaced still stand.

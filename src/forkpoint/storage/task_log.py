@@ -138,6 +138,15 @@ class Called(NamedTuple):
     duration: int = 0
 
 
+class Suspended(NamedTuple):
+    """A tool or a task raised an interrupt. A replay that reuses its result does not ask again."""
+
+    task: int
+    path: str
+    key: bytes
+    """As in `Called`."""
+
+
 StoreOperation = Literal["get", "search", "list_namespaces", "put", "delete"]
 
 
@@ -229,6 +238,7 @@ Event: TypeAlias = (
     | Invoked
     | Written
     | Accessed
+    | Suspended
 )
 
 _TYPES: tuple[type[Event], ...] = (
@@ -243,6 +253,7 @@ _TYPES: tuple[type[Event], ...] = (
     Invoked,
     Written,
     Accessed,
+    Suspended,
 )
 _CODES = {kind: code for code, kind in enumerate(_TYPES)}
 

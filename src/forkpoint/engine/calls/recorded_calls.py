@@ -17,7 +17,7 @@ from forkpoint.errors import GraphBubbleUp, UnstorableValueError
 from forkpoint.storage.fork_writer import now
 from forkpoint.storage.records import Stored
 from forkpoint.storage.revisions import Chain, Known, Staging, store_alone
-from forkpoint.storage.task_log import Accessed, Called
+from forkpoint.storage.task_log import Accessed, Called, Suspended
 
 MESSAGES = "messages"
 """The part of a model's request that mostly repeats a list in the state."""
@@ -84,7 +84,15 @@ class FrozenAccess(NamedTuple):
         return self.accessed._replace(value=staging.store_repeated(name, self.image, False))
 
 
-TaskLog = Callable[[FrozenCall | FrozenAccess], None]
+class FrozenPause(NamedTuple):
+    suspended: Suspended
+
+    def event(self, *_: object) -> Suspended:
+        return self.suspended
+
+
+FrozenEntry = FrozenCall | FrozenAccess | FrozenPause
+TaskLog = Callable[[FrozenEntry], None]
 
 
 class CallSite(NamedTuple):
@@ -248,6 +256,10 @@ class Call:
         is_pause = isinstance(error, GraphBubbleUp) or (error and needs_langgraph(error))
         if isinstance(error, Exception) and (self._reenters or not is_pause):
             self.fail()
+        elif is_pause and self._key:
+            for site in self._site.chain():
+                if site.log:
+                    site.log(FrozenPause(Suspended(site.log_task, site.path, self._key)))
 
     def fail(self) -> None:
         self.end(_NO_RESULT)

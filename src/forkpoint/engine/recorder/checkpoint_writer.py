@@ -12,7 +12,7 @@ from typing import Any
 from forkpoint.codec import Image, equal, freeze, freeze_together, thaw
 from forkpoint.constants import START
 from forkpoint.engine.blueprint import Blueprint, PendingTask, has_stored_argument
-from forkpoint.engine.calls.recorded_calls import FrozenAccess, FrozenCall
+from forkpoint.engine.calls.recorded_calls import FrozenCall, FrozenEntry
 from forkpoint.engine.channels import Values, Write, WriteFailure
 from forkpoint.engine.interrupts import Answer, Place, Questions, read_questions
 from forkpoint.engine.progress import CallNesting, FrozenWrite, Position, TaskOutcome
@@ -39,6 +39,7 @@ from forkpoint.storage.task_log import (
     Returned,
     Stage,
     StoredQuestion,
+    Suspended,
 )
 from forkpoint.types import Interrupt
 
@@ -261,7 +262,7 @@ class Recorder:
             events = [
                 event._replace(edits=None) if isinstance(event, Finished) else event
                 for _, event in self.log.stored.entries
-                if not isinstance(event, Called | Accessed)
+                if not isinstance(event, Called | Accessed | Suspended)
             ]
             self.position.values, self.position.tasks = values, tasks
             self.position.source = "update"
@@ -378,9 +379,7 @@ class LogWriter:
         known = self._recorder.state.just_written(finished.writes)
         return [finished, *self._calls(outcome.calls, known)]
 
-    def _calls(
-        self, calls: Sequence[FrozenCall | FrozenAccess], known: Sequence[Known] = ()
-    ) -> Sequence[Event]:
+    def _calls(self, calls: Sequence[FrozenEntry], known: Sequence[Known] = ()) -> Sequence[Event]:
         return [call.event(self._session, known, self._recorder.state.chains) for call in calls]
 
     def finished(self, outcome: TaskOutcome) -> Finished:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from forkpoint.codec import Image
 from forkpoint.codec.format import TypeTag
 from forkpoint.codec.image import tag_of
-from forkpoint.engine.calls.recorded_calls import FrozenAccess, FrozenCall
+from forkpoint.engine.calls.recorded_calls import FrozenEntry
 from forkpoint.storage.task_log import Failed
 
 FORMAT = 4
@@ -80,7 +80,7 @@ class TaskWrites(NamedTuple):
     failure: Failed | None = None
     """The error in full, if these writes report it as it happens."""
     timing: Timing | None = None
-    calls: Sequence[FrozenCall | FrozenAccess] = ()
+    calls: Sequence[FrozenEntry] = ()
     cached_nodes: Container[str] = ()
     """If the task's node is one of these, LangGraph's cache gave the writes."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from forkpoint.engine.calls.call_key import without_generated
 from forkpoint.engine.calls.recorded_calls import ARGUMENTS
 from forkpoint.storage.reader import Point, ThreadReader
 from forkpoint.storage.records import Checkpoint, Stored, task_node
-from forkpoint.storage.task_log import Called, Entered
+from forkpoint.storage.task_log import Asked, Called, Entered, Suspended
 from forkpoint.timeline import image_view
 from forkpoint.timeline.experiments.results import DifferenceKind, TurnDifference, Usage
 from forkpoint.timeline.paths import parse_path
@@ -105,7 +105,8 @@ class TurnComparison:
             if recorded and all(call.request for call in recorded if call.kind == "tool"):
                 aspects.append(("call", "no call"))
         for kind, nothing in aspects:
-            was, now = self._actions(kind, old, a), self._actions(kind, new, b)
+            was = self._actions(kind, old, a, _asked_by_reused_calls(old, a, new, b))
+            now = self._actions(kind, new, b)
             names = [_listed([action.name for action in side]) or nothing for side in (was, now)]
             for one, other in zip_longest(was, now):
                 if one is None or other is None or one.name != other.name:
@@ -116,10 +117,16 @@ class TurnComparison:
                     continue
                 yield TurnDifference(kind, node, title, " → ".join(map(_shown, (one, other))))
 
-    def _actions(self, kind: DifferenceKind, point: Point, task: int) -> list[_Action]:
+    def _actions(
+        self, kind: DifferenceKind, point: Point, task: int, unasked: Container[str] = ()
+    ) -> list[_Action]:
         log = point.log
         if kind == "interrupt":
-            asked = (q for (at, _), q in sorted(log.questions().items()) if at == task)
+            asked = (
+                q
+                for (at, _), q in sorted(log.questions().items())
+                if at == task and q.id not in unasked
+            )
             return [_Action("question", self._image(question.value)) for question in asked]
         if kind == "call":  # By key, so that a retry counts once and parallel calls have an order.
             events = (e for _, e in log.entries if isinstance(e, Called) and e.task == task)
@@ -172,6 +179,19 @@ def _task_order(checkpoint: Checkpoint) -> list[int]:
 
 def _listed(names: Sequence[str]) -> str:
     return ", ".join(sorted(set(names)))
+
+
+def _asked_by_reused_calls(old: Point, a: int, new: Point, b: int) -> set[str]:
+    """The ids of the interrupts that came from inside a call which the trial did not run."""
+    called = (e for _, e in new.log.entries if isinstance(e, Called) and e.task == b)
+    reused = {call.key for call in called if call.reused or call.stubbed}
+    ids, is_inside = set[str](), False
+    for event in (event for _, event in old.log.entries if event.task == a):
+        if isinstance(event, Suspended):
+            is_inside |= event.key in reused
+        elif isinstance(event, Asked) and is_inside:
+            ids, is_inside = ids | {question.id for question in event.questions}, False
+    return ids
 
 
 def _calls(point: Point, task: int) -> list[Entered]:

@@ -13,7 +13,7 @@ from forkpoint.errors import UnknownNodeError
 from forkpoint.runtime import RunControl
 from forkpoint.storage.reader import Point, ThreadReader
 from forkpoint.storage.records import task_node
-from forkpoint.storage.task_log import WHOLE_STEP, Finished, Written
+from forkpoint.storage.task_log import WHOLE_STEP, Finished, Suspended, Written
 from forkpoint.timeline.experiments.comparison import TurnComparison, usage, without_forks
 from forkpoint.timeline.experiments.results import (
     BacktestOutcome,
@@ -154,6 +154,9 @@ class TurnRunner:
             )
         comparison = TurnComparison(reader, app, self.compares_state, self.ignored)
         found = None if self.check else comparison.first_difference(old, new)
+        asks_alike = len(old[-1].point.log.answers) == len(new[-1].point.log.answers)
+        if tape.missed and not found and asks_alike and _waits_in(reader, old[-1], tape.missed.key):
+            return _Verdict("same")  # It makes the very call that still waits for its answer.
         if tape.miss and found is None:
             if tape.missed is None:
                 return _Verdict("skipped", reason=str(tape.miss).partition(" The steps before")[0])
@@ -249,6 +252,11 @@ def _was_half_done(point: Point) -> bool:
         for tick, event in log.entries
         if isinstance(event, Finished)
     )
+
+
+def _waits_in(reader: ThreadReader, last: RecordedStep, key: bytes | None) -> bool:
+    logs = (step.point.log for step in with_subgraphs(reader, [last]))
+    return any(isinstance(e, Suspended) and e.key == key for log in logs for _, e in log.entries)
 
 
 def _was_unobserved(reader: ThreadReader, steps: Steps, node: str) -> bool:
