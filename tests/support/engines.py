@@ -20,7 +20,7 @@ _TWINS = {
     "runtime": ["RunControl"],
     "types": ["Command", "Overwrite", "RetryPolicy", "Send", "interrupt"],
 }
-_HELPERS = ("encryption", "graphs", "histories", "web")
+_HELPERS = ("encryption", "graphs", "histories", "memories", "web")
 _IMPORT = re.compile(r"from forkpoint\.(func|graph|graph\.message|prebuilt|types|config) import")
 
 

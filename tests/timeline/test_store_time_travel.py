@@ -1,81 +1,36 @@
 """A thread's reads and writes of the long-term store: recorded, replayed, held and applied."""
 
 import asyncio
-import operator
 import random
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from typing import Annotated, TypedDict
 
 import pytest
 from langgraph.store import memory as langgraph_memory
 
 from forkpoint.checkpoint.memory import MemorySaver
-from forkpoint.config import get_store
 from forkpoint.errors import ForkpointWarning
-from forkpoint.func import entrypoint, task
 from forkpoint.graph import START, StateGraph
-from forkpoint.langgraph import attach
 from forkpoint.store.memory import InMemoryStore
 from forkpoint.store.sqlite import SqliteStore
 from forkpoint.timeline import Timeline
-from forkpoint.types import Command, RetryPolicy, Send, interrupt
+from forkpoint.types import Command
+from support import memories
+from support.memories import (
+    THREAD,
+    USER,
+    State,
+    ask,
+    chain,
+    contents,
+    recall,
+    recall_all,
+    remember,
+    timeline_of,
+)
 from support.shell import Shell
 
-THREAD = {"configurable": {"thread_id": "t"}}
-USER = ("users", "7")
-
-
-class State(TypedDict, total=False):
-    drink: str
-    seen: Annotated[list, operator.add]
-
-
-def chain(store, *nodes, saver=None, **options):
-    builder = StateGraph(State).add_sequence(nodes).add_edge(START, nodes[0].__name__)
-    return builder.compile(saver or MemorySaver(), store=store, **options)
-
-
-def timeline_of(graph):
-    return Timeline(graph.checkpointer, graph)
-
-
-def contents(store):
-    return {(i.namespace, i.key): i.value for i in store.search((), limit=1000)}
-
-
-def recall(state, *, store):
-    item = store.get(USER, "drink")
-    return {"seen": [item and item.value["name"]]}
-
-
-def remember(state, *, store):
-    if state["drink"]:
-        store.put(USER, "drink", {"name": state["drink"]})
-
-
-def recall_all(state, *, store):
-    return {"seen": [[item.value["name"] for item in store.search(USER)]]}
-
-
-def ask(state):
-    interrupt("Go on?")
-
-
-@pytest.fixture(params=["ours", "theirs"])
-def make_store(request, engine):
-    if request.param == "ours":
-        return InMemoryStore
-    if engine == "forkpoint":  # There a real run hands it to the nodes as it is.
-        return lambda **options: SqliteStore(":memory:", **options)
-    return langgraph_memory.InMemoryStore
-
-
-@pytest.fixture
-def store(make_store):
-    made = make_store()
-    made.put(USER, "drink", {"name": "water"})
-    return made
+make_store, store = memories.make_store, memories.store
 
 
 def test_show_tells_what_a_step_saw_and_wrote(store):
@@ -168,105 +123,6 @@ def test_a_later_real_write_replaces_a_held_one(store):
     timeline.checkout("t@fix", apply_writes=False)
     graph.invoke({"drink": "milk"}, THREAD)
     assert timeline.held_writes("t") == []
-
-
-def test_a_write_that_two_branches_share_is_applied_once(store):
-    graph = chain(store, remember, ask, recall)
-    graph.invoke({"drink": "tea"}, THREAD)
-    timeline = timeline_of(graph)
-    timeline.fork("t@remember", "parent", set={"drink": "rum"})
-    for name in ("child", "sibling"):
-        timeline.fork("t@parent:ask", name)
-    timeline.checkout("t@child", apply_writes=True)
-    assert contents(store) == {(USER, "drink"): {"name": "rum"}}
-    store.delete(USER, "drink")
-    for name in ("parent", "sibling"):
-        timeline.checkout(f"t@{name}", apply_writes=True)
-    assert contents(store) == {}
-
-
-def test_editing_what_was_read_does_not_reach_the_real_item(store):
-    def extend(state, *, store):
-        for item in (store.get(USER, "drink"), *store.search(USER)):
-            item.value["name"] += state["drink"]
-
-    graph = chain(store, extend)
-    graph.invoke({"drink": ""}, THREAD)
-    timeline_of(graph).fork("t@0", set={"drink": "melon"})
-    assert contents(store) == {(USER, "drink"): {"name": "water"}}
-
-
-def test_a_fork_inside_a_subgraph_keeps_the_writes_before_it(store):
-    inner = StateGraph(State).add_sequence([remember, recall]).add_edge(START, "remember").compile()
-
-    @task
-    def note(drink):
-        get_store().put(USER, str(uuid.uuid4()), {"name": f"{drink} note"})
-
-    def outer(state):
-        note(state["drink"]).result()
-        return inner.invoke(state)
-
-    graph = chain(store, outer)
-    graph.invoke({"drink": "tea"}, THREAD)
-    timeline = timeline_of(graph)
-
-    def before_recall(place):
-        [call] = timeline.show(place).subgraphs
-        return next(e.place for e in timeline.log(call.place).entries if "recall" in e.next)
-
-    assert timeline.replay(before_recall("t@0"), recorded=True).values["seen"] == ["tea"]
-    timeline.fork("t@0", "fix", set={"drink": "rum"})
-    for parent, name in (("fix", "child"), ("child", "grandchild")):
-        assert timeline.replay(before_recall(f"t@{parent}:outer"), name).values["seen"] == ["rum"]
-        held = timeline.held_writes(f"t@{name}")
-        assert sorted(write.value["name"] for write in held) == ["rum", "rum note"]
-    timeline.fork("t@child:outer", "redone", set={"drink": ""})
-    assert [write.value["name"] for write in timeline.held_writes("t@redone")] == [" note"]
-
-
-def test_parallel_retried_and_failed_tasks_keep_their_writes(store):
-    attempts = []
-
-    def work(name, *, store):
-        store.put(USER, name, {"name": name})
-        attempts.append(name)
-        if name == "bad" or attempts.count(name) == 1:
-            raise ConnectionError
-
-    builder = StateGraph(State).add_node("plan", lambda _: None).add_edge(START, "plan")
-    builder.add_node(work, retry_policy=RetryPolicy(initial_interval=0, jitter=False))
-    builder.add_conditional_edges("plan", lambda s: [Send("work", n) for n in s["drink"].split()])
-    graph = builder.compile(MemorySaver(), store=store)
-    graph.invoke({"drink": ""}, THREAD)
-    timeline = timeline_of(graph)
-    for names, status in (("a b c", "done"), ("bad", "failed")):
-        assert timeline.fork("t@plan", status, set={"drink": names}).status == status
-        assert sorted(w.key for w in timeline.held_writes(f"t@{status}")) == names.split()
-    assert contents(store) == {(USER, "drink"): {"name": "water"}}
-
-
-def test_an_entrypoints_tasks(store):
-    @task
-    def note(drink):
-        get_store().put(USER, "drink", {"name": drink})
-
-    def flow(drink, *, store):
-        note(drink).result()
-        return store.get(USER, "drink").value["name"]
-
-    if entrypoint.__module__.startswith("langgraph"):
-        graph = attach(entrypoint(store=store)(flow), MemorySaver())
-    else:
-        graph = entrypoint(MemorySaver(), store=store)(flow)
-    graph.invoke("tea", THREAD)
-    store.delete(USER, "drink")
-    timeline = timeline_of(graph)
-    assert timeline.replay("t@flow", "live").values == "tea"
-    assert timeline.replay("t@live:flow", "again", recorded=True).values == "tea"
-    assert contents(store) == {}
-    timeline.checkout("t@again", apply_writes=True)
-    assert contents(store) == {(USER, "drink"): {"name": "tea"}}
 
 
 def test_subgraphs_threads_and_async_nodes_are_held_too(store):

@@ -129,6 +129,8 @@ class Pruning:
         root = reader.root
         tips = {root.head, *(branch.tip for branch in root.branches.values())}
         named = {branch.id for branch in root.branches.values()}
+        # A trial that descends from a deleted branch holds that branch's store writes too.
+        named |= {branch.id for branch in root.deleted if not branch.visible}
         for page in reader.pages(""):
             chosen = []
             for checkpoint in page:

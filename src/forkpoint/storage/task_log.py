@@ -169,7 +169,7 @@ class Accessed(NamedTuple):
     held: str | None = None
     """For a write that a trial kept from a store: that store's name in `Application.stores`."""
     is_whole: bool = True
-    """False if `value` lacks something that could not be stored."""
+    """False if `value` lacks something that could not be stored, or may have been redacted."""
 
     @property
     def is_write(self) -> bool:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
+from itertools import product
 from types import MethodType
 from typing import Any
 
@@ -24,7 +26,9 @@ from forkpoint.store.operations import api_of, call, operation_of, plain_result,
 from forkpoint.store.overlay import Overlay
 
 _METHODS = ("get", "search", "put", "delete", "list_namespaces", "batch")
+_ALL_METHODS = (*_METHODS, *(f"a{name}" for name in _METHODS))
 
+_diverting = threading.Lock()
 _is_inside: ContextVar[bool] = ContextVar("forkpoint_in_store", default=False)
 """True while an operation is being carried out, so that the stores beneath do not log it again."""
 
@@ -42,6 +46,49 @@ def with_recording(store: Any, site: Callable[[], CallSite | None], overlay: Ove
         return store
     records_itself = overlay is None and getattr(store, "_records_itself", False)
     return store if records_itself else StoreProxy(store, site, overlay)
+
+
+@contextmanager
+def diverting(stores: Iterable[Any]) -> Iterator[None]:
+    """While a trial runs, its tasks reach its overlay through any reference to these stores.
+
+    Tools often close over the store. Calls from anywhere else pass through.
+    """
+    foreign = [
+        store
+        for store in stores
+        if api_of(store) and hasattr(store, "__dict__") and not hasattr(store, "_records_itself")
+    ]
+    _count_trials(foreign, 1)
+    try:
+        yield
+    finally:
+        _count_trials(foreign, -1)
+
+
+def _count_trials(stores: Iterable[Any], change: int) -> None:
+    """A store has a `_Diversion` over each method for as long as any trial uses it."""
+    with _diverting:
+        for store, name in product(stores, _ALL_METHODS):
+            own = vars(store)
+            diversion = own.setdefault(name, _Diversion(store, name))
+            if isinstance(diversion, _Diversion):
+                diversion.trials += change
+                if not diversion.trials:
+                    del own[name]
+
+
+class _Diversion:
+    def __init__(self, store: Any, name: str) -> None:
+        self._store, self._name, self._method = store, name, getattr(store, name)
+        self.trials = 0
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        site = current_site()
+        if _is_inside.get() or (overlay := trial_overlay(site)) is None:
+            return self._method(*arguments, **options)
+        proxy = StoreProxy(self._store, lambda: site, overlay)
+        return getattr(proxy, self._name)(*arguments, **options)
 
 
 def recorded_batch(
@@ -172,7 +219,7 @@ class StoreProxy:
     def __getattr__(self, name: str) -> Any:
         if name in _METHODS:
             return lambda *arguments, **options: complete(self._use(name, arguments, options))
-        if name[0] == "a" and name[1:] in _METHODS:
+        if name in _ALL_METHODS:
 
             async def use(*arguments: Any, **options: Any) -> Any:
                 return await acomplete(self._use(name[1:], arguments, options))

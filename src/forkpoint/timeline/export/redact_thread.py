@@ -312,6 +312,9 @@ def _event(event: Event, convert: _Convert, reword: Callable[[str], str]) -> Eve
         return event._replace(questions=asked)
     if isinstance(event, Called):  # A prompt can quote a secret in any form, so none is kept.
         return event._replace(value=loose(event.value), request=None)
+    if isinstance(event, Accessed) and event.held is not None:
+        # It must never be applied, which could put "[redacted]" over a real item.
+        return event._replace(value=loose(event.value), is_whole=False)
     if isinstance(event, Answered | Returned | Accessed):
         return event._replace(value=loose(event.value))
     return event

@@ -34,6 +34,7 @@ from forkpoint.storage.session import Session
 from forkpoint.storage.task_log import Failed, Log
 from forkpoint.store.overlay import Overlay
 from forkpoint.store.recorded_line import RecordedLine
+from forkpoint.store.recording import diverting
 from forkpoint.timeline.places import MAIN, Place, address, suggestion
 from forkpoint.timeline.replay import recording
 from forkpoint.timeline.replay.answers import AnswerBook, RecordedAnswer
@@ -266,7 +267,8 @@ class Replayer:
                 stored_context=context.stored,
                 guard=partial(self._note_answers, list(answers)) if answers else None,
             )
-            outcome = yield from self.app.run(request)
+            with diverting(self.app.stores().values() if self.tape.overlay else ()):
+                outcome = yield from self.app.run(request)
             if outcome.error or self.tape.miss or not (outcome.interrupts and self._answers):
                 return outcome
             if not (answers := (yield from self._read(self._recorded_answers))):

@@ -67,7 +67,10 @@ def apply(app: Application, writes: list[LoggedAccess]) -> Program[None]:
         request, name = write.image["request"], write.accessed.held
         what = f"The write of {request['key']!r} in {tuple(request['namespace'])} by {write.node!r}"
         if not write.accessed.is_whole:
-            raise ValueError(f"{what} has a value that could not be stored. Nothing was applied.")
+            raise ValueError(
+                f"{what} has a value that could not be stored, or is from a redacted export. "
+                "Nothing was applied. Fork again, or check the branch out without its writes."
+            )
         if name is None or name not in stores:
             raise ValueError(
                 f"{what} is for a store that the app is not compiled with. Nothing was applied. "
