@@ -109,6 +109,10 @@ def test_a_reused_tool_stands_for_its_writes_and_does_not_make_them_again(agent)
     for place, name in (("t@0", "again"), ("t@again:0", "twice")):
         result = timeline.replay(place, name, offline=True, turns="all")
         assert (last_reply(result), result.writes_held) == ("Known: cat tea", 0)
+    timeline.replay("t@0", "parts", offline=True)
+    later = Timeline(agent.checkpointer, agent)
+    result = later.resume("t@parts", models="offline", tools="offline", turns="all")
+    assert (last_reply(result), result.turns_left) == ("Known: cat tea", 0)
     timeline.checkout("t@twice", apply_writes=True)
     assert listed(agent.store.search(USER)) == "Known: cat late tea"
     assert timeline.backtest().threads[0].outcome == "same"

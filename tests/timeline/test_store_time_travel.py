@@ -14,7 +14,7 @@ from forkpoint.graph import START, StateGraph
 from forkpoint.store.memory import InMemoryStore
 from forkpoint.store.sqlite import SqliteStore
 from forkpoint.timeline import Timeline
-from forkpoint.types import Command
+from forkpoint.types import Command, interrupt
 from support import memories
 from support.memories import (
     THREAD,
@@ -62,6 +62,22 @@ def test_a_recorded_replay_sees_what_the_original_saw(store):
     assert timeline.fork("t@recall", "live").values["seen"][0] == "milk"
     assert contents(store) == before
     assert timeline.backtest().threads[0].outcome == "same"
+
+
+def test_a_resumed_replay_goes_on_from_the_reads_that_it_has_made(store):
+    def ask_and_recall(state, *, store):
+        found = recall(state, store=store)
+        interrupt("Go on?")
+        return found
+
+    graph = chain(store, recall, ask_and_recall)
+    graph.invoke({"drink": ""}, THREAD)
+    store.put(USER, "drink", {"name": "milk"})
+    assert graph.invoke(Command(resume=True), THREAD)["seen"] == ["water", "milk"]
+    store.delete(USER, "drink")
+    timeline_of(graph).replay("t@recall", "again", recorded=True, answers="never")
+    resumed = timeline_of(graph).resume("t@again", True, tools="recorded")
+    assert resumed.values["seen"] == ["water", "milk"]
 
 
 @pytest.mark.parametrize(("drink", "seen"), [("cocoa", ["cocoa"]), ("", ["water"])])

@@ -131,8 +131,9 @@ class Overlay:
         (self._real if held_from is None else held)[address] = write
 
     def _recorded_read(self, op: Op, site: CallSite | None) -> LoggedAccess | None:
+        task = (site.node, site.task, site.path) if site else None
         try:
-            return self._recorded.take_read(freeze(request_of(op), "the request"), site)
+            return self._recorded.take_read(freeze(request_of(op), "the request"), task)
         except UnstorableValueError:
             return None
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from forkpoint.codec import Image, pack
-from forkpoint.engine.calls.recorded_calls import CallSite
 from forkpoint.storage.task_log import Accessed
 from forkpoint.store.operations import Address, address_of
+
+TaskPlace = tuple[str, int, str]
+"""A node's name, the index of its task, and a path inside that."""
 
 _GENERATED = re.compile("[0-9a-f-]{32,36}")
 
@@ -28,6 +30,10 @@ class LoggedAccess(NamedTuple):
     @property
     def address(self) -> Address:
         return address_of(self.image["request"])
+
+    @property
+    def task(self) -> TaskPlace:
+        return self.node, self.accessed.task, self.accessed.path
 
     def precedes(self, other: LoggedAccess) -> bool:
         """Whether that is certain. Parallel tasks may take turns in any order."""
@@ -51,16 +57,20 @@ class RecordedLine:
                 self._reads.setdefault(pack(read.image["request"]), []).append(read)
         self._taken: set[int] = set()
 
-    def take_read(self, request: Image, site: CallSite | None) -> LoggedAccess | None:
+    def take_read(self, request: Image, task: TaskPlace | None) -> LoggedAccess | None:
         """The next equal read, by this task if there is one. The last serves any further ones."""
         same = self._reads.get(pack(request), ())
         left = [read for read in same if id(read) not in self._taken]
-        task = site and (site.node, site.task, site.path)
-        own = (read for read in left if (read.node, *read.accessed[:2]) == task)
+        own = (read for read in left if read.task == task)
         used = (read for read in reversed(same) if not read.is_spare)
         if found := next(own, None) or next(iter(left), None) or next(used, None):
             self._taken.add(id(found))
         return found
+
+    def skip(self, reads: Iterable[LoggedAccess]) -> None:
+        """Pass over the answers to the reads that a branch made before it was resumed."""
+        for read in reads:
+            self.take_read(read.image["request"], read.task)
 
     def writes_of_call(self, started: int) -> list[LoggedAccess]:
         return [write for write in self._writes if started in write.accessed.calls]

@@ -119,6 +119,21 @@ def store_accesses(
     return _with_images(reader, found)
 
 
+def settled_reads(reader: ThreadReader, steps: list[RecordedStep]) -> list[LoggedAccess]:
+    """The reads of the store by tasks that finished or paused. Any other task starts afresh."""
+    settled = {
+        (checkpoint.tick, task)
+        for (checkpoint, log), _ in with_subgraphs(reader, steps)
+        for task in (*log.finished, *log.asked)
+    }
+    return [
+        read
+        for _, read in store_accesses(reader, steps)
+        if (read.checkpoint, read.accessed.task) in settled
+        and not (read.accessed.is_write or read.is_spare)
+    ]
+
+
 def store_writes(reader: ThreadReader, steps: list[RecordedStep]) -> list[tuple[int, LoggedAccess]]:
     """As `store_accesses`, but only writes, and not those that a fork left behind."""
     return _with_images(reader, list(_writes_in_effect(reader, steps, None, set())))

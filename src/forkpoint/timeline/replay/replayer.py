@@ -178,6 +178,8 @@ class Replayer:
         )
         for turn in recording.later_turns(steps)[len(recording.later_turns(own)) :]:
             self._turns.append((place._replace(point=points[turn.checkpoint.tick]), turn))
+        if done and not is_live:
+            self._store_use.skip(recording.settled_reads(done.reader, own))
         if self._answers and done:
             self._answers.skip(done.reader, own)
         self._runs_all_turns = policy.turns == "all"
