@@ -18,7 +18,7 @@ from workloads import CAN_USE_DELTA, WORKLOADS
 from yardsticks import STEPS
 
 DATABASES = {"memory": "memory", "sqlite": "SQLite", "postgres": "PostgreSQL"}
-PARTS = ("peer", "commit", "encryption", "growth", "head", "import")
+PARTS = ("peer", "plugged", "commit", "encryption", "growth", "head", "import")
 
 
 class Row(NamedTuple):
@@ -71,6 +71,23 @@ def peer(db, where, options):
             cells.append(f"**{peak.stored_kb / ours.stored_kb:.1f}x**")
         line(workload, *cells)
     return ratios
+
+
+def plugged(db, where, options):
+    title = f"On LangGraph's engine and {DATABASES[db]}"
+    table(title, "Workload", "Faster", "kB", "LangGraph's kB", "Smaller")
+    for workload in options.workloads:
+        runs = [
+            [measure("langgraph", workload, where, plugged=is_on) for is_on in (True, False)]
+            for _ in range(options.repeat)
+        ]
+        ours, own = (best(same) for same in zip(*runs, strict=True))
+        sizes = (
+            f"{ours.stored_kb:,}",
+            f"{own.stored_kb:,}",
+            f"{own.stored_kb / ours.stored_kb:.1f}x",
+        )
+        line(workload, f"{own.seconds / ours.seconds:.1f}x", *sizes)
 
 
 def commit(db, where, options):
@@ -134,7 +151,7 @@ def main():
         with located(db) as where:
             if "peer" in options.parts:
                 ratios[DATABASES[db]] = peer(db, where, options)
-            for part in (commit, encryption, growth, head):
+            for part in (plugged, commit, encryption, growth, head):
                 if part.__name__ in options.parts and (db != "memory" or part is growth):
                     part(db, where, options)
     if "import" in options.parts:

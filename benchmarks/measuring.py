@@ -64,9 +64,9 @@ def python(*arguments):
     return child.stdout
 
 
-def measure(package, workload, db, delta=False, scale=1, encrypted=False):
+def measure(package, workload, db, delta=False, scale=1, encrypted=False, plugged=False):
     with fresh_database(db) as (location, size):
-        job = json.dumps([workload, package, location, delta, scale, encrypted])
+        job = json.dumps([workload, package, location, delta, scale, encrypted, plugged])
         seconds, peak_mb = python(__file__, job).split()[-2:]
         return Figures(float(seconds), size() // 1000, int(peak_mb))
 

@@ -48,6 +48,8 @@ class Engine:
     """Use LangGraph's opt-in DeltaChannel for keys with a reducer."""
     scale: int = 1
     encrypted: bool = False
+    plugged: bool = False
+    """Use ForkpointSaver in place of LangGraph's own."""
 
     def __post_init__(self):
         self.graph = import_module(f"{self.package}.graph")
@@ -60,6 +62,11 @@ class Engine:
         if self.kind == "memory":
             yield self.memory
             return
+        if self.plugged:
+            with import_module("forkpoint.langgraph").ForkpointSaver(self.db) as saver:
+                saver.setup()
+                yield saver
+            return
         module = import_module(f"{self.package}.checkpoint.{self.kind}")
         saver_class = getattr(module, f"{self.kind.title()}Saver")
         settings = {"encryption_key": os.urandom(32)} if self.encrypted else {}
@@ -69,8 +76,9 @@ class Engine:
 
     @asynccontextmanager
     async def async_saver(self):
-        if self.kind == "memory":
-            yield self.memory
+        if self.kind == "memory" or self.plugged:
+            with self.saver() as saver:
+                yield saver
             return
         module = import_module(f"{self.package}.checkpoint.{self.kind}.aio")
         saver_class = getattr(module, f"Async{self.kind.title()}Saver")

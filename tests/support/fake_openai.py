@@ -33,6 +33,7 @@ class FakeOpenAI:
         self.script = script
         self.requests = []
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server.socket.listen(1024)  # The default of 5 makes a crowd of clients wait.
         self._server.fake = self
         self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
 
