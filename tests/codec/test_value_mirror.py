@@ -99,7 +99,7 @@ def test_an_edit_is_seen_in_its_step(name, nested, loaded):
     before = mirror.capture(value)
     assert mirror.capture(value) is before
     edit(value[-1]["item"] if nested else value)
-    assert pack(mirror.peek([value], "write")) == exact([value])
+    assert pack(mirror.peek([value], "write", lazy=loaded)) == exact([value])
     assert mirror.image is before
     after = mirror.capture(value)
     assert pack(after) == exact(value) != pack(before)
@@ -160,6 +160,8 @@ def test_random_edits_match_freezing_from_scratch(seed, length):
     for _ in range(80):
         for _ in range(rng.randrange(3)):
             edit_at_random(rng, value, removed)
+        for write in rng.sample([value, [{"new": value[-2:]}], [something(rng)]], rng.randrange(3)):
+            assert pack(mirror.peek(write, "write", lazy=True, keep=True)) == exact(write)
         assert pack(mirror.peek(removed[-4:], "write")) == exact(removed[-4:])
         added = something(rng)
         if rng.random() < 0.3:

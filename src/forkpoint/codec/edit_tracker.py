@@ -17,7 +17,7 @@ from forkpoint.codec.class_lookup import Classes
 from forkpoint.codec.decoder import Thawer
 from forkpoint.codec.encoder import Freezer, checked_atom, freeze
 from forkpoint.codec.image import ATOMS, Image, equal
-from forkpoint.codec.tracked_object import Cell, keys_differ
+from forkpoint.codec.tracked_object import Cell, keys_differ, next_serial
 from forkpoint.errors import UnstorableValueError
 
 # `gc.get_referents` lists what a batch of containers hold. While that list has the same addresses,
@@ -85,6 +85,11 @@ def was_edited(cell: Cell) -> bool:
 
 def has_stale_child(cell: Cell) -> bool:
     return any(map(_stale, filter(None, cell.children)))
+
+
+def _has_older_child(cells: Iterable[Cell], serial: int) -> bool:
+    children = filter(None, chain.from_iterable(map(_children, cells)))
+    return any(child.serial < serial for child in children)
 
 
 def sweep(cells: Iterable[Cell]) -> None:
@@ -162,31 +167,46 @@ class Mirror:
             self.image = self._current
             return self.image
 
-    def peek(self, value: Any, label: str, *, checked: bool = False, keep: bool = False) -> Image:
+    def peek(
+        self,
+        value: Any,
+        label: str,
+        *,
+        checked: bool = False,
+        keep: bool = False,
+        lazy: bool = False,
+    ) -> Image:
         """The image of another value, which may share parts with the tracked one.
 
         `checked` says that `capture` has just run, so there are no new edits to look for.
         `keep` says that the value's parts are about to join the tracked one.
+        `lazy` looks for edits only if the two do share a part, which a new message does not.
         """
         if type(value) in ATOMS:
             return checked_atom(value, label)
         with self._lock:
-            if not checked:
+            root = self._root
+            if not (checked or lazy):
                 self._check()
-            elif self._root is not None and self._root.obj is value and not self._root.stale:
+            elif checked and root is not None and root.obj is value and not root.stale:
                 return self._current
-            freezer = Freezer(self._known)
-            image = freezer.run(value, label, self._root).image
+            start, freezer = next_serial(), Freezer(self._known)
+            cell = freezer.run(value, label, root)
+            if lazy and _has_older_child([cell, *freezer.made], start) and self._check():
+                cell = (freezer := Freezer(self._known)).run(value, label, root)
             if keep:
                 self._adopt(freezer.made)
-            return image
+            return cell.image
 
-    def _check(self) -> None:
-        if self._watch.cells and self._watch.alarmed():
-            sweep(self._watch.cells)
-            self._watch = Watch(filterfalse(_stale, self._watch.cells))
-            if self._root is not None and has_stale_child(self._root):
-                self._root.stale = True
+    def _check(self) -> bool:
+        """Mark what was edited. False if nothing was."""
+        if not (self._watch.cells and self._watch.alarmed()):
+            return False
+        sweep(self._watch.cells)
+        self._watch = Watch(filterfalse(_stale, self._watch.cells))
+        if self._root is not None and has_stale_child(self._root):
+            self._root.stale = True
+        return True
 
     def _advance(self, value: Any) -> None:
         """Make the value the tracked one. Nothing changes unless it can be frozen."""

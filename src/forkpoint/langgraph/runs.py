@@ -15,6 +15,7 @@ from langchain_core.runnables.config import RunnableConfig, merge_configs, var_c
 from langgraph import errors as langgraph_errors
 from langgraph.types import Command
 
+from forkpoint.codec import freeze
 from forkpoint.engine.application import RunRequest
 from forkpoint.engine.calls.isolation import check_own_thread, trial_overlay
 from forkpoint.engine.calls.recorded_calls import CallSite, FrozenEntry, note_graph
@@ -347,6 +348,7 @@ class OwnedRun(SiteHandler):
             if found := visit.roster.caller(parts):
                 task, path = found.task, visit.path(found)
         timing, log = self._timings.get(caller.id), partial(self._log_call, caller.log_name)
+        mirror = self.writer.mirror(namespace.rpartition("|")[0], "messages")
         return CallSite(
             run=self,
             tape=tape,
@@ -361,6 +363,7 @@ class OwnedRun(SiteHandler):
             at_end=caller.endings.append,
             outer=outer if self._records_calls else outer and outer.unlogged(),
             context=self._context.digest if self._context else b"",
+            freeze_messages=mirror.peek if mirror else freeze,
         )
 
     def _log_call(self, namespace: str, call: FrozenEntry) -> None:

@@ -275,7 +275,7 @@ class ForkpointSaver(base.BaseCheckpointSaver[Any]):
             codec.freeze(checkpoint.get("ts"), "A checkpoint's time"),
             values,
             dict(checkpoint.get("channel_versions", {})),
-            {node: dict(seen) for node, seen in checkpoint.get("versions_seen", {}).items()},
+            writer.copy_seen(checkpoint.get("versions_seen", {})),
             {key: codec.freeze(value, "A checkpoint's metadata") for key, value in kept.items()},
             codec.freeze_fields(checkpoint),
             shown,

@@ -15,6 +15,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from forkpoint.codec import ATOMS, Classes, Image, Mirror, freeze, thaw
 from forkpoint.codec.class_names import loaded_classes
+from forkpoint.codec.encoder import checked_atom
 from forkpoint.codec.format import Mark, TypeTag
 from forkpoint.codec.image import TAG_TYPE, tag_of
 from forkpoint.codec.registry import stored_name
@@ -92,6 +93,8 @@ class ValueCodec:
                 raise error from None
 
     def freeze(self, value: Any, label: str) -> Image:
+        if type(value) in ATOMS:
+            return checked_atom(value, label)
         return self._freeze(value, label, partial(freeze, label=label))
 
     def freeze_channels(
@@ -124,7 +127,8 @@ class ValueCodec:
         if type(value) in ATOMS or (mirror := mirrors.get(channel)) is None:
             is_tuple = channel == INTERRUPT and type(value) is tuple
             return self.freeze(list(value) if is_tuple else value, label)
-        return self._freeze(value, label, partial(mirror.peek, label=label, keep=channel != SENDS))
+        peek = partial(mirror.peek, label=label, keep=channel != SENDS, lazy=True)
+        return self._freeze(value, label, peek)
 
     def thaw(self, image: Image, mirror: Mirror | None = None) -> Any:
         if type(image) in ATOMS:

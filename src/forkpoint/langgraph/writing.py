@@ -9,14 +9,15 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from forkpoint.engine.driver.effects import CommitSession, Program, Sleep, UseStore, waker
+from forkpoint.codec import Mirror
+from forkpoint.engine.driver.effects import CommitSession, Either, Program, Sleep, UseStore, waker
 from forkpoint.errors import DamagedRecordError, ForkpointError, LeaseLostError
 from forkpoint.interop.langgraph.channels import JOIN, is_state_key
 from forkpoint.interop.langgraph.converter import Address, Converter
@@ -42,6 +43,8 @@ _SMALL_SHAPE = 64
 
 Operation = Callable[[Converter], bool]
 """Stages records. It returns True if a checkpoint is about to follow."""
+Routine = Callable[[Converter, Session], bool]
+"""Whether an operation will find all that it needs in the converter."""
 
 
 class Owner(Protocol):
@@ -63,7 +66,12 @@ class _Call:
     lease: Lease | None = None
     session: Session | None = None
     """Set once it has staged its records."""
+    commit: int = 0
+    """The number of the commit that takes them at the latest."""
+    waits: bool = False
+    """Whether a call that is about to come can commit for both."""
     flushed: Future[None] | None = None
+    """Done once one of the calls that share it has committed."""
 
 
 class _WaitBriefly(NamedTuple):
@@ -76,12 +84,11 @@ class _WaitBriefly(NamedTuple):
     async def arun(self) -> None:
         import asyncio
 
-        loop = asyncio.get_running_loop()
-        wake = waker(woken := loop.create_future())
-        self.future.add_done_callback(wake)
-        timer = loop.call_later(_SHARING_SECONDS, wake)
-        await woken
-        timer.cancel()
+        if not self.future.done():
+            woken = asyncio.get_running_loop().create_future()
+            self.future.add_done_callback(waker(woken))
+            await asyncio.wait([woken], timeout=_SHARING_SECONDS)
+            woken.cancel()
 
 
 class ThreadWriter:
@@ -95,7 +102,10 @@ class ThreadWriter:
         """The calls that have not returned."""
         self._arriving: list[_Call] = []
         """Those of them that wait for `_lock`."""
+        self._with_store: list[_Call] = []
+        """Those that may wait for the store while they hold it."""
         self._mirrors: dict[str, Mirrors] = {}
+        self._seen: dict[str, dict[str, Any]] = {}
         self._early: dict[Address, list[TaskWrites]] = {}
         """Writes that came before their checkpoint."""
         self._session: Session | None = None
@@ -123,40 +133,101 @@ class ThreadWriter:
             self._mirrors.pop(name, None)
         return found
 
+    def mirror(self, namespace: str, key: str) -> Mirror | None:
+        return self._mirrors.get(namespace, {}).get(key)
+
+    def copy_seen(self, seen: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
+        """Most nodes have not run since the last copy, and a diff skips what the two share."""
+        last = self._seen.get
+        self._seen = copy = {
+            node: old if (old := last(node)) is not None and old == new else dict(new)
+            for node, new in seen.items()
+        }
+        return copy
+
     def cached_visit(self, namespace: str, id: str | None) -> Visit | None:
         converter = self._converter
         return converter.visits.get((namespace, id)) if converter else None
 
     def put(self, saved: Saved, owner: Owner | None) -> Program[None]:
-        return self.write(partial(self._add_checkpoint, saved, [], owner), owner)
+        is_routine = partial(self._is_next_step, saved)
+        return self.write(partial(self._add_checkpoint, saved, [], owner), owner, is_routine)
 
     def put_writes(self, address: Address, batch: TaskWrites, owner: Owner | None) -> Program[None]:
-        return self.write(partial(self._add_writes, address, batch, owner), owner)
+        operation = partial(self._add_writes, address, batch, owner)
+        return self.write(operation, owner, lambda converter, _: bool(converter.at_hand(address)))
 
-    def write(self, operation: Operation, owner: Owner | None) -> Program[None]:
+    def write(
+        self, operation: Operation, owner: Owner | None, is_routine: Routine | None = None
+    ) -> Program[None]:
         """It returns once the operation's records are committed."""
         self._callers.append(operation)
         try:
             if owner is None:
                 with suppress(LeaseLostError, DamagedRecordError):  # Another writer has been here.
-                    return (yield from self._write(_Call(operation, None, is_brief=True)))
-            return (yield from self._write(_Call(operation, owner, is_brief=False)))
+                    return (yield from self._write(_Call(operation, None, True), is_routine))
+            return (yield from self._write(_Call(operation, owner, False), is_routine))
         finally:
             self._callers.remove(operation)
 
-    def _write(self, call: _Call) -> Program[None]:
+    def _write(self, call: _Call, is_routine: Routine | None) -> Program[None]:
         storage = self._storage
         try:
-            while (delay := (yield UseStore(storage, partial(self._attempt, call)))) is not None:
-                yield Sleep(delay)
-            if call.flushed:
+            # An async run spends more on going to a storage thread than on a usual step's staging.
+            if is_routine and self._needs_no_store(call, is_routine):
+                self._attempt(call)
+            if call.session is None:
+                yield from self._attempt_with_store(call)
+            if call.waits and call.flushed:
                 yield _WaitBriefly(call.flushed)
         finally:
-            if call.session is not None:
-                self._flush(call.flushed)
-                yield CommitSession(storage, call.session)
+            if (session := call.session) is not None:
+                yield from self._commit(call, session)
             elif call.lease and call.lease.may_be_held:
                 yield UseStore(storage, call.lease.release)
+
+    def _needs_no_store(self, call: _Call, is_routine: Routine) -> bool:
+        """Whether staging would wait for nothing. Only the event loop's ease depends on it."""
+        session, converter = call.owner.session if call.owner else self._session, self._converter
+        return bool(
+            session
+            and converter
+            and not (self._with_store or session.closed or self._delta_keys)
+            and (call.owner or (self._is_open and call.is_brief))
+            and self._is_current(session, call.owner)
+            and is_routine(converter, session)
+        )
+
+    def _is_next_step(self, saved: Saved, converter: Converter, session: Session) -> bool:
+        parent = None if saved.namespace else converter.at_hand(("", saved.parent))
+        return bool(
+            parent
+            and parent.checkpoint.tick == session.tip
+            and parent.joins is not None
+            and self._has_new_id(saved, parent)
+            and not saved.delta_keys
+        )
+
+    def _attempt_with_store(self, call: _Call) -> Program[None]:
+        attempt = UseStore(self._storage, partial(self._attempt, call))
+        self._with_store.append(call)
+        try:
+            while (delay := (yield attempt)) is not None:
+                yield Sleep(delay)
+        finally:
+            self._with_store.remove(call)
+
+    def _commit(self, call: _Call, session: Session) -> Program[None]:
+        if call.flushed is self._flushed:
+            self._flushed = None
+        try:
+            if not 0 < call.commit <= session.confirmed:
+                in_group = CommitSession(self._storage, session).arun
+                yield Either(partial(session.commit, call.commit), in_group)
+        finally:
+            if call.flushed and not call.flushed.done():
+                with suppress(InvalidStateError):
+                    call.flushed.set_result(None)
 
     def _attempt(self, call: _Call) -> float | None:
         """Stage the operation, or return how long to wait for the lease."""
@@ -176,10 +247,11 @@ class ThreadWriter:
                 if call.owner is None and not (session.lease.is_brief and session.nonce):
                     session.release_with_next_commit()
                     self._is_open = is_followed = False
-                if is_followed:
-                    call.flushed = self._flushed = self._flushed or Future()
-                else:
-                    self._flush(self._flushed)
+                with session.lock:
+                    call.commit = session.lease.commits + 1
+                call.waits = is_followed
+                call.flushed = self._flushed or (Future() if is_followed else None)
+                self._flushed = call.flushed if is_followed else None
         return None
 
     def _session_for(self, call: _Call) -> Session | float:
@@ -209,14 +281,6 @@ class ThreadWriter:
         self._is_open = True
         return Session(self._storage.store, call.lease)
 
-    def _flush(self, flushed: Future[None] | None) -> None:
-        """Let those who wait for company commit now."""
-        if flushed is self._flushed:
-            self._flushed = None
-        if flushed is not None:
-            with suppress(InvalidStateError):
-                flushed.set_result(None)
-
     def _stage(self, operation: Operation, converter: Converter, session: Session) -> bool:
         with session.lock:
             roll_back, nonce = session.savepoint(), session.nonce
@@ -230,12 +294,15 @@ class ThreadWriter:
         self._version = session.nonce, session.clock, self._definition
         return is_followed
 
+    def _is_current(self, session: Session, owner: Owner | None) -> bool:
+        """What the converter holds is good only if nobody else has written since."""
+        version = session.nonce, session.clock, owner.definition if owner else None
+        return self._version == version and not (self._session and self._session.has_failed)
+
     def _converter_for(self, session: Session, owner: Owner | None) -> Converter:
-        """What it holds is good only if nobody else has written since."""
-        before, self._session = self._session, session
+        is_current, self._session = self._is_current(session, owner), session
         self._definition = owner.definition if owner else None
-        is_current = self._version == (session.nonce, session.clock, self._definition)
-        if self._converter is None or not is_current or (before and before.has_failed):
+        if self._converter is None or not is_current:
             session.commit()  # A new converter reads what is stored.
             self._converter = Converter(session, self._graph)
             self._graphs, self._stored_shapes = {}, {}
@@ -288,8 +355,7 @@ class ThreadWriter:
             self._delta_keys.update(counters)
         saved = owner.completed(saved, converter) if owner else saved
         parent, reader = converter.visit(saved.namespace, saved.parent), converter.reader
-        is_next = bool(parent and not parent.has_child and saved.id > (saved.parent or ""))
-        is_new = is_next and not self._has_repeated_ids
+        is_new = parent and self._has_new_id(saved, parent)
         taken = [] if is_new or reader is None else reader().aliases(saved.id)
         if visit := converter.visit(*address) if taken else converter.visits.get(address):
             converter.overwrite(visit, saved)
@@ -311,6 +377,10 @@ class ThreadWriter:
             self._cache_state(visit, saved, converter)
         self._report(visit, owner)
         return False
+
+    def _has_new_id(self, saved: Saved, parent: Visit) -> bool:
+        is_next = not parent.has_child and saved.id > (saved.parent or "")
+        return is_next and not self._has_repeated_ids
 
     def _is_older_than_tip(self, saved: Saved, parent: Visit | None, converter: Converter) -> bool:
         """LangGraph takes the checkpoint with the highest id as the latest."""

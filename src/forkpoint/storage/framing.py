@@ -16,8 +16,18 @@ from forkpoint.errors import DamagedRecordError, StorageError
 from forkpoint.storage.contract import Record
 from forkpoint.storage.encryption import is_encrypted, missing_key
 
-_WORTH_COMPRESSING = 256
-_PLAIN, _COMPRESSED = b"p", b"z"
+_WORTH_COMPRESSING, _MOST_PHRASED = 256, 4096
+_PLAIN, _COMPRESSED, _PHRASED = b"p", b"z", b"d"
+_PHRASES = (
+    b"\xaels_integration\xb6langchain_create_agent\x83\xa8settings\xa6system"
+    b"\xc0\xc2\x9c\x00\x00\x00\x00\x01\x00\xc0\xc0\xc3\xc0\xc0\xc0\xc2"
+    b"\xa8metadata\xa7derived\x91\xa9__start__\xa5async\xc3\xae__pregel_tasks\xa5input"
+    b"\xafbranch:to:model\xafbranch:to:tools\xa4loop\x81\xa8messages\x93"
+    b"\xc0\xc0\xc0\xc0\xc0\xc0\xc0\xc0\x00\xc0\xc4\x10\xa8versions\x84\xa9__start__"
+    b"\xa4seen\x83\xa9__input__\x80\xa9__start__\x81\xa9__start__\x01\xa8channels\x81"
+    b"\xc0\xa6fields\x82\xa1v\x04\xb0updated_channels\x93"
+)
+"""What the packed records of LangGraph's threads have in common. It is part of the format."""
 _four_bytes = Struct(">I").pack
 
 new_tuple = tuple.__new__
@@ -31,6 +41,11 @@ class _Codecs(threading.local):
         self.packer = msgpack.Packer(buf_size=1024)
         self.compressor = zstandard.ZstdCompressor(level=1)
         self.decompressor = zstandard.ZstdDecompressor()
+        self.phrased = zstandard.ZstdCompressor(level=3, dict_data=_dictionary(_PHRASES))
+
+
+def _dictionary(known: bytes) -> zstandard.ZstdCompressionDict:
+    return zstandard.ZstdCompressionDict(known, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
 
 
 _codecs = _Codecs()
@@ -49,13 +64,17 @@ class Undecrypted(bytes):
         return data
 
 
-def seal(lane: int, position: int, fields: Sequence[Any], squeeze: bool = True) -> Record:
-    """Turn plain data into a checksummed record."""
+def seal(
+    lane: int, position: int, fields: Sequence[Any], squeeze: bool = True, phrased: bool = False
+) -> Record:
+    """Turn plain data into a checksummed record. `phrased` if it holds some of `_PHRASES`."""
     try:
         body, mark = _codecs.packer.pack(fields), _PLAIN
     except UnicodeEncodeError:  # Allowing lone surrogates slows every string, so it comes second.
         body, mark = msgpack.packb(fields, unicode_errors="surrogatepass"), _PLAIN
-    if len(body) >= _WORTH_COMPRESSING:
+    if phrased and len(body) <= _MOST_PHRASED:
+        body, mark = _codecs.phrased.compress(body).removeprefix(zstandard.FRAME_HEADER), _PHRASED
+    elif len(body) >= _WORTH_COMPRESSING:
         if len(body) > 1 << 20:
             _codecs.__init__()  # type: ignore[misc]  # A packer never shrinks its buffer.
         if squeeze and (smaller := compress(body)):
@@ -79,13 +98,20 @@ def unseal(record: Record, thread_id: str) -> list[Any]:
             raise missing_key(f"Thread {thread_id!r}", (), None)
         raise damaged(thread_id, f"record {position} of lane {lane} fails its checksum")
     try:
-        packed = body[1:] if body[:1] == _PLAIN else decompress(body[1:])
+        mark = body[:1]
+        known = _PHRASES if mark == _PHRASED else b""
+        packed = body[1:] if mark == _PLAIN else decompress(frame_of(body), known)
         fields = msgpack.unpackb(packed, unicode_errors="surrogatepass", **guards(packed))
     except (ValueError, TypeError, OverflowError) as error:
         raise damaged(thread_id, f"record {position} of lane {lane} cannot be decoded") from error
     if type(fields) is not list:
         raise senseless(record, thread_id)
     return fields
+
+
+def frame_of(data: bytes) -> bytes:
+    """The zstandard frame that a compressed record starts with."""
+    return zstandard.FRAME_HEADER + data[1:] if data[:1] == _PHRASED else data[1:]
 
 
 def compress(data: bytes, known: bytes = b"") -> bytes | None:
@@ -126,10 +152,6 @@ def decompress(data: bytes, known: bytes = b"") -> bytes:
         return _codecs.decompressor.decompress(data)
     except zstandard.ZstdError as error:
         raise ValueError("the frame does not decompress") from error
-
-
-def _dictionary(known: bytes) -> zstandard.ZstdCompressionDict:
-    return zstandard.ZstdCompressionDict(known, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
 
 
 def senseless(record: Record, thread_id: str) -> DamagedRecordError:

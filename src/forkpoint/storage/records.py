@@ -89,6 +89,7 @@ ROOT_LANE = 3
 """Only seeds the root's checksum."""
 
 _ID_BASE = 0xC000_0000  # An id starts with a letter, so its prefix never reads as a step number.
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _ID = re.compile(r"[c-f][0-9a-f]{7}-[0-9a-f]{4}-8000-8000-[0-9a-f]{12}")
 
 
@@ -211,6 +212,10 @@ class Checkpoint(NamedTuple):
 
     def record(self) -> Record:
         lane = checkpoint_lane(self.nesting.namespace) if self.nesting else 0
+        if self.imported_id:
+            ids = packed_id(self.imported_id), packed_id(self.imported_parent_id)
+            fields = (*self[1 : _IDS.start], *ids, *self[_IDS.stop :])
+            return seal(lane, self.tick, fields, phrased=True)
         fields = (*self[1:_RARE], self[-1]) if self[_RARE:-1] == _UNUSED else self[1:]
         return seal(lane, self.tick, fields)
 
@@ -218,6 +223,8 @@ class Checkpoint(NamedTuple):
     def read(cls, record: Record, thread_id: str) -> Checkpoint:
         fields: list[Any] = [record.position, *unseal(record, thread_id)]
         is_short = len(fields) == _RARE + 1 and type(fields[-1]) is int
+        if len(fields) > _IDS.start:
+            fields[_IDS] = map(unpacked_id, fields[_IDS])
         if not check_for(cls)(fields[:_RARE] if is_short else fields):
             raise senseless(record, thread_id)
         found = new_tuple(cls, (*fields[:-1], *_UNUSED, fields[-1])) if is_short else cls(*fields)
@@ -239,6 +246,18 @@ class Checkpoint(NamedTuple):
 _RARE = Checkpoint._fields.index("arguments")
 _UNUSED = tuple(Checkpoint._field_defaults[name] for name in Checkpoint._fields[_RARE:-1])
 """Most checkpoints use no field from `arguments` up to the last, and are stored without those."""
+_IDS = slice(Checkpoint._fields.index("imported_id"), Checkpoint._fields.index("remainder"))
+
+
+def packed_id(id: Any) -> Any:
+    """A UUID's 16 bytes, or any other id as it is."""
+    return bytes.fromhex(id.replace("-", "")) if type(id) is str and _UUID.fullmatch(id) else id
+
+
+def unpacked_id(id: Any) -> Any:
+    if type(id) is not bytes or len(text := id.hex()) != 32:
+        return id
+    return f"{text[:8]}-{text[8:12]}-{text[12:16]}-{text[16:20]}-{text[20:]}"
 
 
 class Nesting(NamedTuple):

@@ -56,6 +56,8 @@ class Session:
         self._summary: Summary | None = None
         self._unconfirmed: Commit | None = None
         """The commit in progress, or one whose outcome is unknown after Ctrl-C."""
+        self.confirmed = 0
+        """The number of the last commit that is known to be stored."""
         self._releasing = False
         self._failure: BaseException | None = None
         self.closed = False
@@ -233,12 +235,13 @@ class Session:
     def release_with_next_commit(self) -> None:
         self._releasing = True
 
-    def commit(self) -> None:
+    def commit(self, number: int = 0) -> None:
+        """With a `number`, leave what is staged to others if that commit has been made by now."""
         with self._commit_lock:
             try:
                 if commit := self._unconfirmed:
                     self._sent(commit, self._has_arrived(commit) or self._send(commit))
-                if commit := self._take():
+                if not 0 < number <= self.confirmed and (commit := self._take()):
                     self._sent(commit, self._send(commit))
             except Exception as error:
                 self._break(error)
@@ -319,9 +322,11 @@ class Session:
                 self.lease.check()
             except Exception as error:
                 self._break(error)
-        elif commit.release:
-            self.closed = True
-            self.lease.end()
+        else:
+            self.confirmed = commit.number
+            if commit.release:
+                self.closed = True
+                self.lease.end()
         self._unconfirmed = None
 
     def _break(self, error: BaseException) -> None:

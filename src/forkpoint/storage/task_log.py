@@ -261,7 +261,8 @@ _CODES = {kind: code for code, kind in enumerate(_TYPES)}
 def log_record(namespace: str, checkpoint: int, tick: int, events: Iterable[Event]) -> Record:
     lane = checkpoint_lane(namespace) + 1 if namespace else 1
     fields = [(_CODES[type(event)], *event) for event in events]
-    return seal(lane, checkpoint << 32 | tick, fields)
+    is_langgraphs = bool(fields) and fields[0][0] == _CODES[Written]
+    return seal(lane, checkpoint << 32 | tick, fields, phrased=is_langgraphs)
 
 
 def stored_values(event: Event) -> Iterator[Stored | None]:

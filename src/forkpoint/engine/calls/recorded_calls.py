@@ -118,6 +118,8 @@ class CallSite(NamedTuple):
     """The task of another run that started this one. A replay of that judges these calls too."""
     log_always: TaskLog | None = None
     """As `log`, even if the run records no calls. A write that a trial holds must not be lost."""
+    freeze_messages: Callable[[Any, str], Image] = freeze
+    """It may reuse the images that the state has of them."""
 
     def chain(self) -> Iterator[CallSite]:
         yield self
@@ -195,7 +197,10 @@ class Call:
         self._rest = b""
         with suppress(UnstorableValueError):  # It is not recorded.
             request, rest = inputs()
-            self._request = {part: freeze(value, "the call") for part, value in request.items()}
+            self._request = {
+                part: (site.freeze_messages if part == MESSAGES else freeze)(value, "the call")
+                for part, value in request.items()
+            }
             if kind != "model" or rest is not None:
                 self._rest = inputs_digest((rest, b"" if kind == "model" else site.context))
             self._key = request_key(self._request, self._rest)

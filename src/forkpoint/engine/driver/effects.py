@@ -124,8 +124,9 @@ def waker(woken: Any) -> Callable[..., None]:
             woken.set_result(None)
 
     def wake(*_: object) -> None:
-        with suppress(RuntimeError):  # The loop has closed.
-            woken.get_loop().call_soon_threadsafe(complete)
+        if not woken.done():
+            with suppress(RuntimeError):  # The loop has closed.
+                woken.get_loop().call_soon_threadsafe(complete)
 
     return wake
 

@@ -6,6 +6,7 @@ A node is due when one of its trigger channels holds a value of a version that i
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from forkpoint.codec import Image
@@ -27,6 +28,7 @@ class Pending(NamedTuple):
     deferred: list[str]
 
 
+@lru_cache(maxsize=1024)
 def is_state_key(channel: str) -> bool:
     return channel not in (START, SENDS) and not channel.startswith((EDGE, JOIN))
 

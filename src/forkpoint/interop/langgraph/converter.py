@@ -12,7 +12,13 @@ from forkpoint.engine.blueprint import Blueprint, PendingTask, has_stored_argume
 from forkpoint.engine.channels import ROOT
 from forkpoint.engine.subgraph_discovery import without_task_ids
 from forkpoint.interop.langgraph import channels, task_logs
-from forkpoint.interop.langgraph.remainder import moment, read_joins, read_task_writes, remainder_of
+from forkpoint.interop.langgraph.remainder import (
+    moment,
+    read_joins,
+    read_task_writes,
+    remainder_of,
+    store_remainder,
+)
 from forkpoint.interop.langgraph.saved import (
     NO_TASK,
     Saved,
@@ -78,6 +84,10 @@ class Converter:
             return found
         point = (reader := self.reader()).find(namespace, id)
         return point and self.restore(reader, point)
+
+    def at_hand(self, address: Address) -> Visit | None:
+        """The visit, if writes can be added to it without reading anything."""
+        return self.visits.get(address) if address[0] in self._chains else None
 
     def restore(
         self, reader: ThreadReader, point: Point, call: SubgraphVisit | None = None
@@ -180,7 +190,7 @@ class Converter:
                 tasks=before.tasks,
                 arguments=before.arguments,
                 input=before.input,
-                remainder=self.chains(visit).remainders.advance(rest, self.to),
+                remainder=store_remainder(rest, self.chains(visit).remainders, self.to),
             )
         self.to.replace(visit.checkpoint.record())
 
@@ -388,7 +398,8 @@ class Converter:
         visit.input = {
             k: (image, write) for (k, image), write in zip(given or (), stored, strict=True)
         }
-        remainder = chains.remainders.advance(remainder_of(saved, checkpoint, tasks, given), to)
+        rest = remainder_of(saved, checkpoint, tasks, given)
+        remainder = store_remainder(rest, chains.remainders, to)
         visit.checkpoint = checkpoint._replace(
             input=None if given is None else stored, remainder=remainder
         )

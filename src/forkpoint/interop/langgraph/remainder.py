@@ -12,7 +12,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any, cast
 
-from forkpoint.codec import Image, equal
+from forkpoint.codec import Image, equal, pack
 from forkpoint.constants import START
 from forkpoint.engine.blueprint import PendingTask, has_stored_argument
 from forkpoint.engine.channels import OVERWRITE
@@ -27,11 +27,13 @@ from forkpoint.interop.langgraph.saved import (
 from forkpoint.interop.langgraph.task_ids import task_path
 from forkpoint.storage.framing import damaged
 from forkpoint.storage.reader import Point, ThreadReader
-from forkpoint.storage.records import Checkpoint, StoredWrite, TaskKind
+from forkpoint.storage.records import Checkpoint, Stored, StoredWrite, TaskKind
+from forkpoint.storage.revisions import Chain, Staging
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _OWN_METADATA = ("source", "step", "parents")
+_SMALL_GRAPH, _SMALL_BYTES = 16, 640
 
 
 def moment(time: Any) -> int:
@@ -98,6 +100,13 @@ def remainder_of(
         "channels": {key: image for key, image in channels.items() if key not in derived},
         **{key: value for key, value in rare.items() if value},
     }
+
+
+def store_remainder(rest: dict[str, Any], chain: Chain, to: Staging) -> Stored:
+    """A small one goes in its checkpoint's record, where it compresses to less than its edits."""
+    if len(rest["versions"]) <= _SMALL_GRAPH and len(packed := pack(rest)) <= _SMALL_BYTES:
+        return packed
+    return chain.advance(rest, to)
 
 
 def read_saved(reader: ThreadReader, checkpoint: Checkpoint, state: Mapping[str, Image]) -> Saved:

@@ -6,7 +6,6 @@ import ast
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from uuid import UUID
 
 from forkpoint.codec import Image, equal
 from forkpoint.constants import START
@@ -34,7 +33,7 @@ from forkpoint.interop.langgraph.task_ids import (
 )
 from forkpoint.interop.langgraph.visits import Chains, Destination, SiteState, Visit
 from forkpoint.storage.contract import Status, Summary
-from forkpoint.storage.records import StoredWrite, task_node
+from forkpoint.storage.records import StoredWrite, packed_id, task_node
 from forkpoint.storage.revisions import Known, store_alone
 from forkpoint.storage.saver import storable_text
 from forkpoint.storage.task_log import (
@@ -57,7 +56,6 @@ Unexplained = Callable[[Visit, str], None]
 _NO_RESULT = frozenset({ERROR, INTERRUPT, RESUME, HANDLED})
 _SPECIAL = _NO_RESULT | {NO_WRITES, RETURN}
 _REPR = re.compile(r"([\w.]+)\((.*)\)", re.DOTALL)
-_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _LONGEST_SUMMARY = 300
 
 
@@ -146,7 +144,7 @@ class WritesConverter:
         is_usual = site is not None and batch.path == task_path(visit.checkpoint, task)
         written = Written(
             task,
-            UUID(id).bytes if _UUID.fullmatch(id) else id,
+            packed_id(id),
             None if is_usual else batch.path,
             stored,
             None if list(batch.numbers) == list(range(len(stored))) else batch.numbers,

@@ -19,6 +19,7 @@ from forkpoint.storage.backends.sqlite.files import belongs_to_database
 from forkpoint.storage.contract import Record, Status, Summary, ThreadStore
 from forkpoint.storage.encrypted_store import keys_of
 from forkpoint.storage.encryption import Keys, is_encrypted, missing_key
+from forkpoint.storage.framing import frame_of
 from forkpoint.storage.records import FIRST_TICK, ROOT_LANE, Root
 from forkpoint.storage.revisions import Revision
 from forkpoint.storage.saver import BaseCheckpointSaver, storable_text, thread_key
@@ -193,7 +194,7 @@ def _inner_size(root: bytes, records: Sequence[Record], thread_id: str) -> int:
     total = 0
     for record in (Record(ROOT_LANE, 0, root), *records):
         is_compressed = record.data[:1] != b"p"
-        total += _declared_size(record.data[1:]) if is_compressed else len(record.data)
+        total += _declared_size(frame_of(record.data)) if is_compressed else len(record.data)
         if total > MOST_BYTES:
             break
         if record.lane >= FIRST_TICK:
