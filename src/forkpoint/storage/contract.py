@@ -20,9 +20,9 @@ class Record(NamedTuple):
     """Bytes at an address. An address is written once; positions are never negative.
 
     Args:
-        lane: The sequence that the record belongs to.
-        position: Its place in that lane.
-        data: The bytes, which the store never interprets.
+        lane: The sequence that the record belongs to: any signed 64-bit integer.
+        position: Its place in that lane, from 0 to `LAST_POSITION`.
+        data: The bytes, from none to many megabytes, which the store never interprets.
     """
 
     lane: int
@@ -61,13 +61,18 @@ class ThreadRow(NamedTuple):
     """None until the thread's first commit."""
     summary: Summary
     updated_at: float
-    """When the summary was last written, in Unix seconds by the store's clock."""
+    """When the row was created or its summary last written: Unix seconds by the store's clock."""
     lease: str | None
     """The holder, or None when the lease is free or has run out."""
 
 
 class Commit(NamedTuple):
-    """One all-or-nothing write to a thread."""
+    """One all-or-nothing write to a thread.
+
+    It removes the `erase` spans, adds `records`, replaces the root, sets the summary, and frees the
+    lease if `release`. A store that resends a commit whose answer was lost keeps the last `number`
+    applied. It returns True for a repeat without applying it, even if the lease was released.
+    """
 
     thread_id: str
     lease: str
@@ -87,6 +92,7 @@ class ThreadQuery(NamedTuple):
 
     status: Status | None = None
     prefix: str = ""
+    """The literal start of the id."""
     older_than: float | None = None
     """Seconds since `updated_at`, by the store's clock."""
     after: tuple[float, str] | None = None
@@ -97,8 +103,11 @@ class ThreadQuery(NamedTuple):
 class ThreadStore(ABC):
     """Subclass this to keep threads in a database of your own.
 
-    Methods may block and are called from several threads. They report a failure of the
-    database as StorageError.
+    Each call is atomic, may block, and may come from any thread. Report a failure of the database
+    as StorageError. Take all times from one clock, the database's if it has one.
+
+    A thread id has 1 to 255 characters, with no NUL or lone surrogate. Compare ids exactly, and
+    order them by code point, which is the order of their UTF-8 bytes.
 
     Example:
         class MyStore(ThreadStore): ...
@@ -109,7 +118,7 @@ class ThreadStore(ABC):
     blocking: bool = True
     """False if no call waits for I/O: async runs then call the store on the event loop."""
     shared: bool = True
-    """False if no other process can reach the data: leases then never run out."""
+    """False if no other process can reach the data: leases are not renewed, and never run out."""
     connections: int = 1
     """How many calls can usefully be in progress at once."""
 
@@ -142,7 +151,8 @@ class ThreadStore(ABC):
     def commit(self, commit: Commit) -> bool:
         """Apply `commit` durably. Change nothing and return False if its lease is not the holder.
 
-        A lease that has run out stays the holder until another one is acquired.
+        A lease that has run out stays the holder, also for `renew` and `delete`, until another one
+        is acquired.
 
         Args:
             commit: The new root, and the records to add and to erase.
@@ -160,6 +170,9 @@ class ThreadStore(ABC):
     @abstractmethod
     def read(self, thread_id: str, spans: Sequence[Span]) -> list[list[Record]]:
         """The records of each span, by rising position.
+
+        All come from one moment. There may be thousands of spans. A missing thread gives empty
+        lists.
 
         Args:
             thread_id: The id of the thread.
@@ -221,7 +234,7 @@ class ThreadStore(ABC):
         """Create what the store needs. Safe to repeat, and never required before use."""
 
     def reclaim(self) -> None:  # noqa: B027
-        """Give back the space of removed records."""
+        """Give back space, after each deletion or pruning. Its errors are only logged."""
 
     def close(self) -> None:  # noqa: B027
         """Close whatever the store opened itself."""

@@ -258,6 +258,9 @@ class BaseCheckpointSaver(ReadsTuples):
     def copy_thread(self, source_thread_id: ThreadId, target_thread_id: ThreadId) -> None:
         """Copy a thread, with all its branches, to an id that is not in use.
 
+        The copy has the same checkpoint and interrupt ids, shares no data with its source, and has
+        its own idempotency keys.
+
         Args:
             source_thread_id: The thread to copy.
             target_thread_id: The id of the copy.
@@ -298,7 +301,7 @@ class BaseCheckpointSaver(ReadsTuples):
 
         Args:
             thread_ids: The threads to prune, or None for all.
-            strategy: "keep_latest" removes old checkpoints; "delete" removes whole threads.
+            strategy: "keep_latest" removes old checkpoints; "delete" removes the given threads.
             keep: How many of the newest checkpoints stay.
             older_than: Checkpoints younger than this stay.
             dry_run: Report what would be removed, and change nothing.

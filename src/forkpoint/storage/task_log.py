@@ -117,7 +117,7 @@ class Called(NamedTuple):
     kind: Literal["model", "tool", "task"]
     name: str
     key: bytes
-    """A digest of its inputs, and of its settings or code."""
+    """A digest of `request`, without generated ids, and of `rest`."""
     value: Stored | None
     """None if the call raised, or its result could not be stored."""
     tokens: int
@@ -133,8 +133,10 @@ class Called(NamedTuple):
     rest: bytes | None = None
     """A digest of the inputs that `request` leaves out. None for a key by format 1's rule."""
     request: Mapping[str, Stored] | None = None
+    """A model's "settings", "system" and "messages", or a tool's "arguments". The messages are
+    edits of a list in the state where they can be."""
     started: int = 0
-    """Microseconds since 1970."""
+    """Microseconds since 1970. Equal calls are reused in this order."""
     duration: int = 0
 
 

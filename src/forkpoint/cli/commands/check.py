@@ -22,6 +22,14 @@ def check(path: ProjectPath = ".", as_json: Json = False) -> None:
     Reads its Python files and notebooks, and runs none of them. Lists the LangGraph names that it
     uses, those that forkpoint's engine lacks, and the libraries that need LangGraph's engine.
 
+    It ends with the way in, which --json gives as way_in: "import", "attach" or null. The exit code
+    is 0 for each.
+
+    It skips virtual environments and hidden folders. A graph or a saver is followed through
+    imports, assignments, annotations and returns, but not through an unannotated parameter or a
+    container. Libraries are looked up in the project's virtual environments and in forkpoint's own.
+    Of a file that cannot be parsed, only the imports are read.
+
     Examples:
       forkpoint check
       forkpoint check src/agent.py --json

@@ -51,6 +51,10 @@ def run(
     async or a context manager, with no argument or with a config. Its checkpoints go to the
     database of this command, whichever checkpointer it was compiled with.
 
+    In scripts, give --question the whole id: a repeated command then runs nothing, and cannot
+    answer the next question. Ctrl-C keeps every finished step and leaves the thread failed;
+    continuing it runs the stopped nodes again.
+
     Examples:
       forkpoint run agent.py:graph --thread t1 --input '{"topic": "tides"}'
       forkpoint run my_app.agent:graph --thread t2 --input @input.json
@@ -144,6 +148,10 @@ def fork(
 
     The thread's head stays where it is. Every call after PLACE is really made again, unless
     --models, --tools or --stub says otherwise.
+
+    --set refuses an unknown key, and one that the pending input would overwrite: fork the next step
+    instead. A message as show --json prints it stays a message. --no-run needs the app only to edit
+    inside an object.
 
     Examples:
       forkpoint fork order-17@7 --name fix --set total=120 --app agent:graph
@@ -272,6 +280,8 @@ def make_test(
     The test fails while a node raises, and passes once that is fixed. Its fixture, written beside
     it, holds the whole thread. A tool or a task that failed has no result to reuse, so the test
     really runs it, unless it has a --stub.
+
+    It overwrites neither file.
 
     Examples:
       forkpoint make-test order-17 --app agent:graph -o tests/test_order.py

@@ -114,6 +114,10 @@ def backtest(
     Each turn runs from its own history, on a copy. Models and tools are offline unless --models or
     --tools says otherwise. It exits 1 if a turn is changed, broken or blocked, or if none ran.
 
+    It also exits 1 if it stops at --max-tokens, after the turns under way have finished. Ctrl-C
+    gives the report so far, though LangGraph's engine may first wait for a sync node. The text has
+    the 20 largest groups, and --json has them all, with every thread and turn.
+
     Examples:
       forkpoint backtest --app support:build --since 7d --where release=v1
       forkpoint backtest --app support:build --sample 200 --models live --max-tokens 2000000
@@ -217,6 +221,9 @@ def why(
 
     It runs the failed node many times on a copy, with parts of a state in which it succeeded, and
     asks first. Models and tools are offline unless --models, --tools or --live says otherwise.
+
+    The fork command that it prints applies the good values that JSON can express exactly and that
+    hold no password. It exits 1 if the trials could not decide. Without a terminal it needs --yes.
 
     Examples:
       forkpoint why order-17 --app agent:graph

@@ -159,6 +159,10 @@ def log(
 ) -> None:
     """Draw a thread's checkpoints and branches, newest first.
 
+    A row has the nodes that made the checkpoint, the time of the slowest, and the keys that
+    changed. The head's line is the leftmost. A subgraph call shows an id, and log THREAD@ID looks
+    inside. Under the tree, each branch lists the calls that it made, stubbed or reused.
+
     Examples:
       forkpoint log order-17
       forkpoint log order-17 --limit 10 --before 40
@@ -208,6 +212,10 @@ def show(
 
     Long values are folded, and a traceback shows only your code, unless you give --full.
 
+    Folding cuts a string at 600 characters, and keeps a container's first 4 and last 12 items.
+    Messages in LangChain's, OpenAI's or Anthropic's form read as a conversation, and the path of
+    one message shows all its fields.
+
     Examples:
       forkpoint show order-17
       forkpoint show order-17@3 --full
@@ -255,6 +263,10 @@ Other = Annotated[str, argument("PLACE", "The place to compare it with.")]
 def diff(a: Place, b: Other, full: Full = False, db: Db = None, as_json: Json = False) -> None:
     """Compare two states, and find where two branches diverge.
 
+    Lists by path what was added (+), removed (-), changed (~) or moved (>): the first 40 changes,
+    or all with --full. A long text shows its changed words, as [-old-]{+new+}. The order of a
+    dict's keys is ignored, as are the ids and the response and usage metadata of messages.
+
     Examples:
       forkpoint diff order-17@2 order-17@3
       forkpoint diff order-17 order-17@fix
@@ -293,6 +305,8 @@ def blame(
     as_json: Json = False,
 ) -> None:
     """Find the step and the node that last changed each value.
+
+    A node in a subgraph reads as pricing/add_up, and an edit as (manual edit).
 
     Examples:
       forkpoint blame order-17
@@ -346,6 +360,8 @@ def bisect(
     """Find the first checkpoint whose state is bad.
 
     No node runs. --app is needed only if the function reads your own classes, or a DeltaChannel.
+
+    It tries every state, oldest first, so it also finds one that was bad and then recovered.
 
     Examples:
       forkpoint bisect order-17 --bad checks:total_is_wrong

@@ -106,6 +106,9 @@ def export(
 ) -> None:
     """Write a thread, with its branches and calls, to one file.
 
+    It takes no lease, and holds the thread as of one commit. The file appears whole or not at all.
+    It replaces an earlier export, and never a file of another kind.
+
     Examples:
       forkpoint export order-17 -o bug.forkpoint
       forkpoint export order-17 -o bug.forkpoint --redact api_key
@@ -152,6 +155,9 @@ def import_(
 
     The source is only read, and may be the same database as --db. Each thread is imported whole or
     not at all. Run it again to pick up what is new.
+
+    It exits 1 if anything was refused. Each thread is read from one snapshot. In PostgreSQL,
+    LangGraph's tables are found along the connection's search_path.
 
     Examples:
       forkpoint import checkpoints.sqlite
@@ -292,6 +298,8 @@ Threads = Annotated[
 
 def delete(thread_ids: Threads, yes: Yes = False, db: Db = None, as_json: Json = False) -> None:
     """Delete threads with all their history, or branches.
+
+    If any name does not exist or is the checked-out branch, nothing is deleted.
 
     Examples:
       forkpoint delete order-17

@@ -145,6 +145,9 @@ def demo(with_ui: Ui = False, db: Db = None, as_json: Json = False, port: Port =
 
     It needs no key and no network. It adds one new thread to the database, and touches no other.
 
+    The agent is forkpoint.demo.agent:graph, and forkpoint.demo.agent:fixed is the same without the
+    bug.
+
     Examples:
       forkpoint demo
       forkpoint demo --db demo.db --ui

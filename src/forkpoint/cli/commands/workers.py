@@ -172,6 +172,8 @@ def submit(
 
     It needs none of the graph's code. Leaving with Ctrl-C does not cancel the run.
 
+    With --wait, it exits 1 if the run fails or is cancelled.
+
     Examples:
       forkpoint submit graph --thread t1 --input '{"topic": "tides"}' --wait
       forkpoint submit graph --thread t2 --input @input.json --delay 15m --key reminder-1

@@ -1,4 +1,10 @@
-"""A thread as one file. docs/export-format.md describes it."""
+"""A thread as one file. docs/export-format.md describes it.
+
+The file's MessagePack map has `thread_id`, `summary` as [status, node, error], the `redacted` keys,
+the thread's `root` record, and `records`, each as [lane, position, bytes], in rising order. Records
+are copied as they are, so checkpoint, task and interrupt ids survive. Redaction encodes each record
+again at the same address.
+"""
 
 from __future__ import annotations
 
