@@ -38,7 +38,8 @@ class ThreadFilter(NamedTuple):
     @classmethod
     def of(cls, since: Since | None, where: Where | None, search: str) -> ThreadFilter:
         """Check the arguments of `list_threads`."""
-        return cls(_earliest(since), _labels({} if where is None else where), search.casefold())
+        text = search.strip().casefold()  # A pasted id often brings a space along.
+        return cls(_earliest(since), _labels({} if where is None else where), text)
 
     def accepts(self, store: ThreadStore, row: ThreadRow) -> bool:
         """Whether it has the labels and the text. One damaged thread must not stop a search."""

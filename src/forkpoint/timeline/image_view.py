@@ -225,46 +225,6 @@ def _message_preview(image: Image, name: str, room: int) -> str:
     return f"{name}: {' '.join(pieces)}"
 
 
-class MessageView:
-    """The parts of a chat message, whether it is stored as an object or as a dict."""
-
-    def __init__(self, image: Image) -> None:
-        self.fields = cast("dict[str, Image]", children(image))
-        self.kind = type_name(image).partition("Message")[0].lower()
-        """From the class: "human", "ai", "tool" and so on."""
-        self.role = self.kind if (role := self.text("role")) is None else role
-        self.name = self.text("name")
-        self.failed = self.text("status") == "error"
-
-    def text(self, key: str) -> str | None:
-        found = self.fields.get(key)
-        return found if type(found) is str else None
-
-    def blocks(self, limit: int | None = None) -> list[Image]:
-        """The content as a list, with each text block reduced to its text."""
-        content = self.fields.get("content")
-        if content is None:
-            return []
-        blocks = children(content) if form(content) == "list" else [content]
-        return [
-            block.get("text", "") if type(block) is dict and block.get("type") == "text" else block
-            for block in islice(blocks or (), limit)
-        ]
-
-    def tool_calls(self, limit: int | None = None) -> list[dict[Any, Image]]:
-        """The fields of each call. OpenAI's form nests some under "function"; they are lifted."""
-        calls, found = self.fields.get("tool_calls"), []
-        for call in calls[:limit] if type_name(calls) == "list" and calls else ():
-            fields = _fields(call)
-            found.append(fields | _fields(fields.get("function")))
-        return found
-
-
-def _fields(image: Image) -> dict[Any, Image]:
-    found = children(image)
-    return found if isinstance(found, dict) else {}
-
-
 class ValuePage(NamedTuple):
     """A slice of a text or of bytes, or some children of a container with their paths."""
 

@@ -57,6 +57,10 @@ class MessageBlock(NamedTuple):
     """Why a call is invalid, what an attachment holds, or why there is no text."""
     failed: bool = False
 
+    @property
+    def is_call(self) -> bool:
+        return self.kind in ("call", "invalid_call")
+
 
 class ChatMessage(NamedTuple):
     role: str
@@ -115,7 +119,7 @@ def _message(role: str, fields: Fields, at: Path, with_extras: bool = True) -> C
     blocks += (
         block
         for block in _content(fields.get("content"), (*at, "content"))
-        if block.kind not in ("call", "invalid_call") or block.call_id not in listed
+        if not block.is_call or block.call_id not in listed
     )
     blocks += calls
     blocks += (

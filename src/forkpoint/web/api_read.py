@@ -19,11 +19,12 @@ from forkpoint.timeline.paths import parse_path
 from forkpoint.timeline.places import within
 from forkpoint.timeline.queries.search import Line, ThreadPage, Window
 from forkpoint.timeline.results import Section
+from forkpoint.timeline.word_diff import WordDiff, word_diff
 from forkpoint.web import schemas as doc
-from forkpoint.web import views
 from forkpoint.web.context import Context
 from forkpoint.web.queue import Queued, QueuePage
 from forkpoint.web.schemas import document, refusals
+from forkpoint.web.values import tree
 
 router = APIRouter(prefix="/api", responses=refusals())
 
@@ -137,13 +138,40 @@ def value(
     offset: Annotated[int, Query(description="A negative one counts from the end.")] = 0,
 ) -> Response:
     """Get one page of a value: 100 children or 20,000 characters."""
-    return document(views.tree(*site.reader.stored(place, section, path), offset))
+    return document(tree(*site.reader.stored(place, section, path), offset))
 
 
-@router.get("/editable", response_model=doc.Editable)
+@router.get("/words", response_model=WordDiff)
+def words(
+    site: Context,
+    a: PlaceText,
+    b: PlaceText,
+    a_path: ValuePath,
+    b_path: ValuePath,
+    a_section: Section = "state",
+    b_section: Section = "state",
+    a_offset: Annotated[int, Query(ge=0, description="From an earlier answer's `rest`.")] = 0,
+    b_offset: Annotated[int, Query(ge=0)] = 0,
+    thread: Owner = "",
+) -> Response:
+    """Compare two stored texts word by word, and get the first changes."""
+    texts = []
+    for place, section, path, at in (
+        (a, a_section, a_path, a_offset),
+        (b, b_section, b_path, b_offset),
+    ):
+        texts.append(text := site.reader.stored(within(thread, place), section, path)[0])
+        if type(text) is not str:
+            raise doc.RequestError(400, f"{path} at {place} is not a text. Use /api/compare.")
+        if at > len(text):
+            raise doc.RequestError(400, f"{path} at {place} has only {len(text):,} characters.")
+    return document(word_diff(texts[0], texts[1], (a_offset, b_offset)))
+
+
+@router.get("/editable", response_model=doc.EditableMessage | doc.Editable)
 def editable(site: Context, place: Place, path: ValuePath) -> Response:
     """Get a value of the state as JSON text, to edit for a fork."""
-    return document(views.editable(site.reader.stored(place, "state", path)[0]))
+    return document(site.reader.editable(place, path))
 
 
 @router.get("/blame", response_model=Blame)

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from forkpoint.engine.calls.tape import CallMatch, CallMode
 from forkpoint.errors import UnknownPlaceError, UnstorableValueError
 from forkpoint.timeline import BranchSummary, RunResult, RunSettings
+from forkpoint.timeline.json_data import restored_message
 from forkpoint.timeline.paths import parse_path
 from forkpoint.timeline.places import within
 from forkpoint.timeline.replay.settings import AnswerMode, Turns
@@ -244,7 +245,7 @@ def _path(text: str) -> str:
 
 def _parsed(text: str, field: str) -> Any:
     try:
-        return json.loads(text)
+        return json.loads(text, object_hook=restored_message if field == "edits" else None)
     except json.JSONDecodeError as error:
         cause = error.msg.removesuffix(" at").removesuffix(" starting")
         advice = ' Text needs double quotes: "like this".' if text.strip()[:1].isalpha() else ""

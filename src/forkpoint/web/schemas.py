@@ -20,10 +20,12 @@ from forkpoint.errors import (
 from forkpoint.storage.contract import Status
 from forkpoint.storage.records import Source
 from forkpoint.timeline import BranchSummary, Failure, Shape, StepPair, TaskRun, to_json
+from forkpoint.timeline.messages import BlockKind
 from forkpoint.timeline.queries.search import Around
 from forkpoint.timeline.queries.versions import Upheaval
 from forkpoint.timeline.results import Form
 from forkpoint.timeline.tracebacks import StackFrame
+from forkpoint.timeline.word_diff import WordDiff
 from forkpoint.web.queue import QueuePage
 
 
@@ -44,6 +46,23 @@ class ToolCall:
 
 
 @dataclass(frozen=True)
+class Block:
+    """One part of a message."""
+
+    kind: BlockKind
+    name: str | None
+    """The tool that is called, or the type of an attachment or of an unknown block."""
+    call_id: str | None
+    text: str
+    """Its words, or a call's arguments."""
+    cut: bool
+    """Whether there is more at `path`."""
+    path: str
+    note: str | None
+    failed: bool
+
+
+@dataclass(frozen=True)
 class Message:
     """A chat message, whether it is stored as an object or as a dict."""
 
@@ -56,6 +75,9 @@ class Message:
     tool_calls: tuple[ToolCall, ...]
     answers: str | None
     """The id of the tool call that this is the result of."""
+    blocks: tuple[Block, ...] = ()
+    more: int = 0
+    """How many blocks are left out."""
 
 
 @dataclass
@@ -73,6 +95,8 @@ class Value:
     offset: int = 0
     text: str | None = None
     children: list[Value] | None = None
+    is_chat: bool = False
+    """Whether it is a list of messages."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +110,15 @@ class Editable:
 
 
 @dataclass(frozen=True)
+class EditableMessage(Editable):
+    """A message, or a part of one, that has one text."""
+
+    text: str
+    text_path: str
+    """The path to edit, to change `text` and nothing else."""
+
+
+@dataclass(frozen=True)
 class Difference:
     """One change, with both sides as text. A large value is a preview."""
 
@@ -94,6 +127,11 @@ class Difference:
     old_path: str | None
     before: str | None
     after: str | None
+    old: Value | None = None
+    """The value before, where `before` is not all there is to see."""
+    new: Value | None = None
+    words: WordDiff | None = None
+    """For two short texts. /api/words compares long ones."""
 
 
 @dataclass(frozen=True)
@@ -106,6 +144,9 @@ class Differences:
     more: bool = False
     note: str | None = None
     """Why some keys are compared by their writes."""
+    a: str | None = None
+    """The place of the first state."""
+    b: str | None = None
 
 
 @dataclass(frozen=True)
@@ -132,6 +173,8 @@ class Work:
     place: str
     tasks: tuple[TaskRun, ...]
     calls: tuple[CallView, ...]
+    arguments: tuple[str | None, ...] = ()
+    """For each task, a preview of what its Send carried."""
 
 
 @dataclass(frozen=True)
@@ -189,6 +232,8 @@ class Side:
     next: tuple[str, ...]
     branch: str
     error: Failure | None
+    status: str | None = None
+    """As a branch has one. None for a checkpoint that a run has passed."""
 
 
 @dataclass(frozen=True)
@@ -201,6 +246,9 @@ class Parting:
     changes: tuple[Difference, ...]
     steps: tuple[StepPair, ...]
     truncated: bool
+    a: str | None = None
+    """The place of the first state that `changes` compares."""
+    b: str | None = None
 
 
 @dataclass(frozen=True)

@@ -1,36 +1,29 @@
-"""What the page shows: checkpoints, comparisons, and values as trees, conversations and text.
-
-Numbers travel as text, since a browser would round a long integer and drop the ".0" of a float.
-"""
+"""The queries of the page: checkpoints with what led to them, and comparisons."""
 
 from __future__ import annotations
 
-import json
-from collections import deque
 from dataclasses import fields
-from itertools import islice
 from typing import Any
 
-from forkpoint.codec import Image, equal, freeze, thaw
+from forkpoint.codec import Image, equal
 from forkpoint.compat import cached_property
 from forkpoint.storage.reader import StateImages, despite_pruning
 from forkpoint.storage.records import task_node
 from forkpoint.storage.state_cache import StateCache
 from forkpoint.timeline import (
     BranchSummary,
-    Change,
     CheckpointView,
-    Part,
+    StepPair,
     TaskRun,
     image_view,
     to_json,
 )
-from forkpoint.timeline.image_view import CHILDREN_PER_PAGE, SMALL_BYTES
-from forkpoint.timeline.paths import Path, format_path, parse_path
-from forkpoint.timeline.places import Place, within
+from forkpoint.timeline.image_view import CHILDREN_PER_PAGE
+from forkpoint.timeline.paths import Path, parse_path
+from forkpoint.timeline.places import Place, address, lineage, within
 from forkpoint.timeline.queries import delta_writes, log, task_activity
 from forkpoint.timeline.queries.diff import diff_images
-from forkpoint.timeline.queries.divergence import divergence
+from forkpoint.timeline.queries.divergence import STEPS_BEFORE, Divergence, divergence
 from forkpoint.timeline.queries.search import Browser, around, parent_of
 from forkpoint.timeline.queries.show import Contents
 from forkpoint.timeline.queries.trials import with_activity
@@ -40,13 +33,10 @@ from forkpoint.timeline.replay.settings import run_context
 from forkpoint.timeline.results import Section
 from forkpoint.timeline.tracebacks import chain, own_frames
 from forkpoint.web import schemas as doc
-from forkpoint.web.schemas import Difference, Editable, Message, ToolCall, Value
+from forkpoint.web.schemas import Difference
+from forkpoint.web.values import change_text, difference, editable, tree
 
 _MOST_CHANGES = 300
-_VALUES_PER_RESPONSE = 600
-_LONGEST_MESSAGE = 4000
-_LARGEST_EDIT = 200_000
-_ROLES = {"human": "user", "ai": "assistant", "function": "tool", "developer": "system"}
 
 
 class Reader(Browser):
@@ -68,7 +58,7 @@ class Reader(Browser):
             earlier = Contents(parent)
             differences = _differences(parent, found, earlier.section("state"), state)
             if task_activity.follows_step(checkpoint, parent.point.checkpoint):
-                ran = _work(earlier.view(True))
+                ran = _work(earlier, earlier.view(True))
         return doc.Snapshot(
             *(view.thread_id, view.place, view.namespace, view.parent, around(found)),
             *(view.branch, view.step, view.source, view.author, view.time),
@@ -77,7 +67,7 @@ class Reader(Browser):
             state=tree(state, ()),
             differences=differences,
             ran=ran,
-            pending=_work(view),
+            pending=_work(contents, view),
             questions=tuple(map(_asked, enumerate(contents.section("questions")))),
             shape=self.shape(place),
             may_be_running=view.may_be_running,
@@ -142,7 +132,7 @@ class Reader(Browser):
         return [
             doc.HeldWrite(
                 *(write.node, write.operation, write.namespace, write.key),
-                preview="" if write.value is None else _change_text(to_json(write.value)),
+                preview="" if write.value is None else change_text(to_json(write.value)),
             )
             for write in self.held_writes(place)
         ]
@@ -165,20 +155,43 @@ class Reader(Browser):
         steps, image = image_view.require(root, parse_path(path) if path else (), place)
         return image, steps
 
+    def editable(self, place: str, path: str) -> doc.Editable:
+        return editable(self.stored(place, "state", "")[0], self.stored(place, "state", path)[1])
+
     def compare(self, a: str, b: str) -> doc.Comparison:
         left, right = self._resolve(a), self._resolve(b)
         if left.thread_id == right.thread_id:
             right = right._replace(reader=left.reader)
         parting = None
         if apart := divergence(left, right, True):
-            changes = tuple(map(difference, apart.changes[:_MOST_CHANGES]))
-            parting = doc.Parting(
-                apart.base, apart.first, apart.reason, changes, apart.steps, apart.truncated
-            )
+            parting = _parting(apart, left, right)
         differences = _differences(
             left, right, *(Contents(side).section("state") for side in (left, right))
         )
         return doc.Comparison(_side(left), _side(right), differences, parting)
+
+
+def _parting(apart: Divergence, left: Place, right: Place) -> doc.Parting:
+    changes, places = tuple[Difference, ...](), list[str | None]()
+    if apart.first:
+        # A side without a step of its own there is as its last agreed step left it.
+        agreed = apart.steps[: min(apart.agreed, STEPS_BEFORE)]
+        last = agreed[-1] if agreed else StepPair(None, None)
+        steps = (apart.first.a or last.a, apart.first.b or last.b)
+        places = [step.place if step else apart.base for step in steps]
+        old, new = (_state(side, at) for side, at in zip((left, right), places, strict=True))
+        changes = tuple(difference(change, old, new) for change in apart.changes[:_MOST_CHANGES])
+    return doc.Parting(
+        apart.base, apart.first, apart.reason, changes, apart.steps, apart.truncated, *places
+    )
+
+
+def _state(side: Place, place: str | None) -> dict[str, Image]:
+    """The state at another checkpoint of a side's line."""
+    here = side.point.checkpoint
+    line = lineage(side.reader, here.namespace, here.tick) if place else ()
+    found = next((each for each in line if address(side.thread_id, each) == place), None)
+    return side.reader.state(found).images if found else {}
 
 
 def _nodes(found: Place, parent: Place | None) -> tuple[str, ...]:
@@ -198,7 +211,7 @@ def _differences(
         keys = [k for k in new | old if k not in old or k not in new or not equal(old[k], new[k])]
     else:
         keys = [str(parse_path(change.path)[0]) for change in found]
-    changes, absent = list(map(difference, found)), delta_writes.absent_keys(a, b)
+    changes, absent = [difference(c, old, new) for c in found], delta_writes.absent_keys(a, b)
     for is_right, writes in enumerate(delta_writes.apart(left, right, absent)):
         for write in writes[: _MOST_CHANGES + 1]:
             by = delta_writes.writer(write.node, write.is_whole)
@@ -211,15 +224,19 @@ def _differences(
         tuple(dict.fromkeys(keys)),
         len(changes) > _MOST_CHANGES,
         delta_writes.why_absent(absent) if absent else None,
+        *(address(side.thread_id, side.point.checkpoint) for side in (left, right)),
     )
 
 
 def _write_text(value: Any) -> str:
-    items = value[:CHILDREN_PER_PAGE] if type(value) is list and value else [value]
-    return "\n".join(map(_change_text, items))
+    items = value if type(value) is list and value else [value]
+    left = len(items) - CHILDREN_PER_PAGE
+    return "\n".join(
+        [*map(change_text, items[:CHILDREN_PER_PAGE]), *[f"… {left:,} more"] * (left > 0)]
+    )
 
 
-def _work(view: CheckpointView) -> doc.Work:
+def _work(contents: Contents, view: CheckpointView) -> doc.Work:
     tasks = (TaskRun(**{f.name: getattr(t, f.name) for f in fields(TaskRun)}) for t in view.tasks)
     calls = (
         doc.CallView(
@@ -228,7 +245,11 @@ def _work(view: CheckpointView) -> doc.Work:
         )
         for at, call in enumerate(view.calls)
     )
-    return doc.Work(view.place, tuple(tasks), tuple(calls))
+    arguments = (
+        image_view.preview(image["argument"], 200) if task.sent else None
+        for task, image in zip(view.tasks, contents.section("tasks"), strict=True)
+    )
+    return doc.Work(view.place, tuple(tasks), tuple(calls), tuple(arguments))
 
 
 def _asked(numbered: tuple[int, Image]) -> doc.QuestionView:
@@ -245,110 +266,9 @@ def _asked(numbered: tuple[int, Image]) -> doc.QuestionView:
 def _side(found: Place) -> doc.Side:
     view = Contents(found).view(True)
     nodes = _nodes(found, parent_of(found))
-    return doc.Side(view.place, view.step, nodes, view.next, view.branch, view.error)
-
-
-def tree(image: Image, path: Path, offset: int = 0) -> Value:
-    """A page of a value. Small things inside it are opened too, which saves requests."""
-    root, room = _closed(image, path), _VALUES_PER_RESPONSE
-    waiting = deque([(root, image, path, offset)])
-    while waiting and room > 0:
-        value, image, path, offset = waiting.popleft()
-        for child, item, below in _open(value, image, path, offset):
-            room -= 1
-            if child.message is None and image_view.is_small(item, SMALL_BYTES):
-                waiting.append((child, item, below, 0))
-    return root
-
-
-def _closed(image: Image, path: Path) -> Value:
-    return Value(
-        format_path(path),
-        str(path[-1]) if path else None,
-        image_view.form(image),
-        image_view.type_name(image),
-        image_view.size(image),
-        image_view.preview(image),
-        _message(image),
-    )
-
-
-def _open(value: Value, image: Image, path: Path, offset: int) -> list[tuple[Value, Image, Path]]:
-    if value.size is None:
-        return []
-    value.offset, text, items = image_view.page(image, path, offset)
-    if text is not None:
-        value.text = text if isinstance(text, str) else text.hex(" ")
-        return []
-    opened = [(_closed(item, below), item, below) for item, below in items]
-    value.children = [child for child, _, _ in opened]
-    return opened
-
-
-def _message(image: Image) -> Message | None:
-    is_dict_message = type(image) is dict and type(image.get("role")) is str and "content" in image
-    if not is_dict_message and image_view.form(image) != "message":
-        return None
-    message = image_view.MessageView(image)
-    content = "\n".join(map(_block_text, message.blocks(CHILDREN_PER_PAGE)))
-    return Message(
-        _ROLES.get(message.role) or _short(message.role) or "",
-        _short(message.name),
-        content[:_LONGEST_MESSAGE],
-        len(content) > _LONGEST_MESSAGE,
-        message.failed,
-        tuple(map(_tool_call, message.tool_calls(CHILDREN_PER_PAGE))),
-        _short(message.text("tool_call_id")),
-    )
-
-
-def _short(text: object) -> str | None:
-    return text[:200] if type(text) is str else None
-
-
-def _block_text(block: Image) -> str:
-    text = block if type(block) is str else image_view.child(block, "text")
-    return text[: _LONGEST_MESSAGE + 1] if type(text) is str else image_view.preview(block)
-
-
-def _tool_call(call: dict[Any, Image]) -> ToolCall:
-    if "args" not in call:  # OpenAI's form has the arguments as JSON text.
-        shown = _short(call.get("arguments")) or ""
-    elif type(call["args"]) is dict:
-        pairs = islice(call["args"].items(), 20)
-        shown = ", ".join(f"{key}={image_view.preview(item, 300)}" for key, item in pairs)
-    else:
-        shown = image_view.preview(call["args"], 300)
-    return ToolCall(_short(call.get("id")) or "", _short(call.get("name")) or "", shown)
-
-
-def editable(image: Image) -> Editable:
-    if not image_view.is_small(image, _LARGEST_EDIT):
-        return Editable(None, False)
-    plain = to_json(thaw(image, None))
-    text = json.dumps(plain, indent=2, ensure_ascii=False)
-    return Editable(text, equal(freeze(plain, "the value"), image))
-
-
-def difference(change: Change) -> Difference:
-    before = None if change.kind == "added" else _change_text(change.before)
-    after = None if change.kind == "removed" else _change_text(change.after)
-    return Difference(change.kind, change.path, change.old_path, before, after)
-
-
-def _change_text(value: Any) -> str:
-    if isinstance(value, Part):
-        unit = {"text": "characters", "bytes": "bytes"}.get(value.form, "items")
-        return value.preview + ("" if value.size is None else f"  ({value.size:,} {unit})")
-    image = freeze(value, "the value")
-    if message := _message(image):
-        calls = [f"{call.name}({call.arguments})" for call in message.tool_calls]
-        return f"{message.role}: " + "\n".join(filter(None, [message.text, *calls]))
-    inside = image_view.children(image)
-    if not inside or len(image_view.preview(image, 61)) <= 60:
-        return image_view.preview(image, 2 * SMALL_BYTES)
-    if isinstance(inside, list):
-        return "\n".join(f"- {image_view.preview(item, SMALL_BYTES)}" for item in inside)
-    return "\n".join(
-        f"{key}: {image_view.preview(item, SMALL_BYTES)}" for key, item in inside.items()
-    )
+    ends = {
+        each.name: each.status for each in log.branches(found.reader) if each.place == view.place
+    }
+    own = "failed" if view.error else "paused" if view.questions else None if view.next else "done"
+    status = ends.get(view.branch, own)
+    return doc.Side(view.place, view.step, nodes, view.next, view.branch, view.error, status)

@@ -19,7 +19,7 @@ from forkpoint.timeline.queries.task_activity import step_of
 from forkpoint.timeline.queries.value_versions import Versions, with_values
 from forkpoint.timeline.results import Change, DeltaWrite, Step
 
-_STEPS_BEFORE, _STEPS_AFTER = 20, 200
+STEPS_BEFORE, _STEPS_AFTER = 20, 200
 _NO_EDITS = pack([])
 
 Reason = Literal["edit", "route", "state", "length"]
@@ -150,7 +150,7 @@ def divergence(a: Place, b: Place, fold: bool) -> Divergence | None:
         return None
     left, right = _Line(a.reader, own_a, base), _Line(b.reader, own_b, base)
     agreed, reason = _first_difference(left, right)
-    start, stop = max(0, agreed - _STEPS_BEFORE), agreed + _STEPS_AFTER
+    start, stop = max(0, agreed - STEPS_BEFORE), agreed + _STEPS_AFTER
     pairs = list(map(StepPair, left.steps(start, agreed), right.steps(start, agreed)))
     after_a, after_b = left.steps(agreed, stop), right.steps(agreed, stop)
     first, changes = None, []

@@ -44,23 +44,37 @@ function RunDialog({ at, nodes, prefix, body, children, ...rest }) {
     <//>`;
 }
 
-/** The value at `path`, to type over. It follows the path until the user has typed in it. */
+/** The value at `path`, to type over, or a message's text. It follows the path until the user has typed in it. */
 function ValueField({ place, path }) {
   const { data, isStale } = useGet("editable", path ? { place, path } : null);
   const [control, isTyped] = [useRef(), useRef(false)];
-  const { json, exact = true } = (!isStale && data) || {};
-  const selectAll = () => isTyped.current || control.current.select();
+  const [wantsJson, setWantsJson] = useState(false);
+  const [loaded, kept] = [(!isStale && data) || {}, useRef({})];
+  // What was typed as JSON must not be sent as text because the path has changed, nor the reverse.
+  if (!isTyped.current) kept.current = { isText: Boolean(loaded.text_path) && !wantsJson };
+  const [{ json, exact = true, text, text_path: textPath }, { isText }] = [loaded, kept.current];
+  const shown = (isText ? text : json) ?? "";
+  const selectAll = () => isTyped.current || isText || control.current.select();
   useLayoutEffect(() => {
     if (isTyped.current) return;
-    control.current.value = json ?? "";
+    control.current.value = shown;
     if (document.activeElement === control.current) selectAll();
-  }, [json, path]);
-  const hint = json === null ? "This value is too large to show. Choose a part of it, or type a whole new one."
+  }, [shown, path]);
+  const hint = isText ? textPath && `This sets ${textPath}. The rest of the message stays as it is.`
+    : json === null ? "This value is too large to show. Choose a part of it, or type a whole new one."
     : !exact && "JSON lacks a type in this value, so an edit here changes its type. Edit a text or a number inside it to keep that.";
+  function toggle(event) {
+    isTyped.current = false;
+    setWantsJson(event.target.checked);
+  }
   return html`
-    <${Field} label="New value, as JSON" name="edits" as="textarea" control=${control} hint=${hint} required
-      rows=${Math.min(10, Math.max(3, (json ?? "").split("\n").length + 1))} onFocus=${selectAll} onInput=${() => (isTyped.current = true)} />`;
+    <${Field} label=${isText ? "Text of the message" : "New value, as JSON"} name="edits" as="textarea" control=${control} hint=${hint} required=${!isText}
+      rows=${Math.min(10, Math.max(3, shown.split("\n").length + 1, Math.ceil(shown.length / 60)))} onFocus=${selectAll} onInput=${() => (isTyped.current = true)} />
+    ${isText && html`<input type="hidden" name="textPath" value=${textPath ?? path} />`}
+    ${textPath && html`<label class="choice"><input type="checkbox" checked=${!isText} onChange=${toggle} />Edit as JSON</label>`}`;
 }
+
+const editsOf = ({ path, textPath, edits }) => ({ edits: textPath ? { [textPath]: JSON.stringify(edits) } : { [path.trim()]: edits } });
 
 export const edit = action(({ at }) => {
   const [first] = useState(thread.picked ?? "");
@@ -68,7 +82,7 @@ export const edit = action(({ at }) => {
   const { step, state, next } = at.snapshot;
   return html`
     <${RunDialog} at=${at} route="fork" prefix="fork" nodes=${next} title="Edit and fork at step ${step}" confirm="Fork and run"
-      focus=${first ? "edits" : "path"} body=${({ path, edits }) => ({ edits: { [path.trim()]: edits } })}>
+      focus=${first ? "edits" : "path"} body=${editsOf}>
       <${Field} label="Path" name="path" defaultValue=${first} list="state-keys" required onInput=${(event) => setPath(event.target.value.trim())} />
       <datalist id="state-keys">${state.children?.map((child) => html`<option value=${child.path} />`)}</datalist>
       <${ValueField} place=${at.place} path=${path} />

@@ -1,36 +1,45 @@
-// Differences between two states, side by side.
+// Differences between two states: short values side by side, texts word by word.
 
-import { html } from "./ui.js";
+import { Tree } from "./tree.js";
+import { Folded, html } from "./ui.js";
+import { WordDiff } from "./words.js";
 
-/** How much two texts share at the start and at the end, in whole words. */
-function shared(a, b) {
-  const [left, right] = [a, b].map((text) => text.split(/(?<=[\s,:([{'"])|(?=[\s,:)\]}'"])/));
-  const most = Math.min(left.length, right.length);
-  let [start, end] = [0, 0];
-  while (start < most && left[start] === right[start]) start++;
-  while (end < most - start && left.at(-1 - end) === right.at(-1 - end)) end++;
-  return [left.slice(0, start).join("").length, left.slice(left.length - end).join("").length];
-}
+/** With more changes than this, a large value is fetched only when it is asked for. */
+const FEW = 10;
 
-function Cell({ text, other, tag }) {
+function Cell({ text, value, place, tag, isMarked, isOpen, span }) {
   if (text === null) return html`<td class="absent" aria-label="Absent" />`;
-  const [start, end] = other === null ? [text.length, 0] : shared(text, other);
-  const differing = text.slice(start, text.length - end);
+  const tree = value && html`<${Tree} key=${place} value=${value} place=${place} />`;
+  const isHere = value && (value.message || value.children || value.text !== null);
   return html`
-    <td class=${tag}><pre>${text.slice(0, start)}${differing && html`<${tag}>${differing}<//>`}${text.slice(text.length - end)}</pre></td>`;
+    <td class=${tag} colspan=${span}>
+      ${!value ? html`<pre>${isMarked ? html`<${tag}>${text}<//>` : text}</pre>`
+        : isHere || isOpen ? tree : html`<${Folded} title=${text}>${tree}<//>`}
+    </td>`;
 }
 
-const Change = ({ kind, path, old_path: oldPath, before, after }) => html`
-  <tbody>
-    <tr><th class="code" colspan="2" scope="rowgroup">${path}<span class="mark ${kind}">${kind === "moved" ? `moved from ${oldPath}` : kind}</span></th></tr>
-    <tr><${Cell} text=${before} other=${after} tag="del" /><${Cell} text=${after} other=${before} tag="ins" /></tr>
-  </tbody>`;
+function Change({ change: { kind, path, old_path: oldPath, before, after, old, new: next, words }, a, b, names, isOpen }) {
+  const isTexts = kind === "changed" && old?.form === "text" && next?.form === "text";
+  const isWide = Boolean(old || next) && kind !== "changed";
+  const cell = (text, value, place, tag) => html`
+    <${Cell} text=${text} value=${value} place=${place} tag=${tag} isMarked=${kind === "changed"} isOpen=${isOpen} span=${isWide ? 2 : 1} />`;
+  const cells = [cell(before, old, a, "del"), cell(after, next, b, "ins")];
+  const label = { moved: `moved from ${oldPath}`, ...(names && { added: `only in ${names[1]}`, removed: `only in ${names[0]}` }) }[kind] ?? kind;
+  return html`
+    <tbody>
+      <tr><th class="code" colspan="2" scope="rowgroup">${path}<span class="mark ${kind}">${label}</span></th></tr>
+      <tr>
+        ${isTexts ? html`<td colspan="2"><${WordDiff} a=${{ place: a, path: old.path }} b=${{ place: b, path }} words=${words} /></td>`
+          : isWide ? cells[after === null ? 0 : 1] : cells}
+      </tr>
+    </tbody>`;
+}
 
-/** `names` are the headings of the two sides. */
-export const Changes = ({ changes, more, note, names }) => html`
+/** The states are at the places `a` and `b`. `names` head the sides, if they are not before and after. */
+export const Changes = ({ changes, more, note, a, b, names }) => html`
   ${note && html`<p class="muted">${note}</p>`}
   <table class="changes">
-    <thead><tr>${names.map((name) => html`<th scope="col">${name}</th>`)}</tr></thead>
-    ${changes.map((change) => html`<${Change} ...${change} />`)}
+    <thead><tr>${(names ?? ["Before", "After"]).map((name, at) => html`<th scope="col" class=${at ? "is-new" : "is-old"}>${name}</th>`)}</tr></thead>
+    ${changes.map((change) => html`<${Change} change=${change} a=${a} b=${b} names=${names} isOpen=${changes.length <= FEW} />`)}
   </table>
-  ${more && html`<p class="muted">These are the first ${changes.length} changes. There are more.</p>`}`;
+  ${more && html`<p class="muted">These are the first ${changes.length} changes. forkpoint diff --full lists them all.</p>`}`;

@@ -24,7 +24,7 @@ const Side = ({ side, name }) => html`
   <article class="card">
     <header>
       <h2><a href=${placeUrl(side.place)}>${name}</a></h2>
-      ${side.error ? html`<${Pill} status="failed" />` : !side.next.length && html`<${Pill} status="done" />`}
+      ${side.status && html`<${Pill} status=${side.status} />`}
     </header>
     <p class="muted">Step ${side.step}${side.next.length > 0 && ` · next: ${nodeList(side.next)}`}</p>
     ${side.error && html`<p class="problem">${side.error.type}: ${side.error.message}</p>`}
@@ -38,12 +38,17 @@ function StepCell({ step, first }) {
     </td>`;
 }
 
-function Parting({ first, reason, changes, steps, truncated, names }) {
+function Parting({ first, reason, changes, a, b, names }) {
   if (!first) return html`<p class="notice">Both ran the same nodes, with the same results.</p>`;
+  const editors = names.filter((_, at) => [first.a, first.b][at]);
   return html`
     <h2 class="label">Where they part</h2>
-    <p class="notice paused">They first differ at step ${(first.b ?? first.a).step}: ${REASONS[reason]}.</p>
-    ${changes.length > 0 && html`<${Changes} changes=${changes} names=${names} />`}
+    <p class="notice paused">They first differ at step ${(first.b ?? first.a).step}: ${REASONS[reason]}.${reason === "edit" && ` The edit is on ${editors.join(" and ")}.`}</p>
+    ${changes.length > 0 && html`<${Changes} changes=${changes} a=${a} b=${b} names=${names} />`}`;
+}
+
+function Steps({ first, steps, truncated, names }) {
+  return html`
     <h2 class="label">Their steps</h2>
     <table class="changes steps">
       <thead><tr>${names.map((name) => html`<th scope="col">${name}</th>`)}</tr></thead>
@@ -63,12 +68,12 @@ function Comparison({ a, b, differences, parting }) {
   const equal = differences.note ? "The stored values and the writes are equal." : "The two states are equal.";
   return html`
     <div class="sides"><${Side} side=${a} name=${names[0]} /><${Side} side=${b} name=${names[1]} /></div>
-    ${!parting && html`<${Descent} a=${a} b=${b} names=${names} />`}
+    ${parting ? html`<${Parting} ...${parting} names=${names} />` : html`<${Descent} a=${a} b=${b} names=${names} />`}
     <section aria-label="Differences in state">
       <h2 class="label">Differences in state</h2>
       ${differences.changes.length ? html`<${Changes} ...${differences} names=${names} />` : html`<p class="notice">${equal}</p>`}
     </section>
-    ${parting && html`<${Parting} ...${parting} names=${names} />`}`;
+    ${parting?.first && html`<${Steps} ...${parting} names=${names} />`}`;
 }
 
 /** The threads of the two sides, once they are known. */

@@ -12,12 +12,16 @@ import { Empty, html, useReveal } from "./ui.js";
 import { cause, moment, nodeList } from "./wording.js";
 
 const memory = new Map();
+const PICKED = ".row:has([aria-pressed=true])";
+/** What to bring into view at a step: its last new message, the chosen value, or a change. */
+const NEWS = ["li:not(:has(~ li > .turn.added)) > .turn.added", PICKED, ".row.added, .row.changed", ".turn.holds"];
 
 function State({ snapshot: { state, differences, place, writes } }) {
   if (!state.size && !writes) return html`<${Empty} title="The state is empty"><p>The input is applied in the next step.</p><//>`;
   return html`
     ${state.size > 0 && html`
-      <${Tree} value=${state} place=${thread.place(place)} differences=${differences} memory=${memory} pick=${thread.pick} picked=${thread.picked} />`}
+      <${Tree} value=${state} place=${thread.place(place)} differences=${differences} memory=${memory}
+        pick=${thread.pick} picked=${thread.picked} seeksPick=${thread.seeksPick} turn=${thread.moves} />`}
     ${writes && html`
       <h3 class="label">Writes</h3>
       <p class="muted">These are DeltaChannel keys: LangGraph gives a saver only their writes. attach() stores the whole value.</p>
@@ -25,7 +29,7 @@ function State({ snapshot: { state, differences, place, writes } }) {
 }
 
 function StepChanges({ snapshot: { differences, parent } }) {
-  if (differences.changes.length) return html`<${Changes} ...${differences} names=${["Before", "After"]} />`;
+  if (differences.changes.length) return html`<${Changes} ...${differences} />`;
   return html`<${Empty} title="No changes"><p>${parent ? "The state is as it was a step earlier." : "No earlier checkpoint is stored."}</p><//>`;
 }
 
@@ -61,7 +65,7 @@ function Heading({ snapshot }) {
 export function Details() {
   const { snapshot, index } = thread.shown;
   const chosen = TABS.find(({ name }) => name.toLowerCase() === address.get("tab")) ?? TABS[0];
-  const panel = useReveal(`${thread.moves} ${chosen.name}`, ["[aria-pressed=true]", ".row.added, .row.changed"], { comesLast: true });
+  const panel = useReveal(`${thread.moves} ${chosen.name}`, thread.seeksPick ? [PICKED, ...NEWS] : NEWS, { comesLast: true });
   const tab = (tab, count = tab.count?.(snapshot)) => html`
     <button role="tab" aria-selected=${tab === chosen} onClick=${() => showTab(tab)}>
       ${tab.name}${count ? html`<span class="count">${count}</span>` : null}

@@ -25,6 +25,8 @@ class Thread {
   /** Counts the user's moves. A live run's do not count, so they leave the scrolling alone. */
   moves = 0;
 
+  /** The move with which the value was chosen. */
+  #pickedAt = 0;
   #cursor = null;
   #version = "";
   #loaded = null;
@@ -35,6 +37,8 @@ class Thread {
   /** Where the slider is. It runs ahead of `shown` only while a checkpoint loads. */
   get cursor() { return this.#cursor ?? this.shown.index; }
   get picked() { return address.get("pick") || null; }
+  /** Whether the user's last wish was the chosen value, and not another step. */
+  get seeksPick() { return this.#pickedAt === this.moves; }
   /** The summary of the branch that is shown, if its line has a name. */
   get branch() { return this.state.branches.find(({ name }) => name === this.shown?.branch); }
   get isRunning() { return this.state.branches.some(({ status }) => status === "running"); }
@@ -51,7 +55,7 @@ class Thread {
   /** A shared checkpoint is on several lines. The branch's name keeps the view on this one. */
   #onLine = (ref) => (this.shown?.branch ? `${this.shown.branch}:${ref}` : ref);
   place = (place) => `${this.id}@${this.#onLine(refOf(place))}`;
-  url = (ref) => address.with({ at: this.#onLine(ref), follow: "", log: "" });
+  url = (ref, more) => address.with({ at: this.#onLine(ref), follow: "", log: "", ...more });
 
   start() {
     connection.scope = { thread: this.id };
@@ -61,19 +65,20 @@ class Thread {
 
   /** Show a branch's latest step, or any other REF. */
   go(at, more = {}, push = true) {
+    if (more.pick) this.#pickedAt = this.moves + 1;
     address.set({ at, follow: "", log: "", ...more }, { push });
     return this.#moved();
   }
 
-  choose = (ref) => this.go(this.#onLine(ref));
+  choose = (ref, more) => this.go(this.#onLine(ref), more);
 
   /** Go to a subgraph's checkpoint, and remember from where. */
-  enter(place) {
+  enter(place, more) {
     const depth = this.shown.snapshot.enclosing.length;
     const from = Array.from({ length: depth }, (_, at) => address.get("from").split(",")[at] ?? "");
     const here = address.get("at") || this.shown.branch;
     const follow = this.isFollowing && this.isRunning ? "1" : "";
-    this.go(this.#onLine(refOf(place)), { from: [...from, here].join(), follow });
+    this.go(this.#onLine(refOf(place)), { from: [...from, here].join(), follow, ...more });
   }
 
   /** Go out to an enclosing graph. 0 is the root. */
@@ -94,7 +99,10 @@ class Thread {
     else this.go(this.#onLine(line.refs.at(-1)), { follow: "1" });
   }
 
-  pick = (path) => address.set({ pick: path === this.picked ? "" : path });
+  pick = (path) => {
+    this.#pickedAt = this.moves;
+    address.set({ pick: path === this.picked ? "" : path });
+  };
 
   /** Show the page of the checkpoint tree around a place. */
   turnLog(place) {

@@ -3,10 +3,10 @@
 import { answer, resume } from "./actions.js";
 import { useGet } from "./api.js";
 import { thread } from "./model.js";
-import { SubgraphLinks, Traceback } from "./tasks.js";
+import { Paged, SubgraphLinks, Traceback, taskNames } from "./tasks.js";
 import { Tree } from "./tree.js";
 import { Notice, html } from "./ui.js";
-import { UNOWNED, explained, isStop, moment, nodeList } from "./wording.js";
+import { UNOWNED, count, explained, isStop, moment, nodeList } from "./wording.js";
 
 const SOURCES = [["live", "Ran live"], ["stub", "Stubbed"], ["recorded", "Reused"]];
 
@@ -41,10 +41,21 @@ function Queued({ status, graph, error, due_at: due }) {
   return html`<${Notice} title=${status === "queued" ? `A run of ${graph} is waiting for a worker` : `A run of ${graph} is due at ${moment(due)}`} />`;
 }
 
+const TaskFailure = ({ name, argument, error, ...task }) => html`
+  <div class="failure">
+    <header><h4>${name}</h4><span class="code argument">${argument}</span><${SubgraphLinks} task=${task} name=${name} /></header>
+    <p class="code"><b>${error.type}</b>${error.message && `: ${error.message}`}</p>
+    <${Traceback} error=${error} />
+  </div>`;
+
 function Standing({ snapshot, status }) {
   const { error, frames, questions, next, pending } = snapshot;
   const again = ["failed", "paused", "stalled"].includes(status) && html`<button onClick=${resume}>Resume…</button>`;
-  const inside = pending.tasks.filter((task) => task.status !== "done").slice(0, 3).map((task) => html`<${SubgraphLinks} task=${task} />`);
+  const names = taskNames(pending.tasks);
+  const tasks = pending.tasks.map((task, at) => ({ ...task, name: names[at], argument: pending.arguments[at] }));
+  const nested = tasks.filter((task) => task.status !== "done" && task.subgraphs.length);
+  const inside = nested.slice(0, 3).map((task) => html`<${SubgraphLinks} task=${task} name=${nested.length > 1 && task.name} />`);
+  const failed = tasks.filter((task) => task.error && !task.error.handled && !isStop(task.error.type));
   const notice = (kind, title, body, buttons = [inside, again]) => html`<${Notice} kind=${kind} title=${title} buttons=${buttons}>${body}<//>`;
   if (status === "running") return notice("running", `Running ${nodeList(next)}`);
   if (status === "stalled" && thread.branch.is_head && thread.workersRun) {
@@ -53,8 +64,14 @@ function Standing({ snapshot, status }) {
   if (error && isStop(error.type)) {
     return notice("paused", `Interrupted while it ran ${nodeList(next)}`, html`<p>${explained(error.type)}.</p>${frames.map(frame)}`);
   }
+  if (error && failed.length > 1) {
+    return notice("failed", `${failed.length} of ${count(tasks.length, "task")} failed on this state`,
+      html`<${Paged} items=${failed} first=${3} draw=${(task) => html`<${TaskFailure} ...${task} />`} />`, again);
+  }
   if (error) {
-    return notice("failed", `${error.node ?? "The next step"} failed on this state`, html`
+    const [task] = failed.filter(({ node }) => node === error.node);
+    return notice("failed", `${task?.name ?? error.node ?? "The next step"} failed on this state`, html`
+      ${task?.argument && html`<p class="code argument">${task.argument}</p>`}
       <p class="code"><b>${error.type}</b>${error.message && `: ${error.message}`}</p>${frames.map(frame)}<${Traceback} error=${error} />`);
   }
   if (snapshot.may_be_running) return notice("stalled", `Unfinished, with ${nodeList(next)} next`, html`<p>${UNOWNED}</p>`);

@@ -14,7 +14,7 @@ import { moment, nodeList, number } from "./wording.js";
 const PANES = [["history", "History"], ["graph", "Graph"], ["", "Details"]];
 
 function vertically(event, step) {
-  if (event.target.closest(".tree")) return moveFocus("#panel button.pick", step);
+  if (event.target.closest(".tree")) return moveFocus("#panel [aria-pressed]", step);
   const { log: { entries }, snapshot } = thread.shown;
   const entry = entries[entries.findIndex(({ place }) => place === snapshot.place) + step];
   if (entry) thread.choose(refOf(entry.place));

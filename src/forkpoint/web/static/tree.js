@@ -5,20 +5,18 @@ import { Message } from "./messages.js";
 import { Problem, html, redraw, useRef } from "./ui.js";
 import { count, number } from "./wording.js";
 
-const LAST_MESSAGES = 20;
+const [PAGE, LAST_MESSAGES] = [100, 20];
 const ONE_STEP = /^(\.?[^.[\]]+|\[-?\d+\]|\["([^"\\]|\\.)*"\])$/;
 
 const isInside = (path, outer) =>
   !outer || path.startsWith(`${outer}.`) || path.startsWith(`${outer}[`);
 const isText = (value) => value.form === "text" || value.form === "bytes";
-const isChat = (value) => value.form === "list" &&
-  (value.children ? value.children.some((item) => item.message) : /^\[(\w+Message|\{'(role|content)')/.test(value.preview));
 const canOpen = (value) =>
   value.size > 0 && (!isText(value) || value.preview.endsWith("…") || value.preview.includes("\\n"));
 
 function sizeOf(value) {
   const noun = { text: "character", bytes: "byte", mapping: "key", object: "field", message: "field" };
-  return count(value.size, isChat(value) ? "message" : (noun[value.form] ?? "item"));
+  return count(value.size, value.is_chat ? "message" : (noun[value.form] ?? "item"));
 }
 
 function remembered({ memory }, value) {
@@ -42,18 +40,28 @@ function isOpen(tree, value, depth, mark) {
   if (!canOpen(value)) return false;
   const byDefault = value.message ? false
     : isText(value) ? depth === 0 && value.size < 400
-    : mark.kind === "holds" || isChat(value) || (depth < 2 && value.size <= 12 && !!value.children);
+    : mark.kind === "holds" || value.is_chat || (depth < 2 && value.size <= 12 && !!value.children);
   return remembered(tree, value).open ?? byDefault;
 }
 
-/** The page that the user turned to, or else the one with this step's change. */
+/** The page that the user turned to, or else the one with the chosen value or this step's change. */
 function offsetOf(tree, value) {
-  const change = tree.changes.find((change) => change.path.startsWith(`${value.path}[`));
-  const changed = value.form === "list" && change && parseInt(change.path.slice(value.path.length + 1));
-  const recent = Math.max(0, value.size - LAST_MESSAGES);
-  const usual = isChat(value) ? (change ? Math.min(changed, recent) : recent) : changed >= 100 ? changed - 5 : 0;
-  const chosen = remembered(tree, value).offset;
-  return chosen < value.size ? chosen : usual;
+  const indexOf = (path) => (value.form === "list" && path?.startsWith(`${value.path}[`) ? parseInt(path.slice(value.path.length + 1)) : NaN);
+  const inside = tree.changes.filter(({ kind, path }) => kind !== "removed" && indexOf(path) >= 0);
+  const added = inside.find(({ kind, path }) => kind === "added" && path.endsWith(`[${indexOf(path)}]`));
+  const [changed, picked] = [indexOf((added ?? inside[0])?.path), indexOf(tree.picked)];
+  const wanted = (tree.seeksPick ? [picked, changed] : [changed, picked]).find((index) => index >= 0 && index < value.size);
+  const holds = (offset) => wanted === undefined || (offset <= wanted && wanted < offset + PAGE);
+  const recent = value.is_chat ? Math.max(0, value.size - LAST_MESSAGES) : 0;
+  const seen = remembered(tree, value);
+  // A page holds until the user moves to a step whose change is on another.
+  const stays = seen.offset < value.size && (seen.turn === tree.turn || holds(seen.offset));
+  if (seen.isChosen && stays) return seen.offset;
+  // Choosing a value that is in view must not turn the page.
+  if (stays && seen.place === tree.place && holds(seen.offset)) return seen.offset;
+  const offset = holds(recent) ? recent : Math.max(0, wanted - 5);
+  Object.assign(seen, { offset, place: tree.place, isChosen: false });
+  return offset;
 }
 
 function Pager({ tree, page, length }) {
@@ -61,7 +69,7 @@ function Pager({ tree, page, length }) {
   const end = Math.min(page.size, page.offset + length);
   const turn = (text, offset, disabled) => html`
     <button class="quiet" disabled=${disabled} data-key="${text} ${page.path}"
-      onClick=${() => remember(tree, page, { offset: Math.max(0, offset) })}>${text}</button>`;
+      onClick=${() => remember(tree, page, { offset: Math.max(0, offset), turn: tree.turn, isChosen: true })}>${text}</button>`;
   return html`
     <div class="pages">
       <span class="muted">${number(page.offset + 1)}–${number(end)} of ${number(page.size)}</span>
@@ -91,10 +99,10 @@ function Contents({ tree, value, depth }) {
   if (!page) return html`<p class="muted">Loading…</p>`;
   return html`
     <div aria-busy=${Boolean(isStale)}>
-      <${Pager} tree=${tree} page=${page} length=${page.text === null ? 100 : 20000} />
+      <${Pager} tree=${tree} page=${page} length=${page.text === null ? PAGE : 20000} />
       ${page.text !== null ? html`<pre class="text">${page.text}</pre>` : html`
         <ul>
-          ${page.children.map((child) => html`<${Item} key=${child.path} tree=${tree} value=${child} depth=${depth} siblings=${page.children} />`)}
+          ${page.children.map((child) => html`<${Item} key=${child.message ? `${child.path} ${child.preview}` : child.path} tree=${tree} value=${child} depth=${depth} siblings=${page.children} />`)}
           <${Removed} tree=${tree} value=${value} />
         </ul>`}
     </div>`;
@@ -107,25 +115,32 @@ function Summary({ value, open, mark }) {
     <span class="key">${value.key}</span>
     ${!open && html`<span class="value ${value.form} ${value.size === null ? "atom" : ""}">${value.preview}</span>`}
     ${(open || value.preview.endsWith("…")) && html`<span class="size">${about}</span>`}
-    ${mark.before && html`<del class="was" title=${mark.before}>${mark.before}</del>`}`;
+    ${mark.before && !(mark.old && mark.new) && html`<del class="was" title=${mark.before}>${mark.before}</del>`}`;
 }
+
+const unfolding = ({ place, section }) => (path) => html`<${StoredTree} place=${place} section=${section} path=${path} fields />`;
 
 function Item({ tree, value, depth, siblings }) {
   const mark = markOf(tree, value, depth);
   const open = isOpen(tree, value, depth, mark);
   const label = { added: "new", changed: "changed", moved: "moved" }[mark.kind];
-  const body = html`
-    ${value.message ? html`<${Message} message=${value.message} siblings=${siblings} />` : html`<${Summary} value=${value} open=${open} mark=${mark} />`}
-    ${label && html`<span class="mark">${label}</span>`}`;
+  const badge = label && html`<span class="mark">${label}</span>`;
+  const picking = tree.pick && { "data-key": value.path, "aria-pressed": value.path === tree.picked, onClick: () => tree.pick(value.path) };
+  const body = html`<${Summary} value=${value} open=${open} mark=${mark} />${badge}`;
+  // A message holds buttons, so it cannot be one. Its role is, and a click on the rest counts too.
+  const pickMessage = ({ target, currentTarget }) =>
+    !target.closest("button") && target.closest(".tree") === currentTarget.closest(".tree") && getSelection().isCollapsed && picking?.onClick();
   return html`
     <li>
-      <div class="row ${mark.kind}">
+      <div class="row ${mark.kind} ${value.message ? "turn" : ""}">
         ${canOpen(value) && html`
           <button class="toggle" aria-expanded=${open} aria-label="Contents of ${value.path}" data-key=${`> ${value.path}`}
             onClick=${() => remember(tree, value, { open: !open })} />`}
-        ${tree.pick
-          ? html`<button class="pick" data-key=${value.path} aria-pressed=${value.path === tree.picked} onClick=${() => tree.pick(value.path)}>${body}</button>`
-          : html`<span class="pick">${body}</span>`}
+        ${value.message ? html`
+          <div class="pick" onClick=${pickMessage}>
+            <${Message} value=${value} unfold=${unfolding(tree)} siblings=${siblings} Heading=${picking ? "button" : "span"} ...${picking} />${badge}
+          </div>`
+          : html`<${picking ? "button" : "span"} class="pick" ...${picking}>${body}<//>`}
       </div>
       ${open && html`<div class="inside"><${Contents} tree=${tree} value=${value} depth=${depth + 1} /></div>`}
     </li>`;
@@ -133,18 +148,21 @@ function Item({ tree, value, depth, siblings }) {
 
 /**
  * The whole of `value`, which is in a `section` of a `place`, without a row for the value itself.
- * `memory` keeps what the user opened and paged, by path. With `pick`, a row can be chosen.
+ * `memory` keeps what the user opened and paged, by path. With `pick`, a row can be chosen, and
+ * with `seeksPick` its page is shown rather than a change's. `turn` counts the user's moves.
+ * A message is drawn as one, unless `fields` is set.
  */
-export function Tree({ value, place, section = "state", differences, memory, pick, picked }) {
+export function Tree({ value, place, section = "state", differences, memory, fields, ...choice }) {
   const own = useRef(new Map()).current;
   if (value.size === null || value.size === 0) return html`<p class="code">${value.preview}</p>`;
-  const tree = { place, section, pick, picked, memory: memory ?? own, changes: [], keys: [], ...differences };
+  if (value.message && !fields) return html`<div class="tree"><${Message} value=${value} unfold=${unfolding({ place, section })} /></div>`;
+  const tree = { ...choice, place, section, memory: memory ?? own, changes: [], keys: [], ...differences };
   return html`<div class="tree"><${Contents} tree=${tree} value=${value} depth=${0} /></div>`;
 }
 
 /** A `Tree` of the value at a path, which it fetches. */
-export function StoredTree({ place, section, path }) {
+export function StoredTree({ place, section, path, fields }) {
   const { data, error, isStale } = useGet("value", { place, section, path });
   if (error) return html`<${Problem} error=${error} />`;
-  return isStale ? html`<p class="muted">Loading…</p>` : html`<${Tree} value=${data} place=${place} section=${section} />`;
+  return isStale ? html`<p class="muted">Loading…</p>` : html`<${Tree} value=${data} place=${place} section=${section} fields=${fields} />`;
 }
