@@ -3,6 +3,7 @@
 import re
 import threading
 from contextlib import suppress
+from typing import TypedDict
 
 import openai
 import pytest
@@ -82,6 +83,16 @@ def test_dict_messages_hide_nothing(page, serve, db):
     expect(second.locator(".is-attachment")).to_contain_text("image/png, 3,000 characters of data")
     expect(second.locator(".is-other")).to_contain_text("'size': 3")
     expect(fourth).to_have_text("toolpingpong")
+
+
+def test_a_state_with_a_role_and_a_content_is_not_a_message(page, serve, db):
+    class Post(TypedDict):
+        role: str
+        content: str
+
+    run(in_sequence(Post, {"write": lambda _: {"content": "Hi"}}), db, "t", {"role": "editor"})
+    page.goto(serve(db).url("thread", id="t"))
+    expect(page.locator("button.pick .key")).to_have_text(["role", "content"])
 
 
 @pytest.mark.parametrize("view", ["thread", "compare"])

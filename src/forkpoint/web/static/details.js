@@ -20,7 +20,7 @@ function State({ snapshot: { state, differences, place, writes } }) {
   if (!state.size && !writes) return html`<${Empty} title="The state is empty"><p>The input is applied in the next step.</p><//>`;
   return html`
     ${state.size > 0 && html`
-      <${Tree} value=${state} place=${thread.place(place)} differences=${differences} memory=${memory}
+      <${Tree} value=${state} place=${thread.place(place)} differences=${differences} memory=${memory} fields
         pick=${thread.pick} picked=${thread.picked} seeksPick=${thread.seeksPick} turn=${thread.moves} />`}
     ${writes && html`
       <h3 class="label">Writes</h3>
