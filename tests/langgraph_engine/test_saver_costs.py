@@ -1,8 +1,10 @@
 """What a step on LangGraph's engine costs in bytes and commits, and where an async one waits."""
 
 import asyncio
+import gc
 import operator
 import threading
+import weakref
 from typing import Annotated, TypedDict
 
 import pytest
@@ -117,3 +119,15 @@ def test_an_async_run_never_uses_the_database_on_its_loop(
         assert asyncio.run(talk(graph_with(one), graph_with(other)))["log"][-2:] == ["edit", "c"]
         assert users
         assert threading.current_thread() not in users
+
+
+def test_a_call_leaves_no_cycle_that_holds_its_result():
+    saver = ForkpointSaver(MemorySaver())
+    config = saver.put(CONFIG, {**empty_checkpoint(), "channel_values": {"tags": {1}}}, {}, {})
+    gc.collect()
+    gc.disable()
+    try:
+        tags = weakref.ref(saver.get_tuple(config).checkpoint["channel_values"]["tags"])
+        assert tags() is None
+    finally:
+        gc.enable()

@@ -148,6 +148,7 @@ def complete(program: Program[T]) -> T:
         except BaseException as error:
             resume, value = program.throw, error
             if not program.gi_suspended:  # type: ignore[attr-defined]  # Ctrl-C can land in a call.
+                value = None  # The error's traceback holds this frame: a cycle.
                 if type(error) is StopIteration:
                     return cast(T, error.value)
                 raise
@@ -164,6 +165,7 @@ async def acomplete(program: Program[T]) -> T:
         except BaseException as error:
             resume, value = program.throw, error
             if not program.gi_suspended:  # type: ignore[attr-defined]
+                value = None  # The error's traceback holds this frame: a cycle.
                 if type(error) is StopIteration:
                     return cast(T, error.value)
                 raise
@@ -181,6 +183,7 @@ def until_chunk(program: Program[Any], closing: bool = False) -> Program[Emit | 
         except BaseException as error:
             resume, value = program.throw, error
             if not program.gi_suspended:  # type: ignore[attr-defined]
+                value = None  # The error's traceback holds this frame: a cycle.
                 if isinstance(error, StopIteration | StreamClosed):
                     return None
                 raise
