@@ -13,7 +13,7 @@ from fastapi import FastAPI
 
 import forkpoint
 from forkpoint.cli.main_command import app as command_line
-from forkpoint.web import api_read, api_write, pages
+from forkpoint.web import api_read, api_runs, api_write, pages
 
 RECORD = Path(__file__).with_name("public_surface.txt")
 PUBLIC = re.compile(
@@ -96,7 +96,7 @@ def commands(group=None, words="$ forkpoint"):
 
 def routes():
     application = FastAPI()
-    for module in (pages, api_read, api_write):
+    for module in (pages, api_read, api_runs, api_write):
         application.include_router(module.router, include_in_schema=True)
     for path, methods in application.openapi()["paths"].items():
         for method, operation in methods.items():

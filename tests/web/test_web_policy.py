@@ -104,6 +104,6 @@ def test_the_dialogs_ask_about_the_context_and_keep_a_trials_policy(page, serve,
     page.get_by_role("button", name="Answer and run").click()
     expect(page.locator(".notice.trial")).to_have_text("Ran live: FakeListChatModel. Reused: pay.")
     assert PAID == []
-    page.get_by_role("tab", name="Tasks").click()
+    page.get_by_role("tab", name="Calls").click()
     page.get_by_text("Request", exact=True).click()
     expect(page.locator(".request")).to_contain_text("Be kind.")

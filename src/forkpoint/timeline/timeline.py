@@ -319,7 +319,7 @@ class Timeline(Experimenter):
             settings: See `RunSettings`. A branch that is not checked out also takes the other
                 `ReplaySettings`, and uses the recording of the line that it was forked from.
         """
-        return self._resume(place, answer, question, assume_stopped, settings).run()
+        return self._resume(place, settings, assume_stopped, answer, question).run()
 
     async def aresume(
         self,
@@ -331,16 +331,16 @@ class Timeline(Experimenter):
         **settings: Unpack[ReplaySettings],
     ) -> RunResult:
         """The async form of `resume`, with the same arguments. Nodes run on the caller's loop."""
-        resume = partial(self._resume, place, answer, question, assume_stopped, settings)
+        resume = partial(self._resume, place, settings, assume_stopped, answer, question)
         return await (await in_thread(resume)).arun()
 
     def _resume(
         self,
         place: str,
-        answer: Any,
-        question: str | None,
-        assume_stopped: bool,
         settings: ReplaySettings,
+        assume_stopped: bool,
+        answer: Any = _NO_ANSWER,
+        question: str | None = None,
     ) -> Replayer:
         check_settings(self.resume, settings)
         found = self._resolve(place)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
@@ -49,10 +50,28 @@ def threads(
     offset: Annotated[int, Query(ge=0, le=10**9)] = 0,
     limit: Annotated[int, Query(ge=1, le=500)] = 50,
     reason: Annotated[FailureReason | None, Query(description="Why a thread failed.")] = None,
+    since: Annotated[
+        datetime | timedelta | None, Query(description="An ISO time, or an age such as PT1H.")
+    ] = None,
+    where: Annotated[list[str] | None, Query(description="A run's metadata, as key=value.")] = None,
 ) -> Response:
     """List threads, most recently run first."""
     age = timedelta(seconds=older_than) if older_than else None
-    return document(site.reader.search(search, status, age, offset, limit, reason))
+    labels = _labels(where or ())
+    return document(site.reader.search(search, status, age, offset, limit, reason, since, labels))
+
+
+def _labels(conditions: Iterable[str]) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    for condition in conditions:
+        key, equals, value = map(str.strip, condition.partition("="))
+        if not (key and equals):
+            raise doc.RequestError(
+                400, f"Metadata is a key and a value, as in user=u7, not {condition!r}.", "where"
+            )
+        if labels.setdefault(key, value) != value:
+            raise doc.RequestError(400, f"{key} is named twice. Keep one of them.", "where")
+    return labels
 
 
 @router.get("/queue", response_model=list[Queued])
@@ -195,10 +214,12 @@ def export(
     site: Context,
     thread: str,
     redact: Annotated[list[str] | None, Query(description="State keys to leave out.")] = None,
+    encrypt: Annotated[bool, Query(description="With the database's key.")] = False,
 ) -> Response:
     """Download a thread with all its branches, as a file that `forkpoint import` reads."""
     with TemporaryDirectory(prefix="forkpoint-") as folder:
-        bundle = site.reader.export(thread, os.path.join(folder, "thread"), redact or ())
+        file = os.path.join(folder, "thread")
+        bundle = site.reader.export(thread, file, redact or (), encrypt=encrypt)
         data = Path(bundle.file).read_bytes()
     name = re.sub(r"[^A-Za-z0-9_-]+", "_", bundle.thread_id)[:100]
     disposition = {"content-disposition": f'attachment; filename="{name}.forkpoint"'}

@@ -5,17 +5,20 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable
+from functools import partial
+from secrets import token_hex
 from typing import Any
 
 from fastapi import APIRouter, Depends, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from forkpoint.engine.calls.tape import CallMatch, CallMode
-from forkpoint.errors import UnknownPlaceError, UnstorableValueError
+from forkpoint.errors import UnknownPlaceError, UnknownThreadError, UnstorableValueError
 from forkpoint.timeline import BranchSummary, RunResult, RunSettings
 from forkpoint.timeline.json_data import restored_message
 from forkpoint.timeline.paths import parse_path
 from forkpoint.timeline.places import within
+from forkpoint.timeline.replay.branches import branch_to_delete
 from forkpoint.timeline.replay.settings import AnswerMode, Turns
 from forkpoint.web.actions import PageAction, counted
 from forkpoint.web.context import Context
@@ -71,6 +74,10 @@ class CheckoutRequest(_ActionRequest):
     apply_writes: bool = Field(False, description="Make the writes of /api/held-writes.")
 
 
+class DeleteBranchRequest(_ActionRequest):
+    pass
+
+
 class _Policy(BaseModel):
     calls: CallMode = Field(
         "live", description="Whether unchanged calls get their recorded results, or all must."
@@ -87,17 +94,22 @@ class _Policy(BaseModel):
         return self.model_dump(include={*_Policy.model_fields}, exclude_defaults=True)
 
 
+class _RunRequest(_Policy, _ActionRequest):
+    context: str | None = Field(None, description="As JSON text, in place of that of --context.")
+
+
 class PreflightRequest(_Request):
     resumes: bool = Field(False, description="The run continues its branch, and starts no new one.")
 
 
-class ReplayRequest(_Policy, _ActionRequest):
+class ReplayRequest(_RunRequest):
     name: str = Field(description="The new branch. A repeated request is refused, not run twice.")
 
 
 class ForkRequest(ReplayRequest):
     edits: dict[str, str] = Field({}, description="From each path to its new value, as JSON text.")
     run: bool = Field(True, description="False leaves the branch paused.")
+    why: str | None = Field(None, description="The ticket of a `why`, whose good values are set.")
 
 
 class AnswerBody(BaseModel):
@@ -105,9 +117,21 @@ class AnswerBody(BaseModel):
     value: str = Field(description="As JSON text.")
 
 
-class ResumeRequest(_Policy, _ActionRequest):
+class ResumeRequest(_RunRequest):
     answer: AnswerBody | None = None
     assume_stopped: bool = Field(False, description="Needed if the checkpoint has may_be_running.")
+
+
+class SendRequest(_RunRequest):
+    message: str | None = Field(None, description="A user's chat message.")
+    key: str = Field("messages", description="The state key that the message is added to.")
+    input: str | None = Field(None, description="Instead of a message: the input, as JSON text.")
+    assume_stopped: bool = Field(False, description="As for /api/resume.")
+
+
+class WhyRequest(_RunRequest):
+    calls: CallMode = Field("offline", description="As for /api/replay, in each of the trials.")
+    good: str | None = Field(None, description="A place where the same node succeeded.")
 
 
 @router.post("/preflight", response_model=Preflight)
@@ -141,6 +165,8 @@ def replay(site: Context, request: ReplayRequest) -> Response:
 def _fork(site: Context, request: ForkRequest, name: str) -> Response:
     reader, place = site.reader, request.target
     edits = {_path(path): _parsed(text, "edits") for path, text in request.edits.items()}
+    if request.why is not None:
+        edits = site.investigations.edits(request.why, reader.locate(place)) | edits
     chosen = _settings(site, request, reader.line_of(place)[0], is_trial=True)
 
     def work(settings: RunSettings) -> RunResult:
@@ -198,6 +224,94 @@ def checkout(site: Context, request: CheckoutRequest) -> Response:
     return document(reader.statuses(place))
 
 
+@router.post("/send", status_code=202, response_model=BackgroundRun)
+def send(site: Context, request: SendRequest) -> Response:
+    """Give THREAD or THREAD@BRANCH a chat message or another input, and run that turn."""
+    reader, place = site.reader, request.target
+    given, before = _input(site, request), reader.progress(place)
+    chosen = _settings(site, request, *reader.line_of(place))
+
+    def check() -> None:
+        if reader.progress(place) != before:
+            raise RequestError(409, "Another run has moved this branch meanwhile. Nothing is sent.")
+
+    def work(settings: RunSettings) -> RunResult:
+        return reader.send(place, given, request.assume_stopped, **chosen, **settings)
+
+    if request.turns == "all":
+        raise RequestError(400, "A new input has no later turns to go on through.", "turns")
+    try:
+        return document(
+            _act(site, request, "send", reader.snapshot(place).branch, work, check), 202
+        )
+    except TypeError as error:
+        raise RequestError(400, str(error)) from error
+
+
+def _input(site: Context, request: SendRequest) -> Any:
+    if (request.message is None) == (request.input is None):
+        raise RequestError(400, "Give either a message or an input.")
+    if request.message is not None:
+        if not request.message.strip():
+            raise RequestError(400, "The message is empty.", "message")
+        return site.reader.chat_input(request.target, request.key, request.message)
+    given = _parsed(request.input or "", "input")
+    if given is None:
+        raise RequestError(400, "null is no input. To go on without one, resume.", "input")
+    found = site.reader.locate(request.target)
+    keys = found.reader.shape(found.point.checkpoint)["keys"]
+    # Either engine would drop a misspelt key, and run the turn without it.
+    if not isinstance(keys, str) and (type(given) is not dict or given.keys() - {*keys}):
+        names = ", ".join(keys)
+        raise RequestError(
+            400, f"The input is an object with some of these keys: {names}.", "input"
+        )
+    return given
+
+
+@router.post("/delete-branch", response_model=BackgroundRun)
+def delete_branch(site: Context, request: DeleteBranchRequest) -> Response:
+    """Delete THREAD@BRANCH, with the checkpoints that no other branch descends from."""
+    reader, place = site.reader, request.target
+    found, before = reader.locate(place), reader.progress(place)
+    branch = branch_to_delete(found.reader.root, found.thread_id, place)
+
+    def check() -> None:
+        if reader.progress(place) != before:
+            raise RequestError(409, "A run has moved this branch meanwhile. Nothing is deleted.")
+
+    def work(_: RunSettings) -> str:
+        removed = reader.delete_branch(place).checkpoints
+        return f"Deleted {branch}, with {counted(removed, 'checkpoint')}."
+
+    return document(_act(site, request, "delete-branch", branch, work, check))
+
+
+@router.post("/why", status_code=202, response_model=BackgroundRun)
+def why(site: Context, request: WhyRequest) -> Response:
+    """Search for the values that a failed step depends on, by trials on a copy in memory."""
+    reader, place = site.reader, request.target
+    found, ticket = reader.locate(place), request.ticket or token_hex(16)
+    chosen = _settings(site, request, found.thread_id, is_trial=True)
+    if chosen.pop("turns", None) == "all":
+        raise RequestError(400, "Each trial runs one step, and no later turn.", "turns")
+    good = within(found.thread_id, request.good.strip()) if request.good else None
+    try:
+        reader.locate(good or place)
+    except (UnknownPlaceError, UnknownThreadError) as error:
+        raise RequestError(400, str(error), "good") from error
+    explain = partial(reader.why, place, good=good, **chosen)
+    work = partial(site.investigations.run, explain, found, ticket)
+    request = request.model_copy(update={"ticket": ticket})
+    return document(_act(site, request, "why", reader.snapshot(place).branch, work), 202)
+
+
+@router.post("/stop-why", response_model=Cancellation)
+async def stop_why(site: Context, request: CancelRequest) -> Response:
+    """Stop the `why` with this ticket before its next trial."""
+    return document(Cancellation(site.investigations.stop(request.ticket)))
+
+
 def _act(
     site: Context,
     request: _ActionRequest,
@@ -214,7 +328,8 @@ def _act(
             raise RequestError(409, "This is no longer the thread that was shown. Nothing has run.")
         check()
 
-    policy = request.chosen() if isinstance(request, _Policy) else None
+    # The page goes on with a branch's last policy, and that of `why` was for a copy.
+    policy = request.chosen() if isinstance(request, _Policy) and name != "why" else None
     action = PageAction(name, thread_id, branch, work, check_all, policy, name == "answer")
     return site.actions.start(action, request.ticket)
 
@@ -226,12 +341,16 @@ def _context(site: Context, thread_id: str) -> Any:
         raise RequestError(400, f"The context could not be made: {error}") from error
 
 
-def _settings(site: Context, request: _Policy, thread_id: str, is_trial: bool) -> dict[str, Any]:
+def _settings(
+    site: Context, request: _RunRequest, thread_id: str, is_trial: bool
+) -> dict[str, Any]:
     settings = request.chosen()
     if both := settings.pop("calls", None):
         settings = {"models": both, "tools": both} | settings
     if is_trial:  # The thread's real line must not take a stub's result for a real one.
         settings["stubs"] = site.defaults.stubs
+    if request.context is not None:
+        return settings | {"context": _parsed(request.context, "context")}
     return settings | {"context": _context(site, thread_id)}
 
 
@@ -245,7 +364,9 @@ def _path(text: str) -> str:
 
 def _parsed(text: str, field: str) -> Any:
     try:
-        return json.loads(text, object_hook=restored_message if field == "edits" else None)
+        return json.loads(
+            text, object_hook=restored_message if field in ("edits", "input") else None
+        )
     except json.JSONDecodeError as error:
         cause = error.msg.removesuffix(" at").removesuffix(" starting")
         advice = ' Text needs double quotes: "like this".' if text.strip()[:1].isalpha() else ""

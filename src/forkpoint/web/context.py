@@ -14,6 +14,8 @@ from fastapi import Depends, Request
 
 from forkpoint.errors import StorageError
 from forkpoint.web.actions import Actions
+from forkpoint.web.backtests import SavedBacktest
+from forkpoint.web.investigations import Investigations
 from forkpoint.web.queue import QueueStatus
 from forkpoint.web.views import Reader
 
@@ -66,6 +68,8 @@ class ServerContext:
     database: str
     """Its name, without a password."""
     defaults: RunDefaults
+    investigations: Investigations = field(default_factory=Investigations)
+    backtest: SavedBacktest = field(default_factory=SavedBacktest)
 
 
 async def _site(request: Request) -> ServerContext:

@@ -65,6 +65,11 @@ def compare(site: Context, a: str = "", b: str = "") -> HTMLResponse:
     return _view("compare", "Compare", site)
 
 
+@router.get("/backtest")
+def backtest(site: Context) -> HTMLResponse:
+    return _view("backtest", "Backtest", site)
+
+
 @router.get("/api")
 def api(site: Context, request: Request) -> HTMLResponse:
     return render("api.html", site, description=request.app.openapi())

@@ -175,6 +175,8 @@ class Work:
     calls: tuple[CallView, ...]
     arguments: tuple[str | None, ...] = ()
     """For each task, a preview of what its Send carried."""
+    memories: int = 0
+    """How often they used the long-term store."""
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ from forkpoint.engine.driver.shared_loop import SharedLoop
 from forkpoint.errors import ForkpointError, UnknownInterruptError
 from forkpoint.storage.encrypted_store import secrets_of
 from forkpoint.storage.saver import WrapsSaver, unwrapped
-from forkpoint.web import api_read, api_write, pages
+from forkpoint.web import api_read, api_runs, api_write, pages
 from forkpoint.web.actions import Actions
 from forkpoint.web.context import DatabaseProbe, RunDefaults, ServerContext
 from forkpoint.web.queue import QueueStatus
@@ -145,7 +145,7 @@ def create_application(
         generate_unique_id_function=lambda route: route.name,
     )
     application.state.site = site
-    for module in (pages, api_read, api_write):
+    for module in (pages, api_read, api_runs, api_write):
         application.include_router(module.router)
     # Some Windows registries call .js plain text, which a browser refuses to run.
     mimetypes.add_type("text/javascript", ".js")

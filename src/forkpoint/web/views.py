@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import fields
-from typing import Any
+from typing import Any, cast
 
 from forkpoint.codec import Image, equal
 from forkpoint.compat import cached_property
-from forkpoint.storage.reader import StateImages, despite_pruning
+from forkpoint.storage.encrypted_store import keys_of
+from forkpoint.storage.reader import StateImages, ThreadReader, despite_pruning
 from forkpoint.storage.records import task_node
 from forkpoint.storage.state_cache import StateCache
 from forkpoint.timeline import (
@@ -29,7 +30,8 @@ from forkpoint.timeline.queries.show import Contents
 from forkpoint.timeline.queries.trials import with_activity
 from forkpoint.timeline.queries.versions import ThreadVersion, Upheaval
 from forkpoint.timeline.replay import branches, recording
-from forkpoint.timeline.replay.settings import run_context
+from forkpoint.timeline.replay.replayer import RunResult
+from forkpoint.timeline.replay.settings import ReplaySettings, run_context
 from forkpoint.timeline.results import Section
 from forkpoint.timeline.tracebacks import chain, own_frames
 from forkpoint.web import schemas as doc
@@ -78,6 +80,35 @@ class Reader(Browser):
         """The branches without their activity, which is too slow to read every second."""
         return tuple(log.branches(self._resolve(thread).reader))
 
+    def locate(self, place: str) -> Place:
+        return self._resolve(place)
+
+    def has_thread(self, thread_id: str) -> bool:
+        return bool(ThreadReader(self._store(), thread_id).root.head)
+
+    @property
+    def is_encrypted(self) -> bool:
+        return keys_of(self.saver.store) is not None
+
+    def chat_input(self, place: str, key: str, text: str) -> dict[str, Any]:
+        """The input that adds a user's message to the conversation under a state key."""
+        reader, (checkpoint, _), *_ = self._resolve(place)
+        keys = reader.shape(checkpoint)["keys"]
+        if isinstance(keys, str) or key not in keys:
+            raise ValueError(f"The state has no key {key!r} for a message. Send JSON instead.")
+        if self._application().has_reducer(reader, checkpoint, key) is False:
+            raise ValueError(
+                f"{key!r} has no reducer, so a message would replace the conversation. "
+                "Send all of it as JSON."
+            )
+        return {key: [{"role": "user", "content": text}]}
+
+    def send(self, place: str, given: Any, assume_stopped: bool, **settings: Any) -> RunResult:
+        """Give a branch new input, with the config and the context of its last run."""
+        replayer = self._resume(place, cast(ReplaySettings, settings), assume_stopped)
+        replayer.input = given
+        return replayer.run()
+
     def ping(self) -> None:
         self._store().thread("ping")
 
@@ -120,11 +151,13 @@ class Reader(Browser):
         """What a run would lack. A thread of format 1 does not say whether it had a context."""
         context = run_context(self._resolve(place), given, self._classes())
         if context.problem:
-            return context.problem.replace("context= (--context)", "forkpoint ui --context")
+            return context.problem.replace(
+                "context= (--context)", "the context here, or forkpoint ui --context"
+            )
         if context.value is None and getattr(self.app, "context_schema", None):
             return (
                 "The graph has a context_schema, and no context is stored here, so nodes get None. "
-                "Give forkpoint ui --context."
+                "Give one here, or with forkpoint ui --context."
             )
         return None
 
@@ -249,7 +282,7 @@ def _work(contents: Contents, view: CheckpointView) -> doc.Work:
         image_view.preview(image["argument"], 200) if task.sent else None
         for task, image in zip(view.tasks, contents.section("tasks"), strict=True)
     )
-    return doc.Work(view.place, tuple(tasks), tuple(calls), tuple(arguments))
+    return doc.Work(view.place, tuple(tasks), tuple(calls), tuple(arguments), len(view.store))
 
 
 def _asked(numbered: tuple[int, Image]) -> doc.QuestionView:

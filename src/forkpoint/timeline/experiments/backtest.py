@@ -188,6 +188,7 @@ def _empty_database(where: str | os.PathLike[str], keys: Keys | None) -> BaseChe
 
 def _save_thread(saver: BaseCheckpointSaver, sandbox: Sandbox) -> None:
     copy = ThreadCopy.take(sandbox.saver.store, sandbox.thread_id)
+    copy.summary = sandbox.copy.summary  # The sandbox's store has the records, but no status.
     with saver._session(copy.thread_id) as session:
         if session.head:
             raise ValueError("Another file holds a thread with this id, so it cannot be saved.")

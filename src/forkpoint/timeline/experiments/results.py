@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from forkpoint.timeline.queries.blame import Origin
@@ -199,6 +200,7 @@ class Explanation:
         good: The checkpoint of the good state.
         differences: How many paths differ between the two states.
         trials: How often the step was run.
+        edits: What `fork(place, set=edits)` takes to apply all the causes. Empty if a fork cannot.
     """
 
     place: str
@@ -210,3 +212,6 @@ class Explanation:
     good: str | None = None
     differences: int = 0
     trials: int = 0
+    edits: Mapping[str, Any] = field(
+        default_factory=dict, repr=False, compare=False, metadata={"json": False}
+    )

@@ -190,8 +190,14 @@ class Investigation:
         note = f"{node!r} passes with {len(needed)} of {len(edits)} differences taken over."
         if unresolved:
             note += f" {unresolved} trials could not finish offline, so fewer may be enough."
-        causes = tuple(self._cause(edit, applied(trials.inputs, needed)) for edit in needed)
-        return replace(self._found, conclusion="causes", note=note, causes=causes)
+        mended = applied(trials.inputs, needed)
+        causes = tuple(self._cause(edit, mended) for edit in needed)
+        found = replace(self._found, conclusion="causes", note=note, causes=causes)
+        keys = {edit.path[0] for edit in needed}  # Whole keys, since a path cannot add or remove.
+        if INPUT in keys or not keys <= mended.keys():
+            return found
+        values = {format_path((key,)): thaw(mended[key], self._app.classes) for key in keys}
+        return replace(found, edits=values)
 
     def _shrunk(self, error: str | None) -> Explanation:
         """Level by level, take away whatever the failure does not need."""

@@ -19,6 +19,7 @@ from forkpoint.storage.reader import ThreadReader
 from forkpoint.storage.records import Checkpoint, Root, Source, checkpoint_lane, task_node
 from forkpoint.storage.retention import FailureReason, ThreadStatus
 from forkpoint.storage.saver import BaseCheckpointSaver, WrapsSaver
+from forkpoint.storage.thread_filter import Since, Where
 from forkpoint.timeline.places import MAIN, Place, address, lineage
 from forkpoint.timeline.queries import log, task_activity
 from forkpoint.timeline.results import LogEntry, ThreadSummary
@@ -106,13 +107,20 @@ class Browser(Timeline):
         offset: int = 0,
         limit: int = 50,
         reason: FailureReason | None = None,
+        since: Since | None = None,
+        where: Where | None = None,
     ) -> ThreadPage:
         """Threads whose id, node or whole error contains `text`, in any case."""
         self._store()
         found = (
             ThreadSummary(*info, info.reason)
             for info in self._reading.list_threads(
-                status=status, reason=reason, older_than=older_than, search=text
+                status=status,
+                reason=reason,
+                older_than=older_than,
+                search=text,
+                since=since,
+                where=where,
             )
         )
         page = tuple(islice(found, offset, offset + limit + 1))

@@ -143,7 +143,7 @@ def _writes_in_effect(
     reader: ThreadReader, steps: list[RecordedStep], root_tick: int | None, seen: set[int]
 ) -> Iterator[tuple[int, LoggedAccess]]:
     for step in reversed(steps):
-        if not _is_redone(step):
+        if not is_redone(step):
             ran = step.point  # The steps before it that were redone are its forks' origins.
         if step.point.checkpoint.tick in seen:
             continue
@@ -186,7 +186,7 @@ def _with_images(
     return [(t, a._replace(image=reader.values.image(a.accessed.value))) for t, a in found]
 
 
-def _is_redone(step: RecordedStep) -> bool:
+def is_redone(step: RecordedStep) -> bool:
     """Whether the line leaves it by a fork, whose tasks run afresh."""
     after = step.after
     is_edited_fork = (

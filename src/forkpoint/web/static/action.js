@@ -24,10 +24,10 @@ export const usePlan = (place, resumes = false) =>
 const newTicket = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
 /**
- * A `Dialog` that posts `body(values)` to `route`, and then follows the branch that was acted on.
+ * A `Dialog` that posts `body(values)` to `route`, and then follows the branch that was acted on, or calls `then`.
  * It cannot be confirmed until `plan`, a result of `useLoaded`, has arrived.
  */
-export function ActionDialog({ at, route, body, plan, children, ...rest }) {
+export function ActionDialog({ at, route, body, plan, then, children, ...rest }) {
   // A ticket lasts until the server has refused it, so sending again after a lost reply acts once.
   const sent = useRef({ ticket: null, isUnsure: false }).current;
   useLayoutEffect(() => {
@@ -45,7 +45,7 @@ export function ActionDialog({ at, route, body, plan, children, ...rest }) {
       else error.message += " It is not known whether this has started. Sending it again is safe.";
       throw error;
     });
-    thread.poll().then(() => thread.go(run.branch ?? at.branch));
+    thread.poll().then(then ?? (() => thread.go(run.branch ?? at.branch)));
   }
 
   async function cancel() {

@@ -6,7 +6,7 @@ import { get, getFile, useGet } from "./api.js";
 import { Dialog, Field } from "./dialog.js";
 import { openDialog } from "./frame.js";
 import { thread } from "./model.js";
-import { ContextQuestion, PolicyFields, effectsOf, policyOf } from "./policy.js";
+import { ContextField, PolicyFields, contextOf, effectsOf, policyOf } from "./policy.js";
 import { Tree } from "./tree.js";
 import { html, useLayoutEffect, useRef, useState } from "./ui.js";
 import { START, UNOWNED, count, nodeList } from "./wording.js";
@@ -23,8 +23,9 @@ function Consequences({ snapshot, nodes, effects }) {
 }
 
 /** An `ActionDialog` that runs `nodes`: on a new branch named after `prefix`, or else on the one shown. */
-function RunDialog({ at, nodes, prefix, body, children, ...rest }) {
-  const plan = usePlan(at.place, !prefix);
+export function RunDialog({ at, nodes, prefix, isInput, body, children, ...rest }) {
+  const loaded = usePlan(at.place, !prefix);
+  const plan = isInput && loaded.data ? { data: { ...loaded.data, later_turns: 0 } } : loaded;
   const isTrial = prefix || plan.data?.is_trial; // The thread's real line always runs live.
   const [before] = useState(() => (prefix ? {} : thread.state.runs.findLast((run) => run.branch === at.branch && run.policy)?.policy));
   const [name] = useState(() => {
@@ -36,11 +37,11 @@ function RunDialog({ at, nodes, prefix, body, children, ...rest }) {
     <${Consequences} snapshot=${at.snapshot} nodes=${nodes} effects=${isTrial && plan.data ? effectsOf(values, plan.data) : []} />`;
   return html`
     <${ActionDialog} ...${rest} at=${at} plan=${plan} summary=${summary}
-      body=${(values) => ({ name: values.name, ...policyOf(values), ...body?.(values) })}>
+      body=${(values) => ({ name: values.name, ...policyOf(values), ...contextOf(values), ...body?.(values) })}>
       ${children}
       ${prefix && html`<${Field} label="Name of the new branch" name="name" defaultValue=${name} required />`}
       ${isTrial && html`<${PolicyFields} plan=${plan.data} before=${before} />`}
-      <${ContextQuestion} plan=${plan.data} />
+      <${ContextField} plan=${plan.data} />
     <//>`;
 }
 
@@ -103,7 +104,7 @@ export const resume = action(({ at }) => {
     <//>`;
 });
 
-const onBranch = (at) => ({ ...at, place: `${thread.id}@${at.branch}` });
+export const onBranch = (at) => ({ ...at, place: `${thread.id}@${at.branch}` });
 
 export const answer = action(({ at, question }) => {
   const shown = (value) => html`<${Tree} value=${value} place=${at.snapshot.place} section="questions" />`;
@@ -159,8 +160,10 @@ export function compare() {
   openDialog(CompareDialog, { snapshot, here: thread.isAtTip ? `${thread.id}@${branch}` : snapshot.place });
 }
 
-async function save({ redact }) {
-  const file = await getFile("export", { thread: thread.id, redact: redact.split(",").map((key) => key.trim()) }).catch((error) => {
+const isEncrypted = Boolean(document.getElementById("view").dataset.encrypted);
+
+async function save({ redact, encrypt }) {
+  const file = await getFile("export", { thread: thread.id, encrypt, redact: redact.split(",").map((key) => key.trim()) }).catch((error) => {
     throw Object.assign(error, { field: error.status === 400 && "redact" });
   });
   const href = URL.createObjectURL(file);
@@ -169,7 +172,9 @@ async function save({ redact }) {
 }
 
 export const download = () => openDialog(() => html`
-  <${Dialog} title="Export this thread" confirm="Download" submit=${save}>
+  <${Dialog} title="Export this thread" confirm="Download" submit=${save}
+    summary=${({ encrypt }) => isEncrypted && !encrypt && html`<p class="notice paused">The database is encrypted, and this file will not be. Anyone who gets it can read the thread.</p>`}>
     <p>One file with every branch and all their state, which forkpoint import reads.</p>
     <${Field} label="State keys to leave out" name="redact" hint="Optional. Separate them with commas." />
+    ${isEncrypted && html`<label class="choice"><input type="checkbox" name="encrypt" value="true" defaultChecked />Encrypt the file with the database's key</label>`}
   <//>`);

@@ -3,12 +3,15 @@
 import { checkOut, compare, edit, replay } from "./actions.js";
 import { address, refOf } from "./address.js";
 import { Blame } from "./blame.js";
+import { deleteBranch, send } from "./branch.js";
+import { Calls, Memories, callCount, memoryCount } from "./calls.js";
 import { Changes } from "./changes.js";
 import { thread } from "./model.js";
 import { Notices } from "./notices.js";
 import { Tasks } from "./tasks.js";
 import { Tree } from "./tree.js";
 import { Empty, html, useReveal } from "./ui.js";
+import { Waterfall } from "./waterfall.js";
 import { cause, moment, nodeList } from "./wording.js";
 
 const memory = new Map();
@@ -33,11 +36,14 @@ function StepChanges({ snapshot: { differences, parent } }) {
   return html`<${Empty} title="No changes"><p>${parent ? "The state is as it was a step earlier." : "No earlier checkpoint is stored."}</p><//>`;
 }
 
-/** Each gets a number key, and its name in the address. `View` and `count` get the snapshot. */
+/** Each gets a number key, and its name in the address. `View` and `count` get the snapshot. A rare one shows only with a count. */
 export const TABS = [
   { name: "State", View: State },
   { name: "Changes", View: StepChanges, count: ({ differences: { changes, more } }) => (more ? `${changes.length}+` : changes.length) },
   { name: "Tasks", View: Tasks, count: ({ ran, pending }) => (ran?.tasks.length ?? 0) + pending.tasks.length },
+  { name: "Waterfall", View: Waterfall },
+  { name: "Calls", View: Calls, count: callCount, isRare: true },
+  { name: "Memory", View: Memories, count: memoryCount, isRare: true },
 ];
 
 export const showTab = (tab) => address.set({ tab: tab === TABS[0] ? "" : tab.name.toLowerCase() });
@@ -54,7 +60,8 @@ function Heading({ snapshot }) {
         </p>
       </div>
       <div class="buttons">
-        ${thread.isAtTip && !thread.branch.is_head && html`<button onClick=${checkOut}>Check out…</button>`}
+        ${thread.isAtTip && !thread.branch.is_head && html`<button onClick=${checkOut}>Check out…</button><button onClick=${deleteBranch}>Delete…</button>`}
+        ${thread.isAtTip && !snapshot.namespace && thread.branch.status !== "running" && html`<button onClick=${send}>Send…</button>`}
         <button onClick=${compare}>Compare…</button>
         <button onClick=${replay}>Replay…</button>
         <button onClick=${edit}>Fork…</button>
@@ -66,7 +73,7 @@ export function Details() {
   const { snapshot, index } = thread.shown;
   const chosen = TABS.find(({ name }) => name.toLowerCase() === address.get("tab")) ?? TABS[0];
   const panel = useReveal(`${thread.moves} ${chosen.name}`, thread.seeksPick ? [PICKED, ...NEWS] : NEWS, { comesLast: true });
-  const tab = (tab, count = tab.count?.(snapshot)) => html`
+  const tab = (tab, count = tab.count?.(snapshot)) => (count || !tab.isRare || tab === chosen) && html`
     <button role="tab" aria-selected=${tab === chosen} onClick=${() => showTab(tab)}>
       ${tab.name}${count ? html`<span class="count">${count}</span>` : null}
     </button>`;

@@ -43,7 +43,10 @@ export function Dialog({ title, confirm, submit, cancel, summary, focus, isReady
     control(focus)?.focus();
   }, []);
   useLayoutEffect(() => setValues(read()), [isReady]);
-  useLayoutEffect(() => void control(error?.field)?.focus?.(), [error]);
+  useLayoutEffect(() => {
+    control(error?.field)?.closest?.("details")?.setAttribute("open", "");
+    control(error?.field)?.focus?.();
+  }, [error]);
 
   async function closeAfter(action) {
     try {

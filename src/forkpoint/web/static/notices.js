@@ -6,6 +6,7 @@ import { thread } from "./model.js";
 import { Paged, SubgraphLinks, Traceback, taskNames } from "./tasks.js";
 import { Tree } from "./tree.js";
 import { Notice, html } from "./ui.js";
+import { Investigation, askWhy } from "./why.js";
 import { UNOWNED, count, explained, isStop, moment, nodeList } from "./wording.js";
 
 const SOURCES = [["live", "Ran live"], ["stub", "Stubbed"], ["recorded", "Reused"]];
@@ -72,7 +73,8 @@ function Standing({ snapshot, status }) {
     const [task] = failed.filter(({ node }) => node === error.node);
     return notice("failed", `${task?.name ?? error.node ?? "The next step"} failed on this state`, html`
       ${task?.argument && html`<p class="code argument">${task.argument}</p>`}
-      <p class="code"><b>${error.type}</b>${error.message && `: ${error.message}`}</p>${frames.map(frame)}<${Traceback} error=${error} />`);
+      <p class="code"><b>${error.type}</b>${error.message && `: ${error.message}`}</p>${frames.map(frame)}<${Traceback} error=${error} />`,
+      [inside, html`<button onClick=${askWhy}>Why did this fail?</button>`, again]);
   }
   if (snapshot.may_be_running) return notice("stalled", `Unfinished, with ${nodeList(next)} next`, html`<p>${UNOWNED}</p>`);
   if (status === "stalled") return notice("stalled", `The process died while it ran ${nodeList(next)}`);
@@ -86,6 +88,7 @@ export function Notices({ snapshot }) {
   return html`
     <div id="notices">
       <${Standing} snapshot=${snapshot} status=${status} />
+      ${snapshot.error && html`<${Investigation} key=${snapshot.place} snapshot=${snapshot} />`}
       ${snapshot.questions.map((question) => html`<${Question} key=${question.id} question=${question} snapshot=${snapshot} />`)}
       ${queued && html`<${Queued} ...${queued} />`}
       ${status && status !== "running" && branch.name !== "main" && html`<${Trial} name=${branch.name} />`}

@@ -1,7 +1,7 @@
 // The fields that say what a trial may really do.
 
 import { Choices, Field } from "./dialog.js";
-import { html } from "./ui.js";
+import { html, useState } from "./ui.js";
 import { count, nodeList } from "./wording.js";
 
 const CALLS = [
@@ -65,9 +65,20 @@ export function policyOf(values) {
   ]);
 }
 
-/** The form cannot be sent until this is ticked. */
-export const ContextQuestion = ({ plan }) => plan?.missing_context && html`
-  <div class="notice stalled">
-    <p>${plan.missing_context}</p>
-    <label class="choice"><input type="checkbox" required />Run without it</label>
-  </div>`;
+export const contextOf = ({ context }) => (context?.trim() ? { context } : {});
+
+/** If the run would lack its context, the form cannot be sent until one is given or done without. */
+export function ContextField({ plan }) {
+  const [isGiven, setGiven] = useState(false);
+  const field = html`
+    <${Field} label="Context, as JSON" name="context" as="textarea" rows="2" onInput=${(event) => setGiven(Boolean(event.target.value.trim()))}
+      hint='What nodes get as runtime.context in this run, such as {"user": "ann"}.' />`;
+  if (!plan) return null;
+  if (!plan.missing_context) return html`<details class="context"><summary>Another context</summary>${field}</details>`;
+  return html`
+    <div class="notice stalled context">
+      <p>${plan.missing_context}</p>
+      ${field}
+      ${!isGiven && html`<label class="choice"><input type="checkbox" required />Run without it</label>`}
+    </div>`;
+}

@@ -4,7 +4,7 @@ import { refOf } from "./address.js";
 import { thread } from "./model.js";
 import { StoredTree } from "./tree.js";
 import { Empty, Folded, Pill, html, inPage, useState } from "./ui.js";
-import { count, duration, nodeName, number } from "./wording.js";
+import { duration, nodeName, number } from "./wording.js";
 
 const PAGE = 50;
 
@@ -42,20 +42,6 @@ const TaskCard = ({ task, name, argument, at, place }) => html`
     <${Stored} key=${task.status} title="Argument and result" place=${place} section="tasks" path="[${at}]" />
   </article>`;
 
-function Call({ call, place }) {
-  const title = [
-    html`<span class="code">${call.name}</span>`, ` · ${call.kind} call in ${call.node}`,
-    call.tokens > 0 && ` · ${count(call.tokens, "token")}`, call.reused && " · from the recording",
-    call.stubbed && " · from a stub", !call.reused && call.seconds !== null && ` · ${duration(call.seconds)}`,
-  ];
-  const part = (heading, name) => html`<${Stored} title=${heading} place=${place} section="calls" path="[${call.index}].${name}" />`;
-  return html`
-    <div>
-      ${call.has_result ? part(title, "result") : html`<p>${title}</p>`}
-      ${call.has_request && html`<div class="request">${part("Request", "request")}</div>`}
-    </div>`;
-}
-
 /** A fan-out can have thousands of tasks. */
 export function Paged({ items, draw, first = PAGE }) {
   const [shown, setShown] = useState(first);
@@ -64,15 +50,13 @@ export function Paged({ items, draw, first = PAGE }) {
     ${items.length > shown && html`<button onClick=${() => setShown(shown + PAGE)}>Show more (${number(items.length - shown)} left)</button>`}`;
 }
 
-function Work({ title, work: { tasks, calls, place, arguments: given } }) {
+function Work({ title, work: { tasks, place, arguments: given } }) {
   const names = taskNames(tasks);
   const failedFirst = [...tasks.entries()].sort(([, a], [, b]) => !a.error - !b.error);
   return html`
     <section class="work">
       <h3 class="label">${title}</h3>
       <${Paged} items=${failedFirst} draw=${([at, task]) => html`<${TaskCard} key=${at} task=${task} name=${names[at]} argument=${given[at]} at=${at} place=${place} />`} />
-      ${calls.length > 0 && html`
-        <div class="card"><${Paged} items=${calls} draw=${(call) => html`<${Call} key=${call.index} call=${call} place=${place} />`} /></div>`}
     </section>`;
 }
 

@@ -16,6 +16,8 @@ export function age(time) {
 
 export function duration(seconds) {
   if (seconds < 0.001) return "<1 ms";
+  if (seconds >= 7200) return `${(seconds / 3600).toFixed(1)} h`;
+  if (seconds >= 120) return `${Math.round(seconds / 60)} min`;
   return seconds < 1 ? `${Math.round(seconds * 1000)} ms` : `${seconds.toFixed(1)} s`;
 }
 
