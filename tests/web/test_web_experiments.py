@@ -49,8 +49,9 @@ def test_why_ends_in_a_fork_that_has_the_good_value_with_its_type(engine, page, 
 def test_the_fork_from_why_also_adds_and_removes_keys(serve, db):
     site = serve(db, invoices(db))
     site.post("why", {"place": "broken", "ticket": "mine"})
-    while (found := site.get("why", place="broken").json)["status"] == "running":
+    while not site.get("pulse", thread="broken").json["runs"][-1]["ended"]:
         time.sleep(0.02)
+    found = site.get("why", place="broken").json
     assert {cause["path"]: cause["good"] for cause in found["causes"]}[SERVER_PRICE] == "(absent)"
     fork = {"place": found["place"], "name": "fix", "why": "mine", "run": False}
     assert site.post("fork", fork).status == 202
@@ -73,10 +74,12 @@ def test_why_shows_its_progress_and_stops(page, serve, db):
     click(page, "Find out")
     expect(page.locator(".why")).to_contain_text("Trial 1 of")
     assert site.post("why", {"place": "t"}).status == 409
+    assert site.post("send", {"place": "good", "input": "{}"}).status == 409
     click(page, "Stop")
     expect(page.get_by_role("button", name="Stopping…")).to_be_disabled()
     gate.set()
     expect(page.locator(".why")).to_contain_text("Stopped after 1 trial.")
+    expect(page.locator(".toast")).to_contain_text("The thread is unchanged.")
     assert len(tried) == 3
     ticket = site.get("why", place="t").json["ticket"]
     assert site.post("fork", {"place": "t", "name": "x", "why": ticket}).status == 409

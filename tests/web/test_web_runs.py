@@ -107,6 +107,20 @@ def test_spans_nest_by_subgraph_and_leave_out_waits_and_other_lines(engine, serv
     assert packed["seconds"] == pytest.approx(turn["seconds"], abs=1e-3)
 
 
+def test_calls_come_in_pages_and_the_address_opens_one(page, serve, db):
+    def ask(state):
+        for number in range(25):
+            FakeListChatModel(responses=[f"reply {number}"]).invoke(f"question {number}")
+
+    run(chain(ask), db, "t")
+    page.goto(serve(db).url("thread", id="t", tab="waterfall"))
+    page.locator("a.span.is-model").last.click()
+    expect(page.locator(".request")).to_contain_text("question 24")
+    expect(page.locator(".exchange")).to_have_count(5)
+    click(page, "Earlier")
+    expect(page.locator(".reply").first).to_contain_text("reply 0")
+
+
 def test_a_long_turn_comes_in_pages_that_follow_the_step(page, serve, db):
     run(counting(250), db, "t")
     page.goto(serve(db).url("thread", id="t", tab="waterfall"))

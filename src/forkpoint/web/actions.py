@@ -108,6 +108,11 @@ class Actions:
     def of(self, thread_id: str) -> tuple[BackgroundRun, ...]:
         return tuple(run for run in list(self._recent) if run.thread_id == thread_id)
 
+    def in_progress(self) -> list[str]:
+        """The names of the actions that wait or run, on any thread."""
+        runs = (ticket.run for ticket in self._active.copy().values())
+        return [run.action for run in runs if run and not run.ended]
+
     def drain(self) -> None:
         """Let each run finish its step. One that takes too long is left stalled, to be resumed."""
         self._control.request_drain()

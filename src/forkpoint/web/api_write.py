@@ -326,12 +326,23 @@ def _act(
     def check_all() -> None:
         if site.reader.standing(thread_id, request.version)[2] in ("recreated", "replaced"):
             raise RequestError(409, "This is no longer the thread that was shown. Nothing has run.")
+        _check_apart(name, site.actions.in_progress())
         check()
 
     # The page goes on with a branch's last policy, and that of `why` was for a copy.
     policy = request.chosen() if isinstance(request, _Policy) and name != "why" else None
     action = PageAction(name, thread_id, branch, work, check_all, policy, name == "answer")
     return site.actions.start(action, request.ticket)
+
+
+def _check_apart(name: str, in_progress: list[str]) -> None:
+    """A `why` stops the connections of every thread that starts meanwhile, so it runs alone."""
+    if name == "why" and len(in_progress) > 1:
+        raise RequestError(409, "This server is running something else. Ask when that has ended.")
+    if name != "why" and "why" in in_progress:
+        raise RequestError(
+            409, "This server is finding out why a step failed. Stop that, or wait for its end."
+        )
 
 
 def _context(site: Context, thread_id: str) -> Any:

@@ -115,8 +115,6 @@ class Investigations:
     def _begin(self, place: Place, ticket: str) -> _Search:
         key = place.thread_id, place.point.checkpoint.id
         with self._lock:
-            if (earlier := self.at(place)) and earlier.status in ("running", "stopping"):
-                raise RequestError(409, "This failure is being looked into already.")
             self._entries.pop(key, None)
             if len(self._entries) >= _REMEMBERED:
                 del self._entries[next(iter(self._entries))]

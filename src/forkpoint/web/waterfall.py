@@ -127,11 +127,14 @@ def _spans(reader: ThreadReader, steps: Iterable[RecordedStep], depth: int) -> I
                 attempts[event.task].append(
                     TimedSpan("node", nodes[event.task], depth, place, status, *timing)
                 )
-        for number, call in enumerate(calls_of(step.point)):
+        calls = calls_of(step.point)
+        # In an agent that is used as a tool, the call around the others is in an outer log.
+        with_outer = {call.task for call in calls if not call.nested}
+        for number, call in enumerate(calls):
             has_result = call.value is not None or call.reenters
             status = source_of(step.point, call) if has_result else "failed"
             timing = (call.started or began) / 1e6, call.duration / 1e6 if call.started else None
-            level = depth + 1 + call.nested
+            level = depth + 1 + (call.nested and call.task in with_outer)
             span = TimedSpan(
                 call.kind, call.name, level, place, status, *timing, call.tokens, number
             )

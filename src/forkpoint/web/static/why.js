@@ -63,7 +63,7 @@ const Causes = ({ causes, hasGood }) => html`
 const forkWith = action(({ at, found }) => html`
   <${RunDialog} at=${{ ...at, place: thread.place(found.place) }} route="fork" prefix="fix" nodes=${[found.node]}
     title="Fork with the values that pass" confirm="Fork and run" body=${() => ({ why: found.ticket })}>
-    <div class="card"><${Causes} causes=${found.causes} hasGood /></div>
+    <div class="card held"><${Causes} causes=${found.causes} hasGood /></div>
     <p class="hint">They are taken from ${found.good}. They make the step pass, and may still be wrong for this thread.</p>
   <//>`);
 
