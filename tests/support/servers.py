@@ -73,7 +73,8 @@ class PostgresServer(_Server):
     As a context manager it starts, and at the end stops and removes its files.
     """
 
-    def __init__(self, initdb=None):
+    def __init__(self, initdb=None, flushes=True):
+        self._flushes = flushes
         self._initdb = initdb or find_program("initdb")
         self._pg_ctl = Path(self._initdb).resolve().with_name("pg_ctl")
         super().__init__()
@@ -90,6 +91,8 @@ class PostgresServer(_Server):
                 "host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n"
             )
         options = f"-h 127.0.0.1 -p {self.port} -c unix_socket_directories=''"
+        if not self._flushes:  # Each test's database costs a checkpoint, and the machine stays up.
+            options += " -c fsync=off -c full_page_writes=off"
         self._run(self._pg_ctl, "-w", "-l", self.folder / "log", "-o", options, "start")
 
     def stop(self, mode="fast"):
@@ -161,7 +164,7 @@ def sql(url, statement, values=None):
 
 @pytest.fixture(scope="session")
 def postgres_server():
-    with PostgresServer() as server:
+    with PostgresServer(flushes=False) as server:
         yield server
 
 
@@ -183,7 +186,7 @@ def pgvector_server(postgres_server):
         or PGVECTOR.stat().st_uid != os.geteuid()
     ):
         give_up("pgvector is not installed. Run scripts/install-postgres.sh")
-    with PostgresServer(initdb) as server:
+    with PostgresServer(initdb, flushes=False) as server:
         yield server
 
 
