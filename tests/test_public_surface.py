@@ -1,6 +1,7 @@
 """Whatever has been public stays so. `public_surface.txt` lists it, one fact a line."""
 
 import dataclasses
+import enum
 import inspect
 import os
 import pkgutil
@@ -32,6 +33,8 @@ def public_modules():
 
 
 def parameters(name, function):
+    if isinstance(function, enum.EnumType):  # Its signature is Python's, and varies with that.
+        return
     try:
         signature = inspect.signature(function)
     except ValueError:

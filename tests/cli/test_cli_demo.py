@@ -74,7 +74,7 @@ def test_it_survives_an_encoding_without_symbols(shell):
 def test_ui_serves_the_demos_thread(shell, monkeypatch):
     served = []
     monkeypatch.setattr(
-        ui, "serve", lambda *given, open_thread: served.extend([*given, open_thread])
+        ui, "serve", lambda *given, open_thread, port: served.extend([*given, open_thread])
     )
     thread_id = shell.json("demo", "--ui", "--db", "d.db")["thread_id"]
     assert (served[0].location, *served[1:]) == ("d.db", agent.graph, thread_id)

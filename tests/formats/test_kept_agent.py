@@ -16,6 +16,7 @@ from forkpoint.workers import Client, Worker
 from formats import stored_agent
 from formats.stored_agent import KEY, THREAD, USER, Agent, outline
 from formats.stored_app import one_of_each
+from support.programs import on_the_same_python
 from support.servers import sql
 
 pytestmark = pytest.mark.parametrize(
@@ -50,18 +51,23 @@ def test_the_thread_reads_as_it_was_written_and_takes_its_answer(agent):
     assert (last.content, stored_agent.ran) == ("Done: fine, 6 paid", ["refund", "model"])
 
 
+@on_the_same_python
 def test_its_calls_and_memories_replay(agent):
     agent.store.put(USER, "tone", {"text": "Be curt."})
     report = Timeline(agent.saver, agent.graph).backtest()
     assert ([thread.outcome for thread in report.threads], stored_agent.ran) == (["same"], [])
 
 
-def test_the_items_the_held_write_and_the_cache_entry_are_there(agent):
+def test_the_items_and_the_held_write_are_there(agent):
     assert ascii(agent.store.get(USER, "tone").value["values"]) == ascii(one_of_each())
     if agent.store.index_config:
         assert agent.store.search(USER, query="8 a time", limit=1)[0].key == "tone"
     Timeline(agent.saver, agent.graph).checkout("agent@other", apply_writes=True)
     assert agent.store.get(USER, "last").value == {"text": "Another."}
+
+
+@on_the_same_python
+def test_the_cache_entry_is_there(agent):
     assert (agent.pricing.invoke({"count": 2}), stored_agent.ran) == ({"total": 4}, [])
 
 

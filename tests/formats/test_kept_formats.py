@@ -17,6 +17,7 @@ from forkpoint.types import Command
 from formats import stored_app
 from formats.stored_app import build, one_of_each, outline, thread
 from support.durability import open_at
+from support.programs import on_the_same_python
 from support.servers import sql
 
 
@@ -67,6 +68,7 @@ def test_a_role_keeps_its_access_through_the_migration(folder, postgres_url):
         assert [info.thread_id for info in saver.list_threads()] == ["paused"]
 
 
+@on_the_same_python
 def test_a_backtest_finds_no_change_and_makes_no_call(kept):
     graph, seen = kept
     report = Timeline(graph.checkpointer, app=graph).backtest()

@@ -9,11 +9,18 @@ from forkpoint.checkpoint.sqlite import SqliteSaver
 from forkpoint.errors import AmbiguousCallError
 from forkpoint.types import Command
 from released import paused_app
+from support.programs import on_the_same_python
 
 KEPT = Path(__file__).with_name("c8d102f") / "paused.sqlite"
 
 
-@pytest.mark.parametrize("case", paused_app.CASES)
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param(case, marks=[on_the_same_python] * (case == "tasks-out-of-order"))
+        for case in paused_app.CASES
+    ],
+)
 def test_the_resumed_run_returns_what_was_approved_and_repeats_no_call(case, tmp_path):
     paused_app.ran.clear()
     with SqliteSaver.from_conn_string(shutil.copy(KEPT, tmp_path)) as saver:
@@ -22,7 +29,9 @@ def test_the_resumed_run_returns_what_was_approved_and_repeats_no_call(case, tmp
     assert paused_app.ran == []
 
 
-@pytest.mark.parametrize("case", ["tasks-out-of-order", "subgraphs-together"])
+@pytest.mark.parametrize(
+    "case", [pytest.param("tasks-out-of-order", marks=on_the_same_python), "subgraphs-together"]
+)
 def test_a_new_call_that_takes_a_stored_calls_place_stops_the_run(case, tmp_path, monkeypatch):
     _, call = paused_app.CASES[case]
 

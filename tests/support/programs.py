@@ -44,3 +44,8 @@ def run_doc_program(code, folder, request):
     environment = {"PG_URL": request.getfixturevalue("postgres_url")} if "PG_URL" in code else {}
     (folder / "example.py").write_text(code, encoding="utf-8")
     python(folder, folder / "example.py", **environment)
+
+
+on_the_same_python = pytest.mark.skipif(
+    sys.version_info[:2] != (3, 11), reason="the kept files hold digests of Python 3.11's bytecode"
+)

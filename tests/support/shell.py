@@ -6,8 +6,10 @@ import json
 import os
 import re
 import shlex
+import signal
 import subprocess
 import sys
+import threading
 from contextlib import ExitStack, chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
 from unittest.mock import patch
@@ -146,6 +148,8 @@ class Shell:
                 redirect_stderr(streams[1]),
             ):
                 stack.enter_context(context)
+            if threading.current_thread() is threading.main_thread():  # pdb sets a handler.
+                stack.callback(signal.signal, signal.SIGINT, signal.getsignal(signal.SIGINT))
             stack.callback(self._forget_modules, set(sys.modules))
             importlib.invalidate_caches()
             returned = execute([*map(str, arguments)])

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, TypeVar
 from uuid import UUID
 
-from langchain_core.runnables.config import RunnableConfig, merge_configs, var_child_runnable_config
+from langchain_core.runnables.config import var_child_runnable_config
 from langgraph import errors as langgraph_errors
 from langgraph.types import Command
 
@@ -57,7 +57,7 @@ T = TypeVar("T")
 DRAINED = getattr(langgraph_errors, "GraphDrained", ())
 """Older releases have no such error."""
 
-_NO_CACHE: RunnableConfig = {"configurable": {"__pregel_cache": None}}
+_NO_CACHE = {"__pregel_cache": None}
 """Only this private key reaches the subgraphs that have a cache of their own."""
 
 
@@ -122,7 +122,9 @@ class OwnedRun(SiteHandler):
         if not (self.request.config or {}).get("callbacks"):
             bound.config = self._observing(graph.config)
         if overlay:  # A cache would hide a change, and hand a trial's results to real runs.
-            bound.cache, bound.config = None, merge_configs(bound.config, _NO_CACHE)
+            own: Any = bound.config or {}  # Not by `merge_configs`, which adds a calling task's.
+            own = {**own, "configurable": {**own.get("configurable", {}), **_NO_CACHE}}
+            bound.cache, bound.config = None, own
         try:
             before = yield from open_session(self._storage, self.lease, self._begin)
             try:
