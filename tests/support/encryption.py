@@ -1,7 +1,7 @@
 """A graph that puts a marker in each place that holds user data, and ways to look for it."""
 
 import base64
-import os
+import random
 import sqlite3
 import subprocess
 from contextlib import closing, suppress
@@ -20,7 +20,7 @@ from forkpoint.storage.backends.open_store import open_store
 from forkpoint.types import Command, interrupt
 from support import servers
 
-OLD, NEW, OTHER = (base64.b64encode(os.urandom(32)).decode() for _ in range(3))
+OLD, NEW, OTHER = (base64.b64encode(random.Random(n).randbytes(32)).decode() for n in range(3))
 PLACES = {"input", "prompt", "reply", "argument", "result", "question", "answer", "error", "label"}
 
 
