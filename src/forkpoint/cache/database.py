@@ -12,9 +12,10 @@ from forkpoint.cache.base import BaseCache, FullKey, Namespace, ValueT
 from forkpoint.codec import Classes, Image, freeze, pack, thaw
 from forkpoint.errors import ForkpointWarning
 from forkpoint.storage.backends.encrypted_columns import CACHE_ENTRY
+from forkpoint.storage.backends.errors import LEAVE_OUT, refuse_unsupported
 from forkpoint.storage.backends.sql import SqlStore
 from forkpoint.storage.encryption import EncryptionKey, Keys
-from forkpoint.store.database import refuse_unsupported, waiting_for
+from forkpoint.store.database import waiting_for
 from forkpoint.store.item_table import by_id, repeated, sealed_value, unsealed_value
 from forkpoint.types import CachePolicy
 
@@ -37,7 +38,7 @@ class DatabaseCache(BaseCache[ValueT]):
     """Serves sync and async calls, and closes at the end of `with` or `async with`."""
 
     def __init__(self, threads: SqlStore, serde: None, key: EncryptionKey | None) -> None:
-        refuse_unsupported(self, serde=serde)
+        refuse_unsupported(self, LEAVE_OUT, serde=serde)
         self._keys = Keys.parse(key)
         threads.use_keys(self._keys)
         self._threads, self._dialect = threads, threads._dialect

@@ -106,7 +106,9 @@ class LangGraphApplication(Application):
             yield from ()
 
         def body(graph: AnyGraph) -> Program[None]:
-            is_async = self.is_async() or (yield UseStore(self._saver.storage, was_async))
+            is_async = self.is_async() or (
+                yield UseStore(self._saver.storage, lambda: _tip_ran_async(run.session))
+            )
             kind = Stream if is_async else _ThreadStream
             if request.branch and request.input is None and self.definition.has_subgraph_memory:
                 start = yield UseStore(self._saver.storage, lambda: _unstarted_tip(run.session))
@@ -114,11 +116,6 @@ class LangGraphApplication(Application):
             yield from kind(graph, run.request.input, run.with_handler(config), options).consume(
                 take
             )
-
-        def was_async() -> bool:
-            reader = run.session.reader()
-            tip = reader.at("", run.session.tip)
-            return tip is not None and ran_async(reader, tip.checkpoint)
 
         error: BaseException | None = None
         try:
@@ -128,14 +125,19 @@ class LangGraphApplication(Application):
                 raise
             is_drain = isinstance(raised, DRAINED)
             error = GraphDrained(getattr(raised, "reason", "shutdown")) if is_drain else raised
+        return (yield from self._outcome(run, values[0], error))
+
+    def _outcome(
+        self, run: OwnedRun, values: Any, error: BaseException | None
+    ) -> Program[RunOutcome]:
         if run.ending is None or run.tip is None:
-            return RunOutcome("done", values[0], (), "")
+            return RunOutcome("done", values, (), "")
         point = Point(run.tip.checkpoint, run.tip.log)
         questions = yield UseStore(
             self._saver.storage, lambda: self._questions(run.session.reader(), point)
         )
         status = "paused" if run.ending.status == "running" else run.ending.status
-        return RunOutcome(status, values[0], questions, point.checkpoint.id, error)
+        return RunOutcome(status, values, questions, point.checkpoint.id, error)
 
     def _questions(self, reader: ThreadReader, point: Point) -> tuple[Interrupt, ...]:
         found, codec = list(point.log.open_questions().values()), self._codec()
@@ -240,6 +242,12 @@ class _ThreadStream(Stream):
         self._wanted.put(None)
         if self._last.done():
             await Settle(self._closed).arun()
+
+
+def _tip_ran_async(session: Session) -> bool:
+    reader = session.reader()
+    tip = reader.at("", session.tip)
+    return tip is not None and ran_async(reader, tip.checkpoint)
 
 
 def _unstarted_tip(session: Session) -> str | None:

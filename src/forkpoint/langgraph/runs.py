@@ -37,7 +37,7 @@ from forkpoint.interop.langchain.call_sites import (
 )
 from forkpoint.interop.langgraph.converter import Converter
 from forkpoint.interop.langgraph.remainder import pending_writes, read_task_writes
-from forkpoint.interop.langgraph.saved import Saved, TaskWrites, Timing, depth, enclosing
+from forkpoint.interop.langgraph.saved import Saved, TaskWrites, Timing, enclosing
 from forkpoint.interop.langgraph.task_logs import standing_failure, summary
 from forkpoint.interop.langgraph.visits import Visit
 from forkpoint.langgraph.graphs import AnyGraph, Definition, DeltaValue
@@ -47,7 +47,7 @@ from forkpoint.storage.contract import Summary
 from forkpoint.storage.fork_writer import now
 from forkpoint.storage.leases import Lease, current_caller
 from forkpoint.storage.reader import Point
-from forkpoint.storage.records import CONTEXT_KEY, Root
+from forkpoint.storage.records import CONTEXT_KEY, Root, depth
 from forkpoint.storage.session import Session
 from forkpoint.storage.task_log import WHOLE_STEP
 from forkpoint.store.recording import with_recording

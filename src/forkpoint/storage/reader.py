@@ -22,6 +22,7 @@ from forkpoint.storage.records import (
     Stored,
     alias_position,
     checkpoint_lane,
+    depth,
     is_stored,
     log_span,
     tick_of,
@@ -55,10 +56,6 @@ class Point(NamedTuple):
         yield from (write[1] for write in self.checkpoint.input or ())
         for _, event in self.log.entries:
             yield from stored_values(event)
-
-
-def _depth(namespace: str) -> int:
-    return namespace.count("|") + 1 if namespace else 0
 
 
 def _tips(root: Root) -> dict[int, set[int]]:
@@ -146,7 +143,7 @@ class ThreadReader:
             if not lowest <= event.task < len(checkpoint.tasks) or (
                 type(event) is Entered
                 and (
-                    _depth(event.namespace) <= _depth(checkpoint.namespace)
+                    depth(event.namespace) <= depth(checkpoint.namespace)
                     or not 0 <= event.owner <= LAST_TICK
                 )
             ):

@@ -22,6 +22,11 @@ LAST_TICK = 2**30 - 1
 _LAST_MOMENT = 2**57  # Microseconds; a datetime can hold it.
 
 
+def depth(namespace: str) -> int:
+    """How many subgraph calls lie between the root graph and a namespace."""
+    return namespace.count("|") + 1 if namespace else 0
+
+
 def is_address(numbers: Any, count: int = 2) -> bool:
     """Whether it is a list of `count` numbers that starts with a value's lane and position."""
     return (

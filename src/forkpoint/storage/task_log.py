@@ -18,6 +18,9 @@ from forkpoint.storage.records import Stored, StoredWrite, checkpoint_lane
 WHOLE_STEP = -1
 """The `task` of a failure that belongs to no one task."""
 
+LONGEST_SUMMARY = 300
+"""The most characters of an error that a thread's summary holds."""
+
 Stage = Literal["node", "handled", "apply", "route"]
 """Where a task failed: in its node (and a handler follows), in a reducer or in a router."""
 
@@ -55,6 +58,16 @@ class Failed(NamedTuple):
     stage: Stage = "node"
     exception: Stored | None = None
     """For an error handler that runs after a resume."""
+
+    @property
+    def summary(self) -> str:
+        return error_line(self.type.rpartition(".")[2], self.message)
+
+
+def error_line(class_name: str, message: str) -> str:
+    """An error in one line: its class and the first line of its message."""
+    first_line = message.strip().partition("\n")[0]
+    return f"{class_name}: {first_line}".rstrip(": ")
 
 
 class StoredQuestion(NamedTuple):

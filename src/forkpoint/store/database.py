@@ -362,13 +362,3 @@ def waiting_for(dialect: Dialect, call: Callable[[], Any]) -> Either:
         return await asyncio.to_thread(call) if dialect.blocking else call()
 
     return Either(call, elsewhere)
-
-
-def refuse_unsupported(store: object, **arguments: object) -> None:
-    """Raise for any of LangGraph's arguments that is set and has no meaning here."""
-    for name, value in arguments.items():
-        if value is not None:
-            raise TypeError(
-                f"{type(store).__name__} does not support {name}=. Leave it out: values go "
-                "through forkpoint's codec, and a write is one round trip."
-            )

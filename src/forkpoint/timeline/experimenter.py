@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from forkpoint.applications import App, application_of, compiled
 from forkpoint.engine.application import Application
@@ -23,6 +23,9 @@ from forkpoint.timeline.inspector import File, Inspector
 from forkpoint.timeline.replay import make_test
 from forkpoint.timeline.replay.replayer import check_app
 from forkpoint.timeline.replay.settings import TrialSettings, check_settings
+
+if TYPE_CHECKING:
+    from forkpoint.timeline.experiments.backtest import Subject
 
 _LIVE_CONCURRENCY = 8
 
@@ -114,17 +117,7 @@ class Experimenter(Inspector):
         )
         filters: dict[str, Any] = {"status": status, "prefix": prefix, "since": since}
         filters |= {"where": where, "search": search, "reason": reason, "older_than": older_than}
-        if sum([threads is not None, folder is not None, any(filters.values())]) > 1:
-            raise ValueError("Select threads by their ids, by a folder or by filters, not by two.")
-        if folder is not None:
-            subjects = backtest.exported(folder, keys_of(self.saver.store))
-        else:
-            if threads is None:
-                names = [thread.thread_id for thread in self.threads(limit=limit, **filters)]
-            else:
-                given = [threads] if isinstance(threads, str) else threads
-                names = [self._resolve(thread_key(name)).thread_id for name in given]
-            subjects = [backtest.Subject(name, self._store()) for name in dict.fromkeys(names)]
+        subjects = self._subjects(threads, folder, filters, limit)
         is_offline = calls.models == calls.tools == "offline" and not calls.live
         return backtest.Backtest(make_runner, max_tokens).run(
             backtest.sampled(subjects[:limit], sample, seed),
@@ -133,6 +126,27 @@ class Experimenter(Inspector):
             progress,
             keys_of(self.saver.store),
         )
+
+    def _subjects(
+        self,
+        threads: Iterable[str] | str | None,
+        folder: str | os.PathLike[str] | None,
+        filters: dict[str, Any],
+        limit: int | None,
+    ) -> list[Subject]:
+        """The threads of a backtest, chosen by their ids, by a folder or by filters."""
+        from forkpoint.timeline.experiments.backtest import Subject, exported
+
+        if sum([threads is not None, folder is not None, any(filters.values())]) > 1:
+            raise ValueError("Select threads by their ids, by a folder or by filters, not by two.")
+        if folder is not None:
+            return exported(folder, keys_of(self.saver.store))
+        if threads is None:
+            names = [thread.thread_id for thread in self.threads(limit=limit, **filters)]
+        else:
+            given = [threads] if isinstance(threads, str) else threads
+            names = [self._resolve(thread_key(name)).thread_id for name in given]
+        return [Subject(name, self._store()) for name in dict.fromkeys(names)]
 
     def why(
         self,

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from forkpoint.errors import FormatVersionError, StorageError
 from forkpoint.storage.backends import encrypted_columns as columns
-from forkpoint.storage.backends.dialect import Row
+from forkpoint.storage.backends.dialect import Row, quote_identifier
 from forkpoint.storage.backends.postgres import errors
 from forkpoint.storage.backends.postgres.protocol import Request
 from forkpoint.storage.backends.postgres.retry import RetryingClient
@@ -98,7 +98,7 @@ class RunTable:
     def queue_schema(self) -> str:
         """Procrastinate's schema, quoted. Each schema of threads has its own."""
         suffix = "" if self._home == "public" else f"_{digest(str(self._home), 4).hex()}"
-        return _quote(f"forkpoint_queue{suffix}")
+        return quote_identifier(f"forkpoint_queue{suffix}")
 
     def queue_of(self, name: str) -> str:
         """Short enough to name a channel, which is shared by the whole database."""
@@ -289,8 +289,4 @@ class RunTable:
         return self._client.run(Request(self._fill(statement), values, read_committed=True))
 
     def _fill(self, statement: str) -> str:
-        return statement.format(home=_quote(str(self._home)), queue=self.queue_schema)
-
-
-def _quote(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
+        return statement.format(home=quote_identifier(str(self._home)), queue=self.queue_schema)

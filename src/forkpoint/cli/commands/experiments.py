@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -39,6 +39,7 @@ from forkpoint.errors import ForkpointError, UnrecordedCallError
 
 if TYPE_CHECKING:
     from forkpoint.cli.run_support import Setup
+    from forkpoint.timeline.experiments.results import BacktestReport
 
 _ONE_TURN_POLICY = [name for name in Policy._fields if name != "turns"]
 
@@ -124,12 +125,9 @@ def backtest(
       forkpoint backtest order-17 order-18 --app agent:graph --save trials.db
       forkpoint backtest tests/threads/ --app agent:graph --junit backtest.xml
     """
-    from forkpoint.checkpoint.memory import MemorySaver
-    from forkpoint.cli.app_loader import load_function, loaded
     from forkpoint.cli.run_support import Setup
     from forkpoint.cli.views import backtest as view
     from forkpoint.cli.views import junit as junit_view
-    from forkpoint.timeline import Timeline
 
     if compare not in (None, "state", "actions"):
         raise UserError(f"--compare is state or actions, not {compare!r}.")
@@ -140,42 +138,11 @@ def backtest(
     saved = None if save is None else Database(save, "option")
     for flag, file in (("--junit", junit), ("--save", save if saved and saved.is_file else None)):
         _check_output(flag, file)
-    report = None
-    with suppress(KeyboardInterrupt), terminal.reserving_stdout(as_json), ExitStack() as stack:
-        enter = stack.enter_context
-        database = setup.database
-        in_memory = Timeline(MemorySaver(encryption_key=database.key))
-        timeline = enter(in_memory if folder else database.timeline("read"))
-        graph = enter(loaded(target, timeline.open_app(target, None, given)))
-        settings = _settings(setup, given, hosts)
-        judge = load_function(check, "the old and the new state") if check else None
-        # Last, or a module of the old code could be taken for the app's of the same name.
-        old = (
-            enter(loaded(baseline, timeline.open_app(baseline, None, given))) if baseline else None
-        )
-        timeline.app = graph
-        with _refusals(), view.progress_bar() as progress:
-            report = timeline.backtest(
-                None if folder else subjects or None,
-                folder=folder,
-                **filters,
-                limit=limit or None,
-                sample=sample,
-                seed=seed,
-                compare=cast(Any, compare),
-                ignore_paths=ignored or (),
-                check=judge,
-                baseline=old,
-                concurrency=concurrency,
-                max_tokens=max_tokens,
-                save=save,
-                progress=progress,
-                **settings,
-            )
-        if report.stopped == "interrupted":
-            raise KeyboardInterrupt  # Closing the Timeline any other way waits for a sync node.
-    if report is None:
-        raise typer.Exit(INTERRUPTED)
+    options = {"threads": None if folder else subjects or None, "folder": folder, **filters}
+    options |= {"limit": limit or None, "sample": sample, "seed": seed, "save": save}
+    options |= {"compare": compare, "ignore_paths": ignored or ()}
+    options |= {"concurrency": concurrency, "max_tokens": max_tokens}
+    report = _run_backtest(setup, target, given, hosts, check, baseline, as_json, options)
     if as_json:
         terminal.print_json(view.document(report))
     else:
@@ -185,6 +152,47 @@ def backtest(
             Path(junit).expanduser().write_bytes(junit_view.document(report))
     if not report.passed:
         raise typer.Exit(INTERRUPTED if report.stopped == "interrupted" else FAILED)
+
+
+def _run_backtest(
+    setup: "Setup",
+    target: str,
+    config: dict[str, Any] | None,
+    hosts: list[str] | None,
+    check: str | None,
+    baseline: str | None,
+    as_json: bool,
+    options: dict[str, Any],
+) -> "BacktestReport":
+    """Load the user's code and run. `options` are the other arguments of `Timeline.backtest`."""
+    from forkpoint.checkpoint.memory import MemorySaver
+    from forkpoint.cli.app_loader import load_function, loaded
+    from forkpoint.cli.views.backtest import progress_bar
+    from forkpoint.timeline import Timeline
+
+    report = None
+    with suppress(KeyboardInterrupt), terminal.reserving_stdout(as_json), ExitStack() as stack:
+        enter = stack.enter_context
+        database = setup.database
+        in_memory = Timeline(MemorySaver(encryption_key=database.key))
+        timeline = enter(in_memory if options["folder"] else database.timeline("read"))
+        graph = enter(loaded(target, timeline.open_app(target, None, config)))
+        settings = _settings(setup, config, hosts)
+        judge = load_function(check, "the old and the new state") if check else None
+        # Last, or a module of the old code could be taken for the app's of the same name.
+        old = (
+            enter(loaded(baseline, timeline.open_app(baseline, None, config))) if baseline else None
+        )
+        timeline.app = graph
+        with _refusals(), progress_bar() as progress:
+            report = timeline.backtest(
+                check=judge, baseline=old, progress=progress, **options, **settings
+            )
+        if report.stopped == "interrupted":
+            raise KeyboardInterrupt  # Closing the Timeline any other way waits for a sync node.
+    if report is None:
+        raise typer.Exit(INTERRUPTED)
+    return report
 
 
 Good = Annotated[

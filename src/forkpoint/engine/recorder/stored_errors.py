@@ -13,9 +13,9 @@ from forkpoint.codec import Image, freeze
 from forkpoint.errors import UnstorableValueError
 from forkpoint.storage.retention import CANCELLATION
 from forkpoint.storage.saver import storable_text
-from forkpoint.storage.task_log import Failed, Stage
+from forkpoint.storage.task_log import LONGEST_SUMMARY, Failed, Stage, error_line
 
-_LONGEST_TEXT, _LONGEST_SUMMARY = 100_000, 300
+_LONGEST_TEXT = 100_000
 
 
 def failed_event(
@@ -30,8 +30,7 @@ def failed_event(
 
 
 def error_summary(error: BaseException) -> str:
-    first_line = describe(error, str).strip().partition("\n")[0]
-    return storable_text(f"{_class_name(error)}: {first_line}".rstrip(": ")[:_LONGEST_SUMMARY])
+    return storable_text(error_line(_class_name(error), describe(error, str))[:LONGEST_SUMMARY])
 
 
 def _class_name(error: BaseException) -> str:

@@ -25,7 +25,6 @@ from forkpoint.interop.langgraph.saved import (
     TaskWrites,
     Writes,
     control_fields,
-    depth,
 )
 from forkpoint.interop.langgraph.task_ids import WriteSite, named_node
 from forkpoint.interop.langgraph.visits import Chains, Destination, GraphInfo, SubgraphVisit, Visit
@@ -39,6 +38,7 @@ from forkpoint.storage.records import (
     Source,
     TaskKind,
     alias_position,
+    depth,
     digest,
     task_node,
 )

@@ -9,6 +9,7 @@ from forkpoint.codec import Image
 from forkpoint.codec.format import TypeTag
 from forkpoint.codec.image import tag_of
 from forkpoint.engine.calls.recorded_calls import FrozenEntry
+from forkpoint.storage.records import depth
 from forkpoint.storage.task_log import Failed
 
 FORMAT = 4
@@ -83,10 +84,6 @@ class TaskWrites(NamedTuple):
     calls: Sequence[FrozenEntry] = ()
     cached_nodes: Container[str] = ()
     """If the task's node is one of these, LangGraph's cache gave the writes."""
-
-
-def depth(namespace: str) -> int:
-    return namespace.count("|") + 1 if namespace else 0
 
 
 def enclosing(checkpoint_map: Any, namespace: str) -> dict[str, str]:

@@ -37,6 +37,7 @@ from forkpoint.storage.records import StoredWrite, packed_id, task_node
 from forkpoint.storage.revisions import Known, store_alone
 from forkpoint.storage.saver import storable_text
 from forkpoint.storage.task_log import (
+    LONGEST_SUMMARY,
     WHOLE_STEP,
     Answered,
     Asked,
@@ -56,7 +57,6 @@ Unexplained = Callable[[Visit, str], None]
 _NO_RESULT = frozenset({ERROR, INTERRUPT, RESUME, HANDLED})
 _SPECIAL = _NO_RESULT | {NO_WRITES, RETURN}
 _REPR = re.compile(r"([\w.]+)\((.*)\)", re.DOTALL)
-_LONGEST_SUMMARY = 300
 
 
 def is_state_write(channel: str) -> bool:
@@ -304,8 +304,7 @@ def summary(visit: Visit, unfinished: Status, with_failure: bool = True) -> Summ
     status: Status = unfinished if checkpoint.tasks else "done"
     nodes = [task_node(task) for task in checkpoint.tasks[:2]] or list(checkpoint.last)
     if with_failure and (failed := standing_failure(visit)):
-        first_line = failed.message.strip().partition("\n")[0]
-        text = f"{failed.type.rpartition('.')[2]}: {first_line}".rstrip(": ")[:_LONGEST_SUMMARY]
+        text = failed.summary[:LONGEST_SUMMARY]
         status, task = "failed", failed.task
         nodes = nodes if task == WHOLE_STEP else [visit.roster.nodes[task]]
     elif visit.log.asked and (questions := visit.log.open_questions()):

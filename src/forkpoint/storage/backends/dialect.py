@@ -21,6 +21,10 @@ THREAD_COLUMNS = (
 THREAD = f"SELECT {THREAD_COLUMNS} FROM {{schema}}forkpoint_threads WHERE thread_id = :thread_id"
 
 
+def quote_identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
 class Dialect(ABC):
     """One database. Statements reach it with {words} to fill in and :named values."""
 

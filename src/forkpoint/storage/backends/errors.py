@@ -9,13 +9,19 @@ _INSTEAD = {
     "pipe": "a step already costs one round trip; leave the argument out",
     "factory": "use SqliteSaver to keep threads in a file",
 }
+LEAVE_OUT = "leave it out; values go through forkpoint's codec, and a write is one round trip"
+"""The advice of stores and caches."""
 
 
-def refuse_unsupported(saver: object, **arguments: object) -> None:
-    """Raise for any of LangGraph's saver arguments that is set and has no meaning here."""
+def refuse_unsupported(owner: object, advice: str = "", /, **arguments: object) -> None:
+    """Raise for any of LangGraph's arguments that is set and has no meaning here.
+
+    `owner` is the saver, store or cache. Without `advice`, the message has that for a saver.
+    """
     for name, value in arguments.items():
         if value is not None:
-            raise TypeError(f"{type(saver).__name__} does not support {name}=: {_INSTEAD[name]}.")
+            instead = advice or _INSTEAD[name]
+            raise TypeError(f"{type(owner).__name__} does not support {name}=: {instead}.")
 
 
 def closed() -> StorageError:

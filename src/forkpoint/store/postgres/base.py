@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any, Literal, Self, TypedDict
 
+from forkpoint.storage.backends.errors import LEAVE_OUT, refuse_unsupported
 from forkpoint.storage.backends.postgres import store as backend
 from forkpoint.storage.backends.postgres.conninfo import Address
 from forkpoint.storage.encryption import EncryptionKey
 from forkpoint.store.base import IndexConfig, TTLConfig
-from forkpoint.store.database import DatabaseStore, refuse_unsupported
+from forkpoint.store.database import DatabaseStore
 from forkpoint.store.ranking import PgvectorRanking
 
 __all__ = ["ANNIndexConfig", "PoolConfig", "PostgresIndexConfig", "PostgresStore"]
@@ -77,7 +78,7 @@ class PostgresStore(DatabaseStore):
         pool_size: int = _POOL_SIZE,
         encryption_key: EncryptionKey | None = None,
     ) -> None:
-        refuse_unsupported(self, pipe=pipe, deserializer=deserializer)
+        refuse_unsupported(self, LEAVE_OUT, pipe=pipe, deserializer=deserializer)
         database = backend.PostgresStore(conn, schema=schema, pool_size=pool_size)
         super().__init__(database, PgvectorRanking, index, ttl, encryption_key)
 

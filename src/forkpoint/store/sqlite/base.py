@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 from typing import Literal, Self
 
+from forkpoint.storage.backends.errors import LEAVE_OUT, refuse_unsupported
 from forkpoint.storage.backends.sqlite import store as backend
 from forkpoint.storage.encryption import EncryptionKey
 from forkpoint.store.base import IndexConfig, TTLConfig
-from forkpoint.store.database import DatabaseStore, refuse_unsupported
+from forkpoint.store.database import DatabaseStore
 from forkpoint.store.ranking import SqliteVecRanking
 
 __all__ = ["SqliteIndexConfig", "SqliteStore"]
@@ -45,7 +46,7 @@ class SqliteStore(DatabaseStore):
         ttl: TTLConfig | None = None,
         encryption_key: EncryptionKey | None = None,
     ) -> None:
-        refuse_unsupported(self, deserializer=deserializer)
+        refuse_unsupported(self, LEAVE_OUT, deserializer=deserializer)
         super().__init__(backend.SqliteStore(conn), SqliteVecRanking, index, ttl, encryption_key)
 
     @classmethod

@@ -117,8 +117,7 @@ class Breakdown(NamedTuple):
 
     @property
     def text(self) -> str:
-        first_line = self.failed.message.strip().partition("\n")[0]
-        return f"{self.failed.type.rpartition('.')[2]}: {first_line}".rstrip(": ")
+        return self.failed.summary
 
     @property
     def is_cancellation(self) -> bool:

@@ -154,30 +154,8 @@ class TurnRunner:
             )
         comparison = TurnComparison(reader, app, self.compares_state, self.ignored)
         found = None if self.check else comparison.first_difference(old, new)
-        asks_alike = len(old[-1].point.log.answers) == len(new[-1].point.log.answers)
-        if tape.missed and not found and asks_alike and _waits_in(reader, old[-1], tape.missed.key):
-            return _Verdict("same")  # It makes the very call that still waits for its answer.
-        if tape.miss and found is None:
-            if tape.missed is None:
-                return _Verdict("skipped", reason=str(tape.miss).partition(" The steps before")[0])
-            if tape.missed.node in cache_hits(reader, old) and not tape.had_failed:
-                reason = (
-                    f"Node {tape.missed.node!r} took a result from the node cache, so it has no "
-                    f"recorded calls. Let {tape.missed.name!r} run."
-                )
-                return _Verdict("skipped", reason=reason)
-            if _was_unobserved(reader, old, tape.missed.node):
-                reason = (
-                    f"The calls of node {tape.missed.node!r} were not recorded. Use attach() for "
-                    f"new threads, or let {tape.missed.name!r} run."
-                )
-                return _Verdict("skipped", reason=reason)
-        if tape.missed and tape.had_failed and found is None:
-            if failed and fails and failed.node == fails.node:
-                return _Verdict("same")  # It makes the very call that failed.
-            name = tape.missed.name
-            reason = f"{name!r} has no recorded result. Give it a stub, or name it as live."
-            return _Verdict("skipped", reason=reason)
+        if found is None and (verdict := _verdict_on_miss(trial, reader, old, new, failed, fails)):
+            return verdict
         if fails and not tape.miss:
             if failed and (failed.node, failed.failed.type) == (fails.node, fails.failed.type):
                 texts = {_WITH_DIGIT.sub("", one.text) for one in (failed, fails)}
@@ -204,6 +182,46 @@ class TurnRunner:
             except Exception as error:
                 found = TurnDifference("check", None, "the check raised", error_summary(error))
         return _Verdict("changed", found) if found else _Verdict("same")
+
+
+def _verdict_on_miss(
+    trial: Trial,
+    reader: ThreadReader,
+    old: Steps,
+    new: Steps,
+    failed: Breakdown | None,
+    fails: Breakdown | None,
+) -> _Verdict | None:
+    """The verdict if the trial stopped at a call that the original could not have recorded.
+
+    `failed` is the original's failure, and `fails` the trial's.
+    """
+    tape = trial.replayer.tape
+    missed = tape.missed
+    asks_alike = len(old[-1].point.log.answers) == len(new[-1].point.log.answers)
+    if missed and asks_alike and _waits_in(reader, old[-1], missed.key):
+        return _Verdict("same")  # It makes the very call that still waits for its answer.
+    if tape.miss:
+        if missed is None:
+            return _Verdict("skipped", reason=str(tape.miss).partition(" The steps before")[0])
+        if missed.node in cache_hits(reader, old) and not tape.had_failed:
+            reason = (
+                f"Node {missed.node!r} took a result from the node cache, so it has no "
+                f"recorded calls. Let {missed.name!r} run."
+            )
+            return _Verdict("skipped", reason=reason)
+        if _was_unobserved(reader, old, missed.node):
+            reason = (
+                f"The calls of node {missed.node!r} were not recorded. Use attach() for "
+                f"new threads, or let {missed.name!r} run."
+            )
+            return _Verdict("skipped", reason=reason)
+    if missed and tape.had_failed:
+        if failed and fails and failed.node == fails.node:
+            return _Verdict("same")  # It makes the very call that failed.
+        reason = f"{missed.name!r} has no recorded result. Give it a stub, or name it as live."
+        return _Verdict("skipped", reason=reason)
+    return None
 
 
 def _turns(steps: Steps) -> list[list[_Run]]:

@@ -12,7 +12,14 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from forkpoint.errors import StorageError
 from forkpoint.storage.backends import langgraph_check
 from forkpoint.storage.backends import schema as tables
-from forkpoint.storage.backends.dialect import THREAD, THREAD_COLUMNS, Dialect, Row, Values
+from forkpoint.storage.backends.dialect import (
+    THREAD,
+    THREAD_COLUMNS,
+    Dialect,
+    Row,
+    Values,
+    quote_identifier,
+)
 from forkpoint.storage.backends.postgres import errors
 from forkpoint.storage.backends.postgres.protocol import Request
 from forkpoint.storage.backends.postgres.retry import RetryingClient
@@ -115,14 +122,14 @@ class _Postgres(Dialect):
         self.connections = client.size
         self._client = client
         # Quoted. Every statement names it, so a replacement connection finds the same tables.
-        self._schema = _quote(schema) if schema else ""
+        self._schema = quote_identifier(schema) if schema else ""
 
     def version(self) -> int:
         if not self._schema:
             [(found,)] = self._client.run(Request(_FIND_SCHEMA, (), harmless=True))
             if found is None:
                 return 0
-            self._schema = _quote(found)
+            self._schema = quote_identifier(found)
         if not self.has_table("forkpoint_format"):
             return 0
         return int(self.select(tables.STORED_VERSION, {})[0][0])
@@ -275,10 +282,6 @@ def _batches(commits: Sequence[Commit], order: list[int]) -> Iterator[list[int]]
         batch.append(n)
         total += size
     yield batch
-
-
-def _quote(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
 
 
 def _receipt() -> int:
