@@ -39,7 +39,7 @@ FORMAT_1 = Path(__file__).parent.parent / "formats/1/threads.sqlite"
 def test_no_user_data_is_readable(location, engine, key, monkeypatch):
     for module in ("framing", "revisions"):  # Compression would hide some markers by itself.
         monkeypatch.setattr(f"forkpoint.storage.{module}.compress", lambda *_: None)
-    monkeypatch.setattr("forkpoint.storage.framing._MOST_PHRASED", 0)
+    monkeypatch.setattr("forkpoint.storage.framing._LONGEST_WITH_DICTIONARY", 0)
     with opened(location, key) as saver:
         graph = plant(saver)
         assert readable(location) == (set() if key else PLACES)

@@ -113,7 +113,7 @@ class DatabaseCache(BaseCache[ValueT]):
         return self._threads._has_tables() and self._threads._current
 
     def _id(self, key: FullKey) -> str:
-        """With encryption, nobody without the key can test a guess at the input."""
+        """A digest. With encryption it is keyed, so nobody else can test a guess at the input."""
         if not (isinstance(key, tuple) and len(key) == 2 and isinstance(key[1], str)):
             raise TypeError("A cache key is a pair of a namespace and a str, as in (('a',), 'k').")
         data = pack([_namespace_id(key[0]), key[1]])

@@ -38,7 +38,7 @@ class Database(NamedTuple):
 
     @property
     def key(self) -> str | None:
-        """There is no option for it, since other users can read a command's arguments."""
+        """The encryption key. It has no flag, since other users can read a command's arguments."""
         return os.environ.get(KEY_VARIABLE)
 
     @property

@@ -107,11 +107,11 @@ class CacheEntry:
         except UnstorableValueError as error:
             self._result = error
 
-    def vet(self, scope: Scope, outcome: TaskOutcome | None = None) -> None:
+    def drop_if_uncacheable(self, scope: Scope, outcome: TaskOutcome | None = None) -> None:
         """Drop the captured result if a hit could not stand in for this attempt."""
         problem = None
         if _has_asked(scope):
-            self._result = None  # An answer holds for its own thread only.
+            self._result = None  # A resume value holds for its own thread only.
         elif scope.links:
             problem = "it runs a subgraph that keeps its state, with checkpointer=True."
         elif outcome and _holds_untracked(scope, outcome):
@@ -190,7 +190,7 @@ class CacheEntry:
         return blake2b(packed, digest_size=_CHECKSUM_BYTES, key=self._key.key.encode()).digest()
 
     def _shared_objects(self, scope: Scope) -> dict[Any, Any]:
-        """Not the dict that a node gets: setting a key of that does not reach the state."""
+        """The input's objects that an edit in place would reach. A node's own dict is a copy."""
         position = self._frame.position
         parts: dict[Any, Any]
         if self._is_call:
@@ -215,7 +215,7 @@ class CacheEntry:
 
 
 def withdraw_rejected(outcomes: Iterable[TaskOutcome]) -> Program[None]:
-    """For a step that failed. A result that a reducer refused would fail every later hit too."""
+    """Withdraw the cached results that a reducer refused, since every hit would fail too."""
     for outcome in outcomes:
         if outcome.error is not None and outcome.cache_entry is not None:
             yield from outcome.cache_entry.withdraw()

@@ -94,7 +94,7 @@ def without_credentials(value: Any, depth: int = 0) -> Any:
 
 
 def field_names(value: Any) -> list[str] | None:
-    """Those of a dataclass, a named tuple or a Pydantic model."""
+    """The field names of a dataclass, a named tuple or a Pydantic model."""
     if is_dataclass(value) and not isinstance(value, type):
         return [field.name for field in fields(value)]
     if isinstance(value, tuple):

@@ -15,7 +15,7 @@ StoreContext: TypeAlias = bool | Collection[str]
 
 class StoredContext(NamedTuple):
     digest: bytes
-    """Of its storable fields that are no secrets. It is part of a tool's or a task's key."""
+    """A digest of the storable fields that are no secrets. It is part of a tool's or task's key."""
     value: Image = None
     left_out: Collection[str] = ()
     """The paths that `value` lacks."""

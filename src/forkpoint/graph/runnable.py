@@ -44,7 +44,7 @@ class RunnableGraph(GraphSettings):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type[Any]:
-        # isinstance() reads this first, which is in time even if LangChain was imported after us.
+        # isinstance() reads `__class__` first, so registering here covers a late LangChain import.
         _register()
         return type(self)
 

@@ -91,7 +91,7 @@ def _managed(mark: Any) -> Managed | None:
 
 
 def _pydantic_fields(kind: Any) -> dict[str, Any]:
-    """Those of a Pydantic model or a Pydantic dataclass."""
+    """The fields of a Pydantic model or a Pydantic dataclass."""
     return getattr(kind, "model_fields", None) or getattr(kind, "__pydantic_fields__", {})
 
 

@@ -47,7 +47,7 @@ def refuse_unsupported(where: str, arguments: Mapping[str, Any]) -> None:
 
 
 def ignore_unknown(where: str, arguments: Mapping[str, Any], known: Any) -> None:
-    """LangGraph ignores them, so only one that looks like a misspelling is an error.
+    """Ignore unknown arguments as LangGraph does, unless one looks like a misspelling.
 
     `known` is the function or the TypedDict whose annotations name the real arguments.
     """
@@ -80,7 +80,7 @@ def checked_cache_policy(given: CachePolicy[Any] | None) -> CachePolicy[Any] | N
 
 
 def checked_cache(cache: Any) -> Any:
-    """LangGraph's caches pass too."""
+    """Return `cache` if it is None or has a cache's methods, as LangGraph's caches do."""
     methods = ("get", "aget", "set", "aset", "clear", "aclear")
     is_cache = not isinstance(cache, type) and all(hasattr(cache, name) for name in methods)
     if cache is not None and not is_cache:

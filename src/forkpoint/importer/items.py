@@ -38,7 +38,7 @@ def import_items(tables: Tables, target: ItemTable, report: ImportReport) -> Non
                 report.items_refused[f"{row[0]} {row[1]}"] = str(error)
         ids = [item.id for item in items]
         here, imported = target.load(ids), target.imported(ids)
-        wanted = [i for i in items if _is_news(i, here.get(i.id), imported.get(i.id))]
+        wanted = [i for i in items if _should_import(i, here.get(i.id), imported.get(i.id))]
         target.restore(wanted, here)
         # One that is newer here counts as imported too, so that it stays deleted if it is deleted.
         target.note_imported([i for i in items if imported.get(i.id) != i.updated_at])
@@ -46,7 +46,7 @@ def import_items(tables: Tables, target: ItemTable, report: ImportReport) -> Non
         report.items_skipped += len(items) - len(wanted)
 
 
-def _is_news(theirs: StoredItem, ours: StoredItem | None, imported_at: float | None) -> bool:
+def _should_import(theirs: StoredItem, ours: StoredItem | None, imported_at: float | None) -> bool:
     if ours is None:  # It was deleted here, unless it is new or was stored there again.
         return imported_at is None or imported_at < theirs.updated_at
     if ours.updated_at != theirs.updated_at:

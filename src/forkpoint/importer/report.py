@@ -63,9 +63,9 @@ class ImportReport:
     items_imported: int = 0
     """The items of LangGraph's store that were written."""
     items_skipped: int = 0
-    """Those that are unchanged, newer here, or deleted here."""
+    """The items that are unchanged, newer here, or deleted here."""
     items_refused: dict[str, str] = field(default_factory=dict)
-    """The reason, by namespace and key."""
+    """Why each refused item was refused, by its namespace and key."""
 
     def add(self, result: ThreadImport) -> None:
         """Count the `result` of one thread's import."""

@@ -101,9 +101,9 @@ class ThreadWriter:
         self._callers: list[Operation] = []
         """The calls that have not returned."""
         self._arriving: list[_Call] = []
-        """Those of them that wait for `_lock`."""
+        """The calls that wait for `_lock`."""
         self._with_store: list[_Call] = []
-        """Those that may wait for the store while they hold it."""
+        """The calls that may wait for the store while they hold `_lock`."""
         self._mirrors: dict[str, Mirrors] = {}
         self._seen: dict[str, dict[str, Any]] = {}
         self._early: dict[Address, list[TaskWrites]] = {}
@@ -155,12 +155,14 @@ class ThreadWriter:
 
     def put_writes(self, address: Address, batch: TaskWrites, owner: Owner | None) -> Program[None]:
         operation = partial(self._add_writes, address, batch, owner)
-        return self.write(operation, owner, lambda converter, _: bool(converter.at_hand(address)))
+        return self.write(
+            operation, owner, lambda converter, _: bool(converter.loaded_visit(address))
+        )
 
     def write(
         self, operation: Operation, owner: Owner | None, is_routine: Routine | None = None
     ) -> Program[None]:
-        """It returns once the operation's records are committed."""
+        """Stage an operation's records, and return once they are committed."""
         self._callers.append(operation)
         try:
             if owner is None:
@@ -187,7 +189,7 @@ class ThreadWriter:
                 yield UseStore(storage, call.lease.release)
 
     def _needs_no_store(self, call: _Call, is_routine: Routine) -> bool:
-        """Whether staging would wait for nothing. Only the event loop's ease depends on it."""
+        """Whether staging can run on the event loop. A wrong True only blocks the loop."""
         session, converter = call.owner.session if call.owner else self._session, self._converter
         return bool(
             session
@@ -199,7 +201,7 @@ class ThreadWriter:
         )
 
     def _is_next_step(self, saved: Saved, converter: Converter, session: Session) -> bool:
-        parent = None if saved.namespace else converter.at_hand(("", saved.parent))
+        parent = None if saved.namespace else converter.loaded_visit(("", saved.parent))
         return bool(
             parent
             and parent.checkpoint.tick == session.tip
@@ -312,7 +314,7 @@ class ThreadWriter:
         return converter
 
     def _current_reader(self) -> ThreadReader:
-        """One for each operation, since a reader keeps all that it has fetched."""
+        """A reader for this operation alone, since a reader keeps all that it has fetched."""
         assert self._session is not None
         self._reader = self._reader or self._session.reader()
         return self._reader

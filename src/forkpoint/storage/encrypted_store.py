@@ -13,7 +13,7 @@ from forkpoint.storage.records import LABELS_LANE
 
 
 class EncryptedStore(ThreadStore):
-    """What does not decrypt raises only when it is unsealed, like any other damage.
+    """Encrypts records. One that does not decrypt raises when it is unsealed, like any damage.
 
     So one bad thread stops no listing, and can still be released and deleted.
     """

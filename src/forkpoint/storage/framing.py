@@ -16,9 +16,9 @@ from forkpoint.errors import DamagedRecordError, StorageError
 from forkpoint.storage.contract import Record
 from forkpoint.storage.encryption import is_encrypted, missing_key
 
-_WORTH_COMPRESSING, _MOST_PHRASED = 256, 4096
-_PLAIN, _COMPRESSED, _PHRASED = b"p", b"z", b"d"
-_PHRASES = (
+_WORTH_COMPRESSING, _LONGEST_WITH_DICTIONARY = 256, 4096
+_PLAIN, _COMPRESSED, _WITH_DICTIONARY = b"p", b"z", b"d"
+_LANGGRAPH_DICTIONARY = (
     b"\xaels_integration\xb6langchain_create_agent\x83\xa8settings\xa6system"
     b"\xc0\xc2\x9c\x00\x00\x00\x00\x01\x00\xc0\xc0\xc3\xc0\xc0\xc0\xc2"
     b"\xa8metadata\xa7derived\x91\xa9__start__\xa5async\xc3\xae__pregel_tasks\xa5input"
@@ -27,7 +27,7 @@ _PHRASES = (
     b"\xa4seen\x83\xa9__input__\x80\xa9__start__\x81\xa9__start__\x01\xa8channels\x81"
     b"\xc0\xa6fields\x82\xa1v\x04\xb0updated_channels\x93"
 )
-"""What the packed records of LangGraph's threads have in common. It is part of the format."""
+"""A zstd dictionary of the bytes that records of LangGraph's threads share. Part of the format."""
 _four_bytes = Struct(">I").pack
 
 new_tuple = tuple.__new__
@@ -41,7 +41,9 @@ class _Codecs(threading.local):
         self.packer = msgpack.Packer(buf_size=1024)
         self.compressor = zstandard.ZstdCompressor(level=1)
         self.decompressor = zstandard.ZstdDecompressor()
-        self.phrased = zstandard.ZstdCompressor(level=3, dict_data=_dictionary(_PHRASES))
+        self.dictionary_compressor = zstandard.ZstdCompressor(
+            level=3, dict_data=_dictionary(_LANGGRAPH_DICTIONARY)
+        )
 
 
 def _dictionary(known: bytes) -> zstandard.ZstdCompressionDict:
@@ -52,7 +54,7 @@ _codecs = _Codecs()
 
 
 class Undecrypted(bytes):
-    """Stands for data that did not decrypt. It is empty, so that nothing can take it for good."""
+    """Stands for data that did not decrypt. It is empty, so that it fails any checksum."""
 
     stored: bytes
     error: StorageError
@@ -65,19 +67,27 @@ class Undecrypted(bytes):
 
 
 def seal(
-    lane: int, position: int, fields: Sequence[Any], squeeze: bool = True, phrased: bool = False
+    lane: int,
+    position: int,
+    fields: Sequence[Any],
+    may_compress: bool = True,
+    use_dictionary: bool = False,
 ) -> Record:
-    """Turn plain data into a checksummed record. `phrased` if it holds some of `_PHRASES`."""
+    """Turn plain data into a checksummed record.
+
+    `use_dictionary` is for records of LangGraph's threads, which `_LANGGRAPH_DICTIONARY` shrinks.
+    """
     try:
         body, mark = _codecs.packer.pack(fields), _PLAIN
     except UnicodeEncodeError:  # Allowing lone surrogates slows every string, so it comes second.
         body, mark = msgpack.packb(fields, unicode_errors="surrogatepass"), _PLAIN
-    if phrased and len(body) <= _MOST_PHRASED:
-        body, mark = _codecs.phrased.compress(body).removeprefix(zstandard.FRAME_HEADER), _PHRASED
+    if use_dictionary and len(body) <= _LONGEST_WITH_DICTIONARY:
+        frame = _codecs.dictionary_compressor.compress(body)
+        body, mark = frame.removeprefix(zstandard.FRAME_HEADER), _WITH_DICTIONARY
     elif len(body) >= _WORTH_COMPRESSING:
         if len(body) > 1 << 20:
             _codecs.__init__()  # type: ignore[misc]  # A packer never shrinks its buffer.
-        if squeeze and (smaller := compress(body)):
+        if may_compress and (smaller := compress(body)):
             body, mark = smaller, _COMPRESSED
     body = mark + body
     return new_tuple(Record, (lane, position, body + _checksum(lane, position, body)))
@@ -99,19 +109,19 @@ def unseal(record: Record, thread_id: str) -> list[Any]:
         raise damaged(thread_id, f"record {position} of lane {lane} fails its checksum")
     try:
         mark = body[:1]
-        known = _PHRASES if mark == _PHRASED else b""
+        known = _LANGGRAPH_DICTIONARY if mark == _WITH_DICTIONARY else b""
         packed = body[1:] if mark == _PLAIN else decompress(frame_of(body), known)
         fields = msgpack.unpackb(packed, unicode_errors="surrogatepass", **guards(packed))
     except (ValueError, TypeError, OverflowError) as error:
         raise damaged(thread_id, f"record {position} of lane {lane} cannot be decoded") from error
     if type(fields) is not list:
-        raise senseless(record, thread_id)
+        raise malformed(record, thread_id)
     return fields
 
 
 def frame_of(data: bytes) -> bytes:
     """The zstandard frame that a compressed record starts with."""
-    return zstandard.FRAME_HEADER + data[1:] if data[:1] == _PHRASED else data[1:]
+    return zstandard.FRAME_HEADER + data[1:] if data[:1] == _WITH_DICTIONARY else data[1:]
 
 
 def compress(data: bytes, known: bytes = b"") -> bytes | None:
@@ -154,7 +164,7 @@ def decompress(data: bytes, known: bytes = b"") -> bytes:
         raise ValueError("the frame does not decompress") from error
 
 
-def senseless(record: Record, thread_id: str) -> DamagedRecordError:
+def malformed(record: Record, thread_id: str) -> DamagedRecordError:
     return damaged(thread_id, f"record {record.position} of lane {record.lane} makes no sense")
 
 

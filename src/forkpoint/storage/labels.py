@@ -18,7 +18,7 @@ SCALARS = (str, int, float, bool)
 
 
 def labels_of(metadata: Mapping[str, Any]) -> set[int]:
-    """It takes values or their images. They are compared as text, which is all a shell can give."""
+    """Labels from values or their images. They are text, which is all that a shell can give."""
     labels = set()
     for key, given in metadata.items():
         if type(key) is not str or key.startswith("__"):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 from forkpoint.codec import Image
 from forkpoint.errors import DamagedRecordError, UnknownCheckpointError
 from forkpoint.storage.contract import LAST_POSITION, Record, Span, ThreadStore
-from forkpoint.storage.framing import damaged, senseless, unseal
+from forkpoint.storage.framing import damaged, malformed, unseal
 from forkpoint.storage.record_validation import check_for
 from forkpoint.storage.records import (
     ALIASES_LANE,
@@ -180,7 +180,7 @@ class ThreadReader:
         (found,) = self.store.read(self.thread_id, [Span(ALIASES_LANE, position, position)])
         ticks: list[int] = unseal(found[0], self.thread_id) if found else []
         if found and not (ticks and all(type(tick) is int for tick in ticks)):
-            raise senseless(found[0], self.thread_id)
+            raise malformed(found[0], self.thread_id)
         return ticks
 
     def namespaces(self) -> list[Checkpoint]:
@@ -197,7 +197,7 @@ class ThreadReader:
     def _only_field(self, record: Record, hint: Any) -> Any:
         fields = unseal(record, self.thread_id)
         if not fields or not check_for(hint)(fields[0]):
-            raise senseless(record, self.thread_id)
+            raise malformed(record, self.thread_id)
         return fields[0]
 
     def require(self, namespace: str, checkpoint_id: str | None) -> Point:
@@ -334,5 +334,5 @@ class ThreadReader:
             raise damaged(self.thread_id, "the record of its graph's shape is missing")
         shape: dict[str, Any] = self._only_field(records[0], dict[str, Any])
         if not check_for(_Shape)([shape.get(field) for field in _Shape._fields]):
-            raise senseless(records[0], self.thread_id)
+            raise malformed(records[0], self.thread_id)
         return shape

@@ -15,7 +15,7 @@ from hashlib import blake2b
 from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
 from forkpoint.storage.contract import LAST_POSITION, Record, Span, Status
-from forkpoint.storage.framing import new_tuple, seal, senseless, unseal
+from forkpoint.storage.framing import malformed, new_tuple, seal, unseal
 from forkpoint.storage.record_validation import check_for
 
 LAST_TICK = 2**30 - 1
@@ -220,7 +220,7 @@ class Checkpoint(NamedTuple):
         if self.imported_id:
             ids = packed_id(self.imported_id), packed_id(self.imported_parent_id)
             fields = (*self[1 : _IDS.start], *ids, *self[_IDS.stop :])
-            return seal(lane, self.tick, fields, phrased=True)
+            return seal(lane, self.tick, fields, use_dictionary=True)
         fields = (*self[1:_RARE], self[-1]) if self[_RARE:-1] == _UNUSED else self[1:]
         return seal(lane, self.tick, fields)
 
@@ -231,7 +231,7 @@ class Checkpoint(NamedTuple):
         if len(fields) > _IDS.start:
             fields[_IDS] = map(unpacked_id, fields[_IDS])
         if not check_for(cls)(fields[:_RARE] if is_short else fields):
-            raise senseless(record, thread_id)
+            raise malformed(record, thread_id)
         found = new_tuple(cls, (*fields[:-1], *_UNUSED, fields[-1])) if is_short else cls(*fields)
         if found.nesting:
             found = found._replace(nesting=Nesting(*found.nesting))
@@ -244,7 +244,7 @@ class Checkpoint(NamedTuple):
             and (found.arguments is not None or not any(map(_needs_argument, found.tasks)))
             and (not found.joins or all(found.joins.values()))
         ):
-            raise senseless(record, thread_id)
+            raise malformed(record, thread_id)
         return found
 
 
@@ -345,7 +345,7 @@ class Root(NamedTuple):
         record = Record(ROOT_LANE, 0, data)
         fields = unseal(record, thread_id)
         if not check_for(cls)(fields):
-            raise senseless(record, thread_id)
+            raise malformed(record, thread_id)
         root = cls(*fields)
         if not (
             root.head <= root.clock <= LAST_TICK
@@ -353,7 +353,7 @@ class Root(NamedTuple):
             and (root.checked_out is None or root.checked_out in root.branches)
             and all(0 <= position <= LAST_POSITION for position in root.shapes)
         ):
-            raise senseless(record, thread_id)
+            raise malformed(record, thread_id)
         if root.open_logs:
             root = root._replace(open_logs=[OpenLog(*log) for log in root.open_logs])
         if root.deleted:

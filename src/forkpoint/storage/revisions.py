@@ -20,9 +20,9 @@ from forkpoint.storage.framing import (
     compress,
     damaged,
     decompress,
+    malformed,
     new_tuple,
     seal,
-    senseless,
     unseal,
 )
 from forkpoint.storage.records import Stored, is_address
@@ -73,7 +73,7 @@ class Revision(NamedTuple):
                 and all(map(is_address, known))
             ):
                 return new_tuple(cls, fields)
-        raise senseless(record, thread_id)
+        raise malformed(record, thread_id)
 
 
 # How a body gives the contents: as it is, by decompressing it against the known records, or as

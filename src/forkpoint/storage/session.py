@@ -236,7 +236,7 @@ class Session:
         self._releasing = True
 
     def commit(self, number: int = 0) -> None:
-        """With a `number`, leave what is staged to others if that commit has been made by now."""
+        """Commit what is staged. With a `number`, skip that if that commit is already stored."""
         with self._commit_lock:
             try:
                 if commit := self._unconfirmed:

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from uuid import UUID
 
 from forkpoint.storage.contract import Record
-from forkpoint.storage.framing import new_tuple, seal, senseless, unseal
+from forkpoint.storage.framing import malformed, new_tuple, seal, unseal
 from forkpoint.storage.record_validation import check_for
 from forkpoint.storage.records import Stored, StoredWrite, checkpoint_lane
 
@@ -202,7 +202,7 @@ class Invoked(NamedTuple):
 
     task: int
     path: str
-    """Of the caller."""
+    """The caller's path."""
     stem: str
     ordinal: int
     """The call's own path is `{path}/{stem}{ordinal}`."""
@@ -233,7 +233,7 @@ class Written(NamedTuple):
     numbers: Sequence[int] | None = None
     """LangGraph's index of each write, unless they count up from 0."""
     is_update: bool = False
-    """They hold a Command's update or goto, which the checkpoint does not show yet."""
+    """The writes hold a Command's update or goto, which the checkpoint does not show yet."""
 
     @property
     def id(self) -> str:
@@ -277,7 +277,7 @@ def log_record(namespace: str, checkpoint: int, tick: int, events: Iterable[Even
     lane = checkpoint_lane(namespace) + 1 if namespace else 1
     fields = [(_CODES[type(event)], *event) for event in events]
     is_langgraphs = bool(fields) and fields[0][0] == _CODES[Written]
-    return seal(lane, checkpoint << 32 | tick, fields, phrased=is_langgraphs)
+    return seal(lane, checkpoint << 32 | tick, fields, use_dictionary=is_langgraphs)
 
 
 def stored_values(event: Event) -> Iterator[Stored | None]:
@@ -323,7 +323,7 @@ class Log:
             code = entry[0] if type(entry) is list and entry else None
             kind = _TYPES[code] if type(code) is int and 0 <= code < len(_TYPES) else None
             if kind is None or not check_for(kind)(fields := entry[1:]):
-                raise senseless(record, thread_id)
+                raise malformed(record, thread_id)
             event = new_tuple(kind, fields) if len(fields) == len(kind._fields) else kind(*fields)
             if isinstance(event, Asked):
                 event = event._replace(questions=[StoredQuestion(*q) for q in event.questions])

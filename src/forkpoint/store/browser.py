@@ -18,7 +18,7 @@ from forkpoint.store.ranking import PgvectorRanking, SqliteVecRanking
 
 
 class ItemBrowser(DatabaseStore):
-    """Its reads give items as they are stored, and renew no lifetime."""
+    """Reads items as they are stored, without restarting their time to live."""
 
     def __init__(
         self, threads: SqlStore, key: EncryptionKey | None, index: IndexConfig | None = None

@@ -173,7 +173,7 @@ class DatabaseStore(BaseStore):
         vectors: dict[str, Vector] = {}
         queries: dict[str, Vector] = {}
         if embedder := self._embedder:
-            if not self._checked:  # Before the model is paid for.
+            if not self._checked:  # Fail before the embedding model is called, which costs money.
                 yield self._waiting_for(self._check)
             vectors = yield from embedder.documents([t for _, texts in drafts for t in texts])
             for op in ops:
@@ -265,8 +265,8 @@ class DatabaseStore(BaseStore):
         return {"namespace": item.namespace, "key": item.key, "value": value, **times}
 
 
-class AwaitedUpkeep(DatabaseStore):
-    """For the `aio` classes, in which these methods are awaited as LangGraph's are."""
+class AsyncMaintenance(DatabaseStore):
+    """Async `setup` and sweeper methods for the `aio` stores, as LangGraph's have."""
 
     async def setup(self) -> None:
         """Create the tables now, as the first write would, and any index of the vectors."""

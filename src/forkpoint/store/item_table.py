@@ -61,7 +61,7 @@ _OF_ITEMS = f"DELETE FROM {VECTORS} AS v WHERE item IN (...)"
 _DROP_OLD_VECTORS = f"{_OF_ITEMS} AND stamp <> :stamp"
 _DROP_IMPORTED_OVER = f"""{_DROP_OLD_VECTORS} AND NOT EXISTS (
     SELECT 1 FROM {ITEMS} WHERE id = item AND updated_at > :updated_at)"""
-# In PostgreSQL this does not see the deletion beside it, and a foreign key does the work.
+# In PostgreSQL this cannot see a deletion in the same request, so a foreign key drops the vectors.
 _DROP_ORPHANS = f"{_OF_ITEMS} AND NOT EXISTS (SELECT 1 FROM {ITEMS} WHERE id = item)"
 
 
@@ -180,12 +180,12 @@ class ItemTable:
             self.dialect.change(repeated(_NOTE_IMPORTED, "(:id#, :updated_at#)", rows))
 
     def imported(self, ids: Sequence[str]) -> dict[str, float]:
-        """For those that were ever imported, the `updated_at` that they had."""
+        """For each of these items that was ever imported, its `updated_at` at the time."""
         statements = by_id(f"SELECT id, updated_at FROM {IMPORTED} WHERE id IN (...)", ids)
         return {id: at for each in statements for id, at in self.select(*each)}
 
     def renew(self, items: Sequence[StoredItem]) -> None:
-        """Start their lifetimes again."""
+        """Restart the time to live of the items that have one."""
         ids = sorted({item.id for item in items if item.ttl is not None})
         if ids and not self.threads.read_only:
             self.threads.setup()

@@ -39,7 +39,7 @@ class _ItemWrite(NamedTuple):
 
 
 class Overlay:
-    """Of one branch, for as long as it runs."""
+    """Holds one trial branch's store writes and answers its reads, for as long as it runs."""
 
     def __init__(
         self,
@@ -53,11 +53,11 @@ class Overlay:
         self._classes, self._recorded = classes, recorded
         self._lock = threading.Lock()
         self._held: dict[str, dict[Address, _ItemWrite]] = {}
-        """By the store's name."""
+        """The writes that were kept from each store, by that store's name."""
         self._real: dict[Address, _ItemWrite] = {}
         """The line's writes that the store already has. They matter only beside a recording."""
         self.count = 0
-        """Of the writes that it has held in this run."""
+        """The number of writes that it has held in this run."""
         for write in earlier:
             if write.accessed.held is not None or write.step >= recorded.start:
                 self._take_logged(write, write.step)
@@ -144,7 +144,9 @@ class Overlay:
         not_made = {
             address: thaw(self._recorded.item_before_writes(address), self._classes, strict=True)
             for address, write in theirs.items()
-            if not (write.is_spare or address in ours or signature(write.image["request"]) in made)
+            if not (
+                write.is_abandoned or address in ours or signature(write.image["request"]) in made
+            )
         }
         different = {a: write for a, write in ours.items() if self._differs(write, theirs.get(a))}
         return {**not_made, **self._items(different)}

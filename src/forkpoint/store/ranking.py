@@ -26,7 +26,7 @@ _EXTENSION = "SELECT extnamespace::regnamespace::text FROM pg_extension WHERE ex
 
 
 def widening(first: int, fetch: Callable[[int], list[T]]) -> Iterator[T]:
-    """Ever longer starts of a listing. Unlike pages, they miss nothing that moves meanwhile."""
+    """Fetch a listing again with a growing limit. Offsets would miss rows that move meanwhile."""
     limit = max(first, 1)
     while len(found := fetch(limit)) == limit:
         yield from found

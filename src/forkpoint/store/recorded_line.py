@@ -24,7 +24,7 @@ class LoggedAccess(NamedTuple):
     """The tick of the root graph's checkpoint that it was made at."""
     namespace: str
     checkpoint: int
-    is_spare: bool = False
+    is_abandoned: bool = False
     """Made by an attempt that was abandoned."""
 
     @property
@@ -36,7 +36,7 @@ class LoggedAccess(NamedTuple):
         return self.node, self.accessed.task, self.accessed.path
 
     def precedes(self, other: LoggedAccess) -> bool:
-        """Whether that is certain. Parallel tasks may take turns in any order."""
+        """Whether this access certainly came first. Parallel tasks have no certain order."""
         if self.step != other.step or self.namespace != other.namespace:
             return self.step < other.step
         if self.checkpoint != other.checkpoint or self.accessed[:2] != other.accessed[:2]:
@@ -46,7 +46,7 @@ class LoggedAccess(NamedTuple):
 
 class RecordedLine:
     def __init__(self, accesses: Sequence[LoggedAccess] = (), start: int = 0) -> None:
-        """`accesses` were made from the step at the tick `start`, and spare ones come last."""
+        """`accesses` were made from the step at the tick `start`, and abandoned ones come last."""
         self.start = start
         self._writes = [each for each in accesses if each.accessed.is_write]
         self._whole_writes = [write for write in self._writes if write.accessed.is_whole]
@@ -62,7 +62,7 @@ class RecordedLine:
         same = self._reads.get(pack(request), ())
         left = [read for read in same if id(read) not in self._taken]
         own = (read for read in left if read.task == task)
-        used = (read for read in reversed(same) if not read.is_spare)
+        used = (read for read in reversed(same) if not read.is_abandoned)
         if found := next(own, None) or next(iter(left), None) or next(used, None):
             self._taken.add(id(found))
         return found

@@ -13,7 +13,7 @@ _log = logging.getLogger("forkpoint.store")
 
 
 class Sweeper:
-    """It holds the method `sweep` weakly, so it ends when its store is dropped."""
+    """Calls the method `sweep` at intervals. It holds it weakly, so it ends with its store."""
 
     def __init__(self, sweep: Callable[[], object], seconds: float) -> None:
         self.ended: Future[None] = Future()

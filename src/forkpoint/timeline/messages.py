@@ -115,7 +115,7 @@ def _message(role: str, fields: Fields, at: Path, with_extras: bool = True) -> C
     # LangChain keeps the provider's own form of each call too, in the extras or in the content.
     calls = list(_calls(fields, at)) or list(_calls(extras, in_extras))
     listed = {call.call_id for call in calls} - {None}
-    blocks = [*_asides(fields, at), *_asides(extras, in_extras)]
+    blocks = [*_thoughts_and_refusals(fields, at), *_thoughts_and_refusals(extras, in_extras)]
     blocks += (
         block
         for block in _content(fields.get("content"), (*at, "content"))
@@ -131,7 +131,7 @@ def _message(role: str, fields: Fields, at: Path, with_extras: bool = True) -> C
     return ChatMessage(role, blocks, _text(fields, "name"), _text(fields, "tool_call_id"), failed)
 
 
-def _asides(fields: Fields, at: Path) -> Iterator[MessageBlock]:
+def _thoughts_and_refusals(fields: Fields, at: Path) -> Iterator[MessageBlock]:
     """Thoughts and refusals that are stored beside the content."""
     for key in ("reasoning_content", "reasoning", "refusal"):
         if type(item := fields.get(key)) is str:

@@ -163,7 +163,7 @@ class RunTable:
         return self._run(run), submission
 
     def decrypted_submission(self, run: Run, stored: bytes) -> bytes:
-        """Apart from `submission`, so that a damaged one fails its run and is not read again."""
+        """Decrypt what `submission` read. Done separately, so that damage fails only this run."""
         return self._decrypted(stored, columns.RUN_SUBMISSION, run.id, run.thread_id)
 
     def runs(self, wanted: Mapping[str, Sequence[str]], limit: int | None) -> list[Run]:

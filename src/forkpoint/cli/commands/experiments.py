@@ -317,7 +317,7 @@ def _folder_among(names: list[str]) -> str | None:
 
 
 def _check_output(flag: str, file: str | None) -> None:
-    """Before the trials, which may be slow and paid for."""
+    """Check an output path before the trials, which may be slow and cost money."""
     if file is None:
         return
     path = Path(os.path.expanduser(file))

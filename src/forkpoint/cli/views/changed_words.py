@@ -15,7 +15,7 @@ _MARKS = {"same": ("", "", ""), "removed": ("[-", "-]", "red"), "added": ("{+", 
 
 def changed_words(old: str, new: str, printer: Printer) -> Text | None:
     """None if no word differs that may be shown, or if they have no word in common."""
-    # Before they are cut, which could hide a URL's end.
+    # Hide passwords before the texts are cut, since a cut URL is no longer recognised.
     old, new = text.without_passwords(old), text.without_passwords(new)
     found = word_diff(old, new)
     pieces = list(found.pieces)

@@ -106,7 +106,7 @@ class Match:
         self._stem = f"{task.name}@{prefix}" if task else prefix
         self._graph = graph.fingerprint if graph else 0
         can_repeat = self._matcher.owner.frame.recorder or scope.can_be_retried()
-        if untracked := scope.frame.untracked:  # The attempt after a resume will not have them.
+        if untracked := scope.frame.untracked:  # A resumed attempt has no untracked values.
             inputs = untracked.without(inputs, scope.frame.position.values)
         self._key = input_digest(inputs) if can_repeat else b""
         self._format_1_ordinals = self._find_in_format_1(task, inputs, graph)

@@ -1,4 +1,4 @@
-"""Keeps a trial from what no recording can stand in for."""
+"""Keeps a trial away from real data that no recording covers, such as stores and other threads."""
 
 from __future__ import annotations
 

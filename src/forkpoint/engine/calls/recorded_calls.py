@@ -79,7 +79,7 @@ class FrozenAccess(NamedTuple):
     def event(
         self, staging: RequestStaging, known: Iterable[Known], state: Mapping[str, Chain]
     ) -> Accessed:
-        """A node mostly finds what it found the last time, so only the change is stored."""
+        """Store only the change since the node's last such access, which is usually alike."""
         name = f"{self.node} store {self.accessed.operation}"
         return self.accessed._replace(value=staging.store_repeated(name, self.image, False))
 
@@ -119,7 +119,7 @@ class CallSite(NamedTuple):
     log_always: TaskLog | None = None
     """As `log`, even if the run records no calls. A write that a trial holds must not be lost."""
     freeze_messages: Callable[[Any, str], Image] = freeze
-    """It may reuse the images that the state has of them."""
+    """Freezes a call's messages, and may reuse the images that the state has of them."""
 
     def chain(self) -> Iterator[CallSite]:
         yield self
@@ -145,7 +145,7 @@ class CallSite(NamedTuple):
 
 
 def current_site() -> CallSite | None:
-    """That of the innermost task of either engine. None unless its run records or replays calls."""
+    """The call site of either engine's innermost task, if its run records or replays calls."""
     task, attached = active_task.get(), started_task.get()
     if (attached := attached and attached.in_progress()) and attached.scope is task:
         task = attached

@@ -201,7 +201,7 @@ def _result(
     scope, value = yield from _attempts(scope, args, kwargs)
     if entry:
         entry.capture(value)
-        entry.vet(scope)
+        entry.drop_if_uncacheable(scope)
         yield from entry.write()
     return scope, value, False
 

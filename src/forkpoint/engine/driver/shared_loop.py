@@ -52,7 +52,7 @@ class SharedLoop:
             task.add_done_callback(lambda _: ended.set_result(None))
 
         async def join() -> None:
-            if own := asyncio.current_task():  # Or a SystemExit is logged as never retrieved.
+            if own := asyncio.current_task():  # Else asyncio logs a SystemExit as unretrieved.
                 own.add_done_callback(lambda task: task.cancelled() or task.exception())
             await started.result()
 

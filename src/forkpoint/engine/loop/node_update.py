@@ -42,8 +42,8 @@ class NodeUpdates:
         self._has_begun = has_begun
         self._replaced: set[int] = set()
         self._joins_step = False
-        """Whether they act as tasks of the pending step, and not as ones that led to that step."""
-        # Those that name their task choose first.
+        """Whether the updates act as tasks of the pending step, and not as ones that led to it."""
+        # Updates with a task_id are matched to pending tasks first.
         order = sorted(range(len(updates)), key=lambda at: updates[at].task_id is None)
         results = {at: self._result(updates[at]) for at in order}
         self.results = [results[at] for at in range(len(updates))]
@@ -139,7 +139,7 @@ class NodeUpdates:
         return any(task.node in (router.path_map or {}).values() for router in routers)
 
     def _rest_of_step(self) -> list[PendingTask]:
-        """The updates are more results of the step, whose other tasks go on if it has begun."""
+        """The pending step's tasks, with the updates as results. Others go on if it has begun."""
         old, done = (
             self._frame.position.tasks,
             {outcome.index: outcome for outcome in self._finished},
@@ -160,7 +160,7 @@ class NodeUpdates:
         return tasks
 
     def _step_again(self) -> list[PendingTask]:
-        """The updates decide anew which step comes next. Work that is finished stays so."""
+        """Plan the next tasks from the updates' routes, keeping the results of finished tasks."""
         frame, old = self._frame, self._frame.position.tasks
         plan = Plan(frame)
         # After a parallel step no one node leads to all the tasks, and none that began may be lost.

@@ -265,7 +265,8 @@ def _reenter(frame: Frame, call: Entered, given: Any, nonce: int) -> None:
     reader = frame.writer.session.reader()
     if point := reader.position(call):
         _load_checkpoint(frame, reader, point, point.checkpoint.step)
-        if frame.untracked and frame.blueprint.entry == START:  # The caller may still have them.
+        if frame.untracked and frame.blueprint.entry == START:
+            # Untracked values were not stored, but the caller's input may still have them.
             writes, _ = interpret(frame.blueprint, "", given, is_input=True)
             frame.position.values.update(frame.untracked.live(writes))
         chunks.state(frame)

@@ -78,13 +78,13 @@ def execute(frame: Frame, outcome: TaskOutcome) -> Program[TaskOutcome]:
 
 
 def _look_up(scope: Scope) -> Program[CacheEntry | None]:
-    """It is no part of an attempt, so that no retry or error handler hides a bad key."""
+    """Look a task up in the cache before any attempt, so no retry or handler hides a bad key."""
     if (policy := policy_of(scope)) is None:
         return None
     try:
         given = task_input(scope.frame, scope.frame.position.tasks[scope.index], scope.node.view)
     except Exception:
-        return None  # An invalid state is the node's failure, a moment later.
+        return None  # The node's attempt raises this again, as its own failure.
     entry = CacheEntry(scope, policy, ((given,), {}))
     yield from entry.look_up()
     return entry
@@ -184,7 +184,7 @@ def _run_node(scope: Scope, outcome: TaskOutcome, entry: CacheEntry | None = Non
         entry.capture(output)
     _take_output(scope, outcome, output)
     if entry:
-        entry.vet(scope, outcome)
+        entry.drop_if_uncacheable(scope, outcome)
 
 
 def _take_output(scope: Scope, outcome: TaskOutcome, output: Any) -> None:

@@ -66,7 +66,7 @@ def update_state(
 
 
 def _steps(supersteps: Iterable[Iterable[Sequence[Any]]]) -> list[list[StateUpdate]]:
-    """Check all that needs no thread, before anything is written."""
+    """Validate the updates as far as is possible without the thread, before any write."""
     steps = []
     for given in supersteps:
         updates = list(map(_state_update, given))

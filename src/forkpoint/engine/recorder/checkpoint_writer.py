@@ -75,7 +75,7 @@ class Recorder:
         self.saved: Checkpoint | None = None
         """The last checkpoint that was staged."""
         self.tick = self.created_at = self.line = 0
-        """Of the current checkpoint, which is later than `saved` only while deferred."""
+        """The current checkpoint's tick and time. It is later than `saved` only while deferred."""
         self.arguments: list[Image] | None = None
         self._left_out: dict[int, Removed] = {}
         """The untracked values that `arguments` lack, by task."""
@@ -333,7 +333,7 @@ class LogWriter:
             writes = untracked.stored(outcome.writes) if untracked else outcome.writes
             try:
                 if outcome.frozen_writes is None:
-                    for write in () if node == START else writes:  # The checkpoint has it.
+                    for write in () if node == START else writes:  # START's is the stored input.
                         frozen.append(state.freeze_write(node, write, write[0] in checked))
                         checked.add(write[0])
                     outcome.frozen_writes = frozen

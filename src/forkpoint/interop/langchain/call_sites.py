@@ -60,7 +60,7 @@ class SiteHandler(BaseCallbackHandler, ABC):
 
     lease: Lease
     tasks: dict[str, AttachedTask]
-    """Those in progress, by their namespace."""
+    """The tasks in progress, by their namespace."""
     depth: int
     """How many runs it is inside. Those get its callbacks too."""
 
@@ -102,7 +102,7 @@ class AttachedTask:
 
     @property
     def leases(self) -> tuple[str, ...]:
-        """Those of the runs that wait for this task."""
+        """The leases of the runs that wait for this task."""
         own = (run.lease.id,) if (run := self.run) else ()
         return own + (self.outer.leases if self.outer else ())
 

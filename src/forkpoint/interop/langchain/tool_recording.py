@@ -120,7 +120,7 @@ def _code(tool: Any, class_lines: bool) -> list[bytes]:
 
 
 def _own_arguments(tool: BaseTool, arguments: Any) -> Any:
-    """Those that a model gives, and not the engine."""
+    """The arguments that a model gives, without those that the engine injects."""
     if not isinstance(arguments, dict):
         return arguments
     given = sorted(arguments.items())

@@ -59,7 +59,7 @@ def checked(output: Any, call: ToolCall, key: str | None) -> list[Any]:
 
 
 def _with_own_messages(item: Any, key: str | None) -> Any:
-    """The answer is about to be named, and a stream or the tool itself may still hold it."""
+    """Copy a command's ToolMessages before they get a name: a stream or the tool may hold them."""
     update = getattr(item, "update", None)
     messages = update.get(key) if isinstance(update, dict) else update
     if not isinstance(messages, list):

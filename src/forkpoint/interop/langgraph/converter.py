@@ -85,7 +85,7 @@ class Converter:
         point = (reader := self.reader()).find(namespace, id)
         return point and self.restore(reader, point)
 
-    def at_hand(self, address: Address) -> Visit | None:
+    def loaded_visit(self, address: Address) -> Visit | None:
         """The visit, if writes can be added to it without reading anything."""
         return self.visits.get(address) if address[0] in self._chains else None
 

@@ -103,7 +103,7 @@ def remainder_of(
 
 
 def store_remainder(rest: dict[str, Any], chain: Chain, to: Staging) -> Stored:
-    """A small one goes in its checkpoint's record, where it compresses to less than its edits."""
+    """Put a small remainder in its checkpoint's record, where it takes less room than edits."""
     if len(rest["versions"]) <= _SMALL_GRAPH and len(packed := pack(rest)) <= _SMALL_BYTES:
         return packed
     return chain.advance(rest, to)

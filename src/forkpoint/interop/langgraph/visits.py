@@ -50,7 +50,7 @@ class GraphInfo:
 
     @property
     def size(self) -> int:
-        """It grows whenever the shape changes."""
+        """A number that grows whenever the shape changes."""
         return len(self.nodes) + len(self._keys) + len(self._edges)
 
     def saw_checkpoint(

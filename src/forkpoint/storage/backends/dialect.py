@@ -29,9 +29,9 @@ class Dialect(ABC):
     """One database. Statements reach it with {words} to fill in and :named values."""
 
     name: str
-    """For messages: it holds no secret."""
+    """The database's name in messages. It holds no secret."""
     argument: str
-    """What stands for it in a command that a message suggests."""
+    """What stands for the database in a command that a message suggests."""
     blocking = True
     shared = True
     connections = 1
@@ -48,7 +48,7 @@ class Dialect(ABC):
 
     @abstractmethod
     def has_langgraph_tables(self) -> bool:
-        """Creates nothing."""
+        """Whether the database has the tables of LangGraph's saver. Creates nothing."""
 
     @abstractmethod
     def migrate(self) -> None:

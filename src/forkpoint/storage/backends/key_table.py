@@ -11,7 +11,7 @@ from forkpoint.storage.backends.encrypted_columns import COLUMNS
 from forkpoint.storage.encryption import Keys, is_encrypted, missing_key
 
 RECHECK_SECONDS = 2.0
-"""How long a process trusts what it read here. `rekey` outwaits that."""
+"""How long a process trusts its copy of the table of keys. `rekey` waits longer than this."""
 
 PLAIN = "plain"
 """The id of a row that admits values without encryption, until `rekey` has been through them."""

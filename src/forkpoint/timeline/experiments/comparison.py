@@ -205,7 +205,7 @@ def _has_ended(point: Point, task: int) -> bool:
 
 
 def _tool_calls(written: Image) -> list[_Action]:
-    """Those of the last message in a write, in LangChain's shape or in OpenAI's."""
+    """The tool calls of the last message in a write, in LangChain's shape or in OpenAI's."""
     is_list = image_view.form(written) == "list"
     message = image_view.child(written, -1) if is_list else written
     calls, found = image_view.child(message, "tool_calls"), []

@@ -37,7 +37,7 @@ class Conditions:
     allow_hosts: Collection[str]
     loop: SharedLoop
     threads: Collection[threading.Thread] = field(default_factory=lambda: {*threading.enumerate()})
-    """Those that the program had before."""
+    """The OS threads that the program had before."""
 
     @classmethod
     def of(cls, given: TrialSettings, loop: SharedLoop) -> Conditions:
@@ -92,7 +92,7 @@ class Sandbox:
         settings: ReplaySettings,
         calls: Collection[Recorded] | None = None,
     ) -> Trial:
-        """It has no branch yet. `settings` are added to those of `conditions`.
+        """A trial with no branch yet. `settings` are added to those of `conditions`.
 
         `calls` replace the recordings that the line has after `place`.
         """

@@ -59,7 +59,7 @@ class TaskAt(NamedTuple):
         return sum(kind in TaskKind.WITH_ARGUMENT for kind in kinds[:-1]) if has_one else None
 
     def calls(self) -> list[Recorded]:
-        """Its step's, and those of the tools that have to be entered again to reach it."""
+        """The calls of its step, and of the tools that have to be entered again to reach it."""
 
         def made_at(point: Point) -> list[Recorded]:
             place = Place(self.reader, point, None, 0)

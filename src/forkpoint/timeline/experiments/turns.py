@@ -278,7 +278,7 @@ def _waits_in(reader: ThreadReader, last: RecordedStep, key: bytes | None) -> bo
 
 
 def _was_unobserved(reader: ThreadReader, steps: Steps, node: str) -> bool:
-    """A task that only a saver saw and an imported one have no timing or calls."""
+    """Whether a node ran unrecorded: imported, or seen only by a saver, so without timing."""
     ended = (
         event
         for (checkpoint, log), _ in with_subgraphs(reader, steps)

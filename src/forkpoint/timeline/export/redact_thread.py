@@ -256,7 +256,7 @@ class _Redaction:
             body = compress(payload, b"".join(payloads[address[1]] for address in known))
             link = None if edits is None else revision.parent
             fields = (link, known if body else [], body is not None, body or payload)
-            yield seal(records[position].lane, position, fields, squeeze=False)
+            yield seal(records[position].lane, position, fields, may_compress=False)
 
 
 def _extended(items: list[Image], tail: list[Image], is_last_use: bool) -> list[Image]:

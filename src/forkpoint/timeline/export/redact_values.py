@@ -276,12 +276,12 @@ class Scrubber:
             lengths[text[:SHORTEST]].add(len(text))
         self._lengths = {start: sorted(found, reverse=True) for start, found in lengths.items()}
         self._sieve = sieve(self._texts)
-        self.may_change = self._packed_sieve()
+        self.may_change = self._packed_prefilter()
         """False for the packed form of an image that `image` is certain to leave as it is."""
         self._done_texts: dict[str, str] = {}
         self._done: dict[int, tuple[Image, Image]] = {}
 
-    def _packed_sieve(self) -> Callable[[bytes], object]:
+    def _packed_prefilter(self) -> Callable[[bytes], object]:
         """Packing keeps names and text whole, so each reason for a change shows in the bytes."""
         small = [a for a in self._atoms if not isinstance(a, str | bytes) or len(a) < SHORTEST]
         numbers = [atom for atom in small if isinstance(atom, int | float)]

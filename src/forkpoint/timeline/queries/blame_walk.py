@@ -204,7 +204,7 @@ class StoredPath:
                 self._is_known = False
             image = image_view.child(image, step)
         self._item_depth = min(self._lists, default=-1) + 1
-        """Of the outermost list item on the way."""
+        """The depth of the outermost list item on the way."""
         self._is_dict = type(image) is dict
         if image_view.form(image) == "list":
             self._lists[len(self._steps)] = _List(image, len(path))

@@ -177,7 +177,7 @@ class Browser(Timeline):
         return Window(page.entries, len(ticks) > newer, page.next_before is not None)
 
     def _store(self) -> ThreadStore:
-        """A viewer stays open while people remove a SQLite file and run their program again."""
+        """The store, following a SQLite file that was replaced while a viewer stayed open."""
         store = super()._store()
         if isinstance(backend := backend_of(store), SqliteStore):
             if not (file := backend._follow_file()) and self.file:

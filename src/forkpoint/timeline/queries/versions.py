@@ -36,7 +36,7 @@ class ThreadVersion(NamedTuple):
         return ".".join(map(str, self))
 
     def upheaval(self, reader: ThreadReader, file: int) -> Upheaval | None:
-        """None if the thread has only grown since this version."""
+        """Why this version's data is stale, or None if the thread has only grown since."""
         if file != self.file:
             return "replaced"
         root, head = reader.root, reader.at("", self.head)

@@ -108,7 +108,7 @@ def cache_hits(reader: ThreadReader, steps: list[RecordedStep]) -> set[str]:
 def store_accesses(
     reader: ThreadReader, steps: list[RecordedStep]
 ) -> list[tuple[int, LoggedAccess]]:
-    """Each with the tick of its log record, in the order that they were made."""
+    """The steps' store reads and writes in the order made, each with its log record's tick."""
     seen = set[int]()
     found = [
         entry
@@ -130,7 +130,7 @@ def settled_reads(reader: ThreadReader, steps: list[RecordedStep]) -> list[Logge
         read
         for _, read in store_accesses(reader, steps)
         if (read.checkpoint, read.accessed.task) in settled
-        and not (read.accessed.is_write or read.is_spare)
+        and not (read.accessed.is_write or read.is_abandoned)
     ]
 
 
@@ -174,8 +174,8 @@ def _accesses(step: RecordedStep, root_tick: int) -> Iterator[tuple[int, LoggedA
     checkpoint, log = step.point
     for tick, event, abandoned in _by_attempt(log, Accessed):
         where = task_node(checkpoint.tasks[event.task]), root_tick, checkpoint.namespace
-        is_spare = abandoned or step.is_superseded
-        yield tick, LoggedAccess(event, None, *where, checkpoint.tick, is_spare)
+        is_abandoned = abandoned or step.is_superseded
+        yield tick, LoggedAccess(event, None, *where, checkpoint.tick, is_abandoned)
 
 
 def _with_images(

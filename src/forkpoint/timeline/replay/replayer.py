@@ -166,7 +166,7 @@ class Replayer:
             branch = root.branches.get(place.branch or root.checked_out or "")
             logged = recording.store_accesses(place.reader, steps)
             accesses = [as_it_stands(access, tick, branch) for tick, access in logged]
-            accesses.sort(key=lambda access: access.is_spare)
+            accesses.sort(key=lambda access: access.is_abandoned)
             self._store_use = RecordedLine(accesses, steps[0].point.checkpoint.tick)
         if policy.answers != "never":
             self._answers = AnswerBook(place, steps, self.app, policy.answers == "same_state")
@@ -234,7 +234,7 @@ class Replayer:
         return (yield from self._read(partial(self.result, first, before.clock, exception)))
 
     def _may_go_on(self, outcome: RunOutcome) -> bool:
-        """After an unfinished turn, only if the original left that turn unfinished too."""
+        """Whether to run the next turn: after an unfinished one, only if the original's was too."""
         if not (self._runs_all_turns and self._turns) or self.tape.miss is not None:
             return False
         if outcome.status == "done":

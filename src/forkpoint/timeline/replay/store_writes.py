@@ -41,7 +41,7 @@ def as_it_stands(access: LoggedAccess, tick: int, branch: Branch | None) -> Logg
 
 
 def note_applied(session: Session, name: str) -> None:
-    """On the other branches too, as far as they share its writes, so that none is made twice."""
+    """Mark a branch's writes applied on every branch that shares them, so none is made twice."""
     reader, root = session.reader(), session.root()
     applied = {w.accessed.started for _, w in _line_writes(reader, root, root.branches[name])}
     for other, branch in list(root.branches.items()):
@@ -61,7 +61,7 @@ def _line_writes(
 
 
 def apply(app: Application, writes: list[LoggedAccess]) -> Program[None]:
-    """All are checked before the first is made."""
+    """Make held writes in the app's stores. All are checked before the first is made."""
     stores, requests = app.stores(), []
     for write in writes:
         request, name = write.image["request"], write.accessed.held

@@ -55,7 +55,7 @@ class Address:
         return cls({**info.get_parameters(), "password": info.password or None})
 
     def conninfo(self) -> str:
-        """It holds the password."""
+        """The connection string, which includes the password."""
         return make_conninfo(**self._parameters)
 
     def connect(self) -> psycopg.Connection[Any]:
