@@ -122,7 +122,7 @@ def test_diff_finds_a_change_late_in_a_long_text(shell):
 def test_diff_says_where_branches_diverge(shell):
     shell("fork", "t@0", "--name", "desk", "--set", 'messages[0].content="desk"', *APP, code=1)
     changes, _, divergence = shell("diff", "t", "t@desk").stdout.partition("Where they diverge")
-    assert "messages[2].content  '3 of lamp' → '3 of desk'" in changes
+    assert "messages[2].content '3 of lamp' → '3 of desk'" in " ".join(changes.split())
     assert "~ messages[1].tool_calls[0].args.item\n" in changes
     assert "The state was edited" in divergence
     assert ["1", "plan", "1", "plan"] in [row.split() for row in divergence.splitlines()]
