@@ -78,6 +78,25 @@ def test_a_message_goes_to_the_branch_that_is_shown(page, serve, db, desk):
     assert [(turn["model_calls"], turn["tool_calls"]) for turn in turns] == [(2, 1), (2, 1)]
 
 
+def test_an_approval_is_filled_in_and_a_misshapen_one_is_not_sent(page, serve, db, desk):
+    from forkpoint.langgraph import attach
+
+    graph = attach(real_agents.approving(), db)
+    graph.invoke(real_agents.says("Refund 7 for order B2"), {"configurable": {"thread_id": "u"}})
+    site = serve(db, graph)
+    page.goto(site.url("thread", id="u"))
+    click(page, "Answer…")
+    for typed in ("true", '{"decisions": []}', '{"decisions": [{"type": "approved"}]}'):
+        page.get_by_label("Answer, as JSON").fill(typed)
+        click(page, "Answer and run")
+        expect(page.locator("#field-answer-problem")).to_contain_text("with 1 item like")
+    assert site.get("pulse", thread="u").json["runs"] == []
+    click(page, "Approve")
+    click(page, "Answer and run")
+    expect(page.locator(".toast")).to_contain_text("main finished")
+    assert desk[1].read_text().split() == ["A1", "40.00", "B2", "7.00"]
+
+
 def test_spans_nest_by_subgraph_and_leave_out_waits_and_other_lines(engine, serve, db, monkeypatch):
     def ask(state):
         time.sleep(0.01)

@@ -52,7 +52,8 @@ def test_an_action_is_refused_on_a_namesake_that_has_come_as_far(serve, db):
     assert site.branches("t") == {"main": "done"}
 
 
-def test_a_replaced_file_is_followed(page, serve, tmp_path):
+@pytest.mark.parametrize("removed", ["runs.db*", "runs.db"])
+def test_a_replaced_file_is_followed(page, serve, tmp_path, removed):
     file = tmp_path / "runs.db"
     with SqliteSaver.from_conn_string(file) as saver:
         graph = run(saying("old"), saver, "t")
@@ -61,7 +62,7 @@ def test_a_replaced_file_is_followed(page, serve, tmp_path):
         site = serve(saver, graph)
         page.goto(site.url("thread", id="t"))
         expect(page.locator("#panel")).to_contain_text("old")
-        for each in tmp_path.glob("runs.db*"):
+        for each in tmp_path.glob(removed):
             each.unlink()
         expect(page.locator("#connection")).to_contain_text("has been removed")
         with SqliteSaver.from_conn_string(file) as other:

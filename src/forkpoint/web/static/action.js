@@ -37,9 +37,10 @@ export function ActionDialog({ at, route, body, plan, then, children, ...rest })
   }, []);
 
   async function submit(values) {
+    const fields = body(values); // It may refuse them, and then there is nothing to cancel.
     const ticket = (sent.ticket ??= newTicket());
     thread.expect(ticket);
-    const request = { place: at.place, thread: thread.id, version: at.version, ticket, ...body(values) };
+    const request = { place: at.place, thread: thread.id, version: at.version, ticket, ...fields };
     const run = await post(route, request, { waits: true }).catch((error) => {
       if (error.status) sent.ticket = null;
       else error.message += " It is not known whether this has started. Sending it again is safe.";

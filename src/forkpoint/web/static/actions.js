@@ -11,6 +11,8 @@ import { Tree } from "./tree.js";
 import { html, useLayoutEffect, useRef, useState } from "./ui.js";
 import { START, UNOWNED, count, nodeList } from "./wording.js";
 
+const DECISIONS = ["approve", "edit", "reject", "respond"];
+
 function Consequences({ snapshot, nodes, effects }) {
   const next = nodes.flatMap((node) => node !== START ? [node]
     : snapshot.shape.edges.filter((edge) => edge.source === START).map((edge) => edge.target ?? START));
@@ -106,14 +108,45 @@ export const resume = action(({ at }) => {
 
 export const onBranch = (at) => ({ ...at, place: `${thread.id}@${at.branch}` });
 
+/** How many tool calls LangChain's HumanInTheLoopMiddleware asks about. 0 for any other question. */
+function callsToReview({ value: { children } }) {
+  const part = (name) => children?.find(({ key }) => key === name);
+  return (part("review_configs") && part("action_requests")?.size) || 0;
+}
+
+/** The middleware declares no schema, so a misshapen answer would be stored, and fail its node. */
+function checkDecisions(text, calls) {
+  let decisions;
+  try {
+    decisions = JSON.parse(text)?.decisions;
+  } catch {
+    return; // The server says where it is not JSON.
+  }
+  if (Array.isArray(decisions) && decisions.length === calls && decisions.every((each) => DECISIONS.includes(each?.type))) return;
+  const message = `This question takes {"decisions": [...]} with ${count(calls, "item")} like {"type": "approve"}. The types are ${DECISIONS.join(", ")}.`;
+  throw Object.assign(new Error(message), { field: "answer" });
+}
+
 export const answer = action(({ at, question }) => {
+  const [control, calls] = [useRef(), callsToReview(question)];
+  const decide = (type) => () => (control.current.value = JSON.stringify({ decisions: Array(calls).fill({ type }) }));
+  function body({ answer }) {
+    if (calls) checkDecisions(answer, calls);
+    return { answer: { question: question.id, value: answer } };
+  }
   const shown = (value) => html`<${Tree} value=${value} place=${at.snapshot.place} section="questions" />`;
   return html`
     <${RunDialog} at=${onBranch(at)} route="resume" nodes=${[question.node]} title="Answer ${question.node}" confirm="Answer and run"
-      focus="answer" body=${({ answer }) => ({ answer: { question: question.id, value: answer } })}>
+      focus="answer" body=${body}>
       <div class="card">${shown(question.value)}</div>
       ${question.expected && html`<details><summary>The schema that it expects</summary>${shown(question.expected)}</details>`}
-      <${Field} label="Answer, as JSON" name="answer" as="textarea" rows="3" required hint='Such as true, 42, "some text" or {"approved": true}.' />
+      <${Field} label="Answer, as JSON" name="answer" as="textarea" rows="3" required control=${control}
+        hint=${calls ? "One decision for each call, in order. These buttons fill it in." : 'Such as true, 42, "some text" or {"approved": true}.'} />
+      ${calls > 0 && html`
+        <div class="shortcuts">
+          <button type="button" onClick=${decide("approve")}>${calls > 1 ? "Approve all" : "Approve"}</button>
+          <button type="button" onClick=${decide("reject")}>${calls > 1 ? "Reject all" : "Reject"}</button>
+        </div>`}
     <//>`;
 });
 

@@ -3,7 +3,7 @@
 import { query } from "./address.js";
 import { redraw, useLayoutEffect, useRef } from "./ui.js";
 
-const [SLOW, HEALTH_TIMEOUT, READ_TIMEOUT, RETRY] = [1000, 2500, 20000, 1000];
+const [SLOW, HEALTH_TIMEOUT, READ_TIMEOUT, RETRY, LONGEST_REST] = [500, 2500, 20000, 1000, 5000];
 const NO_SERVER = "The server does not answer. Is forkpoint ui still running?";
 
 export const isWritable = Boolean(document.body.dataset.writable);
@@ -90,7 +90,7 @@ export async function watch(check) {
 /**
  * {data, error, isStale} of `load()`, which runs when `key` changes and is retried after a passing
  * failure. Until it answers, `data` is the previous key's and `isStale` is set. A null key loads
- * nothing. With `isLive`, it is loaded again every second.
+ * nothing. With `isLive`, it is loaded again every second, or less often if that is slow.
  */
 export function useLoaded(key, load, { isLive = false } = {}) {
   const id = key === null ? null : JSON.stringify([key, connection.epoch]);
@@ -99,6 +99,7 @@ export function useLoaded(key, load, { isLive = false } = {}) {
     let isWanted = id !== null;
     (async () => {
       while (isWanted) {
+        const began = performance.now();
         const outcome = await load().then((data) => ({ data }), (error) => ({ error }));
         if (!isWanted) return;
         const isRetried = outcome.error && isPassing(outcome.error);
@@ -106,7 +107,9 @@ export function useLoaded(key, load, { isLive = false } = {}) {
         result.current = kept ? result.current : { ...outcome, id };
         redraw();
         if (!isRetried && !isLive) return;
-        do await pause(RETRY); while (document.hidden && isWanted);
+        // A costly query must leave the server's time to the run that it is about.
+        const rest = outcome.error ? 0 : Math.min(10 * (performance.now() - began), LONGEST_REST);
+        do await pause(Math.max(RETRY, rest)); while (document.hidden && isWanted);
       }
     })();
     return () => (isWanted = false);

@@ -12,7 +12,7 @@ const [STEPS, TURNS, SPANS] = [100, 10, 300];
 /** The indexes into a line at which its turns start. */
 const turnStarts = ({ moves, kinds }) => moves.flatMap((move, at) => (at === 0 || kinds[move].source === "input" ? [at] : []));
 
-/** What a route says about the line from an index on. A running thread is asked every second, and not at every step. */
+/** What a route says about the line from an index on. A running thread is polled, and not asked at every step. */
 function useFrom(route, index, more) {
   const { isRunning, shown: { line }, state } = thread;
   const place = thread.place(`@${line.refs[index]}`);

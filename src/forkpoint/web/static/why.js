@@ -37,7 +37,7 @@ export const askWhy = action(({ at }) => {
       ${failed.map((name) => html`
         <label class="choice">
           <input type="checkbox" name="live ${name}" />
-          <span>Really run <b>${name}</b> in each trial<span class="hint">It failed, so it has no recording.</span></span>
+          <span>Really run <b>${name}</b> in each trial<span class="hint">It failed, so it has no recording. It will also get the arguments of other turns or threads, and act on them.</span></span>
         </label>`)}
       <${Field} label="A place where it passed" name="good" hint="Optional. By default, the most similar one in the recent threads." />
       <${PolicyFields} plan=${oneStep} before=${{ calls: "offline" }} />
@@ -93,6 +93,7 @@ export function Investigation({ snapshot }) {
       <${Causes} causes=${causes} hasGood=${hasFix} />
       <p class=${causes.length ? "muted" : "said"}>
         ${note} ${good && html`Compared with <a href=${placeUrl(good)}>${threadOf(good)}</a> in ${count(trials, "trial")}.`}
+        ${note?.includes("(--live ") && " Here, ask again and tick “Really run”, or name it under “More choices”."}
         ${hasFix && !button && (causes.some(({ path }) => path.includes("$input"))
           ? " $input is what the step before sent to this node, which a fork cannot set. Fix the code, or run again from that step."
           : " A fork cannot remove a key of the state.")}
