@@ -1,6 +1,7 @@
 # Each target sets up what it needs in .venv. To pick the interpreter: make test PYTHON=python3.13
 BIN := .venv/bin
-PYTEST := $(BIN)/python -m pytest -q --strict-config -n auto --maxprocesses 4 --dist worksteal
+# More workers than cores, because many tests wait on servers and processes.
+PYTEST := $(BIN)/python -m pytest -q --strict-config -n 4 --dist worksteal
 
 .PHONY: demo test test-fast test-oldest lint bench screenshots
 
