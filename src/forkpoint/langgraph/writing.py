@@ -17,7 +17,14 @@ from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from forkpoint.codec import Mirror
-from forkpoint.engine.driver.effects import CommitSession, Either, Program, Sleep, UseStore, waker
+from forkpoint.engine.driver.effects import (
+    CommitSession,
+    Either,
+    Program,
+    Sleep,
+    UseStore,
+    completion,
+)
 from forkpoint.errors import DamagedRecordError, ForkpointError, LeaseLostError
 from forkpoint.interop.langgraph.channels import JOIN, is_state_key
 from forkpoint.interop.langgraph.converter import Address, Converter
@@ -38,11 +45,13 @@ from forkpoint.storage.session import Session
 
 _SHARING_SECONDS = 0.002
 """How long a step's last writes wait for its checkpoint, so that one commit takes both."""
+_SHARING_ITERATIONS = 8
+"""They first let the event loop go round, since one iteration of a busy loop takes longer."""
 _MOST_THREADS, _MOST_NAMESPACES, _MOST_BYTES = 512, 64, 32 << 20
 _SMALL_SHAPE = 64
 
 Operation = Callable[[Converter], bool]
-"""Stages records. It returns True if a checkpoint is about to follow."""
+"""Stages records. It returns True if a call is about to follow that can commit for both."""
 Routine = Callable[[Converter, Session], bool]
 """Whether an operation will find all that it needs in the converter."""
 
@@ -84,9 +93,12 @@ class _WaitBriefly(NamedTuple):
     async def arun(self) -> None:
         import asyncio
 
+        for _ in range(_SHARING_ITERATIONS):
+            if self.future.done():
+                return
+            await asyncio.sleep(0)
         if not self.future.done():
-            woken = asyncio.get_running_loop().create_future()
-            self.future.add_done_callback(waker(woken))
+            woken = completion(self.future)
             await asyncio.wait([woken], timeout=_SHARING_SECONDS)
             woken.cancel()
 
@@ -241,9 +253,7 @@ class ThreadWriter:
                 return session
             converter, is_followed = self._converter_for(session, call.owner), False
             try:
-                is_followed = self._stage(call.operation, converter, session) or bool(
-                    self._arriving
-                )
+                is_followed = self._stage(call.operation, converter, session)
             finally:
                 call.session = session
                 if call.owner is None and not (session.lease.is_brief and session.nonce):
@@ -378,7 +388,7 @@ class ThreadWriter:
         if not saved.namespace:
             self._cache_state(visit, saved, converter)
         self._report(visit, owner)
-        return False
+        return False  # LangGraph holds the next checkpoint back until this one is stored.
 
     def _has_new_id(self, saved: Saved, parent: Visit) -> bool:
         is_next = not parent.has_child and saved.id > (saved.parent or "")
@@ -413,7 +423,7 @@ class ThreadWriter:
         is_last = was_done < len(visit.log.finished) == len(visit.checkpoint.tasks)
         # LangGraph holds a checkpoint back until the writes to a DeltaChannel are stored.
         is_awaited = not self._delta_keys.isdisjoint(channel for channel, _ in batch.writes)
-        return is_last and not visit.has_child and not is_awaited
+        return not is_awaited and bool(self._arriving or (is_last and not visit.has_child))
 
     def _report(self, visit: Visit, owner: Owner | None) -> None:
         session = self._session

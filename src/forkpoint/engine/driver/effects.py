@@ -19,6 +19,7 @@ from forkpoint.storage.saver import BaseCheckpointSaver
 from forkpoint.storage.session import Session
 
 if TYPE_CHECKING:
+    import asyncio
     from concurrent.futures import Future
 
 T = TypeVar("T")
@@ -84,15 +85,17 @@ class CommitSession(NamedTuple):
         self.session.commit()
 
     async def arun(self) -> None:
-        if self.saver.store.blocking:
-            await Settle(self.saver._background().commit(self.session)).arun()
-            self.session.check()
-        else:
-            self.session.commit()
+        if not self.saver.store.blocking:
+            return self.session.commit()
+        group = self.saver._background().commit_in_group(self.session)
+        await _despite_cancel(group.ended.is_set, group.ended.wait)
+        if group.error is not None:
+            raise group.error
+        return self.session.check()
 
 
 class Settle(NamedTuple):
-    """Wait for a storage call. A cancelled run still waits, to know what it has to release."""
+    """Wait for a storage call."""
 
     future: Future[Any]
 
@@ -100,20 +103,31 @@ class Settle(NamedTuple):
         return self.future.result()
 
     async def arun(self) -> Any:
-        import asyncio
+        await _despite_cancel(self.future.done, lambda: completion(self.future))
+        return self.future.result()
 
-        loop, future = asyncio.get_running_loop(), self.future
-        cancelled = None
-        while not future.done():
-            woken = loop.create_future()
-            future.add_done_callback(waker(woken))
-            try:
-                await woken
-            except asyncio.CancelledError as error:
-                cancelled = error
-        if cancelled:
-            raise cancelled
-        return future.result()
+
+async def _despite_cancel(is_done: Callable[[], bool], wait: Callable[[], Awaitable[Any]]) -> None:
+    """A cancelled run still waits for its storage call, to know what it has to release."""
+    import asyncio
+
+    cancelled = None
+    while not is_done():
+        try:
+            await wait()
+        except asyncio.CancelledError as error:
+            cancelled = error
+    if cancelled:
+        raise cancelled
+
+
+def completion(future: Future[Any]) -> asyncio.Future[None]:
+    """An asyncio future that is done when `future` is. Cancelling it leaves `future` alone."""
+    import asyncio
+
+    woken = asyncio.get_running_loop().create_future()
+    future.add_done_callback(waker(woken))
+    return woken
 
 
 def waker(woken: Any) -> Callable[..., None]:
