@@ -131,3 +131,16 @@ def test_a_call_leaves_no_cycle_that_holds_its_result():
         assert tags() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("is_async", [False, True], ids=["sync", "async"])
+def test_writes_wait_only_for_a_checkpoint_that_can_come(tmp_path, monkeypatch, is_async):
+    monkeypatch.setattr("forkpoint.langgraph.writing._SHARING_SECONDS", 3600)
+    builder = StateGraph(State).add_sequence([("a", says("a")), ("b", says("b"))])
+    with ForkpointSaver(tmp_path / "app.db") as saver:
+        graph = builder.add_edge(START, "a").compile(saver)
+        for _turn in range(20):
+            invoke = graph.ainvoke if is_async else graph.invoke
+            result = invoke({"log": []}, CONFIG, durability="sync")
+            result = asyncio.run(result) if is_async else result
+    assert result == {"log": ["a", "b"] * 20}

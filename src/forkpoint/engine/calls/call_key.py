@@ -51,18 +51,19 @@ def comparable(image: Image) -> Image:
     return without_generated(image, _without_block_ids)
 
 
-def _without_block_ids(fields: dict[str, Any]) -> dict[str, Any]:
-    def bare(block: Any) -> Any:
-        if type(block) is not dict or str(block.get("type")) in _REFERENCES:
-            return block
-        parts = {k: bare(v) if k == "extras" else v for k, v in block.items()}
-        return {k: v for k, v in parts.items() if k not in _BLOCK_IDS}
+def _bare_block(block: Any) -> Any:
+    if type(block) is not dict or str(block.get("type")) in _REFERENCES:
+        return block
+    parts = {k: _bare_block(v) if k == "extras" else v for k, v in block.items()}
+    return {k: v for k, v in parts.items() if k not in _BLOCK_IDS}
 
+
+def _without_block_ids(fields: dict[str, Any]) -> dict[str, Any]:
     if type(content := fields.get("content")) is list:
-        fields["content"] = [bare(block) for block in content]
+        fields["content"] = [_bare_block(block) for block in content]
     fields.pop("tool_call_chunks", None)  # They repeat `tool_calls`.
     extras = fields.pop("additional_kwargs", {})
-    kept = {k: bare(v) if k == "reasoning" else v for k, v in extras.items()}
+    kept = {k: _bare_block(v) if k == "reasoning" else v for k, v in extras.items()}
     return {**fields, "additional_kwargs": {k: kept[k] for k in kept if k not in _DERIVED_EXTRAS}}
 
 
