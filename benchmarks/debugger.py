@@ -4,6 +4,7 @@
 
 Each figure is the best of three calls, each through a newly opened Inspector. The exit status is
 1 if a call that has a limit takes a second or more. With --db, the database is kept for next time.
+The thread "grow" has two branches, so it holds twice the steps.
 """
 
 import argparse
@@ -105,6 +106,7 @@ def limited(inspector: Inspector, steps: int) -> Iterator[Case]:
 def unlimited(folder: Path) -> Iterator[Case]:
     file = folder / "grow.forkpoint"
     yield "grow: bisect, never bad", lambda i: i.bisect("grow", lambda state: False)
+    yield "slide: export, redacted", lambda i: i.export("slide", file, ["task"])
     yield "grow: export, redacted", lambda i: i.export("grow", file, ["task"])
     yield "grow: export, redacted in each item", lambda i: i.export("grow", file, ["text"])
     yield "grow: export", lambda i: i.export("grow", file)
