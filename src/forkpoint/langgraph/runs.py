@@ -212,7 +212,11 @@ class OwnedRun(SiteHandler):
                 )
 
     def _end(self, before: Summary, error: BaseException | None) -> Program[None]:
-        yield from self.writer.write(partial(self._report, before, error), self)
+        def is_routine(converter: Converter, session: Session) -> bool:
+            tip = self._cached_tip(converter)
+            return error is None and tip is not None and not tip.checkpoint.tasks
+
+        yield from self.writer.write(partial(self._report, before, error), self, is_routine)
 
     def _report(self, before: Summary, error: BaseException | None, converter: Converter) -> bool:
         session = self.session
@@ -244,12 +248,14 @@ class OwnedRun(SiteHandler):
         assert self.lease.row is not None
         return tip.log.ran_since(Root.unpack(self.lease.row.root, self.writer.thread_id).clock)
 
-    def _tip(self, converter: Converter) -> Visit | None:
+    def _cached_tip(self, converter: Converter) -> Visit | None:
         tick = self.session.tip
-        for visit in converter.visits.values():
-            if visit.checkpoint.tick == tick:
-                return visit
-        reader = self.session.reader()
+        return next((v for v in converter.visits.values() if v.checkpoint.tick == tick), None)
+
+    def _tip(self, converter: Converter) -> Visit | None:
+        if visit := self._cached_tip(converter):
+            return visit
+        reader, tick = self.session.reader(), self.session.tip
         return converter.restore(reader, reader.linked("", tick)) if tick else None
 
     # What the saver asks for.
