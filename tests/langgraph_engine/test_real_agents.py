@@ -3,10 +3,12 @@
 import asyncio
 import json
 import shutil
+import time
 
 import pytest
 from langgraph.types import Command
 
+from forkpoint.engine.output.streams import Sink
 from forkpoint.langgraph import attach
 from forkpoint.timeline import Timeline
 from support import real_agents
@@ -161,3 +163,24 @@ def test_a_backtest_finds_no_change_and_why_finds_the_amount(desk, factory):
         assert (timeline.backtest().counts, desk.server.count) == ({"same": 1}, requests)
         assert timeline.backtest(models="live").counts == {"same": 1}
     assert desk.paid() == ["A1 40.00"]
+
+
+@pytest.mark.filterwarnings("ignore:create_react_agent has been moved")
+@pytest.mark.parametrize(("factory", "database"), [("supervised", "sqlite")])
+def test_why_stops_at_its_step_though_a_subgraph_runs_ahead_of_the_stream(desk, monkeypatch):
+    put = Sink.put
+
+    def lagging(sink, chunk):
+        if chunk.data["type"] == "task_result":
+            time.sleep(0.1)
+        put(sink, chunk)
+
+    with pytest.raises(ValueError, match="1,200"):
+        desk.tell("Refund 40 for order A1", "Refund 1,200 for order B2")
+    requests, stubs = desk.server.count, {"refund": lambda order, amount: float(amount)}
+    monkeypatch.setattr(Sink, "put", lagging)
+    with Timeline(desk.database, app=real_agents.supervised()) as timeline:
+        for models in ("offline", "live"):
+            (cause,) = timeline.why("t", stubs=stubs, models=models).causes
+            assert (cause.path, cause.good) == ("$input[0].args.amount", "40")
+    assert desk.server.count == requests

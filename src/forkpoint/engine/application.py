@@ -63,7 +63,7 @@ class RunRequest:
     is_streamed: bool = False
     """Whether the program emits chunks, as `arguments` ask for them."""
     listener: Sink | None = None
-    """Gets chunks as they are made, on any thread."""
+    """Gets chunks on any thread. On LangGraph's engine, a subgraph may run ahead of them."""
     branch: str | None = None
     """The named branch to run on instead of the head."""
     tape: Tape | None = None
@@ -74,6 +74,8 @@ class RunRequest:
     """Called as soon as the thread is held. It may raise, and nothing is written."""
     on_step: Callable[[int], None] | None = None
     """Gets the number of each step of the root graph as it begins."""
+    on_result: Callable[[str, str], None] | None = None
+    """Gets a task's namespace and node as it succeeds, on an engine whose `listener` can lag."""
     drained_status: Status = "paused"
     """A worker leaves a drained thread "running", to tell it from one at a breakpoint."""
 

@@ -319,13 +319,19 @@ class OwnedRun(SiteHandler):
             note_graph()
 
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **_: Any) -> None:
+        task = self._end_task(run_id)
+        if task and self.request.on_result and task.log_name == task.namespace:  # Of this thread.
+            self.request.on_result(task.namespace.rpartition("|")[0], task.node)
+
+    def on_chain_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
+        self._end_task(run_id)
+
+    def _end_task(self, run_id: UUID) -> AttachedTask | None:
         if task := self._running.pop(run_id, None):
             task.end()
             if timing := self._timings.get(task.id):
                 self._timings[task.id] = timing._replace(duration=max(0, now() - timing.started))
-
-    def on_chain_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
-        self.on_chain_end(None, run_id=run_id)
+        return task
 
     def on_tool_start(self, serialized: Any, input_str: str, *, run_id: UUID, **_: Any) -> None:
         if isinstance(current_caller(), threading.Thread):

@@ -108,20 +108,22 @@ class StepTrials:
         self.count += 1
         control, ended = RunControl(), list[bool]()
 
+        def note_end(namespace: str, node: str, error: object = None) -> None:
+            if (without_task_ids(namespace), node) == self._task.name:
+                ended.append(not (error or tape.miss or trial.guard.blocked))
+                if self._bad is None and ended[-1]:  # A subgraph's later steps may still start.
+                    tape.policy = CallPolicy("offline", "offline")
+                control.request_drain()
+
         def watch(namespace: tuple[str, ...], event: dict[str, Any]) -> None:
             task = event["payload"]
             if event["type"] == "task_result" and not task["interrupts"]:
-                name = without_task_ids("|".join(namespace)), task["name"]
-                if name == self._task.name:
-                    ended.append(not (task["error"] or tape.miss or trial.guard.blocked))
-                    if self._bad is None and ended[-1]:  # A subgraph's later steps may still start.
-                        tape.policy = CallPolicy("offline", "offline")
-                    control.request_drain()
+                note_end("|".join(namespace), task["name"], task["error"])
 
         sandbox = self._sandbox
         settings = ReplaySettings(control=control, context=self._context, progress=watch)
         trial = sandbox.trial(self._app, self._place, self._conditions, settings, self.calls)
-        tape = trial.replayer.tape
+        tape, trial.replayer.on_result = trial.replayer.tape, note_end
         if self.count == 1:
             trial.replayer.warn_of_context()
         with sandbox.saver._session(sandbox.thread_id) as session:

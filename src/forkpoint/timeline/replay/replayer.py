@@ -136,6 +136,7 @@ class Replayer:
         self.branch: str | None = None
         self.input: Any = None
         self.until: str | None = None
+        self.on_result: Callable[[str, str], None] | None = None
         self._answers: AnswerBook | None = None
         self._turns: list[tuple[Place, recording.Turn]] = []
         self._runs_all_turns = False
@@ -268,6 +269,7 @@ class Replayer:
                 tape=self.tape,
                 stored_context=context.stored,
                 guard=partial(self._note_answers, list(answers)) if answers else None,
+                on_result=self.on_result,
             )
             with diverting(self.app.stores().values() if self.tape.overlay else ()):
                 outcome = yield from self.app.run(request)
