@@ -115,6 +115,7 @@ def test_a_saved_backtest_shows_its_groups_and_old_beside_new(engine, page, serv
         page.get_by_role("link", name="Turn 3").click()
         expect(page.locator(".side")).to_contain_text(["got 4", "got 4"])
         page.go_back()
+        expect(page.locator(".side")).to_contain_text(["got 6", "got 9"])
         page.get_by_role("link", name="Compare the states").click()
         expect(page.locator(".changes ins").first).to_contain_text("9")
 
