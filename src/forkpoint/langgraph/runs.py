@@ -213,7 +213,7 @@ class OwnedRun(SiteHandler):
 
     def _end(self, before: Summary, error: BaseException | None) -> Program[None]:
         def is_routine(converter: Converter, session: Session) -> bool:
-            tip = self._cached_tip(converter)
+            tip = converter.visit_at(session.tip)
             return error is None and tip is not None and not tip.checkpoint.tasks
 
         yield from self.writer.write(partial(self._report, before, error), self, is_routine)
@@ -248,14 +248,11 @@ class OwnedRun(SiteHandler):
         assert self.lease.row is not None
         return tip.log.ran_since(Root.unpack(self.lease.row.root, self.writer.thread_id).clock)
 
-    def _cached_tip(self, converter: Converter) -> Visit | None:
-        tick = self.session.tip
-        return next((v for v in converter.visits.values() if v.checkpoint.tick == tick), None)
-
     def _tip(self, converter: Converter) -> Visit | None:
-        if visit := self._cached_tip(converter):
+        tick = self.session.tip
+        if visit := converter.visit_at(tick):
             return visit
-        reader, tick = self.session.reader(), self.session.tip
+        reader = self.session.reader()
         return converter.restore(reader, reader.linked("", tick)) if tick else None
 
     # What the saver asks for.

@@ -400,8 +400,7 @@ class ThreadWriter:
         tip = self._session.tip
         if not tip or converter.reader is None or (parent and parent.checkpoint.tick == tip):
             return False
-        known = (v.checkpoint for v in converter.visits.values() if v.checkpoint.tick == tip)
-        checkpoint = next(known, None) or converter.reader().linked("", tip).checkpoint
+        checkpoint = (converter.visit_at(tip) or converter.reader().linked("", tip)).checkpoint
         return saved.id < (checkpoint.imported_id or "")
 
     def _cache_state(self, visit: Visit, saved: Saved, converter: Converter) -> None:

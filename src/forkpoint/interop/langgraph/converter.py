@@ -85,6 +85,10 @@ class Converter:
         point = (reader := self.reader()).find(namespace, id)
         return point and self.restore(reader, point)
 
+    def visit_at(self, tick: int) -> Visit | None:
+        """Among the visits in memory, so nothing is read."""
+        return next((v for v in self.visits.values() if v.checkpoint.tick == tick), None)
+
     def loaded_visit(self, address: Address) -> Visit | None:
         """The visit, if writes can be added to it without reading anything."""
         return self.visits.get(address) if address[0] in self._chains else None
